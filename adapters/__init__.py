@@ -1,0 +1,1 @@
+"""Bindings to PyTorch and JAX. Each loads its framework only when imported."""

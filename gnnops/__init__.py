@@ -1,0 +1,1 @@
+"""Fused sparse operators for graph neural networks."""
