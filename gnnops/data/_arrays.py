@@ -1,0 +1,219 @@
+"""A graph in NumPy arrays under their usual names: an .npz file, or a folder of .npy files."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ._dataset import DataError, Dataset
+from ._files import File, beside, list_zip
+from ._job import Job, option
+from ._labels import as_float, interpret
+from ._npy import Array, check_finite
+
+EDGE_NAMES = ("edge_index", "edges", "edge_list", "edgelist", "src", "source", "senders", "row")
+_ENDS = (("src", "dst"), ("source", "target"), ("senders", "receivers"))
+_FEATURES = ("features", "node_features", "x", "feature", "feat", "feats", "node_feat")
+_LABELS = ("labels", "node_labels", "y", "label", "node_label", "target", "targets")
+_SPLITS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+_SPLIT_FORMS = ("{}", "{}_mask", "{}_masks", "{}_idx", "{}_index", "{}_indices", "{}_ids", "idx_{}")
+
+
+class _Members:
+    """Arrays by name. Each is handed out once, so that what is left was not used."""
+
+    def __init__(self, files: list[File], source: object, job: Job) -> None:
+        self.left = {file.stem.lower(): file for file in files if file.name.lower().endswith(".npy")}
+        self.source, self.job = source, job
+
+    def pop(self, *names: str) -> Array | None:
+        found = [name for name in names if name in self.left]
+        if len(found) > 1:
+            raise DataError(f"holds both {found[0]} and {found[1]}; keep one of them", self.source)
+        return Array(self.left.pop(found[0]), self.job) if found else None
+
+    def need(self, name: str) -> Array:
+        array = self.pop(name)
+        if array is None:
+            raise DataError(f"expected an array named {name}", self.source)
+        return array
+
+
+def read_arrays(files: list[File], name: str, source: object, job: Job) -> Dataset:
+    """Read one graph from .npy files or members."""
+    members = _Members(files, source, job)
+    src, dst, weight, num_nodes = _read_edges(members)
+    fields: dict[str, Any] = {"weight": weight}
+    if array := members.pop(*_FEATURES):
+        fields["features"] = array.read_features()
+    elif "attr_indptr" in members.left:
+        matrix = _read_sparse(members, "attr_")
+        fields["features"] = scipy.sparse.csr_array((matrix[2], matrix[:2]), matrix[3], dtype=np.float32)
+    if array := members.pop(*_LABELS):
+        fields.update(interpret(array.read(), array.file))
+    if array := members.pop("node_ids"):
+        ids = fields["node_ids"] = array.read()
+        if ids.ndim != 1 or ids.dtype.kind not in "iuU" or len(np.unique(ids)) < len(ids):
+            raise DataError("expected one distinct integer or string for each node", array.file)
+    for field, ranks, names in (
+        ("weight", (1,), ("edge_weight", "edge_weights", "weight", "weights")),
+        ("edge_features", (1, 2), ("edge_features", "edge_attr", "edge_feat")),
+    ):
+        if array := members.pop(*names):
+            if len(array.shape) not in ranks or array.shape[0] != len(src) or array.dtype.kind in "US":
+                cause = f"expected numbers for each of {len(src):,} edges, found {array.dtype} {array.shape}"
+                raise DataError(cause, array.file)
+            values = as_float(array.read())
+            check_finite(values, array.file)
+            fields[field] = values[:, None] if values.ndim < max(ranks) else values
+
+    sizes = {key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields}
+    if array := members.pop("num_nodes"):
+        if array.size != 1 or array.dtype.kind not in "iu":
+            raise DataError(f"expected one integer, found {array.dtype} {array.shape}", array.file)
+        sizes["num_nodes"] = array.read().item()
+    if num_nodes is not None:
+        sizes["the matrix"] = num_nodes
+    if len(set(sizes.values())) > 1:
+        counts = ", ".join(f"{key} {size:,}" for key, size in sizes.items())
+        raise DataError(f"the arrays disagree on the number of nodes: {counts}", source)
+    largest = int(max(src.max(initial=-1), dst.max(initial=-1)))
+    splits = {
+        part: members.pop(*(f.format(n) for n in ns for f in _SPLIT_FORMS)) for part, ns in _SPLITS.items()
+    }
+    masks = [
+        array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1
+    ]
+    num_nodes = next(iter([*sizes.values(), *masks]), max(largest + 1, job.rows_given))
+    job.check_counts(num_nodes, len(src), source)
+    if largest >= num_nodes:
+        raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
+    fields.update({part: _read_split(array, num_nodes, job) for part, array in splits.items() if array})
+    if members.left:
+        job.note(f"arrays that were not used: {', '.join(members.left)}")
+    return Dataset(name, src, dst, num_nodes, **fields)
+
+
+def _read_edges(members: _Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int | None]:
+    """Sources and targets; of a matrix, also its weights and its size."""
+    if array := members.pop(*EDGE_NAMES[:4]):
+        return *read_edge_array(array), None, None
+    for first, second in _ENDS:
+        if first in members.left:
+            src, dst = members.need(first).read(np.int32), members.need(second).read(np.int32)
+            if src.ndim != 1 or src.shape != dst.shape:
+                cause = f"expected {first} and {second} of one shape [E], found {src.shape} and {dst.shape}"
+                raise DataError(cause, members.source)
+            return src, dst, None, None
+    for prefix in ("", "adj_"):
+        if f"{prefix}shape" in members.left:
+            row, column, values, shape = _read_sparse(members, prefix)
+            if shape[0] != shape[1]:
+                raise DataError(f"expected a square matrix, found shape {shape}", members.source)
+            return column, row, None if (values == 1).all() else as_float(values), shape[0]
+    raise DataError(
+        "found no edges: expected arrays named edge_index, edges, or src and dst, or a SciPy sparse matrix; "
+        f"found {', '.join(members.left) or 'no arrays'}",
+        members.source,
+    )
+
+
+def read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Sources and targets from an array of shape [2, E] or [E, 2]."""
+    name = array.file.stem.lower()
+    if len(array.shape) != 2 or 2 not in array.shape:
+        raise DataError(f"expected edges of shape [2, E] or [E, 2], found {array.shape}", array.file)
+    edges = array.read(np.int32)
+    if array.shape == (2, 2) and name not in EDGE_NAMES[:4] and edges[0, 1] != edges[1, 0]:
+        raise DataError(
+            "shape (2, 2) is ambiguous: name it edge_index for [2, E], edges for [E, 2]", array.file
+        )
+    by_rows = array.shape[1] == 2 and not (array.shape[0] == 2 and name == "edge_index")
+    src, dst = edges.T if by_rows else edges
+    return np.ascontiguousarray(src), np.ascontiguousarray(dst)
+
+
+def _read_sparse(
+    members: _Members, prefix: str = ""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
+    """Rows, columns, values and shape of what `scipy.sparse.save_npz` writes.
+
+    SciPy's own loader would allocate whatever the headers declare.
+    """
+    job, source = members.job, members.source
+    size = members.need(f"{prefix}shape").read(np.int32)
+    stored = members.pop(f"{prefix}format")
+    members.left.pop("_is_array", None)
+    layout = "csr" if stored is None else "".join(stored.read().astype("U").flat)
+    if size.shape != (2,) or layout not in ("coo", "csr", "csc"):
+        raise DataError(
+            f"expected a COO, CSR or CSC matrix, found {layout!r} of shape {size.tolist()}", source
+        )
+    shape = (int(size[0]), int(size[1]))
+    job.check_counts(max(shape), 0, source)
+    array = members.need(f"{prefix}data")
+    values = array.read(np.float32 if array.dtype.kind in "biu" else None)
+    if layout == "coo":
+        row, column = members.need("row").read(np.int32), members.need("col").read(np.int32)
+    else:
+        indptr = members.need(f"{prefix}indptr").read(np.int32).ravel()
+        column = members.need(f"{prefix}indices").read(np.int32)
+        fits = len(indptr) == shape[layout == "csc"] + 1 and indptr[0] == 0 and indptr[-1] == column.size
+        if not fits or (np.diff(indptr) < 0).any():
+            raise DataError(f"{prefix}indptr does not fit the matrix's shape and indices", source)
+        row = np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
+        row, column = (column, row) if layout == "csc" else (row, column)
+    if values.dtype.kind != "f" or not row.shape == column.shape == values.shape == (values.size,):
+        raise DataError("expected one number for each of the matrix's indices", source)
+    if row.max(initial=-1) >= shape[0] or column.max(initial=-1) >= shape[1]:
+        raise DataError(f"an entry lies outside the matrix's shape {shape}", source)
+    check_finite(values, array.file)
+    return row, column, values, shape
+
+
+def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:
+    """Node numbers, from a list of them, a mask, or several masks side by side."""
+    values = array.read()
+    if values.ndim == 2 and num_nodes in values.shape:
+        masks = values if values.shape[1] == num_nodes else values.T
+        chosen = job.take("split")
+        if chosen is None and len(masks) > 1:
+            job.note(f"the first of {len(masks)} splits was taken; choose another with {option('split')}")
+        if str(chosen or 0) not in map(str, range(len(masks))):
+            raise DataError(f"expected a split from 0 to {len(masks) - 1}, found {chosen!r}", array.file)
+        values = masks[int(chosen or 0)]
+    if values.ndim == 1 and values.dtype.kind in "biuf":
+        named_mask = "mask" in array.file.stem.lower()
+        binary = len(values) == num_nodes and ((values == 0) | (values == 1)).all()
+        if binary and (named_mask or values.dtype == bool or num_nodes > 2):
+            return np.flatnonzero(values)
+        numbers = values.dtype.kind in "iu" or not len(values)
+        if numbers and not named_mask and ((values >= 0) & (values < num_nodes)).all():
+            return values.astype(np.int64)
+    cause = f"expected a mask of {num_nodes:,} nodes or node numbers below that, found {array.dtype} {array.shape}"
+    raise DataError(cause, array.file)
+
+
+def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
+    """Read reddit_graph.npz, which is `anchor`, and reddit_data.npz."""
+    table = beside(anchor, files).get("reddit_data.npz")
+    if table is None:
+        raise DataError("the Reddit set is incomplete: reddit_data.npz not found beside it", anchor)
+    data = read_arrays(list_zip(anchor, job), "reddit", anchor, job)
+    members = _Members(list_zip(table, job), table, job)
+    features, labels, types = (members.need(name) for name in ("feature", "label", "node_types"))
+    for array, rank in ((features, 2), (labels, 1), (types, 1)):
+        if len(array.shape) != rank or array.shape[0] != data.num_nodes or array.dtype.kind in "US":
+            cause = (
+                f"expected numbers for each of {data.num_nodes:,} nodes, found {array.dtype} {array.shape}"
+            )
+            raise DataError(cause, array.file)
+    kind = types.read()
+    fields = {part: np.flatnonzero(kind == code) for code, part in enumerate(_SPLITS, 1)}
+    # The publisher stores float64, twice what training needs.
+    fields["features"] = features.read(np.float32)
+    check_finite(fields["features"], features.file)
+    return replace(data, **fields, **interpret(labels.read(), labels.file))

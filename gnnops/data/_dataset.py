@@ -1,0 +1,102 @@
+"""What every reader returns, and the error that it raises."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from gnnops import Graph
+
+
+class DataError(ValueError):
+    """Data that cannot be read as it stands.
+
+    Attributes:
+        cause: what is wrong and, where there is one, the option that settles it.
+        file: the file or archive member, or None.
+        line: the line of that file, counted from 1, or None.
+    """
+
+    def __init__(self, cause: str, file: object = None, line: int | None = None) -> None:
+        self.cause = cause
+        self.file = None if file is None else str(file)
+        self.line = None if line is None else int(line)
+        super().__init__(self.cause, self.file, self.line)
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return self.cause
+        place = self.file if self.line is None else f"{self.file}, line {self.line}"
+        return f"{place}: {self.cause}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """One graph, or a collection of graphs, in NumPy arrays.
+
+    Attributes:
+        name: the set's name, or its file's.
+        src, dst: edge ``e`` runs from node ``src[e]`` to node ``dst[e]``. Readers give int32.
+        num_nodes: nodes are numbered from 0 to ``num_nodes - 1``.
+        weight: a float for each edge.
+        features: a float row for each node: an array, a read-only memory map or a SciPy CSR array.
+        labels: for each node, or for each graph of a collection. Classes are int64 from 0, with -1 for
+            none; any other target is float.
+        class_names: the source's label for each class, or None if that is the class's number.
+        train, val, test: the nodes, or the graphs, in each part of the split.
+        node_ids: the source's id for each node, or None if that is the node's number.
+        node_ptr, edge_ptr: graph ``g`` of a collection owns nodes ``node_ptr[g]:node_ptr[g + 1]`` and edges
+            ``edge_ptr[g]:edge_ptr[g + 1]``. Node numbers run through the whole collection.
+        edge_features: a float row for each edge.
+        notes: what the reader skipped, merged or assumed, a sentence each.
+    """
+
+    name: str
+    src: np.ndarray
+    dst: np.ndarray
+    num_nodes: int
+    weight: np.ndarray | None = None
+    features: Any = None
+    labels: np.ndarray | None = None
+    class_names: tuple[int | str, ...] | None = None
+    train: np.ndarray | None = None
+    val: np.ndarray | None = None
+    test: np.ndarray | None = None
+    node_ids: np.ndarray | None = None
+    node_ptr: np.ndarray | None = None
+    edge_ptr: np.ndarray | None = None
+    edge_features: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def num_edges(self) -> int:
+        """The number of directed edges."""
+        return len(self.src)
+
+    @property
+    def num_graphs(self) -> int:
+        """The number of graphs: 1 unless this is a collection."""
+        return 1 if self.node_ptr is None else len(self.node_ptr) - 1
+
+    @property
+    def num_classes(self) -> int | None:
+        """The number of classes, or None if there are no labels or they are float targets."""
+        if self.labels is None or self.labels.dtype.kind == "f":
+            return None
+        return int(self.labels.max(initial=-1)) + 1
+
+    def graph(self) -> Graph:
+        """Build a new `gnnops.Graph` from the edges and weights; of a collection, the disjoint union."""
+        from gnnops import Graph
+
+        return Graph(self.src, self.dst, self.num_nodes, weight=self.weight)
+
+    def __repr__(self) -> str:
+        width = None if self.features is None else self.features.shape[1]
+        return (
+            f"Dataset({self.name!r}, graphs={self.num_graphs}, nodes={self.num_nodes}, "
+            f"edges={self.num_edges}, features={width}, classes={self.num_classes})"
+        )

@@ -1,0 +1,119 @@
+"""Operations on whole edge lists, written to take little more memory than their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._dataset import DataError, Dataset
+from ._job import Job, option
+
+CHUNK = 1 << 20
+MERGES = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def chunks(size: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, size, CHUNK))
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray, unordered: bool = False) -> np.ndarray:
+    """One int64 for each pair of nodes, which sorts as the pair does."""
+    keys = np.empty(len(first), np.int64)
+    for part in chunks(len(keys)):
+        a, b = first[part], second[part]
+        if unordered:
+            a, b = np.minimum(a, b), np.maximum(a, b)
+        keys[part] = a.astype(np.int64) << 32 | b
+    return keys
+
+
+def run_starts(ordered: np.ndarray) -> np.ndarray:
+    """A mask of the elements of a sorted array that differ from the one before."""
+    starts = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return starts
+
+
+def first_listed(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """The positions, in order, of the edges that do not repeat an earlier one."""
+    return np.sort(np.unique(pair_keys(src, dst), return_index=True)[1])
+
+
+def take_edges(data: Dataset, index: np.ndarray) -> Dataset:
+    """Keep the edges at `index`, with all that belongs to them."""
+    names = ("src", "dst", "weight", "edge_features")
+    return replace(data, **{n: getattr(data, n)[index] for n in names if getattr(data, n) is not None})
+
+
+def group_by_graph(data: Dataset) -> Dataset:
+    """Order a collection's edges by graph, and set `edge_ptr`."""
+    if data.node_ptr is None:
+        return data
+    owner = np.searchsorted(data.node_ptr, data.src, side="right") - 1
+    edge_ptr = pointers(np.bincount(owner, minlength=data.num_graphs))
+    if (owner[1:] < owner[:-1]).any():
+        data = take_edges(data, np.argsort(owner, kind="stable"))
+    return replace(data, edge_ptr=edge_ptr)
+
+
+def pointers(counts: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
+    """Every connected pair once in each direction, and every loop once."""
+    keys = pair_keys(data.src, data.dst, unordered=True)
+    values = {n: getattr(data, n) for n in ("weight", "edge_features") if getattr(data, n) is not None}
+    if values:
+        order = np.argsort(keys, kind="stable")
+        starts = run_starts(keys[order])
+        values = {name: _merge(data, name, order, starts, job, source) for name in values}
+    keys.sort()
+    starts = run_starts(keys)
+    pairs = int(starts.sum())
+    src, dst = np.empty(2 * pairs, np.int32), np.empty(2 * pairs, np.int32)
+    end = 0
+    for part in chunks(len(keys)):
+        distinct = keys[part][starts[part]]
+        place = slice(end, end + len(distinct))
+        src[place], dst[place] = distinct >> 32, distinct & 0xFFFFFFFF
+        end = place.stop
+    del keys
+    proper = src[:pairs] != dst[:pairs]
+    for part in chunks(pairs):
+        low, high = src[:pairs][part][proper[part]], dst[:pairs][part][proper[part]]
+        place = slice(end, end + len(low))
+        src[place], dst[place] = high, low
+        end = place.stop
+    both: dict[str, Any] = {name: np.concatenate([v, v[proper]]) for name, v in values.items()}
+    return group_by_graph(replace(data, src=src[:end], dst=dst[:end], **both))
+
+
+def _merge(
+    data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job: Job, source: object
+) -> np.ndarray:
+    """One value for each pair, from the values of all the edges that join it."""
+    values = getattr(data, name)[order]
+    how = job.take("merge")
+    if how is not None and len(values):
+        first = np.flatnonzero(starts)
+        merged = MERGES[how].reduceat(values.astype(np.float64), first)
+        if how == "mean":
+            merged = (merged.T / np.diff(first, append=len(values))).T
+        return merged.astype(values.dtype)
+    differs = values[1:] != values[:-1]
+    clash = np.flatnonzero((differs.any(1) if differs.ndim == 2 else differs) & ~starts[1:])
+    if len(clash):
+        at = clash[0]
+        ends = np.array([data.src[order[at]], data.dst[order[at]]])
+        a, b = (ends if data.node_ids is None else data.node_ids[ends]).tolist()
+        raise DataError(
+            f"nodes {a!r} and {b!r} are joined more than once, with {name.replace('_', ' ')} {values[at]!s} "
+            f"and {values[at + 1]!s}; say what the undirected edge gets with {option('merge')}: "
+            f"{', '.join(MERGES)}",
+            source,
+        )
+    return values[starts]

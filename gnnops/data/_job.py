@@ -1,0 +1,71 @@
+"""The state of one call to `load`: its options, its size limit and the notes that readers leave."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._dataset import DataError
+
+MAX_BYTES = 4 << 30
+MAX_COUNT = 2**31 - 1
+# An id, two degrees and a row pointer: what any use of a node costs, however few edges it has.
+BYTES_PER_NODE = 32
+
+
+def option(name: str, value: object = "...") -> str:
+    """Spell an option for a message, both for the command line and for Python."""
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{'' if value else 'no-'}{flag} ({name}={value})"
+    if value == "...":
+        return f"--{flag} ({name}=...)"
+    return f"--{flag} {value} ({name}={value!r})"
+
+
+def quote(text: object) -> str:
+    """Show a piece of the user's file: short, and with its control characters escaped."""
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+class Job:
+    """Hands options to the readers and remembers which were asked for, so that none is ignored."""
+
+    def __init__(self, max_bytes: int = MAX_BYTES, **options: Any) -> None:
+        self.max_bytes = max_bytes
+        self.notes: list[str] = []
+        # The rows of a feature or label array given apart, which may show nodes that no edge names.
+        self.rows_given = 0
+        self._options = options
+        self._unused = [name for name, value in options.items() if value is not None]
+
+    def take(self, name: str) -> Any:
+        """An option's value, or None if it was not given."""
+        if name in self._unused:
+            self._unused.remove(name)
+        return self._options.get(name)
+
+    def refuse_unused(self, source: object) -> None:
+        if self._unused:
+            raise DataError(f"{option(self._unused[0])} does not apply to this data; leave it out", source)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def check_size(self, size: int, what: str, file: object, line: int | None = None) -> None:
+        """Refuse `size` bytes, before they are taken, if they pass the limit."""
+        if size > self.max_bytes:
+            raise DataError(
+                f"{what} would take {size:,} bytes or more, past the limit of {self.max_bytes:,}; "
+                f"if you trust the source, raise it with {option('max_bytes')}",
+                file,
+                line,
+            )
+
+    def check_counts(self, nodes: int, edges: int, file: object, line: int | None = None) -> None:
+        """Refuse a graph's declared size if it is negative or too large."""
+        for count, what, each in ((int(nodes), "nodes", BYTES_PER_NODE), (int(edges), "edges", 8)):
+            if not 0 <= count <= MAX_COUNT:
+                raise DataError(f"found {count:,} {what}; the limit is 0 to {MAX_COUNT:,}", file, line)
+            self.check_size(count * each, f"{count:,} {what}", file, line)

@@ -1,0 +1,101 @@
+"""Read Planetoid's pickles without running anything that they name.
+
+Even NumPy's own constructors are unsafe on a stranger's arguments (an object array can be laid over
+chosen bytes), so the permitted names resolve to inert records, and the arrays are built here.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+import pickletools
+import re
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ._dataset import DataError
+from ._files import File
+from ._job import Job, quote
+
+
+class _Record:
+    """The state that the pickle would have given to an object."""
+
+    __slots__ = ("arguments", "state")
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+# The second spelling of a name is where Python 3, NumPy 2 or a recent SciPy keeps the same class.
+_PERMITTED = {
+    "numpy.core.multiarray._reconstruct": "array",
+    "numpy._core.multiarray._reconstruct": "array",
+    "numpy.ndarray": "array",
+    "numpy.dtype": "dtype",
+    "scipy.sparse.csr.csr_matrix": "matrix",
+    "scipy.sparse._csr.csr_matrix": "matrix",
+    "collections.defaultdict": "dict",
+    "__builtin__.list": "list",
+    "builtins.list": "list",
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        kind = _PERMITTED.get(f"{module}.{name}")
+        if kind is None:
+            raise pickle.UnpicklingError(
+                f"it names {quote(f'{module}.{name}')}, which is not allowed: "
+                "only NumPy arrays, CSR matrices, dicts and lists are loaded"
+            )
+        if kind == "dict":
+            return lambda *_: {}
+        # A class of its own each time, because a pickle can set attributes on whatever it is handed.
+        return type(kind, (_Record,), {})
+
+
+def read_pickle(file: File, job: Job) -> Any:
+    """A numeric array, a CSR array or a dict."""
+    contents = bytearray()
+    with file.open() as stream:
+        while chunk := stream.read(1 << 20):
+            contents += chunk
+            job.check_size(len(contents), "this pickle", file)
+    try:
+        # The unpickler allocates for a declared length or memo slot before it looks at the data.
+        for opcode, argument, _ in pickletools.genops(io.BytesIO(contents)):
+            if opcode.name.endswith(("PUT", "FRAME")) and argument > len(contents):  # type: ignore[operator]
+                raise ValueError("it declares more than it holds")
+        found = _Unpickler(io.BytesIO(contents), encoding="latin1").load()
+        if isinstance(found, dict):
+            return found
+        return _matrix(found) if type(found).__name__ == "matrix" else _array(found)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise DataError(f"is not a Planetoid pickle: {error}", file) from error
+
+
+def _array(record: Any) -> np.ndarray:
+    if type(record).__name__ != "array":
+        raise ValueError(f"expected an array, found {type(record).__name__}")
+    _, shape, dtype, fortran, raw = record.state
+    code, byte_order = dtype.arguments[0], dtype.state[1]
+    if not re.fullmatch(r"[<>|=][biuf][1248]", byte_order + code):
+        raise ValueError(f"expected an array of numbers, found type {quote(code)}")
+    values = np.frombuffer(raw.encode("latin1") if isinstance(raw, str) else raw, byte_order + code)
+    if not all(isinstance(n, int) and n >= 0 for n in shape) or math.prod(shape) != len(values):
+        raise ValueError(f"an array declares shape {quote(shape)} but holds {len(values):,} values")
+    return values.reshape(shape, order="F" if fortran else "C").astype(code)
+
+
+def _matrix(record: Any) -> scipy.sparse.csr_array:
+    parts = tuple(_array(record.state[name]) for name in ("data", "indices", "indptr"))
+    matrix = scipy.sparse.csr_array(parts, shape=record.state["_shape"])
+    matrix.check_format(full_check=True)
+    return matrix

@@ -1,0 +1,85 @@
+"""The TU format: a collection of graphs in NAME_A.txt and the files beside it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._dataset import DataError, Dataset
+from ._edges import first_listed, group_by_graph, pointers, take_edges
+from ._files import File, beside
+from ._job import Job, option
+from ._labels import classes
+from ._numbers import read_numbers, refuse_rows
+
+PARTS = r"a|graph_indicator|(?:graph|node|edge)_(?:labels|attributes)"
+
+
+def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
+    """Read the set whose NAME_A.txt is `anchor`."""
+    name = anchor.name[: -len("_A.txt")]
+    folder = beside(anchor, files)
+
+    def part(suffix: str) -> File | None:
+        return folder.get(f"{name}_{suffix}.txt".lower())
+
+    indicator = part("graph_indicator")
+    if indicator is None:
+        raise DataError(f"the TU set is incomplete: {name}_graph_indicator.txt not found beside it", anchor)
+    owner = read_numbers(indicator, job, np.int64, width=1)[:, 0]
+    if not len(owner):
+        raise DataError("lists no nodes", indicator)
+    step = np.diff(owner, prepend=0)
+    bad = (owner < 1) | (step < 0) | (step > 1)
+    refuse_rows(bad, "expected graph numbers that start at 1 and rise in steps of 1", indicator, job)
+    num_nodes, num_graphs = len(owner), int(owner[-1])
+
+    edges = read_numbers(anchor, job, np.int64, width=2) - 1
+    job.check_counts(num_nodes, len(edges), anchor)
+    outside = ((edges < 0) | (edges >= num_nodes)).any(1)
+    refuse_rows(outside, f"expected node numbers from 1 to {num_nodes:,}", anchor, job)
+    src, dst = np.ascontiguousarray(edges.T, np.int32)
+    refuse_rows(owner[src] != owner[dst], "the edge joins nodes of two different graphs", anchor, job)
+
+    targets: dict[str, Any] = {}
+    if file := part("graph_labels"):
+        targets = classes(read_numbers(file, job, np.int64, width=1, rows=num_graphs)[:, 0])
+    elif file := part("graph_attributes"):
+        values = read_numbers(file, job, np.float32, rows=num_graphs, missing=True)
+        targets = {"labels": values[:, 0] if values.shape[1] == 1 else values}
+    data = Dataset(
+        name,
+        src,
+        dst,
+        num_nodes,
+        features=_features(part("node_labels"), part("node_attributes"), num_nodes, job),
+        edge_features=_features(part("edge_labels"), part("edge_attributes"), len(src), job),
+        node_ids=np.arange(1, num_nodes + 1),
+        node_ptr=pointers(np.bincount(owner)[1:]),
+        **targets,
+    )
+    # The file lists the entries of an adjacency matrix, so a repeat is the same edge.
+    keep = first_listed(src, dst)
+    if len(keep) < len(src):
+        job.note(f"{len(src) - len(keep):,} repeated rows of {anchor.name} were dropped")
+        data = take_edges(data, keep)
+    return group_by_graph(data)
+
+
+def _features(labels: File | None, attributes: File | None, rows: int, job: Job) -> np.ndarray | None:
+    """One-hot labels, after the attributes if those are asked for or are all there is."""
+    columns = []
+    if attributes is not None:
+        wanted = job.take("attributes")
+        if wanted or (wanted is None and labels is None):
+            columns.append(read_numbers(attributes, job, np.float32, rows=rows))
+        elif wanted is None:
+            job.note(f"{attributes.name} was left out; {option('attributes', True)} adds it to the features")
+    if labels is not None:
+        for column in read_numbers(labels, job, np.int64, rows=rows).T:
+            names, numbers = np.unique(column, return_inverse=True)
+            width = len(names) + sum(part.shape[1] for part in columns)
+            job.check_size(4 * rows * width, f"{width:,} one-hot columns", labels)
+            columns.append((numbers[:, None] == np.arange(len(names))).astype(np.float32))
+    return np.hstack(columns) if columns else None
