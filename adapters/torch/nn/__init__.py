@@ -1,0 +1,21 @@
+"""Graph layers with PyG's arguments, results and `state_dict` keys. PyG itself is not needed.
+
+Wherever a layer says `edge_index`, it takes a `[2, E]` tensor, a sparse `adj_t` or a `gnnops.Graph`.
+"""
+
+from ._gat import GATConv, GATv2Conv
+from ._gcn import GCNConv
+from ._gin import GINConv, GINEConv
+from ._sage import GraphConv, SAGEConv
+from ._transformer import TransformerConv
+
+__all__ = [
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GINConv",
+    "GINEConv",
+    "GraphConv",
+    "SAGEConv",
+    "TransformerConv",
+]

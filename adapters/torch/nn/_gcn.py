@@ -1,0 +1,200 @@
+"""The graph convolution of Kipf and Welling."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+import gnnops
+from gnnops import Graph
+
+from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
+from ._cache import capturing, is_constant, lasting, remember
+from ._edges import Adjacency, Edges, as_tensor
+from ._linear import linear
+
+
+class Pinned(NamedTuple):
+    """The arguments that a layer with `cached=True` goes on using."""
+
+    edge_index: Adjacency
+    edge_weight: Tensor | None
+
+
+class GCNConv(Conv):
+    """`D^-1/2 (A + I) D^-1/2 x W + bias`, as PyG's `GCNConv`.
+
+    Args:
+        in_channels: width of the input, or -1 to take it from the first call.
+        out_channels: width of the result.
+        improved: added loops weigh 2. As in PyG, this applies only to a graph with weights.
+        cached: keep the first call's graph and weights, and ignore later ones. An unchanged
+            `edge_index` is sorted and normalised only once even without it.
+        add_self_loops: give each node one loop; by default, whenever `normalize` is set.
+        normalize: scale by the in-degrees at both ends of an edge.
+        bias: learn an additive bias.
+        **kwargs: `flow`, and `aggr` (sum, mean, max or min).
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_positive(out_channels=out_channels)
+        if channel_pair(in_channels)[0] != in_channels:
+            raise TypeError(f"in_channels is {in_channels!r}; expected one integer")
+        if add_self_loops and not normalize:
+            raise ValueError("add_self_loops is True with normalize=False; expected both or no loops")
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.improved = improved
+        self.cached = cached
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.normalize = normalize
+        self.lin = linear(in_channels, out_channels, bias=False, glorot=True)
+        self.bias = Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws new parameters and forgets a cached graph."""
+        self._reset_children()
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+        # Under PyG's name, which scripts set to None to clear it.
+        self._cached_edge_index: tuple[Adjacency, Tensor | None] | None = None
+
+    def forward(self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None) -> Tensor:
+        """Maps `[..., N, in_channels]` to `[..., N, out_channels]`; `edge_weight` is `[E]`."""
+        if isinstance(x, (tuple, list)):
+            raise ValueError("x is a pair; expected one tensor. SAGEConv and GraphConv take bipartite graphs")
+        normalize = self.normalize
+        cache = self._cached_edge_index
+        if cache is not None:
+            edge_index, edge_weight = self._cache_on(x.device, cache)
+            normalize = isinstance(cache, Pinned)  # what PyG cached before `accelerate` is normalised
+        edges = self._inputs(x, edge_index)[2]
+        weight = edges.weights(edge_weight)
+        h = rows_first(self.lin(x))
+        if weight is not None:
+            weight = weight_for(h, weight)
+        reduce = REDUCTIONS[self.aggr]
+        if not normalize:
+            out = gnnops.spmm(edges.graph, h, weight, reduce=reduce)
+        elif reduce == "sum" and edges.adj_t is None:
+            graph, weight, improved = self._operands(edges, weight, h)
+            out = gnnops.gcn(graph, h, weight, self_loops=self.add_self_loops, improved=improved)
+        else:
+            out = self._in_two_steps(edges, weight, h, reduce)
+        if self.cached and normalize and cache is None:
+            self._pin(edge_index, edge_weight, edges)
+        out = batch_first(out)
+        bias = self.bias
+        return out if bias is None else out + bias
+
+    def _operands(self, edges: Edges, weight: Tensor | None, h: Tensor) -> tuple[Graph, Tensor | None, bool]:
+        """The graph, weights and `improved` for which the operators' normalisation is PyG's.
+
+        Constant weights go into the graph, which then keeps their normalised form.
+        """
+        graph, memo = edges.graph, edges.memo
+        repeats = remember(memo, "repeats", lambda: _repeated_loops(edges)) if self.add_self_loops else None
+        improved = self.improved and self.add_self_loops
+        if weight is None:
+            improved = improved and remember(memo, "weighted", lambda: graph.weight is not None)
+            if repeats is None:
+                return graph, None, improved
+            if memo is None:
+                return graph, weight_for(h, _own_weights(graph, repeats)), improved
+            single = remember(memo, "single loops", lambda: graph.with_weight(_own_weights(graph, repeats)))
+            return single, None, improved
+        if memo is None or not is_constant(weight) or capturing(weight):
+            # As in PyG, an overridden loop counts for nothing yet shares its successor's gradient.
+            weight = weight if repeats is None else torch.where(repeats, weight - weight.detach(), weight)
+            return graph, weight, improved
+        stamp = (weight._version, weight.data_ptr(), self.add_self_loops)
+        last = memo.get("last weight")
+        if last is None or last[0]() is not weight or last[1] != stamp:
+            with lasting():
+                weighted = graph.with_weight(weight if repeats is None else weight.masked_fill(repeats, 0))
+            last = memo["last weight"] = (weakref.ref(weight), stamp, weighted)
+        return last[2], None, improved
+
+    def _in_two_steps(self, edges: Edges, weight: Tensor | None, h: Tensor, reduce: str) -> Tensor:
+        """Normalises, then reduces: for a sparse `adj_t`, and for reductions other than the sum."""
+        graph, loops = edges.graph, self.add_self_loops
+        if edges.adj_t is None:
+            weighted, weight, improved = self._operands(edges, weight, h)
+            if weight is None:
+                weight = weight_for(h, _own_weights(weighted, None).to(h.device))
+            weight, self_weight = gnnops.gcn_norm(graph, weight, self_loops=loops, improved=improved)
+        else:
+            assert weight is not None
+            weight, self_weight = _normalise_matrix(graph, weight, (1 + self.improved) * loops)
+        if reduce == "sum" or not loops:
+            return gnnops.spmm(graph, h, weight, reduce=reduce, self_weight=self_weight if loops else None)
+        # A mean or a maximum must meet each node's loop as exactly one message.
+        src, dst = edges.ends()
+        self_weight = self_weight.index_add(0, dst, torch.where(src == dst, weight, 0))
+        looped = edges.with_loops(graph.num_dst).graph
+        return gnnops.spmm(looped, h, torch.cat([weight, self_weight]), reduce=reduce)
+
+    def _pin(self, edge_index: Adjacency, edge_weight: Tensor | None, edges: Edges) -> None:
+        if isinstance(edge_index, Tensor):
+            if edges.memo is None or edges.adj_t is not None:
+                edge_index = edge_index.clone()
+            else:  # a graph is already a private copy, and other layers share its sort
+                edge_index = edges.graph if self.flow == "source_to_target" else edges.graph.reverse()
+        self._cached_edge_index = Pinned(edge_index, None if edge_weight is None else edge_weight.clone())
+
+    def _cache_on(self, device: torch.device, cache: Any) -> tuple[Adjacency, Tensor | None]:
+        """The cached graph and weights, which follow the layer's input to another device."""
+        edge_index, weight = cache
+        if str(edge_index.device) != str(device):
+            edge_index = edge_index.to(str(device))
+            weight = None if weight is None else weight.to(device)
+            moved = (edge_index, weight)
+            self._cached_edge_index = Pinned(*moved) if isinstance(cache, Pinned) else moved
+        return edge_index, weight
+
+
+def _repeated_loops(edges: Edges) -> Tensor | None:
+    """Marks each loop that a later one at its node overrides, as in PyG. None if there is none to mark."""
+    src, dst = edges.ends()
+    may_look = edges.memo is not None and not capturing(src)
+    is_loop = src == dst
+    if may_look and not is_loop.any():
+        return None
+    count = edges.graph.num_dst
+    # Edges that are no loops, or out of range in an unchecked graph, share a spare slot.
+    is_loop = is_loop & (dst >= 0) & (dst < count)
+    slot = torch.where(is_loop, dst, count)
+    position = torch.arange(src.shape[0], device=src.device)
+    last = position.new_zeros(count + 1).scatter_reduce(0, slot, position, "amax")
+    repeats = is_loop & (last[slot] != position)
+    return None if may_look and not repeats.any() else repeats
+
+
+def _own_weights(graph: Graph, repeats: Tensor | None) -> Tensor:
+    """The graph's weights, or ones, with 0 for the repeated loops."""
+    own = graph.weight
+    if repeats is None:
+        return torch.ones(graph.num_edges) if own is None else as_tensor(own)
+    return (~repeats).float() if own is None else as_tensor(own).masked_fill(repeats, 0)
+
+
+def _normalise_matrix(graph: Graph, values: Tensor, loop: int) -> tuple[Tensor, Tensor]:
+    """PyG's rule for a sparse matrix, which adds `loop` to the diagonal even where it has an entry."""
+    degree = gnnops.spmm(graph, values.new_ones(graph.num_src, 1), values) + loop
+    empty = degree == 0
+    scale = degree.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)
+    return values * gnnops.sddmm(graph, scale, scale), loop * scale.square().squeeze(1)

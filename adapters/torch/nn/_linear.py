@@ -1,0 +1,100 @@
+"""The layers' linear maps, with PyG's initial distributions and lazy input size."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter, UninitializedParameter
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
+
+_PLAIN = {__name__, "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
+
+
+def glorot_(tensor: Tensor) -> None:
+    """Fills `tensor` uniformly, with Glorot's bound for its last two axes."""
+    bound = math.sqrt(6 / (tensor.shape[-2] + tensor.shape[-1]))
+    torch.nn.init.uniform_(tensor, -bound, bound)
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, for dense or sparse `x`."""
+
+    def __init__(self, in_channels: int, out_channels: int, bias: bool, glorot: bool) -> None:
+        super().__init__()
+        self.out_channels = out_channels
+        self.glorot = glorot
+        known = in_channels > 0
+        self.weight = Parameter(torch.empty(out_channels, in_channels)) if known else UninitializedParameter()
+        self.bias = Parameter(torch.zeros(out_channels)) if bias else None
+        self.reset_parameters()
+
+    @property
+    def in_channels(self) -> int:
+        return -1 if is_lazy(self.weight) else self.weight.shape[1]
+
+    def reset_parameters(self) -> None:
+        if is_lazy(self.weight):
+            return
+        bound = self.in_channels**-0.5
+        if self.glorot:
+            glorot_(self.weight)
+        else:
+            torch.nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            torch.nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        check_width(x, weight)
+        return torch.nn.functional.linear(x, weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, bias={self.bias is not None}"
+
+
+class LazyLinear(LazyModuleMixin, Linear):  # type: ignore[misc]
+    """Becomes a `Linear` at its first call."""
+
+    cls_to_become = Linear  # type: ignore[assignment]
+
+    def initialize_parameters(self, x: Tensor) -> None:  # type: ignore[override]
+        if is_lazy(self.weight):
+            # A first call in inference mode must still leave a weight that can be trained.
+            with torch.inference_mode(False):
+                self.weight.materialize((self.out_channels, int(x.shape[-1])))  # type: ignore[attr-defined]
+                self.reset_parameters()
+
+
+def linear(in_channels: int, out_channels: int, *, bias: bool, glorot: bool = False) -> Linear:
+    """A linear map; `in_channels=-1` takes the size from the first input."""
+    return (Linear if in_channels > 0 else LazyLinear)(in_channels, out_channels, bias, glorot)
+
+
+def check_width(x: Tensor, weight: Tensor) -> None:
+    """Refuses features that `weight` cannot multiply."""
+    if x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"x or edge_attr has shape {list(x.shape)}; expected {weight.shape[1]} features in its last axis"
+        )
+
+
+def bare_weight(lin: Module, x: Tensor) -> Tensor | None:
+    """The weight that `lin` would multiply `x` by, or None if going round `lin` could be noticed.
+
+    Hooks, pruning, quantisation and low-rank adapters all need the module itself to be called.
+    """
+    if lin._forward_pre_hooks and (isinstance(lin, LazyLinear) or hasattr(lin, "_hook")):
+        # A lazy map, ours or PyG's. Sizing it now makes the first call compute as the later ones do.
+        lin(torch.empty(0, x.shape[-1], dtype=x.dtype, device=x.device))
+    if (
+        type(lin).__module__ not in _PLAIN
+        or lin._forward_pre_hooks
+        or lin._forward_hooks
+        or lin._backward_pre_hooks
+        or lin._backward_hooks
+    ):
+        return None
+    weight: Tensor = lin.weight  # type: ignore[assignment]
+    check_width(x, weight)
+    return weight
