@@ -7,13 +7,15 @@ from .arrays import allocate, compute, mutate, ndarray, routines, upload
 from .cuda import namespace
 
 _UFUNCS = """abs absolute add bitwise_and bitwise_or bitwise_xor ceil cos divide equal exp exp2 expm1 floor
-    floor_divide fmax fmin greater greater_equal invert isfinite isinf isnan left_shift less less_equal log log1p
-    log2 logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative not_equal power
-    reciprocal remainder right_shift rint sign signbit sin sqrt square subtract tanh true_divide"""
-_PLAIN = """all allclose amax amin any argmax argmin around array_equal atleast_1d atleast_2d broadcast_arrays
-    broadcast_to clip column_stack concatenate copy count_nonzero cumsum diff dot einsum expand_dims flip hstack
-    isclose isin matmul max mean min moveaxis nan_to_num outer pad prod ravel reshape roll round split squeeze
-    stack std sum swapaxes take take_along_axis tensordot tile transpose var vstack"""
+    floor_divide fmax fmin greater greater_equal invert isfinite isinf isnan left_shift less less_equal log
+    log1p log2 logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative
+    not_equal power reciprocal remainder right_shift rint sign signbit sin sqrt square subtract tanh
+    true_divide"""
+_PLAIN = """all allclose amax amin any argmax argmin around array_equal atleast_1d atleast_2d
+    broadcast_arrays broadcast_to clip column_stack concatenate copy count_nonzero cumsum diff dot einsum
+    expand_dims flip hstack isclose isin matmul max mean min moveaxis nan_to_num outer pad prod ravel
+    reshape roll round split squeeze stack std sum swapaxes take take_along_axis tensordot tile transpose
+    var vstack"""
 _WAITING = "argwhere bincount flatnonzero nonzero unique"  # the result's size depends on the data
 _CREATING = "arange eye full linspace ones"
 

@@ -115,8 +115,8 @@ template <class T> inline T __ldg(const T* address) { return *address; }
   EMU_ATOMIC(atomicMin, T, old < value ? old : value)                                           \
   EMU_ATOMIC(atomicOr, T, old | value)                                                          \
   EMU_ATOMIC(atomicAnd, T, old & value)                                                         \
-  constexpr T min(T a, T b) { return a < b ? a : b; }                                           \
-  constexpr T max(T a, T b) { return a > b ? a : b; }
+  inline T min(T a, T b) { return a < b ? a : b; }                                              \
+  inline T max(T a, T b) { return a > b ? a : b; }
 #define EMU_WORD(T)                                                                             \
   EMU_INTEGER(T)                                                                                \
   EMU_ATOMIC(atomicAdd, T, old + value)                                                         \
@@ -137,12 +137,12 @@ EMU_ATOMIC(atomicAdd, float2, make_float2(old.x + value.x, old.y + value.y))
 EMU_ATOMIC(atomicAdd, float4, make_float4(old.x + value.x, old.y + value.y, old.z + value.z, old.w + value.w))
 #endif
 
-constexpr unsigned min(unsigned a, int b) { return min(a, unsigned(b)); }
-constexpr unsigned min(int a, unsigned b) { return min(unsigned(a), b); }
-constexpr unsigned max(unsigned a, int b) { return max(a, unsigned(b)); }
-constexpr unsigned max(int a, unsigned b) { return max(unsigned(a), b); }
-constexpr size_t min(size_t a, size_t b) { return a < b ? a : b; }
-constexpr size_t max(size_t a, size_t b) { return a > b ? a : b; }
+inline unsigned min(unsigned a, int b) { return min(a, unsigned(b)); }
+inline unsigned min(int a, unsigned b) { return min(unsigned(a), b); }
+inline unsigned max(unsigned a, int b) { return max(a, unsigned(b)); }
+inline unsigned max(int a, unsigned b) { return max(unsigned(a), b); }
+inline size_t min(size_t a, size_t b) { return a < b ? a : b; }
+inline size_t max(size_t a, size_t b) { return a > b ? a : b; }
 inline int abs(int a) { return a < 0 ? -a : a; }
 inline int __popc(unsigned a) { return __builtin_popcount(a); }
 inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
