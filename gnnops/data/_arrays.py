@@ -50,8 +50,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     if array := members.pop(*_FEATURES):
         fields["features"] = array.read_features()
     elif "attr_indptr" in members.left:
-        matrix = _read_sparse(members, "attr_")
-        fields["features"] = scipy.sparse.csr_array((matrix[2], matrix[:2]), matrix[3], dtype=np.float32)
+        fields["features"] = _sparse_features(members, "attr_")
     if array := members.pop(*_LABELS):
         fields.update(interpret(array.read(), array.file))
     if array := members.pop("node_ids"):
@@ -87,7 +86,8 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     masks = [
         array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1
     ]
-    num_nodes = next(iter([*sizes.values(), *masks]), max(largest + 1, job.rows_given))
+    num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
+    job.nodes_are_open = not sizes and not masks
     job.check_counts(num_nodes, len(src), source)
     if largest >= num_nodes:
         raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
@@ -172,6 +172,19 @@ def _read_sparse(
         raise DataError(f"an entry lies outside the matrix's shape {shape}", source)
     check_finite(values, array.file)
     return row, column, values, shape
+
+
+def _sparse_features(members: _Members, prefix: str) -> scipy.sparse.csr_array:
+    row, column, values, shape = _read_sparse(members, prefix)
+    return scipy.sparse.csr_array((values.astype(np.float32), (row, column)), shape)
+
+
+def read_sparse_features(file: File, job: Job) -> scipy.sparse.csr_array:
+    """Features from a file that `scipy.sparse.save_npz` wrote."""
+    members = _Members(list_zip(file, job), file, job)
+    if "shape" not in members.left:
+        raise DataError("expected a SciPy sparse matrix; save dense features with numpy.save", file)
+    return _sparse_features(members, "")
 
 
 def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:

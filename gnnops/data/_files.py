@@ -55,13 +55,13 @@ class File:
         return Path(self.path).stat().st_size if self.member is None else self.member.file_size
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, unpack: bool = True) -> Iterator[IO[bytes]]:
         """The contents, decompressed according to their first bytes rather than their name."""
         try:
             with ExitStack() as stack:
                 stream = self._open_stored(stack)
-                unpack = _unpacker(stream)
-                yield stack.enter_context(unpack(stream)) if unpack else stream
+                unpacker = _unpacker(stream) if unpack else None
+                yield stack.enter_context(unpacker(stream)) if unpacker else stream
         except (*_DAMAGE, OSError) as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise DataError(f"cannot be read: {error.strerror}", self) from error

@@ -31,11 +31,13 @@ def quote(text: object) -> str:
 class Job:
     """Hands options to the readers and remembers which were asked for, so that none is ignored."""
 
-    def __init__(self, max_bytes: int = MAX_BYTES, **options: Any) -> None:
-        self.max_bytes = max_bytes
+    def __init__(self, max_bytes: int = MAX_BYTES, undirected: bool = False, **options: Any) -> None:
+        self.max_bytes, self.undirected = max_bytes, undirected
         self.notes: list[str] = []
-        # The rows of a feature or label array given apart, which may show nodes that no edge names.
-        self.rows_given = 0
+        # Whether the graph came as edges alone, so that a feature or label file may add nodes to it.
+        self.nodes_are_open = False
+        # Feature and label files that lay beside the edges in a folder.
+        self.found: dict[str, list[Any]] = {"features": [], "labels": []}
         self._options = options
         self._unused = [name for name, value in options.items() if value is not None]
 

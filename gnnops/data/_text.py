@@ -54,8 +54,8 @@ class Text:
                 if not chunk:
                     return is_utf8
 
-    def blocks(self) -> Iterator[tuple[int, str]]:
-        """Runs of whole lines, each with the number of its first line. Every line end becomes a line feed."""
+    def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines from line `start` on, each with its first line's number. Lines end in LF."""
         line = 1
         with self.file.open() as stream:
             text = io.TextIOWrapper(stream, self.encoding, errors="replace")
@@ -73,12 +73,14 @@ class Text:
                     )
                 for character in _INVISIBLE:
                     block = block.replace(character, "")
-                yield line, block
-                line += block.count("\n")
+                end = line + block.count("\n")
+                if end >= start:
+                    yield max(line, start), block.split("\n", max(start - line, 0))[-1]
+                line = end
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self, start: int = 1) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
-        for first, block in self.blocks():
+        for first, block in self.blocks(start):
             for number, line in enumerate(block.split("\n"), first):
                 if line.strip():
                     yield number, line

@@ -40,7 +40,7 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
     outside = ((edges < 0) | (edges >= num_nodes)).any(1)
     refuse_rows(outside, f"expected node numbers from 1 to {num_nodes:,}", anchor, job)
     src, dst = np.ascontiguousarray(edges.T, np.int32)
-    refuse_rows(owner[src] != owner[dst], "the edge joins nodes of two different graphs", anchor, job)
+    refuse_rows(owner[src] != owner[dst], "expected an edge within one graph", anchor, job)
 
     targets: dict[str, Any] = {}
     if file := part("graph_labels"):

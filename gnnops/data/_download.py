@@ -1,0 +1,142 @@
+"""Data sets known by name: find their files under a folder, or fetch them from their publishers."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import re
+import shutil
+import tempfile
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from tqdm import tqdm
+
+from . import _planetoid
+from ._dataset import DataError, Dataset
+from ._files import File, list_folder, list_zip
+from ._formats import read_path
+from ._job import Job
+
+PUBLISHERS = {
+    "planetoid": "https://github.com/kimiyoung/planetoid/raw/master/data",
+    "reddit": "https://data.dgl.ai/dataset",
+    "tu": "https://www.chrsmrrs.com/graphkerneldatasets",
+}
+PLANETOID_NAMES = ("Cora", "CiteSeer", "PubMed")
+TU_NAMES = (
+    *("AIDS", "BZR", "COLLAB", "COX2", "DD", "DHFR", "ENZYMES", "FRANKENSTEIN", "IMDB-BINARY", "IMDB-MULTI"),
+    *("MUTAG", "Mutagenicity", "NCI1", "NCI109", "PROTEINS", "PROTEINS_full", "PTC_FM", "PTC_FR", "PTC_MM"),
+    *("PTC_MR", "REDDIT-BINARY", "REDDIT-MULTI-5K", "REDDIT-MULTI-12K"),
+)
+_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Known:
+    """A published set.
+
+    Attributes:
+        files: what to fetch.
+        anchors: the names of files that show the set is there, best first. The first is put in place last.
+    """
+
+    name: str
+    publisher: str
+    files: tuple[str, ...]
+    anchors: tuple[str, ...]
+
+
+def look_up(text: str) -> Known | None:
+    """The set with this name, in any case. Any TU set can be named as tu:NAME."""
+    key = text.lower()
+    for name in PLANETOID_NAMES:
+        if key == name.lower():
+            files = tuple(f"ind.{key}.{part}" for part in _planetoid.PARTS)
+            return Known(name, "planetoid", files, (f"ind.{key}.graph",))
+    if key == "reddit":
+        return Known("Reddit", "reddit", ("reddit.zip",), ("reddit_graph.npz", "reddit.zip"))
+    spelled = {name.lower(): name for name in TU_NAMES}.get(key.removeprefix("tu:"))
+    if spelled is None and re.fullmatch(r"tu:\w[\w-]*", text, re.ASCII | re.IGNORECASE):
+        spelled = text[3:]
+    return (
+        Known(spelled, "tu", (f"{spelled}.zip",), (f"{spelled}.zip", f"{spelled}_A.txt")) if spelled else None
+    )
+
+
+def default_root() -> Path:
+    return Path(os.environ.get("GNNOPS_CACHE_DIR") or platformdirs.user_cache_dir("gnnops")) / "data"
+
+
+def read_known(known: Known, root: Path, job: Job) -> Dataset:
+    """Read the set from under `root`, downloading it first if it is not there."""
+    files = list_folder(root) if root.is_dir() else []
+    found = (Path(f.path) for anchor in known.anchors for f in files if f.name.lower() == anchor.lower())
+    data = read_path(next(found, None) or _download(known, root, job.max_bytes), job)
+    if data is None:
+        raise DataError(f"{known.name} was removed while it was being read", root)
+    return data
+
+
+def _download(known: Known, root: Path, max_bytes: int) -> Path:
+    """Fetch into a hidden folder, prove that the files can be read, and only then move them into place."""
+    job, home = Job(max_bytes), root / known.name
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        staging = tempfile.TemporaryDirectory(prefix=".download-", dir=root)
+    except OSError as error:
+        cause = f"cannot download {known.name} here: {error.strerror}; choose a folder with --data-path (root=...)"
+        raise DataError(cause, root) from error
+    with staging as folder:
+        stage = Path(folder)
+        for name in known.files:
+            _fetch(f"{PUBLISHERS[known.publisher]}/{name}", stage / name, job)
+        try:
+            if known.publisher == "reddit":
+                _unpack_reddit(stage / "reddit.zip", job)
+            if read_path(stage / known.anchors[0], job) is None:
+                raise DataError(f"{known.anchors[0]} is not in it")
+        except DataError as error:
+            cause = f"the download of {known.name} is not usable and was discarded: {error}"
+            raise DataError(cause.replace(f"{stage}{os.sep}", ""), PUBLISHERS[known.publisher]) from error
+        home.mkdir(exist_ok=True)
+        # Each move is atomic and the anchor comes last, so another process sees all of the set or none.
+        for path in sorted(stage.iterdir(), key=lambda path: path.name == known.anchors[0]):
+            path.replace(home / path.name)
+    return home / known.anchors[0]
+
+
+def _fetch(url: str, target: Path, job: Job) -> None:
+    try:
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, target.open("wb") as stream:
+            declared, size = response.length, 0
+            job.check_size(declared or 0, "the download", url)
+            with tqdm(desc=target.name, total=declared, unit="B", unit_scale=True, disable=None) as progress:
+                while chunk := response.read(1 << 20):
+                    size += len(chunk)
+                    job.check_size(size, "the download", url)
+                    stream.write(chunk)
+                    progress.update(len(chunk))
+            if declared is not None and size < declared:
+                raise OSError(f"the connection closed after {size:,} of {declared:,} bytes")
+            stream.flush()
+            os.fsync(stream.fileno())
+    except (OSError, http.client.HTTPException) as error:
+        raise DataError(
+            f"the download failed: {getattr(error, 'reason', error)}; try again, or put the set's files in a "
+            "folder and name it with --data-path (root=...)",
+            url,
+        ) from error
+
+
+def _unpack_reddit(archive: Path, job: Job) -> None:
+    """Keep the two .npz files rather than their archive, in which they would be slow to read."""
+    for member in list_zip(File(archive), job):
+        if member.name in ("reddit_graph.npz", "reddit_data.npz") and member.name == member.path.name:
+            with member.open(unpack=False) as source, (archive.parent / member.name).open("wb") as target:
+                shutil.copyfileobj(source, target)
+                target.flush()
+                os.fsync(target.fileno())
+    archive.unlink()

@@ -1,0 +1,124 @@
+"""Edge lists: a text table with a source and a target in each row."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from ._dataset import DataError, Dataset
+from ._fields import ENDS, IDS, SOURCES, TARGETS, WEIGHTS, is_number
+from ._files import File
+from ._ids import number_ids, own_ids
+from ._job import Job, option, quote
+from ._table import Keys, Table
+
+_NOT_NODES = re.compile(r"|edge(id|index)?|row|no|time(stamp)?|date|type|relation")
+
+
+def read_edge_list(file: File, job: Job) -> Dataset:
+    """Read the edges as listed, with the nodes numbered in the order of their ids."""
+    table = Table(file, job, of_edges=True)
+    ends, weight = _choose_columns(table)
+    table.hint = f"; choose the columns with {option('columns')}" + (
+        f" and {option('weight_column')}, which may be none" if weight else ""
+    )
+    columns, weights = table.read(ends, weight)
+    if table.names is None and job.take("header") is None and job.take("skip_rows") is None:
+        _refuse_size_line(table, columns)
+    ids, (src, dst) = number_ids(table, columns, job.take("ids"))
+    job.check_counts(len(ids), len(src), file)
+    doubt = table.dialect.doubtful_comment
+    if doubt is not None and ids.dtype.kind == "U" and job.take("comments") is None:
+        raise DataError(
+            "cannot tell whether this line is a comment or an edge between text ids; give the comment marker "
+            f"with {option('comments')}, or {option('comments', 'none')}",
+            file,
+            doubt,
+        )
+    return Dataset(file.stem, src, dst, len(ids), weights[:, 0] if weight else None, node_ids=own_ids(ids))
+
+
+def _choose_columns(table: Table) -> tuple[list[int], list[int]]:
+    """The source and target columns, and the weight column if there is one."""
+    job, filled = table.job, table.filled()
+    line, first = table.sample[0]
+    if len(filled) < 2:
+        cause = f"expected a source and a target, found only {quote(first[-1])}"
+        raise DataError(
+            f"{cause}; if the separator is unusual, give it with {option('separator')}", table.file, line
+        )
+    if wanted := job.take("columns"):
+        ends = [table.find(column, "columns") for column in wanted]
+        table.trust_ragged_rows = True
+    else:
+        ends = _guess_ends(table, filled)
+
+    wanted = job.take("weight_column")
+    if wanted is None:
+        weight = [column for column in table.named(WEIGHTS) if column not in ends]
+        if len(weight) > 1:
+            cause = f"columns {table.titles(weight)} could each be the weight; choose with "
+            raise DataError(cause + option("weight_column"), table.file)
+    else:
+        weight = [] if wanted == "none" else [table.find(wanted, "weight_column")]
+    if len({*ends, *weight}) < len(ends) + len(weight):
+        cause = (
+            f"the source, target and weight must be different columns, found {table.titles(ends + weight)}"
+        )
+        raise DataError(cause, table.file)
+    unused = [column for column in filled if column not in ends + weight]
+    if unused and job.take("columns") is None and wanted is None:
+        job.note(
+            f"edges run from column {table.title(ends[0])} to column {table.title(ends[1])}; not used: "
+            f"{table.titles(unused)}; see {option('columns')} and {option('weight_column')}"
+        )
+    return ends, weight
+
+
+def _guess_ends(table: Table, filled: list[int]) -> list[int]:
+    sources, targets = table.named(SOURCES), table.named(TARGETS)
+    if sources and targets:
+        if len(sources) > 1 or len(targets) > 1:
+            cause = (
+                f"columns {table.titles(sorted(sources + targets))} could each be an end; choose two with "
+            )
+            raise DataError(cause + option("columns"), table.file)
+        return sources + targets
+    if len(table.named(ENDS)) == 2:
+        return table.named(ENDS)
+    rows = [fields for _, fields in table.sample]
+    if len(filled) > 3 and all(set(fields[1:]) <= {"0", "1", "0.0", "1.0"} for fields in rows):
+        raise DataError(
+            f"this looks like a matrix of 0 and 1, not a list of edges; if it is a list, pass {option('columns')}",
+            table.file,
+            table.sample[0][0],
+        )
+    other = table.named(_NOT_NODES) + table.named(IDS) + table.named(WEIGHTS)
+    likely = [column for column in filled if column not in other]
+    counted = all(fields[0] == str(n + (rows[0][0] == "1")) for n, fields in enumerate(rows))
+    if filled[0] in table.named(IDS) and len(likely) > 1 and not counted:
+        cause = f"column {table.title(filled[0])} could name the edge or its source; choose two with "
+        raise DataError(cause + option("columns"), table.file)
+    return (likely if len(likely) > 1 else filled)[:2]
+
+
+def _refuse_size_line(table: Table, columns: list[Keys]) -> None:
+    """Some lists open with their numbers of nodes and edges, which reads like one more edge."""
+    line, fields = table.sample[0]
+    if not all(field.isascii() and field.isdigit() and len(field) < 19 for field in fields):
+        return
+    nodes, edges = int(fields[0]), int(fields[-1])
+    if edges != len(columns[0].values) - 1 or edges < 2 or (len(fields) > 2 and fields[0] != fields[1]):
+        return
+    rest = set()
+    for values, words in columns:
+        distinct = np.unique(values[1:]).tolist()
+        rest |= set(map(str, distinct)) if words is None else {words[code] for code in distinct}
+    if len(rest) <= nodes and all(map(is_number, rest)) and not {str(nodes), str(edges)} <= rest:
+        raise DataError(
+            f"{quote(' '.join(fields))} could be an edge or the numbers of nodes and edges; pass "
+            f"{option('skip_rows', line)} to skip it, or {option('header', False)} to keep it",
+            table.file,
+            line,
+        )

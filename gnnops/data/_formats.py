@@ -1,0 +1,167 @@
+"""Recognise the format of a file, a folder or an archive, and call its reader."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+from . import _planetoid, _tu
+from ._arrays import EDGE_NAMES, read_arrays, read_edge_array, read_reddit
+from ._dataset import DataError, Dataset
+from ._edge_list import read_edge_list
+from ._files import File, as_file, beside, is_zip, list_folder, list_zip
+from ._job import Job
+from ._matrix_market import is_matrix_market, read_matrix_market
+from ._npy import Array, is_npy
+from ._ogb import read_ogb
+
+Reader = Callable[[File, list[File], Job], Dataset]
+
+_PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, _planetoid.PARTS))})", re.IGNORECASE)
+_TU = re.compile(rf"(.+)_({_tu.PARTS})\.txt", re.IGNORECASE)
+_EDGE_TABLE = re.compile(
+    r"(.*[-_.])?(edges?|edge[-_]?list|links)\.(csv|tsv|txt)|.*\.(cites|edges|edgelist|mtx)"
+)
+_FEATURE_TABLE = re.compile(r"(node[-_])?features\.(csv|tsv|txt|npy)")
+_LABEL_TABLE = re.compile(r"(node[-_])?labels\.(csv|tsv|txt|npy)")
+_NOT_DATA = re.compile(r"(readme|licen[cs]e).*|.*\.md")
+_FOREIGN = {
+    ".xlsx .xls .ods": "a spreadsheet; save it as CSV",
+    ".parquet .feather .arrow .h5 .hdf5 .mat": "in a binary format that is not read; save it as CSV or .npz",
+    ".pt .pth .pkl .pickle .gpickle": "a pickle, which could run code and is never loaded; save it as .npz",
+    ".tar .tgz .7z .rar .zst": "an archive that is not a zip file; unpack it first",
+    ".json .jsonl .xml .html .gml .graphml .gexf .dot .gv .net": "in a format that is not read; save its edges as CSV",
+}
+_NESTING = 2
+
+
+def _read_array_folder(anchor: File, files: list[File], job: Job) -> Dataset:
+    source = anchor.archive or anchor.path.parent
+    name = anchor.archive.stem if anchor.archive else Path(anchor.path).resolve().parent.name
+    return read_arrays(list(beside(anchor, files).values()), name, source, job)
+
+
+def reader_for(file: File) -> Reader | None:
+    """The reader of the set of several files that this file anchors, if it does."""
+    name = file.name.lower()
+    if name.startswith("ind.") and name.endswith(".graph"):
+        return _planetoid.read_planetoid
+    if name.endswith("_a.txt"):
+        return _tu.read_tu
+    if name == "num-node-list.csv":
+        return read_ogb
+    if name == "reddit_graph.npz":
+        return read_reddit
+    is_edges = name.endswith(".npy") and file.stem.lower() in (*EDGE_NAMES, "indptr", "adj_indptr")
+    return _read_array_folder if is_edges else None
+
+
+def read_path(path: Path, job: Job) -> Dataset | None:
+    """Read what lies at the path, or return None if nothing does."""
+    if path.is_dir():
+        files = list_folder(path)
+        if path.resolve().name == "raw" and any(reader_for(file) is read_ogb for file in files):
+            files = _ogb_files(path.resolve())
+        return _read_files(files, path, job)
+    if not path.exists():
+        if not path.name.lower().startswith("ind.") or not path.parent.is_dir():
+            return None
+        files = list_folder(path.parent, 0)
+        parts = (
+            f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower()
+        )
+        part = next(parts, None)
+        return part and _planetoid.read_planetoid(part, files, job)
+
+    # One file of a set stands for the whole set.
+    file = as_file(path)
+    name = file.name.lower()
+    if _PLANETOID.fullmatch(name):
+        return _planetoid.read_planetoid(file, list_folder(path.parent, 0), job)
+    anchors: list[str] = []
+    if match := _TU.fullmatch(name):
+        anchors = [f"{match[1]}_a.txt", f"{match[1]}_graph_indicator.txt"]
+    elif name in ("edge.csv", "num-node-list.csv", "num-edge-list.csv"):
+        anchors = ["num-node-list.csv"]
+    elif name in ("reddit_graph.npz", "reddit_data.npz"):
+        anchors = ["reddit_graph.npz", "reddit_data.npz"]
+    elif name.endswith(".feature"):
+        anchors = [f"ind.{file.stem}.graph".lower()]
+    if anchors:
+        folder = path.resolve().parent if anchors == ["num-node-list.csv"] else path.parent
+        files = _ogb_files(folder) if anchors == ["num-node-list.csv"] else list_folder(folder, 0)
+        found = {f.name.lower(): f for f in files if f.path.parent == folder}
+        if all(anchor in found for anchor in anchors) and (reader := reader_for(found[anchors[0]])):
+            return reader(found[anchors[0]], files, job)
+    return read_file(file, job)
+
+
+def _ogb_files(raw: Path) -> list[File]:
+    split = raw.parent / "split"
+    return list_folder(raw, 0) + (list_folder(split, 1) if split.is_dir() else [])
+
+
+def refuse_foreign(file: File) -> None:
+    """Refuse by name a format that would otherwise be misread, or get a puzzling message."""
+    suffix = PurePosixPath(file.name).suffix.lower()
+    for suffixes, cause in _FOREIGN.items():
+        if suffix in suffixes.split():
+            raise DataError(f"is {cause}", file)
+
+
+def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
+    """Read a graph that is all in one file."""
+    refuse_foreign(file)
+    if is_zip(file):
+        if depth == _NESTING:
+            raise DataError("is an archive nested too deeply; unpack it first", file)
+        return _read_files(list_zip(file, job), file, job, depth + 1)
+    if PurePosixPath(file.name).suffix.lower() in (".zip", ".npz"):
+        raise DataError("is not a zip archive, as its name says it should be", file)
+    if is_npy(file) or file.name.lower().endswith(".npy"):
+        src, dst = read_edge_array(Array(file, job))
+        num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
+        job.check_counts(num_nodes, len(src), file)
+        job.nodes_are_open = True
+        return Dataset(file.stem, src, dst, num_nodes)
+    if is_matrix_market(file):
+        return read_matrix_market(file, job)
+    job.nodes_are_open = True
+    return read_edge_list(file, job)
+
+
+def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0) -> Dataset:
+    """Read the one data set that a folder or an archive holds."""
+    sets: dict[object, tuple[File, Reader]] = {}
+    for file in files:
+        reader = reader_for(file)
+        indicator = f"{file.name[:-6]}_graph_indicator.txt".lower()
+        if reader and (reader is not _tu.read_tu or len(files) == 1 or indicator in beside(file, files)):
+            sets.setdefault(file.path.parent if reader is _read_array_folder else file, (file, reader))
+    if len(sets) == 1:
+        ((anchor, reader),) = sets.values()
+        return reader(anchor, files, job)
+    if isinstance(source, File) and not sets and files and all(f.name.endswith(".npy") for f in files):
+        return read_arrays(files, source.stem, source, job)
+
+    choices = [anchor for anchor, _ in sets.values()]
+    if not choices:
+        choices = [file for file in files if not _NOT_DATA.fullmatch(file.name.lower())]
+        tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]
+        choices = tables or choices
+        if any("relations" in file.path.parts for file in tables):
+            raise DataError(
+                "holds a graph with several kinds of node and edge, which is not supported", source
+            )
+    if len(choices) != 1:
+        names = ", ".join(str(file.path) for file in choices[:6]) + ", ..." * (len(choices) > 6)
+        cause = f"holds several files that could be the graph; name one: {names}"
+        raise DataError(cause if choices else "holds no data files", source)
+    (graph,) = choices
+    for name, file in beside(graph, files).items():
+        if _FEATURE_TABLE.fullmatch(name) or name == f"{graph.stem}.content".lower():
+            job.found["features"].append(file)
+        if _LABEL_TABLE.fullmatch(name) or name == f"{graph.stem}.content".lower():
+            job.found["labels"].append(file)
+    return read_file(graph, job, depth)

@@ -1,0 +1,164 @@
+"""Find where a table's data begins, below any title and header."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+
+from ._dataset import DataError
+from ._dialect import SAMPLE, SPACE, Dialect, Row
+from ._fields import ENDS, IDS, LABELS, SOURCES, TARGETS, is_missing, is_named, is_number
+from ._job import option, quote
+
+_TITLE_ROWS = 20
+
+
+class Heading:
+    """The top of a table.
+
+    Attributes:
+        names: the header's fields, or None.
+        titles: the rows above the header or the data, which are skipped.
+        sample: the first rows of data.
+        width: the usual number of fields in a row of data.
+    """
+
+    def __init__(self, dialect: Dialect, header: bool | None, flag: str) -> None:
+        self._dialect, self._flag = dialect, flag
+        rows = self._rows = list(itertools.islice(dialect.rows(), SAMPLE))
+        if not rows:
+            raise DataError("holds no rows of data", dialect.text.file)
+        later = [fields for _, fields in rows[len(rows) // 2 :]]
+        self.width = max(Counter(map(len, later)).items(), key=lambda item: (item[1], item[0]))[0]
+        self._numeric = [
+            column
+            for column in range(self.width)
+            if 2 * sum(is_number(_field(fields, column)) for fields in later) > len(later)
+        ]
+        top = 0
+        while top < len(rows) - 1 and self._is_title(rows[top][1]):
+            top += 1
+        if header is None:
+            top, header = self._find(top)
+        self.titles = rows[:top]
+        self.names = rows[top][1] if header else None
+        self.sample = rows[top + header :]
+        if not self.sample:
+            raise DataError("holds a header but no rows of data", dialect.text.file, rows[top][0])
+        if self.names is None:
+            self.names = self._commented_names()
+        elif len(self.names) == self.width - 1 and self._rows_are_numbered():
+            self.names = ["", *self.names]  # R writes no name above its row names.
+
+    def _is_title(self, fields: list[str]) -> bool:
+        filled = [field for field in fields if field]
+        return len(filled) == 1 and self.width > 1 and not is_number(filled[0]) and not self._is_known(fields)
+
+    def _rows_are_numbered(self) -> bool:
+        return all(fields[0] == str(count) for count, (_, fields) in enumerate(self.sample, 1))
+
+    def _is_known(self, fields: list[str]) -> bool:
+        """Whether the row has the names that headers usually have."""
+
+        def count(pattern: re.Pattern[str]) -> int:
+            return sum(is_named(pattern, field) for field in fields)
+
+        if len(fields) > 1 and (not fields[0] or is_named(IDS, fields[0])):
+            numbered = ([str(n + base) for n in range(len(fields) - 1)] for base in (0, 1))
+            if fields[1:] in numbered and self._rows[-1][1][0]:
+                return True
+        if any(map(is_number, fields)):
+            return False
+        if (count(SOURCES) and count(TARGETS)) or count(ENDS) == 2:
+            return True
+        return self._flag != "header" and len(fields) >= self.width and count(IDS) + count(LABELS) > 0
+
+    def _has_words_over_numbers(self, fields: list[str]) -> bool:
+        found = (_field(fields, column) for column in self._numeric)
+        return any(not is_number(field) and not is_missing(field) for field in found)
+
+    def _comes_back(self, index: int, whole_file: bool = False) -> bool:
+        """Whether a word of this row is a value further down, which a title's or a header's would not be."""
+        line, fields = self._rows[index]
+        words = {field for field in fields if field and not is_number(field)}
+        rows = self._dialect.rows() if whole_file else self._rows
+        return any(number > line and row != fields and not words.isdisjoint(row) for number, row in rows)
+
+    def _is_shaped_like_data(self, index: int) -> bool:
+        """Whether the first field is built like those below it, as n17 is like n4, or one hash like another."""
+        first, *below = (fields[0] for _, fields in self._rows[index:])
+        if not re.search(r"\d", first):
+            return False
+        shapes = {re.sub(r"\d+", "0", field) for field in below}
+        return re.sub(r"\d+", "0", first) in shapes or (
+            len(first) >= 8 and {*map(len, below)} == {len(first)}
+        )
+
+    def _find(self, top: int) -> tuple[int, bool]:
+        """The index of the first row that is not a title, and whether it is a header."""
+        rows = self._rows
+        for index in range(top, min(top + _TITLE_ROWS, len(rows))):
+            fields = rows[index][1]
+            if self._is_known(fields):
+                if self._has_words_over_numbers(fields):
+                    return index, True
+                if self._is_shaped_like_data(index):
+                    break
+                if self._comes_back(index):
+                    raise self._doubt(rows[index])
+                return index, True
+            if all(is_number(field) for field in fields if field) or self._comes_back(index):
+                break
+
+        # Words above a column of numbers are a title or a header.
+        end = top
+        while end < len(rows) - 1 and self._has_words_over_numbers(rows[end][1]):
+            end += 1
+        if end > top:
+            full = [i for i in range(top, end) if self._fills_a_row(rows[i][1])]
+            for index in full:
+                numbers = any(is_number(_field(rows[index][1], column)) for column in self._numeric[:2])
+                if numbers or index != end - 1 or self._comes_back(index):
+                    raise self._doubt(rows[index])
+            return (end - 1, True) if full else (end, False)
+
+        # With spaces between fields, a title is a row of the wrong length.
+        while top < len(rows) - 1 and self._dialect.separator == SPACE and len(rows[top][1]) > self.width:
+            if self._numeric or self._comes_back(top) or self._is_shaped_like_data(top):
+                break
+            top += 1
+        if any(map(is_number, rows[top][1])) or top == len(rows) - 1 or self._is_shaped_like_data(top):
+            return top, False
+        if self._numeric or self._comes_back(top, whole_file=True):
+            return top, False
+        raise self._doubt(rows[top])
+
+    def _fills_a_row(self, fields: list[str]) -> bool:
+        return len(fields) == self.width if self._dialect.separator == SPACE else len(fields) >= self.width
+
+    def _doubt(self, row: Row) -> DataError:
+        return DataError(
+            f"cannot tell whether {quote(' '.join(row[1]))} is a header or data; say which with "
+            f"{option(self._flag, True)} or {option(self._flag, False)}"
+            + (f", or pass over a title with {option('skip_rows')}" if self._flag == "header" else ""),
+            self._dialect.text.file,
+            row[0],
+        )
+
+    def _commented_names(self) -> list[str] | None:
+        """A header written as the last comment above the data, as SNAP and `numpy.savetxt` do."""
+        dialect, first = self._dialect, self.sample[0][0]
+        above = ""
+        for _, line in itertools.takewhile(lambda row: row[0] < first, dialect.text.lines(dialect.start)):
+            above = line
+        if dialect.is_comment(above) and '"' not in above:
+            fields = dialect.split(above.strip().lstrip("".join(dialect.markers)), dialect.separator)
+            if len(fields) == self.width and self._is_known(fields):
+                dialect.doubtful_comment = None
+                return fields
+        return None
+
+
+def _field(fields: list[str], column: int) -> str:
+    return fields[column] if column < len(fields) else ""
