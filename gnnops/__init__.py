@@ -1,1 +1,32 @@
-"""Fused sparse operators for graph neural networks."""
+"""Fused sparse operators for graph neural networks, on CuPy, NumPy, PyTorch and JAX arrays."""
+
+from gnnops._functions.attention import dot_attention, gat, gatv2
+from gnnops._functions.derivatives import jvp, vjp
+from gnnops._functions.gcn import gcn, gcn_norm
+from gnnops._functions.groups import dropout, scatter, segment_reduce
+from gnnops._functions.messages import aggregate, edge_softmax, sddmm, spmm
+from gnnops._graph import Graph
+from gnnops._settings import backend, get_num_threads, set_num_threads
+from gnnops._version import __version__
+
+__all__ = [
+    "Graph",
+    "__version__",
+    "aggregate",
+    "backend",
+    "dot_attention",
+    "dropout",
+    "edge_softmax",
+    "gat",
+    "gatv2",
+    "gcn",
+    "gcn_norm",
+    "get_num_threads",
+    "jvp",
+    "scatter",
+    "sddmm",
+    "segment_reduce",
+    "set_num_threads",
+    "spmm",
+    "vjp",
+]

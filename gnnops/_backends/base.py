@@ -1,0 +1,96 @@
+"""What every back end offers."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gnnops._dtypes import ITEMSIZE
+
+if TYPE_CHECKING:
+    from gnnops._backends.layout import Layout
+    from gnnops._library import Array, Library, Shape
+    from gnnops._operators.base import Operator, Signature
+    from gnnops._topology import Form
+
+#: The smallest and largest source, and the same of targets; (0, -1) where there are none.
+Ranges = tuple[tuple[int, int], ...]
+
+
+class Launch:
+    """An operator, compiled for one signature."""
+
+    def __init__(self, op: Operator, signature: Signature) -> None:
+        self.op, self.signature, self.results = op, signature, op.results(signature)
+
+    def scratch(self, topology: Any, xp: Library | None) -> int:
+        """Bytes that `run` needs. Without `xp` this is a bound that follows from the graph's sizes alone."""
+        return 0
+
+    def run(
+        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
+    ) -> None:
+        """Fills the outputs. `addresses` holds the inputs' and then the outputs', 0 for the absent ones."""
+        raise NotImplementedError
+
+
+class Backend:
+    name: str
+    #: Whether `Reduce.ordered` is understood.
+    reads_row_order = True
+
+    def bind(self, op: Operator, signature: Signature) -> Launch:
+        raise NotImplementedError
+
+    def pack(
+        self, xp: Library, src: Array, dst: Array, sizes: tuple[int, int], read: bool
+    ) -> tuple[Array, Ranges | None]:
+        """The edges as int32 `[2, E]`, those out of range as -1; and their ranges, at least if `read`."""
+        raise NotImplementedError
+
+    def sort_scratch(self, layout: Layout) -> int:
+        return 0
+
+    def sort(
+        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
+    ) -> None:
+        """Fills `form` with the edges by (target, source, id). With `labels`, rows run label by label."""
+        raise NotImplementedError
+
+    def vote(self, xp: Library, form: Form, labels: Array, round: int) -> Array:
+        """For each row, the commonest label among a sample of its columns."""
+        raise NotImplementedError
+
+    def threads(self) -> int:
+        return 1
+
+    def describe(self) -> dict[str, object]:
+        return {}
+
+
+class HostBackend(Backend):
+    def pack(
+        self, xp: Library, src: Array, dst: Array, sizes: tuple[int, int], read: bool
+    ) -> tuple[Array, Ranges | None]:
+        edges = xp.empty((2, len(dst)), "int32")
+        edges[0], edges[1] = 0 if src is None else src, dst
+        ranges = tuple(
+            (int(x.min()), int(x.max())) if x is not None and len(x) else (0, -1) for x in (src, dst)
+        )
+        for x, (low, high), count in zip((src, dst), ranges, sizes):
+            if low < 0 or high >= count:
+                edges[:, (x < 0) | (x >= np.int64(count))] = -1
+        return edges, ranges
+
+
+def host_view(address: int, shape: Shape, dtype: str) -> Any:
+    """Host memory as a NumPy array. bfloat16 comes as its bits."""
+    size = math.prod(shape) * ITEMSIZE[dtype]
+    dtype = "uint16" if dtype == "bfloat16" else dtype
+    if not size:
+        return np.empty(shape, dtype)
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)

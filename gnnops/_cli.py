@@ -1,0 +1,62 @@
+"""The command line. Each command is a module of `_commands` with `add_arguments`, `run` and `describe`."""
+
+import argparse
+import contextlib
+import importlib
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from gnnops._backends.compiler import CompileError
+from gnnops._version import __version__
+
+_COMMANDS = {
+    "train": "train and evaluate a model",
+    "predict": "write predictions from checkpoints",
+    "info": "show back ends and versions, or a graph file's summary",
+    "check": "compare every operator with float64 on this machine's devices",
+    "bench": "measure time and memory beside the installed peers",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    parser = _Parser(prog="gnnops", description="Fused sparse operators for graph neural networks.")
+    parser.add_argument("--version", action="version", version=f"gnnops {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    module: Any = None
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if argv[:1] == [name]:  # the others' imports are not worth the wait
+            module = importlib.import_module(f"gnnops._commands.{name}")
+            module.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print one JSON object")
+    args = parser.parse_args(argv)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            result = module.run(args)
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, CompileError) as error:
+        print(f"gnnops {args.command}: {error or type(error).__name__}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    if result is None:  # a distributed run speaks through its first process
+        return 0
+    print(json.dumps(_finite(result)) if args.json else module.describe(result))
+    return 1 if result.get("failed") else 0

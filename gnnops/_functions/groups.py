@@ -1,0 +1,103 @@
+"""Functions that need no `Graph`: reductions by an index or by runs, and dropout."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gnnops import _checks
+from gnnops._conversions import rows_of
+from gnnops._entry import entry
+from gnnops._functions.messages import REDUCTIONS, one_head, reduced, reduction
+from gnnops._library import Array, Library
+from gnnops._operators.dropout import Dropout
+from gnnops._operators.softmax import Softmax
+from gnnops._structure import Structure
+from gnnops._topology import IndexRangeError
+
+
+def _arguments(
+    values: Array, name: str, index: Array, reduce: str, return_arg: bool, validate: bool
+) -> tuple[Library, Array, Array]:
+    _checks.choice("reduce", reduce, (*REDUCTIONS, "logsumexp"))
+    _checks.flags(validate=validate, return_arg=return_arg)
+    if return_arg:
+        reduction(reduce, return_arg)
+    _checks.given(values=values, **{name: index})
+    xp, (values, index) = _checks.arrays(None, {"values": values, name: _checks.listed(index)})
+    _checks.features(xp, {"values": values})
+    _checks.shape("values", values, "[rows, ...]", None, ...)
+    return xp, values, index
+
+
+def _reduce(xp: Library, groups: Structure, values: Array, reduce: str, return_arg: bool) -> Array:
+    tail = tuple(values.shape[1:])
+    if reduce == "logsumexp":
+        return xp.reshape(Softmax(log=True)(xp, groups, scores=one_head(xp, values)), (groups.num_dst, *tail))
+    return reduced(xp, reduction(reduce, return_arg), groups, tail, None, None, one_head(xp, values), None)
+
+
+@entry
+def scatter(
+    values: Array,
+    index: Array,
+    size: int | None = None,
+    *,
+    reduce: str = "sum",
+    return_arg: bool = False,
+    strategy: str = "gar",
+    validate: bool = True,
+) -> Array:
+    """`out[i] = reduce(values[e])` over the rows `e` with `index[e] == i`, in any order.
+
+    Args:
+        values: `[E, ...]`.
+        size: the number of groups. By default the largest index plus 1.
+        reduce: "sum", "mean", "max", "min" (0 for an empty group) or "logsumexp" (-inf for one).
+        return_arg: also return the winning row of a max or min: the earliest on a tie, -1 in an empty group.
+        strategy, validate: as in `Graph`.
+    """
+    xp, values, index = _arguments(values, "index", index, reduce, return_arg, validate)
+    _checks.choice("strategy", strategy, ("gar", "gas"))
+    _checks.indices(xp, "index", index)
+    _checks.shape("index", index, "[rows of values]", values.shape[0])
+    size = None if size is None else _checks.count("size", size)
+    try:
+        groups = xp.structure(None, index, 1, size, strategy == "gas", bool(validate))
+    except IndexRangeError as error:
+        raise IndexRangeError("index", error.found, error.count) from None
+    return _reduce(xp, groups, values, reduce, return_arg)
+
+
+@entry
+def segment_reduce(
+    values: Array, indptr: Array, *, reduce: str = "sum", return_arg: bool = False, validate: bool = True
+) -> Array:
+    """`out[i] = reduce(values[indptr[i]:indptr[i + 1]])`: pooling, with a batch's `node_ptr`.
+
+    Args:
+        indptr: starts at 0, never decreases, and ends at `len(values)`.
+        reduce, return_arg: as in `scatter`.
+        validate: False skips the check of `indptr` and its wait for the device. Rows outside it are dropped.
+    """
+    xp, values, indptr = _arguments(values, "indptr", indptr, reduce, return_arg, validate)
+    index = rows_of(xp.base, indptr, values.shape[0], validate)
+    groups = xp.structure(None, index, 1, indptr.shape[0] - 1, False, False)
+    return _reduce(xp, groups, values, reduce, return_arg)
+
+
+@entry
+def dropout(x: Array, p: float, *, seed: Any = None) -> tuple[Array, Array]:
+    """`(result, mask)`: each entry is zeroed with probability `p`, and the others are divided by `1 - p`.
+
+    `mask` is True where an entry is kept. It is a pure function of the seed and the entry's position.
+
+    Args:
+        seed: an int, a one-element array or a JAX key. By default it comes from the array library's generator.
+    """
+    xp, (x,) = _checks.arrays(None, {"x": x})
+    _checks.features(xp, {"x": x})
+    p, shape = _checks.number("p", p, 0, 1), tuple(x.shape)
+    seed = _checks.seed(xp, 0 if seed is None and p == 0 else seed)
+    out, mask = xp.apply(Dropout(p, mask=True), None, xp.reshape(x, (math.prod(shape), 1)), seed)
+    return xp.reshape(out, shape), xp.base.reshape(mask, shape)

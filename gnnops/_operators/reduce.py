@@ -1,0 +1,220 @@
+"""Reducing messages over each row's edges, and computing one value for each edge.
+
+The two are each other's derivatives, so both differentiate to any order.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from gnnops._dtypes import accumulator
+from gnnops._operators.base import DST, EDGE, SRC, Named, Operator, Result, Signature, cast, column, total
+
+if TYPE_CHECKING:
+    from gnnops._library import Array, Library
+    from gnnops._structure import Structure
+
+
+@dataclasses.dataclass(frozen=True)
+class Degree(Operator):
+    """`count[i]` is the number of edges that enter `i`."""
+
+    kernel = "degree"
+    inputs: ClassVar = {}
+    outputs = ("count",)
+
+    def results(self, signature: Signature) -> tuple[Result | None, ...]:
+        return (Result(DST, (1,), "int32"),)
+
+    def widths(self, signature: Signature) -> tuple[str, int, int, int]:
+        return "float32", 1, 1, 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Reduce(Operator):
+    """`out[i] = reduce(message[e]) + self_weight[i] * x[i]`.
+
+    A message is `x[src]`, `edge_x[e]`, `weight[e] * x[src]`, or `combine(x[src], edge_x[e])`, and then
+    perhaps rectified. With `winner`, a feature counts only where `winner` names the edge: that is the
+    derivative of a max.
+    """
+
+    reduce: str = "sum"
+    combine: str = "mul"
+    relu: bool = False
+    #: Whether a max or min also gives the winning edge.
+    arg: bool = False
+    #: Whether `winner` has a row for each source rather than each target.
+    winner_at_src: bool = False
+    #: Whether `weight` is in row order. Set only by `execute`.
+    ordered: bool = False
+
+    kernel = "reduce"
+    inputs: ClassVar = {"x": SRC, "weight": EDGE, "edge_x": EDGE, "self_weight": DST, "winner": DST}
+    outputs = ("out", "arg")
+    differentiable = frozenset({"x", "weight", "edge_x", "self_weight", "out"})
+
+    def results(self, signature: Signature) -> tuple[Result | None, ...]:
+        dtype, heads, width, _ = self.widths(signature)
+        return Result(DST, (heads, width), dtype), Result(DST, (heads, width), "int32") if self.arg else None
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "REDUCE": self.reduce.upper(),
+            "COMBINE": self.combine.upper(),
+            "RELU": self.relu,
+            "WINNER_AT_SRC": self.winner_at_src,
+            "ORDERED": self.ordered,
+        }
+
+    def for_gradients(self, needs: Collection[str]) -> Operator:
+        return dataclasses.replace(self, arg=True) if self.reduce in ("max", "min") else self
+
+    def saves(self, needs: Collection[str]) -> Iterable[str]:
+        names = ["winner", "arg"]
+        if self.relu:
+            return [*names, "x", "edge_x"]
+        if self.combine == "mul":
+            if "x" in needs:
+                names += ["weight", "edge_x", "self_weight"]
+            if len(needs) > ("x" in needs):
+                names.append("x")
+        return names
+
+    def backward(
+        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
+    ) -> Named:
+        g, x, edge_x = grads["out"], saved.get("x"), saved.get("edge_x")
+        dtype = xp.dtype(g)
+        wide = accumulator(dtype)
+        if self.reduce == "mean":
+            # Dividing in half precision would underflow on long rows.
+            count = xp.base.astype(Degree()(xp.base, graph), wide)
+            g = xp.mul(xp.astype(g, wide), column(xp.base, 1 / xp.base.where(count > 0, count, 1)))
+            x, edge_x = cast(xp, x, wide), cast(xp, edge_x, wide)
+        winner, at_src = self._winner(saved)
+        found = {}
+        if self.relu:
+            gate = EdgeMap(f"gate_{self.combine}", at_src)
+            gated = gate(xp, graph, src_x=x, dst_x=g, edge_x=edge_x, winner=winner)
+            message = EdgeMap(self.combine)
+            wanted = [_AS_EDGE_MAP[name] for name in needs]
+            inner = message.backward(xp, graph, {"src_x": x, "edge_x": edge_x}, {"out": gated}, wanted)
+            found = {name: inner[_AS_EDGE_MAP[name]] for name in needs}
+        elif "x" in needs:
+            back = SUM if winner is None else Reduce(winner_at_src=not at_src)
+            factors = saved.get("weight"), edge_x, saved.get("self_weight")
+            found["x"] = xp.apply(back, graph.reverse(), g, *factors, winner)[0]
+        if "edge_x" in needs and not self.relu:
+            found["edge_x"] = EdgeMap("mul", at_src)(xp, graph, src_x=x, dst_x=g, winner=winner)
+        found = {name: xp.astype(gradient, dtype) for name, gradient in found.items()}
+        if "weight" in needs:
+            found["weight"] = EdgeMap("dot", at_src)(xp, graph, src_x=x, dst_x=g, winner=winner)
+        if "self_weight" in needs:
+            found["self_weight"] = xp.sum(xp.mul(xp.astype(x, wide), xp.astype(g, wide)), 2)
+        return found
+
+    def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:
+        winner, at_src = self._winner(values)
+        linear = Reduce("mean" if self.reduce == "mean" else "sum", self.combine, winner_at_src=at_src)
+        if self.relu:
+            message = EdgeMap(self.combine)
+            ends = {"src_x": values.get("x"), "edge_x": values["edge_x"]}
+            moved = message.tangent(xp, graph, ends, {_AS_EDGE_MAP[n]: t for n, t in tangents.items()})["out"]
+            moved = xp.where(xp.raw(message(xp, graph, **ends)) > 0, moved, 0)
+            return {"out": linear(xp, graph, edge_x=moved, winner=winner)}
+        if self.combine == "add":
+            return {"out": linear(xp, graph, **tangents, winner=winner)}
+        factors = {name: values.get(name) for name in ("x", "weight", "edge_x")}
+        terms = []
+        for name, moved in tangents.items():
+            if name == "self_weight":
+                x = values["x"]
+                terms.append(xp.astype(xp.mul(xp.astype(x, xp.dtype(moved)), column(xp, moved)), xp.dtype(x)))
+            else:
+                own = values.get("self_weight") if name == "x" else None
+                terms.append(linear(xp, graph, **{**factors, name: moved}, self_weight=own, winner=winner))
+        return {"out": total(xp, terms)}
+
+    def _winner(self, values: Named) -> tuple[Array, bool]:
+        if self.reduce in ("max", "min"):
+            return values["arg"], False
+        return values.get("winner"), self.winner_at_src
+
+
+SUM = Reduce()
+_AS_EDGE_MAP = {"x": "src_x", "edge_x": "edge_x"}
+
+
+@dataclasses.dataclass(frozen=True)
+class EdgeMap(Operator):
+    """`out[e]` from those of `src_x[src]`, `dst_x[dst]` and `edge_x[e]` that are present.
+
+    `add` sums them and `mul` multiplies at most two. `sub` and `dot` take the two ends. `gate_add` and
+    `gate_mul` give `dst_x` where the other two add or multiply to something positive, which is the
+    derivative of a rectified message. `winner` is as in `Reduce`, and goes with products and gates.
+    """
+
+    form: str
+    winner_at_src: bool = False
+
+    kernel = "edge_map"
+    inputs: ClassVar = {"src_x": SRC, "dst_x": DST, "edge_x": EDGE, "winner": DST}
+    outputs = ("out",)
+    differentiable = frozenset({"src_x", "dst_x", "edge_x", "out"})
+    per_edge = ("out",)
+
+    def results(self, signature: Signature) -> tuple[Result | None, ...]:
+        dtype, heads, width, _ = self.widths(signature)
+        if self.form == "dot":
+            return (Result(EDGE, (heads,), accumulator(dtype)),)
+        return (Result(EDGE, (heads, width), dtype),)
+
+    def options(self) -> dict[str, Any]:
+        return {"FORM": self.form.upper(), "WINNER_AT_SRC": self.winner_at_src}
+
+    def saves(self, needs: Collection[str]) -> Iterable[str]:
+        if self.form in ("add", "sub"):
+            return ()
+        if self.form.startswith("gate"):
+            return "winner", "src_x", "edge_x"
+        return ["winner", *(name for name in ("src_x", "dst_x", "edge_x") if len(needs) > (name in needs))]
+
+    def backward(
+        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
+    ) -> Named:
+        g, winner = grads["out"], saved.get("winner")
+        src_x, dst_x, edge_x = (saved.get(name) for name in ("src_x", "dst_x", "edge_x"))
+        if self.form.startswith("gate"):
+            message = EdgeMap(self.form.removeprefix("gate_"))(xp, graph, src_x=src_x, edge_x=edge_x)
+            g = xp.where(xp.raw(message) > 0, g, 0)
+            needs = [name for name in needs if name == "dst_x"]
+            src_x = edge_x = None
+        elif self.form in ("add", "sub"):
+            src_x = dst_x = edge_x = None
+        found = {}
+        if "edge_x" in needs:
+            product = EdgeMap("mul", self.winner_at_src)
+            found["edge_x"] = product(xp, graph, src_x=src_x, dst_x=dst_x, edge_x=g, winner=winner)
+        if "src_x" in needs or "dst_x" in needs:
+            factor = (
+                {"weight": g}
+                if self.form == "dot"
+                else {"edge_x": g if edge_x is None else xp.mul(g, edge_x)}
+            )
+        if "src_x" in needs:
+            back = Reduce(winner_at_src=winner is not None and not self.winner_at_src)
+            found["src_x"] = back(xp, graph.reverse(), x=dst_x, winner=winner, **factor)
+        if "dst_x" in needs:
+            gradient = Reduce(winner_at_src=self.winner_at_src)(xp, graph, x=src_x, winner=winner, **factor)
+            found["dst_x"] = xp.astype(xp.mul(gradient, -1), xp.dtype(g)) if self.form == "sub" else gradient
+        return found
+
+    def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:
+        if self.form in ("add", "sub"):
+            return {"out": self(xp, graph, **tangents)}
+        factors = {name: values.get(name) for name in self.inputs}
+        names = [name for name in tangents if name == "dst_x" or not self.form.startswith("gate")]
+        return {"out": total(xp, (self(xp, graph, **{**factors, name: tangents[name]}) for name in names))}
