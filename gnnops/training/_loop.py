@@ -1,0 +1,177 @@
+"""The training loop of one model on one split."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from gnnops.training._group import Group
+from gnnops.training._replay import ReplayedStep
+from gnnops.training._settings import Settings, filled, learning_rate
+from gnnops.training._setup import decayed_parameters
+from gnnops.training._splits import derive_seed
+from gnnops.training._tasks import Task
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    # Not torch.manual_seed, which visits every kind of device and costs a good part of a small epoch.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+@dataclass
+class Progress:
+    """How far a run has come. With the model, the optimiser and the average, it is the run's whole state."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)  # one row for each finished epoch
+    best_epoch: int = 0
+    best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
+    # Within the unfinished epoch:
+    steps: int = 0
+    loss: float = 0.0
+    examples: int = 0
+    seconds: float = 0.0
+
+
+class Loop:
+    """Takes steps and judges epochs. It can be saved and restored between any two steps."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        task: Task,
+        settings: Settings,
+        group: Group,
+        seed: int,
+        cuda_graph: bool,
+    ) -> None:
+        self.progress = Progress()
+        self._model, self._task, self._group, self._seed = model, task, group, seed
+        self._settings = filled(settings)
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        decayed = {id(p) for p in decayed_parameters(model)}
+        groups = [
+            {
+                "params": [p for p in self._parameters if id(p) in decayed],
+                "weight_decay": settings.weight_decay,
+            },
+            {"params": [p for p in self._parameters if id(p) not in decayed]},
+        ]
+        # A replayed step sees a new rate only if the rate lives in device memory.
+        self._rate = torch.tensor(settings.lr, device=group.device)
+        self._optimizer = torch.optim.Adam(
+            [g for g in groups if g["params"]], lr=self._rate, fused=True, capturable=cuda_graph
+        )
+        self._average = None
+        if settings.ema:
+            self._average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(settings.ema))
+        self.judged = model if self._average is None else self._average.module
+        self._replay = ReplayedStep(lambda: self._step_alone(())) if cuda_graph else None
+
+    def state(self) -> dict[str, Any]:
+        return vars(self.progress) | {
+            "model": self._model.state_dict(),
+            "optimizer": self._optimizer.state_dict()["state"],
+            "average": None if self._average is None else self._average.state_dict(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.progress = Progress(**{name: state[name] for name in vars(self.progress)})
+        self._model.load_state_dict(state["model"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._rate  # loading replaced it with a copy
+        if self._average is not None:
+            self._average.load_state_dict(state["average"])
+
+    def finished(self) -> bool:
+        epochs, patience = len(self.progress.history), self._settings.patience
+        return epochs >= self._settings.epochs or bool(
+            patience and epochs - self.progress.best_epoch >= patience
+        )
+
+    def run_epoch(self, wants_stop: Callable[[], bool], after_step: Callable[[], None]) -> bool:
+        """Runs the rest of the current epoch. Returns False if a process asked to stop before its end."""
+        progress, group = self.progress, self._group
+        epoch, start = len(progress.history), time.perf_counter()
+        rate = learning_rate(self._settings, epoch)
+        self._rate.fill_(rate)
+        self._model.train()
+        batches = itertools.islice(self._task.batches(derive_seed(self._seed, epoch)), progress.steps, None)
+        while progress.examples < self._task.num_train:
+            seed_generators(derive_seed(self._seed, epoch, progress.steps, group.rank), group.device)
+            loss, count, stop = self._step(next(batches, None), wants_stop)
+            if not math.isfinite(loss):
+                raise ValueError(
+                    f"the loss is {loss} in epoch {epoch + 1}: lower the learning rate, or look for NaN or "
+                    "very large values in the features and edge weights"
+                )
+            if self._average is not None:
+                self._average.update_parameters(self._model)
+            progress.steps += 1
+            progress.loss += loss
+            progress.examples += count
+            progress.seconds += time.perf_counter() - start
+            after_step()
+            if stop:
+                return False
+            start = time.perf_counter()
+        row = {"epoch": epoch + 1, "lr": rate} | self.evaluate(self._task.monitored)
+        row["train_loss"] = progress.loss / progress.examples  # as optimised, with dropout
+        row["seconds"] = progress.seconds + time.perf_counter() - start
+        self._record(row)
+        return True
+
+    def evaluate(self, names: Sequence[str]) -> dict[str, float]:
+        self._group.copy_from_first(self.judged.buffers())  # each process has its own running statistics
+        self.judged.eval()
+        with torch.no_grad():
+            scores = self._group.total(self._task.score(self.judged, names)).tolist()
+        row = {}
+        for name, (loss, hits, count) in zip(names, scores):
+            row |= {f"{name}_loss": loss / count, f"{name}_accuracy": hits / count}
+        return row
+
+    def _record(self, row: dict[str, Any]) -> None:
+        def merit(row: dict[str, Any]) -> tuple[float, float]:
+            return row["val_accuracy"], -row["val_loss"]
+
+        old = self.progress
+        self.progress = new = Progress(old.history, old.best_epoch, old.best_weights)
+        new.history.append(row)
+        if not old.best_epoch or merit(row) > merit(old.history[old.best_epoch - 1]):
+            new.best_epoch = row["epoch"]
+            new.best_weights = {name: value.clone() for name, value in self.judged.state_dict().items()}
+
+    def _step(self, batch: Any, wants_stop: Callable[[], bool]) -> tuple[float, int, bool]:
+        """One step. Returns the summed loss, the examples and any wish to stop, over all processes."""
+        if self._group.size == 1:
+            loss, count = self._replay() if self._replay else self._step_alone(batch)
+            return float(loss), count, wants_stop()
+        self._optimizer.zero_grad()
+        loss, count = self._task.loss(self._model, batch)
+        if loss is not None:
+            loss.backward()
+        # The count travels in two parts, since float32 holds integers only up to 2^24.
+        numbers = [0.0 if loss is None else loss.item(), *divmod(count, 4096), wants_stop()]
+        total, high, low, stop = self._group.sum_gradients(self._parameters, numbers)
+        count = int(high) * 4096 + int(low)
+        for parameter in self._parameters:
+            parameter.grad /= count  # type: ignore[operator]
+        self._optimizer.step()
+        return total, count, bool(stop)
+
+    def _step_alone(self, batch: Any) -> tuple[Any, int]:
+        """Never waits for the device, so that it can be captured."""
+        self._optimizer.zero_grad()
+        loss: Any
+        loss, count = self._task.loss(self._model, batch)
+        (loss / count).backward()
+        self._optimizer.step()
+        return loss.detach(), count

@@ -1,0 +1,116 @@
+"""From a data set and settings to a model and its input, alike for training and prediction."""
+
+import dataclasses
+import warnings
+import zlib
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from gnnops.data import Dataset
+from gnnops.training import _features, _fusegnn
+from gnnops.training._models import GraphClassifier, NodeClassifier
+from gnnops.training._settings import Settings, filled
+
+
+def class_labels(dataset: Dataset) -> np.ndarray:
+    """The labels, if they are classes that a model can learn."""
+    labels = dataset.labels
+    if labels is None:
+        raise ValueError(
+            f"training needs class labels, and {dataset.name} has none; give a table with --labels"
+        )
+    if labels.ndim != 1 or labels.dtype.kind not in "iu":
+        raise ValueError(
+            f"training needs one class per example, found {labels.dtype} labels of shape {labels.shape}"
+        )
+    return labels.astype(np.int64)
+
+
+def checksum(*arrays: Any) -> int:
+    """Tells data sets apart. Long arrays are read at a stride, so that a mapped file stays on disk."""
+    value = 0
+    for array in arrays:
+        if scipy.sparse.issparse(array):
+            array = array.tocsr().data
+        if array is not None:
+            stride = 1 + array.size // (1 << 20)
+            value = zlib.crc32(np.ascontiguousarray(array[::stride], "<f8").tobytes(), value)
+    return value
+
+
+def describe(dataset: Dataset, settings: Settings) -> dict[str, Any]:
+    """What a checkpoint records of the training data."""
+    labels, pooled = class_labels(dataset), dataset.node_ptr is not None
+    names = [] if dataset.class_names is None else [str(name) for name in dataset.class_names]
+    names = names or [str(label) for label in range(labels.max(initial=-1) + 1)]
+    degrees = None
+    if dataset.features is not None:
+        width = dataset.features.shape[1]
+    elif pooled:
+        degrees = _features.degree_summary(_in_degree(dataset, settings))
+        width = _features.degree_table(np.zeros(1, int), degrees).shape[1]
+    else:
+        width = dataset.num_nodes
+    rest = (dataset.weight, dataset.features, labels, dataset.train, dataset.val, dataset.test)
+    return {
+        "name": str(dataset.name),
+        "task": "graph" if pooled else "node",
+        "num_nodes": int(dataset.num_nodes),
+        "num_edges": len(dataset.src),
+        "num_features": int(width),
+        "has_features": dataset.features is not None,
+        "degrees": degrees,
+        "classes": names,
+        "edge_checksum": checksum(dataset.src, dataset.dst),
+        "checksum": checksum(*rest),
+    }
+
+
+def _in_degree(dataset: Dataset, settings: Settings) -> np.ndarray:
+    targets = dataset.dst if settings.flow == "source_to_target" else dataset.src
+    return np.bincount(targets, minlength=dataset.num_nodes)
+
+
+def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any]) -> Dataset:
+    """The data set as the model reads it. `data` describes what the model is, or was, trained on."""
+    changes: dict[str, Any] = {}
+    features: Any = dataset.features
+    if data["degrees"]:
+        changes["features"] = _features.degree_table(_in_degree(dataset, settings), data["degrees"])
+    if settings.half:
+        if features is None or scipy.sparse.issparse(features):
+            raise ValueError(f"half needs dense features, but those of {dataset.name} are sparse or absent")
+        if not (isinstance(features, np.memmap) and features.dtype == np.float16):
+            changes["features"] = _features.half_features(features)
+    if (
+        settings.flow == "target_to_source" and not settings.mode
+    ):  # fuseGNN's layers apply the flow themselves
+        changes |= {"src": dataset.dst, "dst": dataset.src}
+    if dataset.weight is not None and settings.model not in ("gcn", "sage"):
+        warnings.warn(f"{settings.model} does not use the edge weights of {dataset.name}", stacklevel=3)
+        changes["weight"] = None
+    if dataset.edge_features is not None:
+        warnings.warn(f"{settings.model} does not use the edge features of {dataset.name}", stacklevel=3)
+    return dataclasses.replace(dataset, **changes)
+
+
+def build_model(settings: Settings, data: dict[str, Any]) -> torch.nn.Module:
+    s, width, classes = filled(settings), data["num_features"], len(data["classes"])
+    if s.mode:
+        return _fusegnn.build_model(s, width, classes)
+    if data["task"] == "graph":
+        return GraphClassifier(s.model, width, s.hidden, classes, layers=s.layers, dropout=s.dropout)
+    return NodeClassifier(
+        s.model, width, s.hidden, classes, layers=s.layers, heads=s.heads or 1, dropout=s.dropout
+    )
+
+
+def decayed_parameters(model: Any) -> list[torch.Tensor]:
+    """GCN's paper, and fuseGNN for both its models, apply weight decay to the first layer alone."""
+    if hasattr(model, "reg_params"):
+        return list(model.reg_params)
+    first_only = isinstance(model, NodeClassifier) and model.kind == "gcn"
+    return list((model.convs[0] if first_only else model).parameters())
