@@ -1,0 +1,84 @@
+"""Fixtures that run one test on every back end. `-k emulated`, for one, selects that back end.
+
+A process has one CuPy: the real one where there is a GPU, and otherwise the emulator's stand-in.
+`GNNOPS_EMULATE=1` picks the stand-in even beside a GPU.
+"""
+
+import contextlib
+import functools
+import importlib.machinery
+import os
+import shutil
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from gnnops._verify.devices import Device
+
+
+@functools.cache
+def has_gpu():
+    if os.environ.get("GNNOPS_EMULATE") or not importlib.machinery.PathFinder.find_spec("cupy"):
+        return False
+    # In a child, since importing CuPy here would leave no room for the stand-in.
+    probe = "import cupy; assert cupy.cuda.runtime.getDeviceCount()"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
+
+
+def _cupy_modules():
+    return {name: module for name, module in sys.modules.items() if name.split(".")[0] in ("cupy", "cupyx")}
+
+
+@contextlib.contextmanager
+def stand_in():
+    """Makes the stand-in `cupy` for a while. Other tests must not find a GPU afterwards."""
+    if has_gpu():
+        pytest.skip("the real CuPy is in use; set GNNOPS_EMULATE=1")
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("the emulator needs Linux and g++")
+    from tests import emulator
+
+    before = {name: sys.modules.pop(name) for name in _cupy_modules()}
+    try:
+        yield emulator.install()
+    finally:
+        for name in _cupy_modules():
+            del sys.modules[name]
+        sys.modules.update(before)
+
+
+@contextlib.contextmanager
+def use_backend(name):
+    """Yields the back end's `Device`. Beside a GPU, real or emulated, host arrays go to `reference`."""
+    with mock.patch.dict(os.environ, GNNOPS_BACKEND="cpu" if name == "cpu" else "reference"):
+        if name == "emulated":
+            with stand_in() as cupy:
+                yield Device(cupy)
+        elif name == "cuda":
+            if not has_gpu():
+                pytest.skip("no GPU")
+            yield Device(importlib.import_module("cupy"))
+        else:
+            yield Device()
+
+
+def _fixture(*names):
+    @pytest.fixture(params=names)
+    def fixture(request):
+        with use_backend(request.param) as device:
+            device.backend = request.param
+            yield device
+
+    return fixture
+
+
+# Without a GPU the real back end is left out, which reads better than a thousand skips.
+_GPUS = ("cuda",) if has_gpu() else ("emulated",)
+
+backend = _fixture("reference", "cpu", *_GPUS)
+compiled_backend = _fixture("cpu", *_GPUS)
+gpu_backend = _fixture(*_GPUS)
+emulated_backend = _fixture("emulated")
+real_gpu_backend = _fixture("cuda")
