@@ -30,7 +30,7 @@ def accelerate(model: Model) -> Model:
         from .nn import _pyg
 
         for name, module in model.named_modules():
-            if isinstance(module, _pyg.MessagePassing) and not isinstance(module, Conv):
+            if isinstance(module, _pyg.pyg.MessagePassing) and not isinstance(module, Conv):
                 if obstacle := _pyg.obstacle(module):
                     obstacles[f"{name or 'the model itself'} ({type(module).__name__})"] = obstacle
                 else:

@@ -68,13 +68,25 @@ def remember(memo: Memo | None, key: Hashable, make: Callable[[], T]) -> T:
     if memo is None:
         return make()
     if key not in memo:
-        with lasting():
+        with _lasting():
             memo[key] = make()
     return memo[key]
 
 
+def remember_for(memo: Memo, key: Hashable, tensor: Tensor, make: Callable[[], T]) -> T:
+    """As `remember`, for a result that also depends on `tensor`. Only the latest tensor's is kept."""
+    if not is_constant(tensor):
+        return make()
+    stamp = (tensor._version, tensor.data_ptr())
+    last = memo.get(key)
+    if last is None or last[0]() is not tensor or last[1] != stamp:
+        with _lasting():
+            last = memo[key] = (weakref.ref(tensor), stamp, make())
+    return last[2]
+
+
 @contextlib.contextmanager
-def lasting() -> Iterator[None]:
+def _lasting() -> Iterator[None]:
     """Makes tensors that stay usable after the inference mode or `torch.func` transform in force ends."""
     if torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active():
         with temporarily_clear_interpreter_stack(), torch.inference_mode(False):

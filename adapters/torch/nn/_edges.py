@@ -37,6 +37,9 @@ class Edges:
         self.memo = memo
         self.adj_t = adj_t
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Edges, (self.graph, {})  # a memo holds weak references, and is soon refilled
+
     def ends(self) -> tuple[Tensor, Tensor]:
         """Each edge's source and target, as int64."""
         return as_tensor(self.graph.src).long(), as_tensor(self.graph.dst).long()
@@ -94,7 +97,7 @@ def as_tensor(array: Any) -> Tensor:
     return torch.tensor(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
-def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str) -> Edges:
+def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, strategy: str = "gar") -> Edges:
     """The edges that carry the rows of `x` to `num_dst` targets; None leaves that count to `edge_index`."""
     num_src = x.shape[-2]
     flipped = flow == "target_to_source"
@@ -110,7 +113,7 @@ def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str) ->
             raise ValueError("flow is 'target_to_source' with a sparse adj_t; expected its transpose instead")
         edges = _from_sparse(edge_index)
     else:
-        return _from_index(edge_index, num_src, num_dst, flipped)
+        return _from_index(edge_index, num_src, num_dst, flipped, strategy)
     graph = edges.graph
     if graph.num_src != num_src or (num_dst is not None and graph.num_dst != num_dst):
         raise ValueError(
@@ -140,7 +143,7 @@ def _from_graph(graph: Graph, x: Tensor, flipped: bool) -> Edges:
     return _reversed(edges) if flipped else edges
 
 
-def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: bool) -> Edges:
+def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: bool, strategy: str) -> Edges:
     index = edge_index
     if type(index) is not Tensor and hasattr(index, "sparse_size"):  # PyG's EdgeIndex
         num_dst = index.sparse_size(0 if flipped else 1) if num_dst is None else num_dst
@@ -149,15 +152,17 @@ def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: 
     # The graph is built as the rows lie, so that both flows share one sort.
     sizes = _sizes(num_dst, num_src) if flipped else _sizes(num_src, num_dst)
     if torch.compiler.is_compiling():
-        edges = Edges(Graph.from_edge_index(index, sizes), None)
+        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy), None)
     elif capturing(index):
         # A replay may find other edges in the same tensor, so the sort is part of the recording.
-        edges = Edges(Graph.from_edge_index(index, sizes, validate=False), None)
+        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy, validate=False), None)
     elif (plain := unwrapped(index)) is None:
-        edges = Edges(Graph.from_edge_index(index, sizes), None)
+        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy), None)
     else:
         memo = memo_of_tensor(plain if index is edge_index else edge_index, (plain,))
-        edges = remember(memo, sizes, lambda: Edges(Graph.from_edge_index(plain, sizes), {}))
+        edges = remember(
+            memo, (sizes, strategy), lambda: Edges(Graph.from_edge_index(plain, sizes, strategy=strategy), {})
+        )
     return _reversed(edges) if flipped else edges
 
 

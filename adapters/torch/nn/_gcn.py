@@ -1,6 +1,5 @@
 """The graph convolution of Kipf and Welling."""
 
-import weakref
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ import gnnops
 from gnnops import Graph
 
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
-from ._cache import capturing, is_constant, lasting, remember
+from ._cache import capturing, is_constant, remember, remember_for
 from ._edges import Adjacency, Edges, as_tensor
 from ._linear import linear
 
@@ -121,13 +120,11 @@ class GCNConv(Conv):
             # As in PyG, an overridden loop counts for nothing yet shares its successor's gradient.
             weight = weight if repeats is None else torch.where(repeats, weight - weight.detach(), weight)
             return graph, weight, improved
-        stamp = (weight._version, weight.data_ptr(), self.add_self_loops)
-        last = memo.get("last weight")
-        if last is None or last[0]() is not weight or last[1] != stamp:
-            with lasting():
-                weighted = graph.with_weight(weight if repeats is None else weight.masked_fill(repeats, 0))
-            last = memo["last weight"] = (weakref.ref(weight), stamp, weighted)
-        return last[2], None, improved
+
+        def weighted() -> Graph:
+            return graph.with_weight(weight if repeats is None else weight.masked_fill(repeats, 0))
+
+        return remember_for(memo, ("weighted", self.add_self_loops), weight, weighted), None, improved
 
     def _in_two_steps(self, edges: Edges, weight: Tensor | None, h: Tensor, reduce: str) -> Tensor:
         """Normalises, then reduces: for a sparse `adj_t`, and for reductions other than the sum."""
@@ -139,7 +136,10 @@ class GCNConv(Conv):
             weight, self_weight = gnnops.gcn_norm(graph, weight, self_loops=loops, improved=improved)
         else:
             assert weight is not None
-            weight, self_weight = _normalise_matrix(graph, weight, (1 + self.improved) * loops)
+            # For a matrix, PyG adds to the diagonal even where it has an entry.
+            loop = (1 + self.improved) * loops
+            weight, degree = scale_by_degree(graph, weight, loop)
+            self_weight = loop * _inverse_root(degree).square()
         if reduce == "sum" or not loops:
             return gnnops.spmm(graph, h, weight, reduce=reduce, self_weight=self_weight if loops else None)
         # A mean or a maximum must meet each node's loop as exactly one message.
@@ -192,9 +192,13 @@ def _own_weights(graph: Graph, repeats: Tensor | None) -> Tensor:
     return (~repeats).float() if own is None else as_tensor(own).masked_fill(repeats, 0)
 
 
-def _normalise_matrix(graph: Graph, values: Tensor, loop: int) -> tuple[Tensor, Tensor]:
-    """PyG's rule for a sparse matrix, which adds `loop` to the diagonal even where it has an entry."""
-    degree = gnnops.spmm(graph, values.new_ones(graph.num_src, 1), values) + loop
+def scale_by_degree(graph: Graph, weight: Tensor, loop: int) -> tuple[Tensor, Tensor]:
+    """`weight / sqrt(d[src] * d[dst])`, 0 where `d` is 0; and `d`, a node's entering weight plus `loop`."""
+    degree = gnnops.spmm(graph, weight.new_ones(graph.num_src, 1), weight) + loop
+    scale = _inverse_root(degree)
+    return weight * gnnops.sddmm(graph, scale, scale), degree.squeeze(1)
+
+
+def _inverse_root(degree: Tensor) -> Tensor:
     empty = degree == 0
-    scale = degree.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)
-    return values * gnnops.sddmm(graph, scale, scale), loop * scale.square().squeeze(1)
+    return degree.masked_fill(empty, 1).rsqrt().masked_fill(empty, 0)  # masked twice, for a finite gradient

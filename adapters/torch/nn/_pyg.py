@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch_geometric.nn as pyg
-from torch_geometric.nn import MessagePassing
 
 from .. import nn
 from ._edges import UnsupportedInput
