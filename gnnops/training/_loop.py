@@ -54,9 +54,9 @@ class Loop:
         self.progress = Progress()
         self._model, self._task, self._group, self._seed = model, task, group, seed
         self._settings = filled(settings)
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        self._parameters: list[Any] = [p for p in model.parameters() if p.requires_grad]
         decayed = {id(p) for p in decayed_parameters(model)}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {
                 "params": [p for p in self._parameters if id(p) in decayed],
                 "weight_decay": settings.weight_decay,
@@ -107,11 +107,7 @@ class Loop:
         while progress.examples < self._task.num_train:
             seed_generators(derive_seed(self._seed, epoch, progress.steps, group.rank), group.device)
             loss, count, stop = self._step(next(batches, None), wants_stop)
-            if not math.isfinite(loss):
-                raise ValueError(
-                    f"the loss is {loss} in epoch {epoch + 1}: lower the learning rate, or look for NaN or "
-                    "very large values in the features and edge weights"
-                )
+            self._check_finite("loss", loss)
             if self._average is not None:
                 self._average.update_parameters(self._model)
             progress.steps += 1
@@ -133,10 +129,19 @@ class Loop:
         self.judged.eval()
         with torch.no_grad():
             scores = self._group.total(self._task.score(self.judged, names)).tolist()
-        row = {}
+        row: dict[str, float] = {}
         for name, (loss, hits, count) in zip(names, scores):
+            self._check_finite(f"{name} loss", loss)
             row |= {f"{name}_loss": loss / count, f"{name}_accuracy": hits / count}
         return row
+
+    def _check_finite(self, name: str, loss: float) -> None:
+        if not math.isfinite(loss):
+            epoch = len(self.progress.history) + (not self.finished())
+            raise ValueError(
+                f"the {name} is {loss} in epoch {epoch}: lower the learning rate, or look for NaN or very "
+                "large values in the features and edge weights"
+            )
 
     def _record(self, row: dict[str, Any]) -> None:
         def merit(row: dict[str, Any]) -> tuple[float, float]:
@@ -163,7 +168,7 @@ class Loop:
         total, high, low, stop = self._group.sum_gradients(self._parameters, numbers)
         count = int(high) * 4096 + int(low)
         for parameter in self._parameters:
-            parameter.grad /= count  # type: ignore[operator]
+            parameter.grad /= count
         self._optimizer.step()
         return total, count, bool(stop)
 

@@ -56,8 +56,9 @@ def predict(
     saved = [load_checkpoint(path) for path in paths]
     classes = saved[0]["data"]["classes"]
     runs = [_settings(content, dataset, path, classes, fanouts) for path, content in zip(paths, saved)]
-    if integer("samplings", samplings, 1) > 1 and not any(settings.fanouts for settings in runs):
-        raise ValueError(f"samplings is {samplings}, but no model here samples neighbours; give fanouts")
+    chance = (integer("samplings", samplings, 1), integer("seed", seed, 0, 2**63))
+    if chance != (1, 0) and not any(settings.fanouts for settings in runs):
+        raise ValueError("samplings and seed need fanouts: no model here samples neighbours")
     group = Group(choose_device(device))
     group.rank, group.size = 0, 1  # each caller gets every row, whatever group it is in
     count = dataset.num_nodes if dataset.node_ptr is None else len(dataset.node_ptr) - 1

@@ -112,7 +112,7 @@ class Settings:
             raise ValueError(
                 f"model must be one of {', '.join(table)} for {job} classification, found {model!r}"
             )
-        defaults = {"model": model, "epochs": 200} | table[model]
+        defaults: dict[str, Any] = {"model": model, "epochs": 200} | table[model]
         if "heads" not in defaults:
             self._refuse(f"{model} has no attention", "heads")
         if self.schedule == "step":

@@ -34,8 +34,9 @@ def checksum(*arrays: Any) -> int:
     value = 0
     for array in arrays:
         if scipy.sparse.issparse(array):
-            array = array.tocsr().data
-        if array is not None:
+            rows = array.tocsr()
+            value = zlib.crc32(checksum(rows.indptr, rows.indices, rows.data).to_bytes(4, "little"), value)
+        elif array is not None:
             stride = 1 + array.size // (1 << 20)
             value = zlib.crc32(np.ascontiguousarray(array[::stride], "<f8").tobytes(), value)
     return value

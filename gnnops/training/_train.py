@@ -63,6 +63,8 @@ def train(
     """
     home = None if folder is None else Path(folder)
     settings, saved = _check_folder(home, resume, save_every, settings)
+    if make_model and not resume:
+        settings._refuse("make_model builds the model", "hidden", "heads", "dropout", "mode")
     settings = settings.for_dataset(dataset)
     labels, data = _setup.class_labels(dataset), _setup.describe(dataset, settings)
     header: dict[str, Any] = {
