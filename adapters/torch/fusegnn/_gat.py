@@ -8,6 +8,7 @@ from torch import Tensor
 import gnnops
 
 from ..nn._base import check_probability, weight_for
+from ..nn._cache import lasting_copy
 from ..nn._linear import glorot_
 from ._functional import coo2csr
 from ._graphs import attention, check_pointer, column, from_coo, looped
@@ -91,7 +92,7 @@ class refGATConv(_GATLayer):
         h = self._map(x)
         src, tar = self._unfused_ends(edge_index, h)
         if self.cached:
-            self._first = self._first or (src.clone(), tar.clone())
+            self._first = self._first or (lasting_copy(src), lasting_copy(tar))
             src, tar = (index.to(h.device) for index in self._first)
         count, nodes = len(src), torch.arange(len(h), device=h.device)
         src, tar = torch.cat([src, nodes]), torch.cat([tar, nodes])

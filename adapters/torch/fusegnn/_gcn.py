@@ -8,7 +8,7 @@ from torch import Tensor
 import gnnops
 
 from ..nn._base import weight_for
-from ..nn._cache import capturing, is_constant, remember, remember_for
+from ..nn._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ..nn._edges import Edges
 from ._functional import coo2csr, csr2csc, either_form
 from ._graphs import column, from_coo, normalise
@@ -55,7 +55,7 @@ class refGCNConv(_GCNLayer):
         )
         if self.cached:
             if self._first is None:
-                self._first = (src.clone(), tar.clone(), weight.detach().clone())
+                self._first = (lasting_copy(src), lasting_copy(tar), lasting_copy(weight.detach()))
             if len(src) != len(self._first[0]):
                 raise ValueError(
                     f"edge_index has {len(src)} edges; expected the {len(self._first[0])} cached"
@@ -90,7 +90,7 @@ class _FusedGCN(_GCNLayer):
             return weight, self_weight, edges.graph.with_weight(weight)
 
         memo, key = edges.memo, ("fusegnn", self.flow, like.dtype, edge_weight is None)
-        if memo is None or capturing(h) or (edge_weight is not None and not is_constant(edge_weight)):
+        if memo is None or capturing() or (edge_weight is not None and not is_constant(edge_weight)):
             return Structure(edges, *weights())
         if edge_weight is None:
             return Structure(edges, *remember(memo, key, constants))
@@ -111,7 +111,8 @@ class _FusedGCN(_GCNLayer):
             out = gnnops.spmm(structure.weighted, h, self_weight=self_weight)
         else:
             out = gnnops.spmm(structure.edges.graph, h, weight, self_weight=self_weight)
-        self._structure = structure
+        if structure is not self._structure:
+            self._structure = structure.lasting() if self.cached else structure
         return out
 
 

@@ -64,7 +64,7 @@ def from_csr(ptr: Tensor, ind: Tensor, *, rows_are_sources: bool = False) -> Edg
 def _once(first: Tensor, second: Tensor, key: Hashable, build: Callable[[bool], Graph]) -> Edges:
     if torch.compiler.is_compiling() or not (is_constant(first) and is_constant(second)):
         return Edges(build(True), None)
-    if capturing(first):
+    if capturing():
         return Edges(build(False), None)
     return remember_for(memo_of_tensor(first, (first,)), key, second, lambda: Edges(build(True), {}))
 

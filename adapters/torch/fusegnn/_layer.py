@@ -9,6 +9,7 @@ from torch import Tensor
 from gnnops import Graph
 
 from ..nn._base import check_flow, check_positive
+from ..nn._cache import lasting_copy
 from ..nn._edges import Edges, resolve
 from ._graphs import check_tensors
 
@@ -36,6 +37,14 @@ class Structure:
         edges = self.edges if device is None else Edges(self.edges.graph.to(str(device)), {})
         weights = [w if w is None else w.detach().to(device) for w in (self.weight, self.self_weight)]
         return Structure(edges, weights[0], weights[1])
+
+    def lasting(self) -> "Structure":
+        """The same, with weights that outlive inference mode and changes to the caller's tensors."""
+        if self.weighted is not None or self.weight is None or self.self_weight is None:
+            return self
+        return Structure(
+            self.edges, lasting_copy(self.weight), lasting_copy(self.self_weight), None, self.arrays
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         copy = self.constant()  # tensors with a history cannot be deep-copied

@@ -18,9 +18,9 @@ Memo = dict[Hashable, Any]
 _entries: dict[int, tuple[weakref.ref, Any, Memo]] = {}
 
 
-def capturing(tensor: Tensor) -> bool:
-    """Whether work on `tensor` is being recorded into a CUDA graph, where nothing may wait for the device."""
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+def capturing() -> bool:
+    """Whether a CUDA graph is being recorded: nothing may wait for the device, and no result exists yet."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def unwrapped(index: Tensor) -> Tensor | None:
@@ -68,6 +68,8 @@ def remember(memo: Memo | None, key: Hashable, make: Callable[[], T]) -> T:
     if memo is None:
         return make()
     if key not in memo:
+        if capturing():
+            return make()
         with _lasting():
             memo[key] = make()
     return memo[key]
@@ -75,7 +77,7 @@ def remember(memo: Memo | None, key: Hashable, make: Callable[[], T]) -> T:
 
 def remember_for(memo: Memo, key: Hashable, tensor: Tensor, make: Callable[[], T]) -> T:
     """As `remember`, for a result that also depends on `tensor`. Only the latest tensor's is kept."""
-    if not is_constant(tensor):
+    if capturing() or not is_constant(tensor):
         return make()
     stamp = (tensor._version, tensor.data_ptr())
     last = memo.get(key)
@@ -93,3 +95,11 @@ def _lasting() -> Iterator[None]:
             yield
     else:
         yield
+
+
+def lasting_copy(tensor: Tensor) -> Tensor:
+    """A copy that can serve in training, even if it is made in inference mode."""
+    if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        return tensor.clone()
+    with torch.inference_mode(False):
+        return tensor.clone()

@@ -27,8 +27,8 @@ class Edges:
 
     Attributes:
         graph: messages go from its sources to its targets.
-        memo: keeps results that depend on the edges alone. None while tracing or capturing, when
-            nothing may be kept and no value may be read on the host.
+        memo: keeps results that depend on the edges alone. None where they are traced or may
+            change between replays: nothing may then be kept, and no value read on the host.
         adj_t: the sparse matrix that the edges came from, if any.
     """
 
@@ -84,7 +84,7 @@ class Edges:
             nodes = torch.arange(count, device=src.device)
             dst = torch.cat([torch.where(src == dst, -1, dst), nodes])
             sizes = _sizes(self.graph.num_src, self.graph.num_dst)
-            graph = Graph(torch.cat([src, nodes]), dst, sizes, validate=False)
+            graph = Graph(torch.cat([src, nodes]), dst, sizes, strategy=self.graph.strategy, validate=False)
             return Edges(graph, None if self.memo is None else {})
 
         return remember(self.memo, ("loops", count) if self.memo is not None else None, make)
@@ -102,7 +102,9 @@ def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, st
     num_src = x.shape[-2]
     flipped = flow == "target_to_source"
     if isinstance(edge_index, Graph):
-        edges = _from_graph(edge_index, x, flipped)
+        # A graph never changes, so even a capture may use what earlier calls worked out.
+        edges = Edges(edge_index, None if torch.compiler.is_compiling() else memo_of(edge_index))
+        edges = _reversed(edges) if flipped else edges
     elif not isinstance(edge_index, Tensor):
         raise UnsupportedAdjacency(
             f"edge_index is a {type(edge_index).__name__}; "
@@ -132,17 +134,6 @@ def _reversed(edges: Edges) -> Edges:
     return remember(memo, "reversed", lambda: Edges(edges.graph.reverse(), None if memo is None else {}))
 
 
-def _from_graph(graph: Graph, x: Tensor, flipped: bool) -> Edges:
-    memo = None
-    if not torch.compiler.is_compiling():
-        memo = memo_of(graph)
-        # A graph never changes, so a capture may use what earlier calls worked out, if any ran.
-        if not memo and capturing(x):
-            memo = None
-    edges = Edges(graph, memo)
-    return _reversed(edges) if flipped else edges
-
-
 def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: bool, strategy: str) -> Edges:
     index = edge_index
     if type(index) is not Tensor and hasattr(index, "sparse_size"):  # PyG's EdgeIndex
@@ -153,7 +144,7 @@ def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: 
     sizes = _sizes(num_dst, num_src) if flipped else _sizes(num_src, num_dst)
     if torch.compiler.is_compiling():
         edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy), None)
-    elif capturing(index):
+    elif capturing():
         # A replay may find other edges in the same tensor, so the sort is part of the recording.
         edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy, validate=False), None)
     elif (plain := unwrapped(index)) is None:
@@ -184,7 +175,7 @@ def _from_sparse(adj_t: Tensor) -> Edges:
             return Graph.from_csr(*indices, num_dst, validate=validate).reverse()
         return Graph(indices[0][1], indices[0][0], _sizes(num_src, num_dst), validate=validate)
 
-    if torch.compiler.is_compiling() or capturing(adj_t):
+    if torch.compiler.is_compiling() or capturing():
         return Edges(build(False), None, adj_t)
     edges = remember(memo_of_tensor(adj_t, indices), (num_src, num_dst), lambda: Edges(build(True), {}))
     return Edges(edges.graph, edges.memo, adj_t)

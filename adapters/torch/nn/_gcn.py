@@ -10,7 +10,7 @@ import gnnops
 from gnnops import Graph
 
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
-from ._cache import capturing, is_constant, remember, remember_for
+from ._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ._edges import Adjacency, Edges, as_tensor
 from ._linear import linear
 
@@ -116,7 +116,7 @@ class GCNConv(Conv):
                 return graph, weight_for(h, _own_weights(graph, repeats)), improved
             single = remember(memo, "single loops", lambda: graph.with_weight(_own_weights(graph, repeats)))
             return single, None, improved
-        if memo is None or not is_constant(weight) or capturing(weight):
+        if memo is None or not is_constant(weight) or capturing():
             # As in PyG, an overridden loop counts for nothing yet shares its successor's gradient.
             weight = weight if repeats is None else torch.where(repeats, weight - weight.detach(), weight)
             return graph, weight, improved
@@ -144,17 +144,19 @@ class GCNConv(Conv):
             return gnnops.spmm(graph, h, weight, reduce=reduce, self_weight=self_weight if loops else None)
         # A mean or a maximum must meet each node's loop as exactly one message.
         src, dst = edges.ends()
-        self_weight = self_weight.index_add(0, dst, torch.where(src == dst, weight, 0))
+        self_weight = self_weight.index_add(0, dst.clamp(min=0), torch.where(src == dst, weight, 0))
         looped = edges.with_loops(graph.num_dst).graph
         return gnnops.spmm(looped, h, torch.cat([weight, self_weight]), reduce=reduce)
 
     def _pin(self, edge_index: Adjacency, edge_weight: Tensor | None, edges: Edges) -> None:
         if isinstance(edge_index, Tensor):
             if edges.memo is None or edges.adj_t is not None:
-                edge_index = edge_index.clone()
+                edge_index = lasting_copy(edge_index)
             else:  # a graph is already a private copy, and other layers share its sort
                 edge_index = edges.graph if self.flow == "source_to_target" else edges.graph.reverse()
-        self._cached_edge_index = Pinned(edge_index, None if edge_weight is None else edge_weight.clone())
+        self._cached_edge_index = Pinned(
+            edge_index, None if edge_weight is None else lasting_copy(edge_weight)
+        )
 
     def _cache_on(self, device: torch.device, cache: Any) -> tuple[Adjacency, Tensor | None]:
         """The cached graph and weights, which follow the layer's input to another device."""
@@ -170,7 +172,7 @@ class GCNConv(Conv):
 def _repeated_loops(edges: Edges) -> Tensor | None:
     """Marks each loop that a later one at its node overrides, as in PyG. None if there is none to mark."""
     src, dst = edges.ends()
-    may_look = edges.memo is not None and not capturing(src)
+    may_look = edges.memo is not None and not capturing()
     is_loop = src == dst
     if may_look and not is_loop.any():
         return None

@@ -63,8 +63,7 @@ def _accelerated(cls: type) -> type:
         try:
             return fused_forward(self, *args, **kwargs)
         except UnsupportedInput as error:
-            reason = str(error)
-        return _unfused(self, original.forward, reason, args, kwargs)
+            return _unfused(self, original.forward, str(error), args, kwargs)
 
     members = {
         "forward": forward,

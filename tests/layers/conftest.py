@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+import gnnops
+from gnnops.data import load
+from tests.datasets import data_path
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """A list that grows whenever a graph is built from an `edge_index`, with that call's options."""
+    calls, original = [], gnnops.Graph.from_edge_index
+
+    def counted(*args, **kwargs):
+        calls.append(kwargs)
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(gnnops.Graph, "from_edge_index", counted)
+    return calls
+
+
+@pytest.fixture(scope="session")
+def cora():
+    """Cora, with its 1,433 words projected onto 64 components to keep the tests short."""
+    from torch_geometric.data import Data
+
+    data = load(data_path("planetoid/ind.cora"))
+    features = data.features.toarray() if hasattr(data.features, "toarray") else data.features
+    torch.manual_seed(0)
+    left, _, _ = torch.pca_lowrank((torch.tensor(features) > 0).float(), q=64)
+    arrays = {"y": data.labels, "train_nodes": data.train, "test_nodes": data.test}
+    return Data(
+        x=left * 20,
+        edge_index=torch.stack([torch.tensor(data.src), torch.tensor(data.dst)]).long(),
+        **{name: torch.tensor(array).long() for name, array in arrays.items()},
+    )

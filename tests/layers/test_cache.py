@@ -1,0 +1,119 @@
+"""An unchanged `edge_index` is sorted once; a changed one is never served stale."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+from gnnops import Graph
+from gnnops.adapters.torch import nn
+from gnnops.adapters.torch.nn import _cache
+
+from .support import NAMES, NODES, edges, normal, outcome, required, same, sparse, twins, weights
+
+
+def test_all_layers_flows_and_steps_share_one_graph(builds):
+    x, index = normal(NODES, 4), edges()
+    for name in NAMES:
+        for flow in ("source_to_target", "target_to_source"):
+            layer = twins(name, flow=flow)[0]
+            for _ in range(2):
+                layer(x, index, **required(name)).sum().backward()
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
+def test_a_change_in_place_is_seen(name, mode, builds):
+    ours, theirs = twins(name)
+    with mode():
+        x, index = normal(NODES, 4), edges()
+        for change in (lambda: index.copy_(edges(seed=1)), lambda: index[0].zero_(), lambda: None):
+            same(ours(x, index), theirs(x, index))
+            change()
+        same(ours(x, index), theirs(x, index))
+    assert len(builds) == 3
+
+
+def test_other_sizes_and_new_storage_are_seen():
+    ours, theirs = twins("SAGEConv")
+    index = edges()
+    for nodes in (NODES, NODES + 2, NODES):
+        x = normal(nodes, 4)
+        same(ours(x, index), theirs(x, index))
+    index.data = edges(seed=1)
+    same(ours(x, index), theirs(x, index))
+
+
+def test_changed_weights_are_seen():
+    ours, theirs = twins("GCNConv")
+    x, index, weight = normal(NODES, 4), edges(), weights()
+    adj_t = sparse(index, torch.sparse_csr)
+    for _ in range(2):
+        same(ours(x, index, weight), theirs(x, index, weight))
+        same(ours(x, adj_t), theirs(x, adj_t))
+        weight.mul_(3)
+        adj_t.values().mul_(3)
+
+
+def test_weights_with_a_tangent_are_not_taken_for_constants():
+    ours, theirs = twins("GCNConv")
+    x, index = normal(NODES, 4), edges().unique(dim=1)
+    weight, tangent = weights(index.shape[1]), normal(index.shape[1])
+    with forward_ad.dual_level():
+        found = forward_ad.unpack_dual(ours(x, index, forward_ad.make_dual(weight, tangent))).tangent
+    same(found, torch.autograd.functional.jvp(lambda w: theirs(x, index, w), weight, tangent)[1])
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
+def test_training_after_a_first_call_in_inference_mode(name):
+    ours, theirs = twins(name, **({"edge_dim": 1} if name == "GATConv" else {}))
+    x, index, weight = normal(NODES, 4), edges(), weights()
+    with torch.inference_mode():
+        ours(x, index, weight)
+    same(outcome(ours, x, index, weight), outcome(theirs, x, index, weight))
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda i: i, lambda i: Graph.from_edge_index(i, NODES), lambda i: sparse(i, torch.sparse_csr)]
+)
+def test_the_cache_keeps_nothing_alive(convert):
+    gc.collect()
+    before = len(_cache._entries)
+    index = convert(edges())
+    for name in ("GCNConv", "GATConv"):
+        twins(name)[0](normal(NODES, 4), index)
+    assert len(_cache._entries) > before
+    alive = weakref.ref(index)
+    del index
+    assert alive() is None
+    assert len(_cache._entries) == before
+
+
+def test_a_capture_neither_reads_nor_fills_the_cache(builds, monkeypatch):
+    ours, theirs = twins("GCNConv")
+    x, index = normal(NODES, 4), edges()
+    ours(x, index)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+        patch.setattr(torch.Tensor, "__bool__", lambda tensor: pytest.fail("waited for the device"))
+        captured = ours(x, index)
+    same(captured, theirs(x, index))
+    ours(x, index)
+    assert [call.get("validate", True) for call in builds] == [True, False]
+
+
+def test_cached_gcn_keeps_its_first_graph_until_reset():
+    layer = nn.GCNConv(4, 4, cached=True).double()
+    x, index, weight = normal(NODES, 4), edges(), weights()
+    first = layer(x, index, weight)
+    index.copy_(edges(seed=1))
+    weight.mul_(2)
+    same(layer(x, index, weight), first)
+    layer.reset_parameters()
+    fresh = nn.GCNConv(4, 4).double()
+    fresh.load_state_dict(layer.state_dict())
+    same(layer(x, index, weight), fresh(x, index, weight))
