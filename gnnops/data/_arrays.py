@@ -69,7 +69,9 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
 
-    sizes = {key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields}
+    sizes: dict[str, int] = {
+        key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields
+    }
     if array := members.pop("num_nodes"):
         if array.size != 1 or array.dtype.kind not in "iu":
             raise DataError(f"expected one integer, found {array.dtype} {array.shape}", array.file)
@@ -87,7 +89,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
         array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1
     ]
     num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
-    job.nodes_are_open = not sizes and not masks
+    job.nodes_are_open = not sizes and not any(splits.values())
     job.check_counts(num_nodes, len(src), source)
     if largest >= num_nodes:
         raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
@@ -206,7 +208,7 @@ def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:
         numbers = values.dtype.kind in "iu" or not len(values)
         if numbers and not named_mask and ((values >= 0) & (values < num_nodes)).all():
             return values.astype(np.int64)
-    cause = f"expected a mask of {num_nodes:,} nodes or node numbers below that, found {array.dtype} {array.shape}"
+    cause = f"expected a mask or numbers of the {num_nodes:,} nodes, found {array.dtype} {array.shape}"
     raise DataError(cause, array.file)
 
 
@@ -225,7 +227,7 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
             )
             raise DataError(cause, array.file)
     kind = types.read()
-    fields = {part: np.flatnonzero(kind == code) for code, part in enumerate(_SPLITS, 1)}
+    fields: dict[str, Any] = {part: np.flatnonzero(kind == code) for code, part in enumerate(_SPLITS, 1)}
     # The publisher stores float64, twice what training needs.
     fields["features"] = features.read(np.float32)
     check_finite(fields["features"], features.file)

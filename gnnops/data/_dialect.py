@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ._dataset import DataError
-from ._fields import is_number
+from ._fields import CELL_ERROR, is_number
 from ._job import Job, option
 from ._text import Text
 
@@ -19,8 +19,8 @@ SPACE = " "
 _SEPARATORS = ("\t", ";", "|", ",")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 _MARKERS = ("#", "%", "//")
-_RULE = re.compile(r"[\s|+:,;]*(--|==)[-=\s|+:,;]*")
-_REMARK_AFTER_NUMBERS = re.compile(r"(\s*\d[\d.]*[\s,;|]+\d[-+\d\s.,;|eE]*)(#(?!N/A)|%\s|//).*")
+_RULE = re.compile(r"[\s|+:,;]*(--|==)[-=\s|+:,;]*|```\w*\s*")
+_REMARK_AFTER_NUMBERS = re.compile(r"(\s*+\d[\d.]*+[\s,;|]++\d[-+\d\s.,;|eE]*+)(#|%\s|//).*")
 # NetworkX ends each line with a dict of the edge's attributes.
 _ATTRIBUTES = re.compile(r" (\{(?:'.*)?\})\s*$")
 
@@ -32,8 +32,8 @@ class Dialect:
         self.text, self.start = text, start
         comments = job.take("comments")
         self.markers = _MARKERS if comments is None else () if comments == "none" else (comments,)
-        # The first line that was taken for a comment but could be a row, as "#python,#java" could.
-        self.doubtful_comment: int | None = None
+        # By number of fields, the first comment that could be a row, as "#python,#java" could.
+        self.doubtful_comments: dict[int, int] = {}
         lines = (row for row in text.lines(start) if not self.is_comment(row[1]))
         sample = list(itertools.islice(lines, SAMPLE))
         if sample and (declared := re.match(r'"?sep=(.)', sample[0][1])):
@@ -41,15 +41,17 @@ class Dialect:
         self.separator = _SPELLED.get(separator, separator) if separator else self._choose(sample)
 
     def is_comment(self, line: str) -> bool:
-        return line.lstrip().startswith(self.markers)
+        line = line.lstrip()
+        return line.startswith(self.markers) and not CELL_ERROR.match(line)
 
     def rows(self, start: int | None = None) -> Iterator[Row]:
         """The rows that hold something, without their trailing empty fields."""
         lines = self.text.lines(start or self.start)
         for number, line in lines:
             if self.is_comment(line):
-                if self.doubtful_comment is None and self._could_be_row(line):
-                    self.doubtful_comment = number
+                if re.match(r"\s*(#|%|//)\w", line):
+                    count = len(line.split(None if self.separator == SPACE else self.separator))
+                    self.doubtful_comments.setdefault(count, number)
                 continue
             try:
                 fields = self.split(line, self.separator, (rest for _, rest in lines))
@@ -59,16 +61,12 @@ class Dialect:
             if fields:
                 yield number, fields
 
-    def _could_be_row(self, line: str) -> bool:
-        fields = line.split(None if self.separator == SPACE else self.separator)
-        return len(fields) > 1 and re.match(r"(#|%|//)\w", fields[0].strip()) is not None
-
     def split(self, line: str, separator: str, following: Iterable[str] = ()) -> list[str]:
         """One row's fields. A quoted field may go on into the `following` lines."""
-        if ("--" in line or "==" in line) and _RULE.fullmatch(line):
+        if ("--" in line or "==" in line or "```" in line) and _RULE.fullmatch(line):
             return []
         if self.markers == _MARKERS and ("#" in line or "%" in line or "//" in line):
-            if remark := _REMARK_AFTER_NUMBERS.fullmatch(line):
+            if (remark := _REMARK_AFTER_NUMBERS.fullmatch(line)) and not CELL_ERROR.search(line):
                 line = remark[1]
             elif separator == SPACE and '"' not in line:
                 line = re.split(r"\s#\s", line)[0]

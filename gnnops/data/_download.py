@@ -74,9 +74,14 @@ def read_known(known: Known, root: Path, job: Job) -> Dataset:
     """Read the set from under `root`, downloading it first if it is not there."""
     files = list_folder(root) if root.is_dir() else []
     found = (Path(f.path) for anchor in known.anchors for f in files if f.name.lower() == anchor.lower())
-    data = read_path(next(found, None) or _download(known, root, job.max_bytes), job)
-    if data is None:
-        raise DataError(f"{known.name} was removed while it was being read", root)
+    return _read_whole(known, next(found, None) or _download(known, root, job.max_bytes), job)
+
+
+def _read_whole(known: Known, path: Path, job: Job) -> Dataset:
+    """Without the files beside it, an anchor can still read as a plain graph, which is not the set."""
+    data = read_path(path, job)
+    if data is None or data.labels is None:
+        raise DataError(f"some of the files of {known.name} are missing", path)
     return data
 
 
@@ -87,7 +92,7 @@ def _download(known: Known, root: Path, max_bytes: int) -> Path:
         root.mkdir(parents=True, exist_ok=True)
         staging = tempfile.TemporaryDirectory(prefix=".download-", dir=root)
     except OSError as error:
-        cause = f"cannot download {known.name} here: {error.strerror}; choose a folder with --data-path (root=...)"
+        cause = f"cannot download here: {error.strerror}; choose a folder with --data-path (root=...)"
         raise DataError(cause, root) from error
     with staging as folder:
         stage = Path(folder)
@@ -96,8 +101,7 @@ def _download(known: Known, root: Path, max_bytes: int) -> Path:
         try:
             if known.publisher == "reddit":
                 _unpack_reddit(stage / "reddit.zip", job)
-            if read_path(stage / known.anchors[0], job) is None:
-                raise DataError(f"{known.anchors[0]} is not in it")
+            _read_whole(known, stage / known.anchors[0], job)
         except DataError as error:
             cause = f"the download of {known.name} is not usable and was discarded: {error}"
             raise DataError(cause.replace(f"{stage}{os.sep}", ""), PUBLISHERS[known.publisher]) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 import numpy as np
@@ -13,6 +14,7 @@ from ._ids import number_ids, own_ids
 from ._job import Job, option, quote
 from ._table import Keys, Table
 
+_LONG_RUN = 20
 _NOT_NODES = re.compile(r"|edge(id|index)?|row|no|time(stamp)?|date|type|relation")
 
 
@@ -28,7 +30,7 @@ def read_edge_list(file: File, job: Job) -> Dataset:
         _refuse_size_line(table, columns)
     ids, (src, dst) = number_ids(table, columns, job.take("ids"))
     job.check_counts(len(ids), len(src), file)
-    doubt = table.dialect.doubtful_comment
+    doubt = table.dialect.doubtful_comments.get(table.width)
     if doubt is not None and ids.dtype.kind == "U" and job.take("comments") is None:
         raise DataError(
             "cannot tell whether this line is a comment or an edge between text ids; give the comment marker "
@@ -90,13 +92,19 @@ def _guess_ends(table: Table, filled: list[int]) -> list[int]:
     rows = [fields for _, fields in table.sample]
     if len(filled) > 3 and all(set(fields[1:]) <= {"0", "1", "0.0", "1.0"} for fields in rows):
         raise DataError(
-            f"this looks like a matrix of 0 and 1, not a list of edges; if it is a list, pass {option('columns')}",
+            f"this looks like a matrix of 0 and 1; if it is a list of edges, pass {option('columns')}",
             table.file,
             table.sample[0][0],
         )
     other = table.named(_NOT_NODES) + table.named(IDS) + table.named(WEIGHTS)
     likely = [column for column in filled if column not in other]
     counted = all(fields[0] == str(n + (rows[0][0] == "1")) for n, fields in enumerate(rows))
+    # Without a header, row numbers before two columns of ids look like sources before targets and weights.
+    maybe_counter = table.names is None and counted and len(rows) >= _LONG_RUN and len(filled) > 2
+    maybe_counter = maybe_counter and all(len(fields) > 2 and fields[2].isdigit() for fields in rows)
+    if maybe_counter and any(fields[1] != below[0] for fields, below in itertools.pairwise(rows)):
+        cause = "the first column counts the rows, so it may not be the source; choose two columns with "
+        raise DataError(cause + option("columns"), table.file, table.sample[0][0])
     if filled[0] in table.named(IDS) and len(likely) > 1 and not counted:
         cause = f"column {table.title(filled[0])} could name the edge or its source; choose two with "
         raise DataError(cause + option("columns"), table.file)

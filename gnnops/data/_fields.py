@@ -27,6 +27,8 @@ _PLAIN = {
     ",": str.maketrans("\u2212,", "-.", "." + _SPACES),
 }
 
+# What a spreadsheet leaves in a broken cell. It starts like a comment, and is not one.
+CELL_ERROR = re.compile(r"#(N/A|NV|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!|ERROR!)")
 SOURCES = re.compile(r"(source|src|from|start|origin|head|sender)(node|vertex|user)?(id|name|index)?|u|i")
 TARGETS = re.compile(
     r"(target|tgt|dst|dest|destination|to|end|tail|receiver)(node|vertex|user)?(id|name|index)?|v|j"
@@ -70,7 +72,7 @@ def to_float(field: str, mark: str, dtype: Any = np.float64) -> float | None:
 
 
 def to_integer(field: str) -> int | None:
-    """The exact value of a whole number such as 7, 7.0, 7e0 or 7,000; None if it is not one or passes int64."""
+    """The exact value of a whole number such as 7, 7.0, 7e0 or 7,000, if it is one and fits int64."""
     if len(field) < 19 and field.isascii() and field.isdigit():
         return int(field)
     possible = marks(field)

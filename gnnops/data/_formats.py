@@ -31,7 +31,7 @@ _FOREIGN = {
     ".parquet .feather .arrow .h5 .hdf5 .mat": "in a binary format that is not read; save it as CSV or .npz",
     ".pt .pth .pkl .pickle .gpickle": "a pickle, which could run code and is never loaded; save it as .npz",
     ".tar .tgz .7z .rar .zst": "an archive that is not a zip file; unpack it first",
-    ".json .jsonl .xml .html .gml .graphml .gexf .dot .gv .net": "in a format that is not read; save its edges as CSV",
+    ".json .jsonl .xml .html .gml .graphml .gexf .dot .gv .net": "not a table; save its edges as CSV",
 }
 _NESTING = 2
 
@@ -72,7 +72,7 @@ def read_path(path: Path, job: Job) -> Dataset | None:
             f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower()
         )
         part = next(parts, None)
-        return part and _planetoid.read_planetoid(part, files, job)
+        return None if part is None else _planetoid.read_planetoid(part, files, job)
 
     # One file of a set stands for the whole set.
     file = as_file(path)

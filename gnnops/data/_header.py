@@ -30,7 +30,8 @@ class Heading:
         if not rows:
             raise DataError("holds no rows of data", dialect.text.file)
         later = [fields for _, fields in rows[len(rows) // 2 :]]
-        self.width = max(Counter(map(len, later)).items(), key=lambda item: (item[1], item[0]))[0]
+        lengths, overall = Counter(map(len, later)), Counter(len(fields) for _, fields in rows)
+        self.width = max(lengths, key=lambda length: (lengths[length], overall[length], length))
         self._numeric = [
             column
             for column in range(self.width)
@@ -41,6 +42,9 @@ class Heading:
             top += 1
         if header is None:
             top, header = self._find(top)
+            # Names that hold spaces, as in "From Node To Node", cannot be matched with the columns.
+            if header and dialect.separator == SPACE and len(rows[top][1]) > max(lengths):
+                top, header = top + 1, False
         self.titles = rows[:top]
         self.names = rows[top][1] if header else None
         self.sample = rows[top + header :]
@@ -66,7 +70,9 @@ class Heading:
 
         if len(fields) > 1 and (not fields[0] or is_named(IDS, fields[0])):
             numbered = ([str(n + base) for n in range(len(fields) - 1)] for base in (0, 1))
-            if fields[1:] in numbered and self._rows[-1][1][0]:
+            # pandas names columns 0, 1 and so on; but ",1" above a list of edges is an edge with a gap.
+            enough = len(fields) > 2 or fields[0] or (self._flag != "header" and fields[1] == "0")
+            if enough and fields[1:] in numbered and self._rows[-1][1][0]:
                 return True
         if any(map(is_number, fields)):
             return False
@@ -86,7 +92,7 @@ class Heading:
         return any(number > line and row != fields and not words.isdisjoint(row) for number, row in rows)
 
     def _is_shaped_like_data(self, index: int) -> bool:
-        """Whether the first field is built like those below it, as n17 is like n4, or one hash like another."""
+        """Whether the first field is built like those below it: n17 like n4, or one hash like another."""
         first, *below = (fields[0] for _, fields in self._rows[index:])
         if not re.search(r"\d", first):
             return False
@@ -155,7 +161,7 @@ class Heading:
         if dialect.is_comment(above) and '"' not in above:
             fields = dialect.split(above.strip().lstrip("".join(dialect.markers)), dialect.separator)
             if len(fields) == self.width and self._is_known(fields):
-                dialect.doubtful_comment = None
+                dialect.doubtful_comments.clear()
                 return fields
         return None
 

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from ._edges import chunks
-from ._fields import is_number, to_integer
+from ._fields import CELL_ERROR, is_number, to_integer
 from ._job import option, quote
 from ._table import Keys, Table
 
@@ -26,11 +26,13 @@ def number_ids(table: Table, columns: list[Keys], kind: str | None) -> tuple[np.
         ids, numbered = _number_integers([column.values for column in columns])
         return (ids, numbered) if kind != "text" else _merge([ids.astype(str)] * len(columns), numbered)
     for column in columns:
-        _refuse(table, column, [not word for word in column.words or []], "expected an id, found {}")
+        broken = [not word or CELL_ERROR.fullmatch(word) is not None for word in column.words or []]
+        _refuse(table, column, broken, "expected an id, found {}")
     spelled = None if kind == "text" else _as_integers(table, columns, kind == "integer")
     if spelled is None:
         words = [word for column in columns for word in column.words or []]
         table.job.check_size(4 * len(words) * max(map(len, words)), "the ids", table.file)
+        table.job.note_twins(words, "nodes")
         spelled = [np.array(column.words) for column in columns]
     return _merge(spelled, [column.values for column in columns])
 
@@ -98,8 +100,8 @@ def _refuse_twins(table: Table, columns: list[Keys], values: list[list[int | Non
         for place, (word, value) in enumerate(zip(column.words or [], own)):
             if spelling.setdefault(value, word) != word:
                 raise table.error(
-                    f"ids {quote(spelling[value])} and {quote(word)} could be one node or two; say which with "
-                    f"{option('ids', 'integer')} or {option('ids', 'text')}",
+                    f"ids {quote(spelling[value])} and {quote(word)} could be one node or two; "
+                    f"say which with {option('ids', 'integer')} or {option('ids', 'text')}",
                     int((column.values == place).argmax()),
                 )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from ._dataset import DataError
@@ -46,6 +48,19 @@ class Job:
         if name in self._unused:
             self._unused.remove(name)
         return self._options.get(name)
+
+    def peek(self, name: str) -> Any:
+        """An option's value, for a reader that only steps aside for it."""
+        return self._options.get(name)
+
+    def note_twins(self, words: Iterable[str], what: str) -> None:
+        """Point out two words that differ only in case, width or a final point, as a slip would."""
+        spelling: dict[str, str] = {}
+        for word in words:
+            twin = spelling.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
+            if twin != word:
+                self.note(f"{quote(twin)} and {quote(word)} are separate {what}")
+                return
 
     def refuse_unused(self, source: object) -> None:
         if self._unused:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._arrays import read_sparse_features
 from ._dataset import DataError
-from ._fields import IDS, LABELS, SPLITS, is_missing, is_number, to_float, to_integer
+from ._fields import IDS, LABELS, SPLITS, is_missing, is_named, is_number, to_float, to_integer
 from ._files import File, is_zip
 from ._ids import number_ids
 from ._job import Job, option, quote
@@ -34,7 +34,7 @@ class Rows:
 
 
 def read_features(file: File, job: Job, kind: str | None, with_labels: bool) -> Rows:
-    """Features. `kind` says what the graph's ids are, and `with_labels` that this file holds the labels too."""
+    """Features. `kind` says what the graph's ids are, and `with_labels` that the file holds labels too."""
     if is_npy(file):
         return Rows(file, Array(file, job).read_features())
     if is_zip(file):
@@ -45,18 +45,32 @@ def read_features(file: File, job: Job, kind: str | None, with_labels: bool) -> 
     if wanted := job.take("feature_columns"):
         columns = [table.find(column, "feature_columns") for column in wanted]
     else:
-        left_out = [*table.named(LABELS)[:1], *table.named(SPLITS)]
-        if with_labels:
-            left_out = [_label_column(table, key), *table.named(SPLITS)]
-        elif len(left_out) > len(table.named(SPLITS)) and (table.names or [])[left_out[0]].lower() == "y":
-            left_out.pop(0)  # Beside features, y is a coordinate.
-        columns = [column for column in table.filled() if column not in key + left_out]
-        if left_out and not with_labels:
-            job.note(f"not used as features in {file.name}: {table.titles(left_out)}")
+        columns = _feature_columns(table, key, with_labels)
     if not columns:
-        raise DataError("has no columns of features", file, table.sample[0][0])
+        raise DataError("has no columns of numbers to use as features", file, table.sample[0][0])
     keys, values = table.read(key, columns)
     return Rows(file, values, ids=_read_ids(table, keys, kind), table=table)
+
+
+def _feature_columns(table: Table, key: list[int], with_labels: bool) -> list[int]:
+    """Every column but the ids, the labels, the split, row numbers and words."""
+    label = [_label_column(table, key)] if with_labels else []
+    columns: list[int] = []
+    left_out: list[int] = []
+    for column in (column for column in table.filled() if column not in key + label):
+        name = table.names[column] if table.names else None
+        values = [row[column] for _, row in table.sample if column < len(row) and not is_missing(row[column])]
+        is_words = values and all(value[0].isalpha() and to_float(value, ".") is None for value in values)
+        # Beside features, y is a coordinate.
+        is_label = name is not None and is_named(LABELS, name) and name.lower() != "y"
+        is_row_number = column == 0 and key and name in ("", "Unnamed: 0", "index")
+        (left_out if is_words or is_label or is_row_number else columns).append(column)
+    if left_out:
+        table.job.note(
+            f"not used as features in {table.file.name}: {table.titles(left_out)}; "
+            f"see {option('feature_columns')}"
+        )
+    return columns
 
 
 def read_labels(file: File, job: Job, kind: str | None, with_features: bool) -> Rows:
@@ -77,8 +91,9 @@ def read_labels(file: File, job: Job, kind: str | None, with_features: bool) -> 
 
 def _id_column(table: Table) -> list[int]:
     """The column of ids, or nothing if the rows are in node order."""
-    wanted, filled = table.job.take("id_column"), table.filled()
-    if wanted is not None and len(filled) > 1:
+    wanted, filled = table.job.peek("id_column"), table.filled()
+    if wanted == "none" or (wanted is not None and len(filled) > 1):
+        table.job.take("id_column")
         return [] if wanted == "none" else [table.find(wanted, "id_column")]
     named = table.named(IDS)
     if len(named) > 1 or (named and filled[0] not in named and not (table.names or [""])[filled[0]]):
@@ -143,6 +158,8 @@ def _interpret_column(table: Table, column: int, keys: Keys) -> dict[str, Any]:
         row = int(bad[keys.values].argmax())
         return table.error(cause.replace("{}", quote(words[keys.values[row]])), row)
 
+    if gap.all():
+        raise table.error(f"column {table.title(column)} holds no labels", 0)
     if (numeric | gap).all():
         mark = table.decimal_mark([column])
         parsed = [np.nan if absent else to_float(word, mark) for word, absent in zip(words, gap)]
@@ -166,8 +183,7 @@ def _interpret_column(table: Table, column: int, keys: Keys) -> dict[str, Any]:
         doubtful = gap & np.array([word != "" for word in words])
         if doubtful.any():
             raise at_first(doubtful, "the label {} could be a class or a gap" + settle)
-    if len({word.casefold() for word in words}) < len(words):
-        table.job.note(f"some labels in {table.file.name} differ only in case, and are separate classes")
+    table.job.note_twins(words, "classes")
     table.job.check_size(4 * len(words) * max(map(len, words)), "the labels", table.file)
     fields = classes(np.array(words), ~gap)
     return {**fields, "labels": fields["labels"][keys.values]}

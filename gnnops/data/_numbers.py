@@ -7,20 +7,21 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ._dataset import DataError
-from ._fields import is_missing, to_float, to_integer
+from ._fields import CELL_ERROR, is_missing, to_float, to_integer
 from ._files import File
 from ._job import Job, quote
 from ._text import Text
 
-_COMMENT = re.compile(r"[#%].*")
+_COMMENT = re.compile(rf"(?!{CELL_ERROR.pattern})[#%].*")
+_FIELD = re.compile(r'(?:^|\s*[,;]\s*|\s+)(?:"([^"]*)"|([^\s,;]*))')
 
 
-def parse_block(block: str, dtype: Any, separator: str | None, ndmin: int) -> np.ndarray | None:
+def parse_block(block: str, dtype: Any, separator: str | None, ndmin: Literal[1, 2]) -> np.ndarray | None:
     """A block of clean lines through NumPy's compiled parser, or None if it needs a closer look."""
     with warnings.catch_warnings():
         # NumPy before 2.3 only warns when it cuts a float down to an integer.
@@ -37,8 +38,7 @@ def _split(first: int, block: str, missing: bool) -> Iterator[tuple[int, list[st
         if not missing:
             line = line.rstrip(",; \t")
         if line:
-            fields = re.split(r"\s*[,;]\s*|\s+", line)
-            yield number, [field.strip('"') for field in fields]
+            yield number, [(quoted or bare).strip() for quoted, bare in _FIELD.findall(line)]
 
 
 def read_numbers(
@@ -68,8 +68,8 @@ def read_numbers(
             job.check_size(size, "the numbers", file)
     values = np.concatenate(parts) if parts else np.empty((0, width or 1), dtype)
     if rows is not None and len(values) != rows:
-        line = line_of_row(rows, file, job, start) if len(values) > rows else None
-        raise DataError(f"expected {rows:,} rows of numbers, found {len(values):,}", file, line)
+        extra = line_of_row(rows, file, job, start) if len(values) > rows else None
+        raise DataError(f"expected {rows:,} rows of numbers, found {len(values):,}", file, extra)
     return values
 
 

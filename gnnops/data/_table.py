@@ -1,4 +1,4 @@
-"""A delimited text table, read by columns. Edge lists, feature tables and label tables all come through here."""
+"""A delimited text table, read by columns: an edge list, a feature table or a label table."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Table:
     """A table whose separator, title and header have been found. Columns count from 0."""
 
     def __init__(self, file: File, job: Job, of_edges: bool = False) -> None:
-        self.file, self.job = file, job
+        self.file, self.job, self._of_edges = file, job, of_edges
         flag = "header" if of_edges else "table_header"
         start = 1 + ((job.take("skip_rows") or 0) if of_edges else 0)
         self.dialect = Dialect(
@@ -96,7 +96,7 @@ class Table:
         separator, markers = self.dialect.separator, self.dialect.markers
         if (
             len(separator) > 1
-            or self.job.take("ids") == "text"
+            or self.job.peek("ids") == "text"
             or (numbers and self.job.take("decimal") == ",")
         ):
             return None
@@ -161,6 +161,16 @@ class Table:
 
     def _check_ragged(self, line: int, fields: list[str], used: set[int]) -> None:
         """Refuse a row whose length casts doubt on the columns in use."""
+        if self._of_edges and len(fields) <= max(used):
+            raise DataError(
+                f"expected {max(used) + 1} fields, found {len(fields)}: "
+                + quote(self.dialect.separator.join(fields))
+                + (
+                    f"; if it is not an edge, pass {option('skip_rows', line)}" if line == self._start else ""
+                ),
+                self.file,
+                line,
+            )
         extra = fields[self.width :]
         if not extra or self.trust_ragged_rows:
             return
@@ -193,8 +203,8 @@ class Table:
                         doubt = doubt or (line, field)
         if doubt and not has_point:
             raise DataError(
-                f"the comma in {quote(doubt[1])} could mark decimals or thousands; give the decimal mark with "
-                f"{option('decimal', ',')} or {option('decimal', '.')}",
+                f"the comma in {quote(doubt[1])} could mark decimals or thousands; give the decimal mark "
+                f"with {option('decimal', ',')} or {option('decimal', '.')}",
                 self.file,
                 doubt[0],
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import unicodedata
 from collections.abc import Iterator
 
 from ._dataset import DataError
@@ -29,6 +30,8 @@ class Text:
         self.file = file
         self.encoding = job.take("encoding") or _marked_encoding(file.head(64))
         is_utf8 = self._survey(job)
+        # Valid UTF-8 may hold the replacement character. Anywhere else it marks bytes that did not decode.
+        self._decodes = is_utf8 and codecs.lookup(self.encoding or "utf-8").name == "utf-8"
         if self.encoding is None:
             self.encoding = "utf-8" if is_utf8 else "cp1252"
             if not is_utf8:
@@ -37,7 +40,7 @@ class Text:
     def _survey(self, job: Job) -> bool:
         """Pass over the file without keeping any of it, so that a small bomb takes no memory."""
         decoder = codecs.getincrementaldecoder("utf-8")()
-        is_utf8, size = True, 0
+        is_utf8, size, line = True, 0, 1
         with self.file.open() as stream:
             packed = self.file.is_packed()
             while True:
@@ -46,7 +49,9 @@ class Text:
                 if packed:
                     job.check_size(size, "unpacking this file", self.file)
                 if self.encoding is None and b"\0" in chunk:
-                    raise DataError("expected text, found binary data", self.file)
+                    line += chunk.count(b"\n", 0, chunk.index(0))
+                    raise DataError("expected text, found binary data (a zero byte)", self.file, line)
+                line += chunk.count(b"\n")
                 try:
                     is_utf8 = is_utf8 and decoder.decode(chunk, final=not chunk) is not None
                 except UnicodeDecodeError:
@@ -65,7 +70,7 @@ class Text:
                 if len(rest) == _LONGEST_LINE:
                     cause = f"the line is longer than the limit of {_LONGEST_LINE:,} characters"
                     raise DataError(cause, self.file, line + block.count("\n", 0, -1))
-                if "\ufffd" in block and self.encoding != "utf-8":
+                if "\ufffd" in block and not self._decodes:
                     raise DataError(
                         f"the text is not valid {self.encoding}; name its encoding with {option('encoding')}",
                         self.file,
@@ -73,6 +78,8 @@ class Text:
                     )
                 for character in _INVISIBLE:
                     block = block.replace(character, "")
+                # macOS writes an accent apart from its letter, which must not make a second node.
+                block = block if block.isascii() else unicodedata.normalize("NFC", block)
                 end = line + block.count("\n")
                 if end >= start:
                     yield max(line, start), block.split("\n", max(start - line, 0))[-1]
