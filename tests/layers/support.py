@@ -104,6 +104,7 @@ def accuracy_after_training(model, predict, data, epochs=40):
     """Trains on a data set's training nodes and returns the accuracy on its test nodes."""
     optimiser = torch.optim.Adam(model.parameters(), lr=0.02, weight_decay=5e-4)
     model.train()
+    torch.manual_seed(0)
     for _ in range(epochs):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(predict()[data.train_nodes], data.y[data.train_nodes]).backward()

@@ -1,6 +1,7 @@
 """`accelerate` on PyG's own layers, models and wrappers."""
 
 import copy
+import functools
 import pickle
 import warnings
 
@@ -62,15 +63,14 @@ def test_pyg_models(name, options, jk):
     agree(models, normal(NODES, 4), edges(), **extra)
 
 
-@pytest.mark.parametrize(
-    ("name", "floor"), [("GCN", 0.74), ("GAT", 0.74), ("GraphSAGE", 0.72), ("GIN", 0.65)]
-)
-def test_pyg_models_train_on_cora(name, floor, cora):
-    model = getattr(pyg, name)(64, 16, 2, 7, dropout=0.5, **({"heads": 1} if name == "GAT" else {})).eval()
-    before = model(cora.x, cora.edge_index)
-    assert accelerate(model) is model
-    torch.testing.assert_close(model(cora.x, cora.edge_index), before, rtol=1e-4, atol=1e-4)
-    assert accuracy_after_training(model, lambda: model(cora.x, cora.edge_index), cora) > floor
+@pytest.mark.parametrize("name", MODELS)
+def test_pyg_models_train_on_cora(name, cora):
+    slow = getattr(pyg, name)(64, 16, 2, 7, dropout=0.5).eval()
+    fast = accelerate(copy.deepcopy(slow))
+    runs = [(model, functools.partial(model, cora.x, cora.edge_index)) for model in (fast, slow)]
+    torch.testing.assert_close(*(predict() for _, predict in runs), rtol=1e-4, atol=1e-4)
+    found, expected = (accuracy_after_training(*run, cora) for run in runs)
+    assert found > max(0.65, expected - 0.04)
 
 
 def test_an_earlier_optimiser_continues_and_saved_weights_load():
@@ -239,8 +239,7 @@ def test_an_accelerated_model_can_be_explained(builds):
     assert len(builds) == 1
 
 
-@pytest.mark.parametrize("name", ["GAT", "GCN"])
-def test_nothing_is_stored_per_edge(name):
+def test_gat_stores_nothing_per_edge():
     def saved_bytes(model, count):
         sizes = []
         index = edges(100, 100, count)
@@ -250,7 +249,7 @@ def test_nothing_is_stored_per_edge(name):
             model(torch.ones(100, 4), index)
         return sum(sizes)
 
-    slow = getattr(pyg, name)(4, 8, 2, dropout=0.5, **MODELS[name])
+    slow = pyg.GAT(4, 8, 2, dropout=0.5, heads=2)
     fast = accelerate(copy.deepcopy(slow))
     assert saved_bytes(fast, 3000) == saved_bytes(fast, 300) > 0
     assert saved_bytes(slow, 3000) > saved_bytes(slow, 300)

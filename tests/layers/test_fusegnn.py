@@ -228,6 +228,18 @@ def test_every_mode_trains_on_cora(kind, mode, cora):
     assert accuracy_after_training(model, lambda: model(cora), cora) > 0.73
 
 
+@pytest.mark.parametrize("kind", ["GCN", "GAT"])
+def test_a_graph_cached_in_inference_mode_serves_training(kind):
+    x, args = normal(NODES, 4), [edges()] + [weights()] * (kind == "GCN")
+    for layer in trio(kind, 4, 4, cached=True):
+        expected = copy.deepcopy(layer)(x, *args)
+        with torch.inference_mode():
+            layer(x, *(tensor.clone() for tensor in args))
+        out = layer(x, *args)
+        out.sum().backward()
+        same(out, expected)
+
+
 def test_a_model_builds_one_graph(builds):
     data = SimpleNamespace(x=torch.randn(NODES, 4), edge_index=edges())
     for model in (fg.GCN(4, 4, 4, cached=False, mode="gar"), fg.GAT(4, 4, 1, 4, mode="gar")):

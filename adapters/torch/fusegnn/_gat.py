@@ -118,7 +118,7 @@ class _FusedGAT(_GATLayer):
         e_pre = h @ self.att
         factor = self._given_mask(h, structure.edges.graph.num_edges, mask, mask_self)
         if factor is None:
-            options = {
+            options: dict[str, Any] = {
                 "negative_slope": self.negative_slope,
                 "dropout": self.dropout if self.training else 0.0,
             }

@@ -11,7 +11,7 @@ from ..nn._base import check_probability
 from ._gat import garGATConv, gasGATConv, refGATConv
 from ._gcn import garGCNConv, gasGCNConv, refGCNConv
 
-_LAYERS = {
+_LAYERS: dict[str, dict[str, type]] = {
     "GCNConv": {"ref": refGCNConv, "gar": garGCNConv, "gas": gasGCNConv},
     "GATConv": {"ref": refGATConv, "gar": garGATConv, "gas": gasGATConv},
 }

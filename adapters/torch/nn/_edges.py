@@ -170,9 +170,9 @@ def _from_sparse(adj_t: Tensor) -> Edges:
 
     def build(validate: bool) -> Graph:
         if layout == torch.sparse_csr:
-            return Graph.from_csr(*indices, num_src, validate=validate)
+            return Graph.from_csr(indices[0], indices[1], num_src, validate=validate)
         if layout == torch.sparse_csc:
-            return Graph.from_csr(*indices, num_dst, validate=validate).reverse()
+            return Graph.from_csr(indices[0], indices[1], num_dst, validate=validate).reverse()
         return Graph(indices[0][1], indices[0][0], _sizes(num_src, num_dst), validate=validate)
 
     if torch.compiler.is_compiling() or capturing():
