@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextlib
 import itertools
 import re
 import sys
@@ -15,12 +17,22 @@ from gnnops._dtypes import LIMIT, accumulator
 from gnnops._libraries import NUMPY, cupy_library, library_of
 from gnnops._library import Array, Library
 from gnnops._topology import IndexRangeError, Topology
-from gnnops._weights import hold
+from gnnops._weights import Weights, hold
 
 if TYPE_CHECKING:
     from gnnops._graph import Graph
 
 _PICKLE_VERSION = 1
+
+
+def _unstaged(xp: Library) -> contextlib.AbstractContextManager[Any]:
+    """JAX defers even work on known arrays inside `jit`. Indices must stay known, to be checked and sorted once."""
+    return xp.plain() if xp.name == "JAX" else contextlib.nullcontext()
+
+
+def _plain(xp: Library, traced: bool) -> contextlib.AbstractContextManager[Any]:
+    """Work on traced arrays must stay in their trace."""
+    return contextlib.nullcontext() if traced else xp.plain()
 
 
 def from_edge_index(cls: type[Graph], edge_index: Array, num_nodes: Any, flow: str, options: Any) -> Graph:
@@ -29,9 +41,11 @@ def from_edge_index(cls: type[Graph], edge_index: Array, num_nodes: Any, flow: s
     xp = library_of(edge_index, "edge_index")
     _checks.shape("edge_index", edge_index, "[2, num_edges]", 2, None)
     src, dst = (0, 1) if flow == "source_to_target" else (1, 0)
-    _checks.indices(xp, "edge_index", edge_index[0])
+    with _unstaged(xp):
+        ends = edge_index[src], edge_index[dst]
+    _checks.indices(xp, "edge_index", ends[0])
     try:
-        return cls(edge_index[src], edge_index[dst], num_nodes, **options)
+        return cls(*ends, num_nodes, **options)
     except IndexRangeError as error:
         row = src if error.name == "src" else dst
         raise IndexRangeError(f"edge_index[{row}]", error.found, error.count) from None
@@ -44,7 +58,11 @@ def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
         raise ValueError("indptr is empty; expected one entry more than there are rows")
     if isinstance(entries, int) and entries >= LIMIT:
         raise ValueError(f"indptr divides {entries} entries; expected fewer than 2^31")
-    indptr = xp.astype(indptr, xp.index_type)
+    with _unstaged(xp):
+        return _runs(xp, xp.astype(indptr, xp.index_type), entries, validate)
+
+
+def _runs(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
     if validate:
         xp.require(
             indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before"
@@ -60,7 +78,7 @@ def from_csr(cls: type[Graph], indptr: Array, indices: Array, num_src: int | Non
     named = {"indptr": _checks.listed(indptr), "indices": _checks.listed(indices)}
     xp, (indptr, indices) = _checks.arrays(None, named)
     _checks.indices(xp, "indices", indices)
-    with xp.plain():
+    with _plain(xp, xp.is_traced(indptr)):
         dst = rows_of(xp, indptr, indices.shape[0], options.get("validate", True))
     num_dst = indptr.shape[0] - 1
     try:
@@ -124,7 +142,8 @@ def batch(cls: type[Graph], graphs: Iterable[Graph]) -> Graph:
     edge_ptr = [0, *itertools.accumulate(graph.num_edges for graph in graphs)]
     nodes = _checks.count("the batch's number of nodes", node_ptr[-1])
     edges = _checks.count("the batch's number of edges", edge_ptr[-1])
-    with xp.plain():
+    traced = any(graph._structure.tracer or type(graph._weights) is Weights for graph in graphs)
+    with _plain(xp, traced):
         pointers = tuple(xp.from_numpy(np.array(ptr, np.int32)) for ptr in (node_ptr, edge_ptr))
         shift = pointers[0][xp.searchsorted(pointers[1], xp.arange(edges)) - 1]
         ends = [xp.concat(list(end)) for end in zip(*(graph._structure.ends(xp) for graph in graphs))]
@@ -144,10 +163,20 @@ def _joined_weights(xp: Library, graphs: list[Graph]) -> Array:
     return xp.astype(xp.concat(parts), dtypes.pop() if len(dtypes) == 1 else wide)
 
 
+def settle(graph: Graph) -> None:
+    """Lets an adapter replace traced edges with known ones, where their trace has ended."""
+    if hasattr(graph._structure, "settle"):
+        graph._structure.settle(graph)
+
+
 def _known(graph: Graph, action: str) -> Topology:
-    if not isinstance(graph._structure, Topology):
+    settle(graph)
+    structure = graph._structure
+    if hasattr(structure, "known"):  # a graph that left a JAX transform holds its edges as plain arrays
+        structure = structure.known()
+    if not isinstance(structure, Topology):
         raise ValueError(f"{action} was called on traced edges; expected a graph built outside the trace")
-    return graph._structure
+    return structure
 
 
 def state(graph: Graph) -> dict[str, Any]:
@@ -169,6 +198,15 @@ def state(graph: Graph) -> dict[str, Any]:
             "weight_type": held and held.dtype,
             "pointers": graph._pointers and tuple(xp.to_numpy(ptr) for ptr in graph._pointers),
         }
+
+
+def reduce(graph: Graph) -> tuple[Any, ...]:
+    saved = state(graph)
+    if saved["library"] == "PyTorch":
+        from gnnops.adapters.torch._pickles import reduce_graph
+
+        return reduce_graph(saved)
+    return restore, (saved,)
 
 
 def restore(saved: dict[str, Any]) -> Graph:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from gnnops import _checks, _conversions
 from gnnops._dtypes import accumulator
 from gnnops._entry import entry
-from gnnops._libraries import library_of
+from gnnops._libraries import library_of, register_with_jax
 from gnnops._library import Array, Library
 from gnnops._operators.reduce import Degree
 from gnnops._structure import Structure
@@ -64,6 +65,8 @@ class Graph:
     def _fill(self, xp: Library, structure: Structure, weights: Weights | None, pointers: Any) -> Graph:
         self._library, self._structure, self._weights, self._pointers = xp, structure, weights, pointers
         self._norms = {}
+        if "jax" in sys.modules:
+            register_with_jax()
         return self
 
     @classmethod
@@ -75,6 +78,7 @@ class Graph:
     # Other layouts.
 
     @classmethod
+    @entry
     def from_edge_index(
         cls, edge_index: Array, num_nodes: Any = None, *, flow: str = "source_to_target", **options: Any
     ) -> Graph:
@@ -85,11 +89,13 @@ class Graph:
         return _conversions.from_edge_index(cls, edge_index, num_nodes, flow, options)
 
     @classmethod
+    @entry
     def from_csr(cls, indptr: Array, indices: Array, num_src: int | None = None, **options: Any) -> Graph:
         """From rows of targets that list their sources. It is square unless `num_src` says otherwise."""
         return _conversions.from_csr(cls, indptr, indices, num_src, options)
 
     @classmethod
+    @entry
     def from_scipy(cls, A: Any, **options: Any) -> Graph:
         """From a SciPy or CuPy sparse matrix, so that `spmm(graph, x)` is `A @ x`: `A[i, j]` is the edge j→i."""
         return _conversions.from_scipy(cls, A, options)
@@ -100,6 +106,7 @@ class Graph:
         return _conversions.to_scipy(self)
 
     @classmethod
+    @entry
     def batch(cls, graphs: Iterable[Graph]) -> Graph:
         """The disjoint union of square graphs, with `node_ptr` and `edge_ptr`."""
         return _conversions.batch(cls, graphs)
@@ -160,6 +167,7 @@ class Graph:
         return self._hand_out(xp.reshape(Degree()(xp, self._structure), (self.num_dst,)))
 
     @property
+    @entry
     def out_degree(self) -> Array:
         """How many edges leave each source."""
         return self.reverse().in_degree
@@ -182,6 +190,7 @@ class Graph:
         indptr, indices, edge_ids = map(self._hand_out, self._structure.csr(self._library))
         return indptr, indices, edge_ids
 
+    @entry
     def csc(self) -> tuple[Array, Array, Array]:
         """The same by source."""
         return self.reverse().csr()
@@ -206,6 +215,7 @@ class Graph:
     @entry
     def prepare(self) -> Graph:
         """Sorts and plans both directions now, so that no later call waits for the device. Returns the graph."""
+        _conversions.settle(self)
         xp, structure, weights = self._library, self._structure, self._weights
         structure.prepare(xp)
         if isinstance(weights, ConstantWeights) and isinstance(structure, Topology) and self.device != "cpu":
@@ -217,12 +227,13 @@ class Graph:
     @entry
     def clustered(self) -> Graph:
         """The same graph and numbering, with rows scheduled by community so that gathers hit the cache."""
+        _conversions.settle(self)
         return self._of(
             self._library, self._structure.clustered(self._library), self._weights, self._pointers
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _conversions.restore, (_conversions.state(self),)
+        return _conversions.reduce(self)
 
     def __copy__(self) -> Graph:
         return self

@@ -132,6 +132,14 @@ def _finder(x: Array) -> Callable[[Array], Library] | None:
     return None
 
 
+@functools.cache
+def register_with_jax() -> None:
+    """Makes `Graph` a pytree. For use once JAX is loaded: `jit` may get a graph before gnnops sees a JAX array."""
+    # A JAX too old for the adapter must not stop other libraries' users. Its own get the error on first use.
+    with contextlib.suppress(ImportError, AttributeError):
+        import gnnops.adapters.jax  # noqa: F401
+
+
 def library_of(x: Array, name: str = "the argument") -> Library:
     find = FINDERS.get(type(x))
     if find is None:

@@ -35,6 +35,9 @@ class ConstantWeights(Weights):
         self._negative: bool | None = None
 
     def on(self, xp: Library, dtype: str) -> Array:
+        return self.constant(xp, dtype).on(xp)
+
+    def constant(self, xp: Library, dtype: str) -> Constant:
         constant = self._copies.get(dtype)
         if constant is None:
             storage = xp.base.storage
@@ -42,7 +45,7 @@ class ConstantWeights(Weights):
                 constant = Constant(storage, storage.astype(self.first.on(storage), dtype))
             if not capturing(storage):
                 constant = self._copies.setdefault(dtype, constant)
-        return constant.on(xp)
+        return constant
 
     def any_negative(self, xp: Library) -> bool:
         """Waits for the device the first time."""
@@ -72,5 +75,5 @@ def hold(xp: Library, structure: Structure, weight: Array) -> Weights | None:
     if dtype not in FLOATS:
         dtype = "float64" if xp.index_type == "int64" else "float32"
     if xp.is_traced(weight) or structure.tracer is not None:
-        return Weights(weight, dtype)
+        return Weights(xp.copy(weight), dtype)
     return ConstantWeights(xp, weight, dtype)

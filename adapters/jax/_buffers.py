@@ -1,0 +1,173 @@
+"""Runs the back ends' launches inside a compiled program, on XLA's own buffers and stream."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from gnnops import _backends
+from gnnops._backends.layout import Layout
+from gnnops._execute import bind
+from gnnops._library import Array
+from gnnops._operators.base import Operator, Signature, row_counts
+
+#: The operands that hold a graph's ends, and its forms by `transposed`.
+ENDS, FORMS = ("src", "dst"), ("by_dst", "by_src")
+
+
+class Sizes(NamedTuple):
+    """All that a compiled program knows of a graph."""
+
+    num_src: int
+    num_dst: int
+    num_edges: int
+    gas: bool
+
+    def reverse(self) -> Sizes:
+        return self._replace(num_src=self.num_dst, num_dst=self.num_src)
+
+    def layout(self, device: str, transposed: bool) -> Layout:
+        sizes = self.reverse() if transposed else self
+        return Layout.of(device, sizes.num_dst, sizes.num_src, sizes.num_edges)
+
+
+class _Site(NamedTuple):
+    """Where a callback runs. A launch takes it for a library, of which it asks only the stream."""
+
+    device: str
+    cuda_stream: Any
+    address: Callable[[Any], int]
+
+    def stream(self) -> Any:
+        return self.cuda_stream
+
+
+_HOST = _Site("cpu", None, lambda buffer: buffer.__array__().ctypes.data)
+
+
+@contextlib.contextmanager
+def _entered(device: str, context: Any, buffer: Any) -> Iterator[_Site]:
+    if device == "cpu":
+        yield _HOST
+        return
+    from gnnops._backends.cuda.runtime import import_cupy
+
+    # One program may run on several GPUs, so the buffer says which one this is.
+    cupy, index = import_cupy(), buffer.__dlpack_device__()[1]
+    foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
+    with cupy.cuda.Device(index), cupy.cuda.Stream.from_external(foreign) as stream:
+        yield _Site(f"cuda:{index}", stream, lambda buffer: cupy.from_dlpack(buffer).data.ptr)
+
+
+class _Form(NamedTuple):
+    layout: Layout
+    address: int
+    counts: None = None
+
+    def read_on(self, stream: Any) -> int:
+        return self.address  # XLA has ordered the stream after whatever filled it
+
+
+class _Borrowed:
+    """The part of a `Topology` that a launch reads, over the addresses of one call."""
+
+    complete = False
+
+    def __init__(self, sizes: Sizes, device: str, addresses: Mapping[str, int]) -> None:
+        self.num_src, self.num_dst, self.num_edges, self.gas = self._sizes = sizes
+        self.device, self._addresses = device, addresses
+
+    def end_addresses(self, stream: Any) -> tuple[int, int]:
+        return self._addresses["src"], self._addresses["dst"]
+
+    def form(self, xp: Any, transposed: bool = False) -> _Form:
+        return _Form(self._sizes.layout(self.device, transposed), self._addresses[FORMS[transposed]])
+
+
+def forms_read(device: str, op: Operator, gas: bool) -> set[str]:
+    if device != "cpu" and not _backends.select(device).needs_forms(op, gas):
+        return set()
+    return {FORMS[sweep.transposed] for sweep in op.passes()}
+
+
+def signature_of(op: Operator, operands: Mapping[str, Any]) -> Signature:
+    inputs = map(operands.get, op.inputs)
+    return tuple(None if x is None else (tuple(x.shape[1:]), x.dtype.name) for x in inputs)
+
+
+def _rows(op: Operator, sizes: Sizes | None, operands: Mapping[str, Any]) -> tuple[int, ...]:
+    return row_counts(sizes, [operands.get(name) for name in op.inputs])
+
+
+def results(op: Operator, sizes: Sizes | None, operands: Mapping[str, Any]) -> dict[str, Any]:
+    """The shape and type of each output that `op` makes from these operands."""
+    rows = _rows(op, sizes, operands)
+    return {
+        name: jax.ShapeDtypeStruct((rows[result.rows], *result.tail), result.dtype)
+        for name, result in zip(op.outputs, op.results(signature_of(op, operands)))
+        if result
+    }
+
+
+def _scratch(size: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((max(size, 1),), np.uint8)
+
+
+@functools.lru_cache(maxsize=4096)
+def _launcher(
+    device: str,
+    op: Operator,
+    signature: Signature,
+    sizes: Sizes | None,
+    rows: tuple[int, ...],
+    names: tuple[str, ...],
+) -> Callable[..., None]:
+    """The callback for buffers called `names`: the operands, then the outputs."""
+    order = (*op.inputs, *op.outputs)
+
+    def callback(context: Any, outputs: Sequence[Any], *operands: Any) -> None:
+        with _entered(device, context, outputs[-1]) as site:
+            *addresses, scratch = (site.address(x) for x in (*operands, *outputs))
+            at = dict(zip(names, addresses))
+            topology = sizes and _Borrowed(sizes, site.device, at)
+            launch: Any = bind(_backends.select(site.device), op, signature)
+            launch.run(topology, site, rows, [at.get(name, 0) for name in order], scratch)
+
+    return callback
+
+
+def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, Array]) -> list[Array]:
+    """The outputs of `results`. A form that the launch does not read is left out, so that its sort is dead code."""
+    made, signature = results(op, sizes, operands), signature_of(op, operands)
+    if not any(result.size for result in made.values()):
+        return [jax.numpy.zeros(result.shape, result.dtype) for result in made.values()]
+    unread = set(FORMS) - forms_read(device, op, sizes.gas) if sizes else ()
+    read = {name: x for name, x in operands.items() if name not in unread}
+    # Compiling here makes a failure an ordinary exception, which it would not be in the callback.
+    scratch = bind(_backends.select(device), op, signature).scratch(sizes, None)
+    callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))
+    return buffer_callback(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]
+
+
+@functools.lru_cache(maxsize=4096)
+def _sorter(device: str, layout: Layout) -> Callable[..., None]:
+    def callback(context: Any, outputs: Sequence[Any], *ends: Any) -> None:
+        with _entered(device, context, outputs[-1]) as site:
+            src, dst, form, scratch = (site.address(x) for x in (*ends, *outputs))
+            _backends.select(site.device).sort(layout, src, dst, form, scratch, 0, site.stream())
+
+    return callback
+
+
+def sort(device: str, layout: Layout, src: Array, dst: Array) -> Array:
+    """The form by target."""
+    form = jax.ShapeDtypeStruct((layout.words,), np.int32)
+    scratch = _scratch(_backends.select(device).sort_scratch(layout))
+    return buffer_callback(_sorter(device, layout), [form, scratch])(src, dst)[0]

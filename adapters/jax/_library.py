@@ -1,0 +1,177 @@
+"""JAX as a library of the core."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gnnops._libraries import NUMPY, cupy_library
+from gnnops._library import Array, Library
+from gnnops._operators.base import Operator
+from gnnops._structure import Structure
+from gnnops.adapters.jax import _derivatives, _kernel  # noqa: F401  (the first registers the derivative rules)
+from gnnops.adapters.jax._buffers import Sizes
+from gnnops.adapters.jax._edges import Traced
+
+
+class Jax(Library):
+    """Its index arrays may be NumPy's: converting one would narrow it, or under `jit` hide its values."""
+
+    name, module, rank = "JAX", jnp, 1
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    @property
+    def index_type(self) -> str:  # type: ignore[override]
+        return "int64" if jax.config.jax_enable_x64 else "int32"
+
+    def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
+        return _kernel.apply(self, op, structure, inputs)
+
+    def structure(
+        self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
+    ) -> Structure:
+        if not (self.is_traced(src) or self.is_traced(dst)):
+            with self.storage.plain():
+                src, dst = (
+                    self.storage.from_numpy(x) if isinstance(x, np.ndarray) else x for x in (src, dst)
+                )
+            return super().structure(src, dst, num_src, num_dst, gas, validate)
+        if num_src is None or num_dst is None:
+            name = "size" if src is None else "num_nodes"
+            raise ValueError(
+                f"{name} is None, and traced indices cannot be read to infer it; expected a count"
+            )
+        return Traced.build(self, src, dst, Sizes(num_src, num_dst, dst.shape[0], gas))
+
+    def seed(self, seed: Any) -> Array:
+        if seed is None:
+            raise ValueError(
+                "seed is None, and JAX has no generator to draw one from; expected a key such as "
+                "jax.random.key(0), or an int"
+            )
+        if isinstance(seed, int):
+            return np.array([[[seed % 2**32, seed % 2**64 >> 32]]], np.uint32)
+        if jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            seed = jax.random.key_data(seed)
+        seed = seed.reshape(-1)
+        if seed.size > 1:  # a key's words, of which the high one comes first
+            low, high = seed[-1], seed[-2]
+        else:
+            # Two shifts, because one by the whole width of the type is not defined.
+            low = seed[0] if seed.dtype.itemsize >= 4 else seed[0].astype(np.int32)
+            high = low >> 16 >> 16
+        return jnp.stack([low, high]).astype(np.uint32).reshape(1, 1, 2)
+
+    def require(self, condition: Array, message: str) -> None:
+        if not self.is_traced(condition):
+            super().require(condition, message)
+
+    def accept(self, array: Array, library: Library) -> Array | None:
+        if library is NUMPY:
+            array = NUMPY.contiguous(np.asarray(array))
+            return array.copy() if array.dtype.kind in "iu" else jnp.array(array)
+        # A tracer does not say which GPU it is on, so JAX is left to compare them.
+        return array if library.name == self.name and "cpu" not in (library.device, self.device) else None
+
+    def dtype(self, x: Array) -> str:
+        return x.dtype.name
+
+    def native(self, dtype: str) -> Any:
+        return jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+
+    def is_traced(self, x: Array) -> bool:
+        return isinstance(x, jax.core.Tracer)
+
+    @property
+    def storage(self) -> Library:
+        return NUMPY if self.device == "cpu" else cupy_library(int(self.device.partition(":")[2]))
+
+    @contextlib.contextmanager
+    def plain(self) -> Iterator[None]:
+        """Work on known arrays is done now, even inside a trace."""
+        with jax.ensure_compile_time_eval(), self._placed():
+            yield
+
+    def _placed(self) -> contextlib.AbstractContextManager[Any]:
+        if _default() is self:
+            return contextlib.nullcontext()
+        platform, _, index = self.device.partition(":")
+        devices = jax.local_devices(backend=platform)
+        return jax.default_device(next(d for d in devices if not index or d.local_hardware_id == int(index)))
+
+    def adopt(self, x: Array) -> Array:
+        if isinstance(x, jax.Array):
+            return x
+        # What a graph keeps must belong to no trace and to no mesh.
+        with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
+            if self.device == "cpu":
+                return jax.device_put(NUMPY.adopt(x))
+            return jnp.from_dlpack(x, copy=True)  # XLA may overwrite an array that is donated to it
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def from_numpy(self, x: Array) -> Array:
+        return jnp.array(x)
+
+    def _keeping(self, x: Array) -> contextlib.AbstractContextManager[Any]:
+        """Known indices stay known inside a trace, so that they are checked, and sorted only once."""
+        known = not self.is_traced(x) and x.dtype.kind in "iu"
+        return self.plain() if known else contextlib.nullcontext()
+
+    def copy(self, x: Array) -> Array:
+        with self._keeping(x):
+            return x if self.is_traced(x) else jnp.array(x)
+
+    def astype(self, x: Array, dtype: str) -> Array:
+        native = self.native(dtype)
+        if x.dtype == native:
+            return x
+        with self._keeping(x):
+            if x.dtype.kind in "iu" and native.kind == "i" and not np.can_cast(x.dtype, native):
+                # An index too wide for the new type must stay out of range.
+                old, new = np.iinfo(x.dtype), np.iinfo(native)
+                x = x.clip(x.dtype.type(max(old.min, new.min)), x.dtype.type(new.max))
+            return jnp.asarray(x.astype(native))
+
+    def rsqrt(self, x: Array) -> Array:
+        return jax.lax.rsqrt(x)
+
+
+_NO_MESH = jax.sharding.AbstractMesh((), ())
+
+
+@functools.cache
+def library_on(device: str) -> Jax:
+    return Jax(device)
+
+
+@functools.cache
+def _library_at(device: Any) -> Jax:
+    if device.platform == "cpu":
+        return library_on("cpu")
+    if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
+        raise ValueError(f"a JAX array is on {device}; expected the CPU or a CUDA device")
+    return library_on(f"cuda:{device.local_hardware_id}")
+
+
+def _default() -> Jax:
+    device = jax.config.jax_default_device
+    if device is None or isinstance(device, str):
+        device = jax.local_devices(backend=device)[0]
+    return _library_at(device)
+
+
+def library_of(x: Array) -> Jax:
+    """A tracer has no device. It is taken to be on the default one, and lowering checks that."""
+    if isinstance(x, jax.core.Tracer):
+        return _default()
+    return _library_at(min(x.sharding.addressable_devices, key=lambda device: device.id))

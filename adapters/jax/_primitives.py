@@ -1,0 +1,92 @@
+"""What the adapter's primitives share: definition, types inside `shard_map`, and mapping over a stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+from jax.sharding import PartitionSpec
+
+from gnnops._library import Array
+
+
+def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], batch: Any) -> Primitive:
+    """A primitive with one hashable parameter, `call`, which has a `device` and is each rule's first argument.
+
+    Args:
+        shapes: gives the results' shapes and types from the operands'.
+        evaluate: computes the results with other primitives.
+        batch: takes the operands, their axes and the batch's size, and gives results and their one axis.
+    """
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    compiled = jax.jit(lambda call, *operands: primitive.bind(*operands, call=call), static_argnums=0)
+
+    def eager(*operands: Array, call: Any) -> Any:
+        with jax.disable_jit(False):
+            return compiled(call, *operands)
+
+    def abstract(*operands: Any, call: Any) -> list[Any]:
+        # All operands vary over the same mesh axes; see `vary_alike`.
+        like = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
+        whole = like.sharding.update(spec=PartitionSpec())
+        return [
+            like.update(shape=y.shape, dtype=y.dtype, weak_type=False, sharding=whole)
+            for y in shapes(call, *operands)
+        ]
+
+    def lower(context: Any, *operands: Any, call: Any) -> Any:
+        platforms = tuple(context.platforms or context.module_context.platforms)
+        if platforms != (call.device.partition(":")[0],):
+            raise ValueError(
+                f"the computation is compiled for {' and '.join(platforms)}, but gnnops traced it for "
+                f"{call.device}; expected them to agree (see jax.default_device and Graph.to)"
+            )
+        return mlir.lower_fun(lambda *operands: evaluate(call, *operands))(context, *operands)
+
+    def batched(axis: Any, operands: Sequence[Array], axes: Sequence[int | None], *, call: Any) -> Any:
+        if all(at is None for at in axes):
+            outputs, out_axis = primitive.bind(*operands, call=call), None
+        else:
+            outputs, out_axis = batch(call, operands, axes, axis.size)
+        return outputs, [out_axis] * len(outputs)
+
+    primitive.def_impl(eager)
+    primitive.def_abstract_eval(abstract)
+    mlir.register_lowering(primitive, lower)
+    batching.fancy_primitive_batchers[primitive] = batched
+    return primitive
+
+
+def _varying(x: Array) -> frozenset[Any]:
+    return jax.typeof(x).manual_axis_type.varying
+
+
+def vary_alike(arrays: Iterable[Array], *others: Array) -> list[Array]:
+    """Inside `shard_map`, marks each array as varying over every mesh axis that any array given varies over.
+
+    The mark's transpose is what sums the gradient of a shared parameter over the devices.
+    """
+    arrays = list(arrays)
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return arrays
+    axes = frozenset().union(*map(_varying, (*arrays, *others)))
+    missing = (tuple(sorted(axes - _varying(x), key=str)) for x in arrays)
+    return [jax.lax.pcast(x, names, to="varying") if names else x for x, names in zip(arrays, missing)]
+
+
+def loop(
+    primitive: Primitive, call: Any, operands: Sequence[Array], axes: Sequence[int | None]
+) -> tuple[Any, int]:
+    """Batches by one launch for each member of the stack."""
+
+    def step(slices: Sequence[Array]) -> Any:
+        return primitive.bind(
+            *(x if at is None else s for x, at, s in zip(operands, axes, slices)), call=call
+        )
+
+    stacks = [None if at is None else jax.numpy.moveaxis(x, at, 0) for x, at in zip(operands, axes)]
+    return jax.lax.map(step, stacks), 0

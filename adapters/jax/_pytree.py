@@ -1,0 +1,78 @@
+"""`Graph` as a pytree. Only sizes are static, so that graphs of equal size share one compiled program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from gnnops._dtypes import accumulator
+from gnnops._graph import Graph
+from gnnops._libraries import library_of
+from gnnops._library import Array
+from gnnops._weights import ConstantWeights, Weights
+from gnnops.adapters.jax import _edges
+from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
+from gnnops.adapters.jax._library import Jax, library_on
+
+_PARTS, _POINTERS = (*ENDS, *FORMS), ("node_ptr", "edge_ptr")
+
+
+class _Static(NamedTuple):
+    sizes: Sizes
+    device: str
+    weight_type: str | None
+    batch: bool
+
+    def names(self) -> tuple[str, ...]:
+        return (*_PARTS, *(["weight"] if self.weight_type else []), *(_POINTERS if self.batch else ()))
+
+
+def _weight(xp: Jax, held: Weights) -> tuple[Array, str]:
+    """The leaf and its type. Without x64, JAX has no float64."""
+    dtype = xp.native(held.dtype).name
+    if not isinstance(held, ConstantWeights):
+        return held.array, dtype
+    x = _edges.view(xp, held.constant(xp, accumulator(dtype)))
+    if x.dtype != dtype:
+        with xp.plain():
+            x = x.astype(dtype)
+    return x, dtype
+
+
+def _pointer(xp: Jax, x: Array) -> Array:
+    """A copy, which the user is free to change or donate."""
+    return xp.copy(x) if isinstance(x, jax.Array) else library_of(x).to_numpy(x).astype("int32")
+
+
+def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
+    structure, pointers, weight_type = graph._structure, graph._pointers or (), None
+    xp = library_on(structure.device)
+    if isinstance(structure, _edges.Traced):
+        parts = structure.parts
+    else:
+        parts, pointers = _edges.operands(xp, structure, FORMS, ()), [_pointer(xp, x) for x in pointers]
+    leaves = [parts[name] for name in _PARTS]
+    if graph._weights is not None:
+        weight, weight_type = _weight(xp, graph._weights)
+        leaves.append(weight)
+    # Forms are laid out alike on every GPU, and a pytree may be moved between them.
+    device = "cpu" if xp.device == "cpu" else "cuda:0"
+    return [*leaves, *pointers], _Static(_edges.sizes_of(structure), device, weight_type, bool(pointers))
+
+
+def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
+    leaves, static = _flatten(graph)
+    return [(jax.tree_util.GetAttrKey(name), x) for name, x in zip(static.names(), leaves)], static
+
+
+def _unflatten(static: _Static, leaves: Sequence[Any]) -> Graph:
+    """JAX passes any object as a leaf, so nothing here may look at one."""
+    xp, named = library_on(static.device), dict(zip(static.names(), leaves))
+    structure = _edges.Traced(xp, static.sizes, {name: named[name] for name in _PARTS})
+    weights = Weights(named["weight"], static.weight_type) if static.weight_type else None
+    return Graph._of(xp, structure, weights, tuple(named[n] for n in _POINTERS) if static.batch else None)
+
+
+jax.tree_util.register_pytree_with_keys(Graph, _flatten_with_keys, _unflatten, _flatten)
