@@ -26,6 +26,18 @@ class Launch:
 
     def __init__(self, op: Operator, signature: Signature) -> None:
         self.op, self.signature, self.results = op, signature, op.results(signature)
+        #: With no heads or no width there is nothing to launch, and any result with entries is 0.
+        self.featureless = 0 in op.widths(signature)
+
+    def to_clear(self, rows: Sequence[int], addresses: list[int]) -> list[tuple[int, int]]:
+        """The address and bytes of each output that kernels leave gaps in, where edges may have been dropped."""
+        outputs = zip(self.op.outputs, self.results, addresses[len(self.op.inputs) :])
+        spans = (
+            (address, rows[result.rows] * math.prod(result.tail) * ITEMSIZE[result.dtype])
+            for name, result, address in outputs
+            if result and (self.featureless or name in self.op.per_edge)
+        )
+        return [span for span in spans if span[1]]
 
     def scratch(self, topology: Any, xp: Library | None) -> int:
         """Bytes that `run` needs. Without `xp` this is a bound that follows from the graph's sizes alone."""
@@ -51,6 +63,10 @@ class Backend:
     ) -> tuple[Array, Ranges | None]:
         """The edges as int32 `[2, E]`, those out of range as -1; and their ranges, at least if `read`."""
         raise NotImplementedError
+
+    def needs_forms(self, op: Operator, gas: bool) -> bool:
+        """Whether `op` reads the sorted edges."""
+        return any(step.sorted for step in op.passes())
 
     def sort_scratch(self, layout: Layout) -> int:
         return 0

@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     """Offsets in int32 words: a header, the plan, `indptr`, `indices` and `edge_ids`.
 
     On the host the plan is one row id for each position, and counts only if the header's first word is set.
-    On a GPU it is an item of four words for each row and slot; `kernels_cu/plan.cuh` has the details.
+    On a GPU it is an item of four words for each row and slot; `kernels_cu/sort.cu` has the details.
     """
 
     rows: int
@@ -29,10 +29,21 @@ class Layout(NamedTuple):
     edge_ids: int
     words: int
 
+    def addresses(self, form: int) -> tuple[int, ...]:
+        """The number of rows, and then the address of each part of a form that starts at `form`."""
+        return (
+            self.rows,
+            form,
+            form + 4 * self.plan,
+            form + 4 * self.indptr,
+            form + 4 * self.indices,
+            form + 4 * self.edge_ids,
+        )
+
     @classmethod
     def of(cls, device: str, rows: int, columns: int, edges: int) -> Layout:
         piece = piece_length(edges)
-        slots = 2 * (edges // piece) if device != "cpu" and edges > piece else 0
+        slots = 2 * (edges // piece) + 1 if device != "cpu" and edges > piece else 0
         indptr = _HEADER + (rows if device == "cpu" else 4 * (rows + slots))
         indices = indptr + rows + 1
         return cls(

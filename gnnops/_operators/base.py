@@ -49,6 +49,8 @@ class Pass(NamedTuple):
     name: str
     #: Whether rows are sources rather than targets.
     transposed: bool = False
+    #: Whether it goes row by row. If not, it takes the edges in the caller's order and needs no sort.
+    sorted: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

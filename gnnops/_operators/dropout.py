@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, ClassVar
 
-from gnnops._operators.base import EDGE, ONE, Named, Operator, Result, Signature
+from gnnops._operators.base import EDGE, ONE, Named, Operator, Pass, Result, Signature
 
 if TYPE_CHECKING:
     from gnnops._library import Library
@@ -42,6 +42,9 @@ class Dropout(Operator):
         assert signature[0] is not None
         (heads,), dtype = signature[0]
         return dtype, heads, 1, 1
+
+    def passes(self) -> tuple[Pass, ...]:
+        return (Pass(self.kernel, sorted=False),)
 
     def scalars(self, signature: Signature) -> tuple[float, ...]:
         return dropout_scalars(self.p)

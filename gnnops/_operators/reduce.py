@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gnnops._dtypes import accumulator
-from gnnops._operators.base import DST, EDGE, SRC, Named, Operator, Result, Signature, cast, column, total
+from gnnops._operators.base import DST, EDGE, SRC, Named, Operator, Pass, Result, Signature, cast, column, total
 
 if TYPE_CHECKING:
     from gnnops._library import Array, Library
@@ -174,6 +174,10 @@ class EdgeMap(Operator):
 
     def options(self) -> dict[str, Any]:
         return {"FORM": self.form.upper(), "WINNER_AT_SRC": self.winner_at_src}
+
+    def passes(self) -> tuple[Pass, ...]:
+        """A dot product is bound by its gathers, of which rows spare one; the others by their writes."""
+        return (Pass(self.kernel, sorted=self.form == "dot"),)
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         if self.form in ("add", "sub"):

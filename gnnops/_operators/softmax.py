@@ -41,7 +41,7 @@ class Softmax(Operator):
         return Result(EDGE, (heads, width), dtype), working, working
 
     def passes(self) -> tuple[Pass, ...]:
-        return (Pass("measure"),) if self.log else (Pass("measure"), Pass("normalise"))
+        return (Pass("measure"),) if self.log else (Pass("measure"), Pass("normalise", sorted=False))
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("scores",) if self.log else ("out",)

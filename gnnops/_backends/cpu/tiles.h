@@ -1,0 +1,144 @@
+// How a tile of heads lies in vector registers, and the loads and stores that follow from it.
+
+// PART features of each of COUNT heads that are WIDTH wide. Narrow heads share a cell where they divide it.
+template <int COUNT, int PART, int WIDTH_>
+struct Shape {
+  static constexpr int HEAD_COUNT = COUNT, WIDTH = WIDTH_;
+  static constexpr bool SHARED = COUNT > 1 && PART < LANES && PART == power_of_two(PART);
+  static constexpr int RUN = SHARED ? COUNT * PART : PART;  // adjacent elements
+  static constexpr int PER_RUN = divide_up(RUN, LANES), CELLS = SHARED ? PER_RUN : COUNT * PER_RUN;
+  static constexpr int LAST = RUN - (PER_RUN - 1) * LANES;
+  static constexpr int SPAN = (COUNT - 1) * WIDTH + PART;
+  static constexpr int offset(int k) { return k / PER_RUN * WIDTH + k % PER_RUN * LANES; }
+  static constexpr bool ends_run(int k) { return k % PER_RUN == PER_RUN - 1; }
+};
+
+template <int COUNT, int KEY_PART, int VALUE_PART, bool AHEAD = false>
+struct Tile {
+  static constexpr int HEAD_COUNT = COUNT;
+  static constexpr bool PREFETCHES = AHEAD;  // a load through this tile only asks for the cache lines
+  using Keys = Shape<COUNT, KEY_PART, KEY_WIDTH>;
+  using Values = Shape<COUNT, VALUE_PART, VALUE_WIDTH>;
+  int head, feature;
+  INLINE Tile<COUNT, KEY_PART, VALUE_PART, true> ahead() const { return {head, feature}; }
+};
+
+// A row's part of a tile. It is read when it is used, so it takes no registers until then.
+template <class S, class E>
+struct Slice {
+  const E* first;
+  INLINE auto operator[](int k) const {
+    return S::ends_run(k) ? read_cell<S::LAST>(first + S::offset(k)) : read_cell<LANES>(first + S::offset(k));
+  }
+};
+
+template <int BYTES>
+INLINE void prefetch(const void* first) {
+  constexpr int LINES = least(divide_up(BYTES, 64), 16);
+  each<LINES>([&](int line) { __builtin_prefetch((const char*)first + 64 * line); });
+  if (BYTES != power_of_two(BYTES) && BYTES <= 1024) __builtin_prefetch((const char*)first + BYTES - 1);
+}
+
+template <class S, class At, class E>
+INLINE E* place(At at, E* array, size_t row) { return array + (row * HEADS + at.head) * S::WIDTH + at.feature; }
+
+template <class S, class At, class E>
+INLINE Slice<S, E> load(At at, bool present, const E* array, size_t row) {
+  static E zeros[S::SPAN];
+  if (!present) return {zeros};
+  if (At::PREFETCHES) prefetch<S::SPAN * sizeof(E)>(place<S>(at, array, row));
+  return {place<S>(at, array, row)};
+}
+
+template <class S, class At, class E, class C>
+INLINE void store(At at, E* array, size_t row, const C& cells) {
+  E* first = place<S>(at, array, row);
+  each<S::CELLS>([&](int k) {
+    if (S::ends_run(k)) write_cell<S::LAST>(first + S::offset(k), cells[k]);
+    else write_cell<LANES>(first + S::offset(k), cells[k]);
+  });
+}
+
+// A tile of one head keeps that head's value in every lane, so spreading it costs nothing.
+template <int STRIDE = 1, class At>
+INLINE Cell load_head(At at, bool present, const real* array, size_t row) {
+  if (!present) return splat(0);
+  const real* first = array + (row * HEADS + at.head) * STRIDE;
+  if (At::PREFETCHES) return __builtin_prefetch(first), splat(0);
+  if (At::HEAD_COUNT == 1) return splat(*first);
+  if (STRIDE == 1) return read<real, At::HEAD_COUNT>(first);
+  Cell v = {};
+  each<At::HEAD_COUNT>([&](int head) { v[head] = first[head * STRIDE]; });
+  return v;
+}
+
+template <int STRIDE = 1, class At>
+INLINE void store_head(At at, real* array, size_t row, Cell v) {
+  real* first = array + (row * HEADS + at.head) * STRIDE;
+  if (STRIDE == 1) write<real, At::HEAD_COUNT>(first, v);
+  else each<At::HEAD_COUNT>([&](int head) { first[head * STRIDE] = v[head]; });
+}
+
+template <class At>
+INLINE void expect_store(At at, real* array, size_t row) {
+  if (At::PREFETCHES) __builtin_prefetch(array + row * HEADS + at.head, 1);
+}
+
+// Each of the four values has the tile's heads side by side.
+struct Packed { Cell score, top, share, delta; };
+
+template <class At>
+INLINE Packed load_packed(At at, const real* array, size_t row) {
+  constexpr int N = At::HEAD_COUNT;
+  const real* first = array + (row * HEADS + at.head) * 4;
+  if (At::PREFETCHES) return prefetch<4 * N * sizeof(real)>(first), Packed{};
+  const auto part = [&](int k) { return N == 1 ? splat(first[k]) : read<real, N>(first + k * N); };
+  return {part(0), part(1), part(2), part(3)};
+}
+
+template <class At>
+INLINE void store_packed(At at, real* array, size_t row, Packed v) {
+  constexpr int N = At::HEAD_COUNT;
+  real* first = array + (row * HEADS + at.head) * 4;
+  write<real, N>(first, v.score), write<real, N>(first + N, v.top);
+  write<real, N>(first + 2 * N, v.share), write<real, N>(first + 3 * N, v.delta);
+}
+
+template <class At, class F>
+INLINE Bits head_bits(At at, F of_head) {
+  Bits v = splat_bits(of_head(at.head));
+  for (int head = 1; head < At::HEAD_COUNT; ++head) v[head] = of_head(at.head + head);
+  return v;
+}
+
+template <class S>
+INLINE Cell spread(Cell heads, int k) {
+  if (S::HEAD_COUNT == 1) return heads;
+  return shuffle(heads, heads, [&](int lane) {
+    return S::SHARED ? (k * LANES + lane) / S::WIDTH % LANES : k / S::PER_RUN;
+  });
+}
+
+// N cells hold runs of RUN lanes. Each round adds neighbouring lanes and joins neighbouring cells.
+template <int N, int RUN>
+INLINE Cell sum_runs(Cell* cells) {
+  if constexpr (RUN == 1) return cells[0];
+  else {
+    each<(N + 1) / 2>([&](int k) {
+      const Cell a = cells[2 * k], b = cells[least(2 * k + 1, N - 1)];
+      cells[k] = shuffle(a, b, [](int lane) { return 2 * lane; }) + shuffle(a, b, [](int lane) { return 2 * lane + 1; });
+    });
+    return sum_runs<(N + 1) / 2, RUN / 2>(cells);
+  }
+}
+
+template <class S, class A, class B>
+INLINE Cell dot(const A& a, const B& b) {
+  constexpr int N = S::SHARED ? S::CELLS : S::HEAD_COUNT, PER = S::CELLS / N;
+  Cell sums[N];
+  each<N>([&](int n) {
+    sums[n] = product(a[n * PER], b[n * PER]);
+    each<PER - 1>([&](int k) { sums[n] += a[n * PER + k + 1] * b[n * PER + k + 1]; });
+  });
+  return sum_runs<N, S::SHARED ? S::WIDTH : LANES>(sums);
+}
