@@ -1,0 +1,98 @@
+"""What one comparison is, and what takes part in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+ATTENTION = ("gat", "gatv2", "dot_attention")
+OPERATORS = ("spmm", "max", "sddmm", *ATTENTION)
+TRAINING = ("step", "batch", "epoch")
+WORKS = (*OPERATORS, "prepare", "call", *TRAINING)
+MODELS = {"step": ("gcn", "gat", "gin"), "batch": ("gin", "gat", "gcn"), "epoch": ("gcn", "gat")}
+COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
+HALVES = ("float16", "bfloat16")
+
+#: Each peer's import, and the work that it can do.
+PEERS = {
+    "cusparse": ("cupy", ("spmm",)),
+    "torch": ("torch", ("spmm", "max", "sddmm", "prepare", "call")),
+    "scipy": ("scipy", ("spmm", "prepare")),
+    "pyg": ("torch_geometric", (*OPERATORS, "prepare", *TRAINING)),
+    "pyg-compiled": ("torch_geometric", (*OPERATORS, "step")),
+    "jax": ("jax", OPERATORS),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work on one graph. `width` is that of one head where there are `heads`."""
+
+    work: str
+    graph: str
+    width: int | None = None
+    heads: int | None = None
+    model: str | None = None
+    backward: bool = False
+    dtype: str = "float32"
+    arrays: str = "numpy"  # the library whose arrays gnnops is given
+    compare: str = "peers"
+    target: str | None = None
+    peers: tuple[str, ...] = ()
+
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CASE_KEYS}
+
+
+CASE_KEYS = tuple(field.name for field in fields(Case) if field.name != "peers")
+
+
+class Entry(NamedTuple):
+    """A contender that is ready: its format is prepared and its inputs are in place."""
+
+    #: The call that is timed.
+    run: Callable[[], Any]
+    #: The same work in the form whose result `verify` knows.
+    probe: Callable[[], Any]
+    #: Raises `WrongResult`.
+    verify: Callable[[Any], None]
+    #: Bytes, where the device's meter cannot see them.
+    peak: Callable[[], int] | None = None
+
+
+class Contender(NamedTuple):
+    """Of several with one name, all are measured and the fastest is reported."""
+
+    name: str
+    build: Callable[[], Entry]
+    variant: str | None = None
+    #: The least that it must read and write.
+    traffic: int | None = None
+
+
+class Trial(NamedTuple):
+    """A case's contenders. The first is the one that the others are compared with."""
+
+    contenders: list[Contender]
+    num_nodes: int
+    num_edges: int
+    steps: int = 1  # in one call of `run`
+    replay: bool = False  # whether a GPU should time it as a replayed graph
+
+
+class WrongResult(Exception):
+    """A contender's result differs from the float64 answer."""
+
+
+def blank_row(case: Case, contender: str, status: str = "ok", detail: str | None = None) -> dict[str, Any]:
+    figures = """variant num_nodes num_edges seconds seconds_low seconds_high ratio rounds calls timing
+        setup_seconds compile_seconds peak_bytes traffic_bytes bandwidth_share"""
+    row = case.columns() | {"contender": contender, "status": status, "detail": detail}
+    return row | dict.fromkeys(figures.split())
+
+
+def by_case(rows: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """The rows of each case, with that of the first contender first."""
+    groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in CASE_KEYS), []).append(row)
+    return list(groups.values())

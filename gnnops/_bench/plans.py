@@ -1,0 +1,182 @@
+"""Which cases a run has: the default ones, or those that the flags choose."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gnnops._bench import shapes
+from gnnops._bench.cases import ATTENTION, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
+from gnnops._bench.machine import Machine
+from gnnops.data import Dataset
+
+DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
+TINY = "ring:64"
+_EDGES_A_THREAD, _MOST_CPU_EDGES = 500_000, 4_000_000
+
+
+def sized(name: str, machine: Machine) -> str:
+    """The shape at the size that this machine can hold and, on the CPU, time quickly."""
+    shape = shapes.SHAPES[name]
+    # Room for gnnops and the sparse peers. Whether a peer's per-edge arrays fit is part of the result.
+    edges = shape.edges * min(1, machine.memory / (200 * shape.edges + 12_000 * shape.nodes))
+    if not machine.gpu:
+        edges = min(edges, _EDGES_A_THREAD * machine.threads, _MOST_CPU_EDGES)
+    return shapes.label(name, shape.edges if edges == shape.edges else max(int(edges) // 1000, 1) * 1000)
+
+
+def usual_heads(machine: Machine) -> dict[str, Any]:
+    return {"heads": 4, "width": 32} if machine.gpu else {"heads": 8, "width": 8}
+
+
+def usual_arrays(machine: Machine) -> str:
+    return "torch" if "torch" in machine.libraries else "cupy" if machine.gpu else "numpy"
+
+
+def runnable(case: Case, machine: Machine) -> bool:
+    return ("torch" if case.work in (*TRAINING, "call") else case.arrays) in machine.libraries
+
+
+def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> Case:
+    """The case with those of the wanted peers that are installed and do its work."""
+
+    def fits(peer: str) -> bool:
+        library, works = PEERS[peer]
+        if peer == "torch" and case.work == "max" and machine.gpu:
+            return False
+        return (
+            library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
+        )
+
+    return replace(case, peers=tuple(filter(fits, wanted)) if case.compare == "peers" else ())
+
+
+def usual_peers(machine: Machine) -> list[str]:
+    """Compiling for the CPU takes far longer than the case itself."""
+    return [peer for peer in PEERS if machine.gpu or peer != "pyg-compiled"]
+
+
+def default(machine: Machine) -> list[Case]:
+    """Everything on the arxiv shape, and SpMM and GAT on the others. The slow starters come last."""
+    arxiv, molecules, *others = (sized(name, machine) for name in DEFAULT_SHAPES)
+    heads, both = usual_heads(machine), (False, True)
+    cases = [Case("spmm", arxiv, width) for width in (16, 128)] + [Case("spmm", arxiv, 128, backward=True)]
+    cases += [Case(work, arxiv, 64, backward=back) for work in ("max", "sddmm") for back in both]
+    cases += [Case(work, arxiv, backward=back, **heads) for work in ATTENTION for back in both]
+    cases += [Case("prepare", arxiv), *(Case("step", arxiv, model=model) for model in ("gcn", "gat"))]
+    cases += [Case("batch", molecules, model=model) for model in ("gin", "gat")] + [Case("call", TINY, 16)]
+    for graph in (molecules, *others):
+        cases += [
+            Case("spmm", graph, 16),
+            Case("spmm", graph, 128),
+            Case("gat", graph, backward=True, **heads),
+        ]
+    eager = [peer for peer in PEERS if peer != "pyg-compiled"]
+    cases = [with_peers(replace(case, arrays=usual_arrays(machine)), machine, eager) for case in cases]
+    for case in [case for case in cases if case.graph == arxiv and case.backward]:
+        if case.work in (ATTENTION if machine.gpu else ["gat"]) and "pyg" in case.peers:
+            cases.remove(case)
+            cases.append(with_peers(case, machine))
+    in_jax = [
+        Case("spmm", arxiv, 128, arrays="jax"),
+        Case("gat", arxiv, backward=True, arrays="jax", **heads),
+    ]
+    return [case for case in cases + [with_peers(c, machine) for c in in_jax] if runnable(case, machine)]
+
+
+def unfit(case: Case, data: Dataset | None) -> str | None:
+    """What the case needs and its graph is not, if anything. `data` is None for a shape."""
+    kind = None if data else case.graph.partition(":")[0]
+    if case.work == "batch" and kind != "molecules" and (data is None or data.node_ptr is None):
+        return "a collection of graphs, such as a TU set or the molecules shape"
+    if case.work == "epoch" and not (
+        data and data.node_ptr is None and data.features is not None and data.num_classes
+    ):
+        return "one graph with features and class labels, such as Cora"
+    if case.compare == "scaling" and not (kind and shapes.SHAPES[kind].communities):
+        return "the arxiv, reddit or products shape"
+    return None
+
+
+def _usual_graphs(work: str, compare: str, machine: Machine) -> list[str]:
+    if compare in ("scaling", "ring"):
+        return ["arxiv:200k" if compare == "scaling" else sized("star", machine)]
+    return [TINY if work == "call" else sized("molecules" if work == "batch" else "arxiv", machine)]
+
+
+def chosen(
+    machine: Machine,
+    graphs: Sequence[str],
+    datasets: dict[str, Dataset],
+    *,
+    work: Sequence[str] | None = None,
+    width: Sequence[int] | None = None,
+    heads: Sequence[tuple[int, int]] | None = None,
+    model: Sequence[str] | None = None,
+    passes: Sequence[str] | None = None,
+    dtype: Sequence[str] | None = None,
+    arrays: str | None = None,
+    compare: str | None = None,
+    peers: Sequence[str] | None = None,
+) -> list[Case]:
+    """Every combination of the choices. Raises `ValueError` for a choice that no case would use."""
+    against, usual = compare or "peers", usual_heads(machine)
+    library = arrays or ("jax" if peers == ["jax"] else usual_arrays(machine))
+    if library not in machine.libraries:
+        raise ValueError(f"the arrays are {library}'s, but {library} is not installed for {machine.device}")
+    for peer in peers or ():
+        if PEERS[peer][0] not in machine.libraries:
+            raise ValueError(f"--peers has {peer}, which is not installed for {machine.device}")
+
+    def variants(name: str) -> Iterator[dict[str, Any]]:
+        if name in TRAINING:
+            yield from ({"model": kind} for kind in model or MODELS[name][:2] if kind in MODELS[name])
+        elif name == "prepare":
+            yield {}
+        else:
+            sizes = [{"width": w} for w in width or [16 if name == "call" else 64]]
+            if name in ATTENTION:
+                sizes = [{"heads": h, "width": w} for h, w in heads] if heads else [usual]
+            for kind in dtype if dtype and name != "call" else ["float32"]:
+                for back in passes or ("forward", "backward"):
+                    yield from (size | {"dtype": kind, "backward": back == "backward"} for size in sizes)
+
+    def refusal(case: Case) -> str | None:
+        if case.work not in OPERATORS and against != "peers":
+            return f"--compare {against} is for the operators, not for {case.work}"
+        if case.work in (*TRAINING, "call") and library != "torch":
+            return f"{case.work} runs in PyTorch: install gnnops[train], and leave --arrays at torch"
+        if case.work == "prepare" and library == "jax":
+            return "prepare is not timed on JAX's arrays"
+        if case.work == "max" and case.backward and (case.dtype in HALVES or against == "halves"):
+            return "halves tie, and each library has its own gradient for a tie of max: add --passes forward"
+        need = unfit(case, datasets.get(case.graph))
+        return need and f"this {case.work} case needs {need}, and {case.graph} is not one; see --graph"
+
+    cases = []
+    for name in work or [name for name in (*OPERATORS, "prepare", *TRAINING) if graphs or name != "epoch"]:
+        found = [
+            Case(name, graph, arrays=library, compare=against, **variant)
+            for graph in graphs or _usual_graphs(name, against, machine)
+            for variant in variants(name)
+        ]
+        if work and (reason := next(filter(None, map(refusal, found)), None)):
+            raise ValueError(reason)
+        if work and not found:
+            raise ValueError(f"--model is {','.join(model or ())}; {name} has {', '.join(MODELS[name])}")
+        cases += [case for case in found if not refusal(case)]
+    if not cases:
+        raise ValueError(f"no work fits these flags: {refusal(Case('spmm', graphs[0], compare=against))}")
+    cases = [with_peers(case, machine, usual_peers(machine) if peers is None else peers) for case in cases]
+    uses = {
+        "--width": (width, any(case.width and not case.heads for case in cases)),
+        "--heads": (heads, any(case.heads for case in cases)),
+        "--passes": (passes, any(case.width for case in cases)),
+        "--dtype": (dtype, against != "halves" and any(case.work in OPERATORS for case in cases)),
+        **{f"--model {name}": (True, any(case.model == name for case in cases)) for name in model or ()},
+        **{f"--peers {name}": (True, any(name in case.peers for case in cases)) for name in peers or ()},
+    }
+    for flag, (given, used) in uses.items():
+        if given and not used:
+            raise ValueError(f"{flag} applies to none of the cases chosen; leave it out, or see --work")
+    order = {graph: place for place, graph in enumerate(graphs)}  # a graph is then made only once
+    return sorted(dict.fromkeys(cases), key=lambda case: order.get(case.graph, 0))

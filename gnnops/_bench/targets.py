@@ -1,0 +1,192 @@
+"""The project's speed targets: their cases, their goals, and whether a run's rows meet them."""
+
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gnnops._bench import plans
+from gnnops._bench.cases import ATTENTION, HALVES, Case, by_case
+from gnnops._bench.machine import Machine
+
+#: Where each graph lies in the data folder.
+FILES = {
+    "Cora": "planetoid/ind.cora",
+    "PubMed": "planetoid/ind.pubmed",
+    "GitHub": "graphs/git_edges.csv.gz",
+    "Slashdot": "graphs/soc-Slashdot0902.txt.gz",
+    "Tolokers": "graphs/tolokers.npz",
+    "ogbl-ddi": "graphs/ogbl_ddi",
+    "PROTEINS": "tu/PROTEINS.zip",
+}
+_LARGE = ("GitHub", "Slashdot", "Tolokers", "ogbl-ddi")
+_WIDTHS = (16, 41, 64, 128, 256)
+_PRODUCTS = ("torch A @ x", "torch.sparse.mm")
+_SCALED = ("spmm", *ATTENTION)
+NAMES = (
+    "spmm",
+    "attention",
+    "epoch",
+    "batch",
+    "call",
+    "accelerate",
+    "scaling",
+    "star",
+    "clustered",
+    "halves",
+    "jax",
+)
+CPU_ONLY = ("epoch", "accelerate", "jax")
+
+
+def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
+    heads = plans.usual_heads(machine)
+
+    def shaped(work: str, graph: str, heads: int, width: int, **more: Any) -> Case:
+        return Case(
+            work,
+            graph,
+            **({"heads": heads, "width": width} if work in ATTENTION else {"width": heads * width}),
+            **more,
+        )
+
+    if name == "spmm":
+        for graph in ("Cora", "PubMed", *_LARGE):
+            yield from ((Case("spmm", graph, w), ["cusparse" if machine.gpu else "torch"]) for w in _WIDTHS)
+    elif name == "attention":
+        peers = ["pyg", "pyg-compiled"] if machine.gpu else ["pyg"]
+        for graph in [plans.sized("arxiv", machine)] if machine.gpu else _LARGE:
+            yield from ((Case(work, graph, backward=True, **heads), peers) for work in ATTENTION)
+    elif name in ("epoch", "batch"):
+        graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
+        yield from ((Case(name, graph, model=model), ["pyg"]) for model in (first, "gat"))
+    elif name == "call":
+        yield from ((Case("call", plans.TINY, 16, backward=back), ["torch"]) for back in (False, True))
+    elif name == "accelerate":
+        yield Case("step", "Tolokers", model="gat"), ["pyg"]
+    elif name == "scaling":
+        yield from ((shaped(w, "arxiv:200k", backward=True, compare=name, **heads), []) for w in _SCALED)
+    elif name == "star":
+        yield from ((shaped(w, "star:2M", 2, 8, backward=True, compare="ring"), []) for w in _SCALED)
+    elif name in ("clustered", "halves"):
+        for graph in (*_LARGE, plans.sized("products", machine) if machine.gpu else "products:8M"):
+            yield Case("spmm", graph, 128, compare=name), []
+    else:
+        for graph in _LARGE:
+            for work in ("spmm", "gat"):
+                yield from (
+                    (shaped(work, graph, backward=b, arrays="jax", **heads), ["jax"]) for b in (False, True)
+                )
+
+
+def cases(names: Iterable[str], machine: Machine) -> list[Case]:
+    found = []
+    for name in names:
+        for case, peers in _cases(name, machine):
+            arrays = "jax" if name == "jax" else plans.usual_arrays(machine)
+            found.append(plans.with_peers(replace(case, target=name, arrays=arrays), machine, peers))
+    return [case for case in found if plans.runnable(case, machine)]
+
+
+class Goal(NamedTuple):
+    """A bound on the ratio of the best of `others` to gnnops, over the target's cases that match `where`."""
+
+    target: str
+    title: str
+    others: tuple[str, ...]
+    statistic: str
+    bound: float | None  # None only reports. `most` has an upper bound, the others a lower one
+    where: dict[str, Any] | None = None
+    figure: str = "seconds"
+    inverse: bool = False
+
+
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "least": min,
+    "most": max,
+    "geometric mean": statistics.geometric_mean,
+}
+
+
+def _goals(gpu: bool) -> Iterator[Goal]:
+    mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
+    peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.5) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
+    yield Goal("spmm", f"SpMM: {peer} / gnnops", products, mean, bound)
+    yield Goal("spmm", f"SpMM: {peer} / gnnops", products, "least", 1)
+    for work in ATTENTION:
+        where, title = {"work": work}, f"{work} with backward: PyG"
+        yield Goal("attention", f"{title} / gnnops", pyg, "least", 18 if gpu else 20, where)
+        if gpu:
+            yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 4, where)
+        else:
+            yield Goal("attention", f"{title} / gnnops, memory", pyg, "least", 10, where, "peak_bytes")
+    for model in ("gcn", "gat"):
+        yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
+    for model in ("gin", "gat"):
+        yield Goal("batch", f"new PROTEINS batch, {model}: PyG / gnnops", pyg, "least", 1, {"model": model})
+    for back, title in ((False, "tiny call"), (True, "tiny call with backward")):
+        yield Goal(
+            "call",
+            f"{title}: gnnops / torch.mul",
+            ("torch.mul",),
+            "most",
+            10,
+            {"backward": back},
+            inverse=True,
+        )
+    yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated", pyg, "least", 8)
+    yield Goal(
+        "accelerate", "Tolokers GAT step: PyG / accelerated, memory", pyg, "least", 5, None, "peak_bytes"
+    )
+    for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
+        yield Goal("scaling", f"{other} / 1x", (other,), "most", most)
+        yield Goal("scaling", f"{other} / 1x, memory", (other,), "most", most, None, "peak_bytes")
+    yield Goal("star", "star / ring", ("on a ring",), "most", 1.5, inverse=True)
+    yield Goal("clustered", "SpMM: plain / clustered", ("clustered",), mean, None, inverse=True)
+    for dtype in HALVES:
+        yield Goal("halves", f"SpMM: float32 / {dtype}", (dtype,), mean, None, inverse=True)
+    for work, least in (("spmm", None), ("gat", 5)):
+        for back in (False, True):
+            title = f"JAX {work}{' with backward' * back}: segment_sum / gnnops"
+            yield Goal("jax", title, segment_sum, "least", least, {"work": work, "backward": back})
+
+
+def _judge(goal: Goal, groups: list[list[dict[str, Any]]]) -> dict[str, Any]:
+    ratios, broken = [], False
+    for first, *rest in groups:
+        others = [row for row in rest if row["contender"] in goal.others]
+        own = [first, *others] if first["compare"] != "peers" else [first]
+        broken |= any(row["status"] in ("wrong", "failed", "out of memory") for row in own)
+        figures = [row[goal.figure] for row in others]
+        # With one of the peers missing, the best of them is unknown.
+        if first[goal.figure] and len(figures) == len(goal.others) and all(figures):
+            ratios.append((min(figures) / first[goal.figure]) ** (-1 if goal.inverse else 1))
+    ratio, met = _STATISTICS[goal.statistic](ratios) if ratios else None, None
+    if goal.bound is not None and broken:
+        met = False
+    elif goal.bound is not None and ratio is not None:
+        met = ratio <= goal.bound if goal.statistic == "most" else ratio >= goal.bound
+        if len(ratios) < len(groups) and (met or goal.statistic == "geometric mean"):
+            met = None  # the missing cases could change it
+    return {
+        "target": goal.target,
+        "title": goal.title,
+        "statistic": goal.statistic,
+        "bound": goal.bound,
+        "ratio": ratio,
+        "least": min(ratios, default=None),
+        "most": max(ratios, default=None),
+        "cases": len(groups),
+        "measured": len(ratios),
+        "met": met,
+    }
+
+
+def summary(names: Iterable[str], rows: list[dict[str, Any]], gpu: bool) -> list[dict[str, Any]]:
+    """A line for each goal. `met` is None where there is no bound, or too little was measured to say."""
+    groups, lines = by_case(rows), []
+    for goal in _goals(gpu):
+        if goal.target in names:
+            wanted = ((goal.where or {}) | {"target": goal.target}).items()
+            lines.append(_judge(goal, [group for group in groups if wanted <= group[0].items()]))
+    return lines
