@@ -78,6 +78,7 @@ def _fixture(*names):
 _GPUS = ("cuda",) if has_gpu() else ("emulated",)
 
 backend = _fixture("reference", "cpu", *_GPUS)
+reference_backend = _fixture("reference")
 compiled_backend = _fixture("cpu", *_GPUS)
 gpu_backend = _fixture(*_GPUS)
 emulated_backend = _fixture("emulated")
