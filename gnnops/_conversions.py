@@ -123,6 +123,8 @@ def to_scipy(graph: Graph) -> Any:
 
 
 def batch(cls: type[Graph], graphs: Iterable[Graph]) -> Graph:
+    if not isinstance(graphs, Iterable):
+        raise TypeError(f"graphs is of type {type(graphs).__name__}; expected a list of Graphs")
     graphs = list(graphs)
     if not graphs:
         raise ValueError("graphs is empty; expected at least one Graph")

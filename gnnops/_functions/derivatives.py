@@ -121,6 +121,8 @@ def vjp(
     xp, arguments, floats = _bind(op, args, kwargs)
     if isinstance(wrt, str):
         raise TypeError(f"wrt is the string {wrt!r}; expected a tuple of names, such as ({wrt!r},)")
+    if not (wrt is None or (isinstance(wrt, Sequence) and all(isinstance(name, str) for name in wrt))):
+        raise TypeError(f"wrt is {wrt!r}; expected a tuple of argument names")
     names = tuple(floats if wrt is None else wrt)
     if len(set(names)) != len(names) or not set(names) <= set(floats):
         raise ValueError(
@@ -136,6 +138,7 @@ def vjp(
     return tuple(map(tape.value, result)) if isinstance(result, tuple) else tape.value(result), pullback
 
 
+@entry
 def jvp(op: Callable[..., Any], args: Sequence[Any], tangents: Any, /, **kwargs: Any) -> tuple[Any, Any]:
     """`(result, tangent)` of `op(*args, **kwargs)`. A result that is not a float array has the tangent None.
 
@@ -145,9 +148,7 @@ def jvp(op: Callable[..., Any], args: Sequence[Any], tangents: Any, /, **kwargs:
             by argument name, which also reaches keyword arguments.
     """
     if not isinstance(args, tuple | list):
-        raise TypeError(
-            f"args is of type {type(args).__name__}; expected a tuple of {op.__name__}'s arguments"
-        )
+        raise TypeError(f"args is of type {type(args).__name__}; expected a tuple of op's arguments")
     xp, arguments, floats = _bind(op, args, kwargs)
     if not isinstance(tangents, Mapping):
         if not isinstance(tangents, tuple | list):

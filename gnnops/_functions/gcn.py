@@ -41,6 +41,9 @@ def _normalise(
     base, edges = xp.base, graph.num_edges
     unweighted, loop = weight is None, None
     weight = base.full((edges, 1, 1), 1, dtype) if unweighted else xp.reshape(weight, (edges, 1, 1))
+    if not unweighted and not getattr(graph, "complete", False):
+        # A dropped edge's result is 0 even if its weight is NaN, as padding's may be.
+        weight = xp.where(base.reshape(graph.ends(base)[1] >= 0, (edges, 1, 1)), weight, 0)
     if self_loops:
         src, dst = graph.ends(base)
         loops = SUM(base, graph, edge_x=base.reshape(base.astype(src == dst, dtype), (edges, 1, 1)))
@@ -80,7 +83,10 @@ def _cached(xp: Library, graph: Graph, dtype: str, options: _Options) -> tuple[A
     return found
 
 
-def _weights(xp: Library, graph: Graph, weight: Array, dtype: str, options: _Options) -> tuple[Array, Array]:
+def gcn_weights(
+    xp: Library, graph: Graph, weight: Array, dtype: str, options: _Options
+) -> tuple[Array, Array]:
+    """As `_normalise`, from the graph's cache where the weights are constant."""
     structure, held = graph._structure, graph._weights
     if weight is None and (structure.tracer or (held and not isinstance(held, ConstantWeights))):
         return _normalise(xp, structure, held.on(xp, dtype) if held else None, dtype, options)
@@ -121,7 +127,7 @@ def gcn_norm(
     else:
         xp, (edge_weight,) = _checks.arrays(structure, {"edge_weight": edge_weight})
         dtype, _ = _checks.features(xp, {"edge_weight": edge_weight})
-    scaled, loop = _weights(
+    scaled, loop = gcn_weights(
         xp, graph, _checks.weights(xp, "edge_weight", edge_weight, dtype), accumulator(dtype), options
     )
     if loop is None and structure.num_src == structure.num_dst:
@@ -155,5 +161,12 @@ def gcn(
     dtype, _ = _checks.features(xp, {"x": x})
     _checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
     weight = None if edge_weight is None else _checks.weights(xp, "edge_weight", weight, dtype)
-    scaled, loop = _weights(xp, graph, weight, accumulator(dtype), options)
+    if weight is None and hasattr(structure, "gcn_operator"):
+        # Traced edges whose adapter can reach the cached weights at run time.
+        held = graph._weights
+        if op := structure.gcn_operator(held, options):
+            own = held and xp.base.reshape(held.array, (structure.num_edges, 1))
+            out = op(xp, structure, x=one_head(xp, x), weight=own)
+            return xp.reshape(out, (structure.num_dst, *x.shape[1:]))
+    scaled, loop = gcn_weights(xp, graph, weight, accumulator(dtype), options)
     return reduced(xp, SUM, structure, tuple(x.shape[1:]), one_head(xp, x), scaled, None, loop)

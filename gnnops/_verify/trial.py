@@ -31,7 +31,7 @@ def parts(result: Any) -> tuple[Any, ...]:
 
 
 def kept_edges(edges: int, heads: int, p: float, seed: Any, device: Device | None = None) -> Any:
-    """What attention dropout keeps, `[edges, heads]`, read off a graph that gives each edge its own target."""
+    """What attention dropout keeps, `[edges, heads]`, read off a graph with one edge for each target."""
     device = device or Device()
     graph = gnnops.Graph(device.put(np.zeros(edges, int)), device.put(np.arange(edges)), (1, edges))
     x, src_score, dst_score = (
