@@ -70,7 +70,7 @@ class Topology(Structure):
         self.edges, self.gas, self.flipped = edges, gas, flipped
         self.num_src, self.num_dst = edges.sizes[flipped], edges.sizes[not flipped]
         self.num_edges, self.device = edges.array.shape[1], edges.library.device
-        self.complete = edges.complete
+        self.complete, self.is_clustered = edges.complete, edges.natural is not None
 
     @classmethod
     def build(

@@ -10,8 +10,8 @@ __device__ inline int voter(int n, int length, int round) {
   return length <= VOTERS ? n : int((4LL * n + round % 4) * length / (4 * VOTERS));
 }
 
-// The largest ballot wins. Ties go by a hash of the label, which neighbouring rows agree on.
-__device__ inline unsigned long long ballot(int votes, int label, int round) {
+// The largest standing wins. Ties go by a hash of the label, which neighbouring rows agree on.
+__device__ inline unsigned long long standing(int votes, int label, int round) {
   const unsigned hash = (unsigned(label) + 0x632be5abu * unsigned(round)) * 0x9e3779b9u >> 8;
   return (unsigned long long)(unsigned(votes) << 24 | hash) << 32 | unsigned(label);
 }

@@ -36,8 +36,8 @@ class Layout(NamedTuple):
             form,
             form + 4 * self.plan,
             form + 4 * self.indptr,
-            form + 4 * self.indices,
-            form + 4 * self.edge_ids,
+            form + 4 * self.indices if self.edges else 0,
+            form + 4 * self.edge_ids if self.edges else 0,
         )
 
     @classmethod

@@ -59,7 +59,8 @@ struct Normalise : Pass<At> {
   // Scattered maxima may be -inf, or still hold the NaN that they were cleared with.
   static INLINE Cell shifted(Cell z, Cell top) { return exponential(z - (top > splat(LOWEST) ? top : splat(LOWEST))); }
 
-  INLINE Own own(int row) const { return {load<S>(at, true, p.top, row), load<S>(at, true, p.mass, row)}; }
+  INLINE Slice<S, real> top(int row) const { return load<S>(at, true, p.top, row); }
+  INLINE Own own(int row) const { return {top(row), load<S>(at, true, p.mass, row)}; }
   template <class Where>
   INLINE Edge fetch(Where at, Link link) const { return {load<S>(at, true, p.scores, link.id), link.id}; }
 

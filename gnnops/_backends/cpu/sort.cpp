@@ -121,7 +121,7 @@ extern "C" void vote(long long rows, long long columns, const int* indptr, const
       for (int n = 0; n < count; ++n) {
         int votes = 0;
         for (int other = 0; other < count; ++other) votes += sample[other] == sample[n];
-        best = ballot(votes, sample[n], round) > best ? ballot(votes, sample[n], round) : best;
+        best = standing(votes, sample[n], round) > best ? standing(votes, sample[n], round) : best;
       }
       chosen[row] = elected(best, row, columns);
     }
