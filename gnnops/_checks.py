@@ -165,7 +165,9 @@ def seed(xp: Library, value: Any, used: bool = True) -> Array:
     xp = xp.base
     if isinstance(value, bool | float | str):
         raise TypeError(f"seed is {value!r}; expected an int, a one-element integer array or a JAX key")
-    if isinstance(value, int | np.integer):
+    if type(value).__name__ == "SymInt":
+        value = xp.full((1,), value, "int64")
+    elif isinstance(value, int | np.integer):
         value = int(value)
         if not -(2**63) <= value < 2**64:
             raise ValueError(f"seed is {value}; expected an integer that fits 64 bits")

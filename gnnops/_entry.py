@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+#: The undecorated functions by qualified name, since a compiler's graph can hold a name but no function.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
 
 def _cupy_device(cupy: Any, values: tuple[Any, ...]) -> int | None:
     for value in values:
@@ -19,10 +22,20 @@ def _cupy_device(cupy: Any, values: tuple[Any, ...]) -> int | None:
 
 
 def entry(function: _Function) -> _Function:
-    """Runs `function` on its CuPy arguments' device: CuPy computes wherever the current device is."""
+    """Hands `function` whole to `torch.compile`, and otherwise runs it on its CuPy arguments' device.
+
+    CuPy computes wherever the current device is.
+    """
+    name = function.__qualname__
+    FUNCTIONS[name] = function
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        compiler = sys.modules.get("torch.compiler")
+        if compiler is not None and compiler.is_dynamo_compiling():
+            from gnnops.adapters.torch._dynamo import call as traced
+
+            return traced(name, args, kwargs)
         cupy = sys.modules.get("cupy")
         if cupy is not None:
             device = _cupy_device(cupy, (*args, *kwargs.values()))
@@ -31,4 +44,6 @@ def entry(function: _Function) -> _Function:
                     return function(*args, **kwargs)
         return function(*args, **kwargs)
 
+    # Dynamo keeps, and limits, its compilations by code object.
+    call.__code__ = call.__code__.replace(co_name=function.__name__, co_qualname=name)
     return cast(_Function, call)

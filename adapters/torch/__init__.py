@@ -1,13 +1,24 @@
-"""PyTorch layers and bindings."""
+"""PyTorch layers and bindings. Importing this registers the `torch.ops.gnnops` operators."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["accelerate"]
+from gnnops.adapters.torch import _ops, _pickles  # noqa: F401  (saved programs and graphs name them)
+
+if TYPE_CHECKING:
+    from gnnops.adapters.torch import fusegnn, nn
+    from gnnops.adapters.torch._accelerate import accelerate
+
+__all__ = ["accelerate", "fusegnn", "nn"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "accelerate":  # the layers load only for those who use them
-        from ._accelerate import accelerate
-
-        return accelerate
+    if name == "accelerate":
+        return importlib.import_module(f"{__name__}._accelerate").accelerate
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

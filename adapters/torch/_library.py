@@ -14,7 +14,10 @@ from gnnops._dtypes import ITEMSIZE
 from gnnops._libraries import NUMPY
 from gnnops._library import Array, Library, Shape
 from gnnops._operators.base import Operator
+from gnnops._structure import Structure
+from gnnops.adapters.torch import _modes, _traced
 from gnnops.adapters.torch._autograd import apply
+from gnnops.adapters.torch._ops import REQUIRE
 
 _TYPES = {name: getattr(torch, name) for name in ITEMSIZE}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
@@ -30,17 +33,38 @@ class Torch(Library):
     def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
         return apply(self, op, structure, inputs)
 
+    def structure(
+        self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
+    ) -> Structure:
+        if _modes.is_traced(dst) or (src is not None and _modes.is_traced(src)):
+            return _traced.build(src, dst, num_src, num_dst, gas, validate)
+        with self.plain():
+            return super().structure(src, dst, num_src, num_dst, gas, validate)
+
+    def require(self, condition: Array, message: str) -> None:
+        if _modes.is_traced(condition):
+            REQUIRE(condition, message)
+        else:
+            super().require(condition, message)
+
     def draw_seed(self) -> Array:
         return torch.randint(2**63 - 1, (1, 1), device=self.torch_device)
 
     def dtype(self, x: Array) -> str:
-        return _NAMES.get(x.dtype) or str(x.dtype).removeprefix("torch.")
+        name = _NAMES.get(x.dtype) or str(x.dtype).removeprefix("torch.")
+        if x.layout is torch.strided and not x.is_nested:
+            return name
+        # No check accepts such a type, so each refuses the tensor under the argument's own name.
+        return f"{'nested' if x.is_nested else str(x.layout).removeprefix('torch.')} {name} (not dense)"
 
     def native(self, dtype: str) -> Any:
         return _TYPES[dtype]
 
+    def is_traced(self, x: Array) -> bool:
+        return _modes.is_traced(x)
+
     def needs_gradient(self, x: Array) -> bool:
-        return x.requires_grad
+        return _modes.requires_grad(x) or _modes.has_tangent(x)
 
     def mixes_precision(self) -> bool:
         return torch.is_autocast_enabled(self.torch_device.type)
@@ -52,7 +76,7 @@ class Torch(Library):
     @contextlib.contextmanager
     def plain(self) -> Iterator[None]:
         device = contextlib.nullcontext() if self.device == "cpu" else torch.cuda.device(self.torch_device)
-        with torch.inference_mode(False), torch.no_grad(), torch._C._DisableFuncTorch(), device:
+        with _modes.suspended(), device:
             yield
 
     def stream(self) -> Any:
@@ -72,16 +96,17 @@ class Torch(Library):
         return x.data_ptr()
 
     def contiguous(self, x: Array) -> Array:
-        x = x.resolve_neg().contiguous()
+        if x.is_neg() or x._is_zerotensor() or not x.is_contiguous():  # the first two are flags, not memory
+            return self.empty(x.shape, _NAMES[x.dtype]).copy_(x.detach())
         return x if self.device == "cpu" or x.data_ptr() % 16 == 0 else x.clone()
 
     def adopt(self, x: Array) -> Array:
         if isinstance(x, torch.Tensor):
-            return x.detach()
+            return _modes.peeled(x).detach()
         return torch.from_numpy(x) if self.device == "cpu" else torch.from_dlpack(x)
 
     def to_numpy(self, x: Array) -> Array:
-        return x.numpy(force=True)
+        return _modes.peeled(x).numpy(force=True)
 
     def from_numpy(self, x: Array) -> Array:
         return torch.tensor(x, device=self.torch_device)
@@ -99,7 +124,13 @@ class Torch(Library):
         return x.clone()
 
     def searchsorted(self, ascending: Array, values: Array) -> Array:
-        return torch.searchsorted(ascending.contiguous(), values, right=True)
+        return torch.searchsorted(ascending.contiguous(), values.contiguous(), right=True)
+
+    def moveaxis(self, x: Array, source: int, destination: int) -> Array:
+        return x.movedim(source, destination)  # its other name has no rule for `vmap`
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return x if x.ndim == len(shape) and x.shape == shape else x.reshape(shape)
 
     def astype(self, x: Array, dtype: str) -> Array:
         return x if x.dtype is _TYPES[dtype] else x.to(_TYPES[dtype])
@@ -122,5 +153,8 @@ def library_on(device: str) -> Torch:
     return _library(torch.device(device))
 
 
+_HOST = library_on("cpu")
+
+
 def library_of(x: torch.Tensor) -> Torch:
-    return _library(x.device)
+    return _HOST if x.is_cpu else _library(x.device)
