@@ -21,8 +21,6 @@ _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon":
 _MARKERS = ("#", "%", "//")
 _RULE = re.compile(r"[\s|+:,;]*(--|==)[-=\s|+:,;]*|```\w*\s*")
 _REMARK_AFTER_NUMBERS = re.compile(r"(\s*+\d[\d.]*+[\s,;|]++\d[-+\d\s.,;|eE]*+)(#|%\s|//).*")
-# NetworkX ends each line with a dict of the edge's attributes.
-_ATTRIBUTES = re.compile(r" (\{(?:'.*)?\})\s*$")
 
 
 class Dialect:
@@ -70,8 +68,9 @@ class Dialect:
                 line = remark[1]
             elif separator == SPACE and '"' not in line:
                 line = re.split(r"\s#\s", line)[0]
-        if separator == SPACE and "{" in line and (attributes := _ATTRIBUTES.search(line)):
-            return [*self.split(line[: attributes.start()], separator), attributes[1]]
+        # NetworkX ends each line with a dict of the edge's attributes.
+        if separator == SPACE and line.endswith("}") and (start := line.find(" {'")) > 0:
+            return [*self.split(line[:start], separator), line[start + 1 :]]
         if '"' in line and len(separator) == 1:
             if separator == SPACE:
                 line = line.replace("\t", " ").strip()
@@ -94,7 +93,8 @@ class Dialect:
             # Titles come first, so the later half of the sample shows what a row looks like.
             rows = [row for row in rows if row]
             later = rows[len(rows) // 2 :]
-            if 2 * sum(len(row) > 1 for row in later) >= max(len(later), 1):
+            opens_with_numbers = bool(rows) and len(rows[0]) > 1 and all(map(is_number, rows[0]))
+            if opens_with_numbers or 2 * sum(len(row) > 1 for row in later) >= max(len(later), 1):
                 leading = (list(itertools.dropwhile(lambda field: not field, row))[:2] for row in rows)
                 numeric = sum(len(pair) == 2 and all(map(is_number, pair)) for pair in leading)
                 even = Counter(len(row) for row in rows if len(row) > 1).most_common(1)[0][1]

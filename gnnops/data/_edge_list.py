@@ -96,6 +96,9 @@ def _guess_ends(table: Table, filled: list[int]) -> list[int]:
             table.file,
             table.sample[0][0],
         )
+    if table.names is None and len(filled) > 2 and _first_two_are_doubtful(rows, filled):
+        cause = f"cannot tell which fields of {quote(' '.join(rows[0]))} are the edge; choose two with "
+        raise DataError(cause + option("columns"), table.file, table.sample[0][0])
     other = table.named(_NOT_NODES) + table.named(IDS) + table.named(WEIGHTS)
     likely = [column for column in filled if column not in other]
     counted = all(fields[0] == str(n + (rows[0][0] == "1")) for n, fields in enumerate(rows))
@@ -109,6 +112,15 @@ def _guess_ends(table: Table, filled: list[int]) -> list[int]:
         cause = f"column {table.title(filled[0])} could name the edge or its source; choose two with "
         raise DataError(cause + option("columns"), table.file)
     return (likely if len(likely) > 1 else filled)[:2]
+
+
+def _first_two_are_doubtful(rows: list[list[str]], filled: list[int]) -> bool:
+    """Whether the rows look like "ann knows bob", "1 -> 2" or "e 1 2", or like lists of neighbours."""
+    first, second, third = ({row[c] for row in rows if c < len(row)} for c in filled[:3])
+    if all(map(is_number, first | second)):
+        return len({len(row) for row in rows}) > 1 and all(field.isdigit() for row in rows for field in row)
+    is_arrow = not any(character.isalnum() for field in second for character in field)
+    return first.isdisjoint(second) and (is_arrow or not third.isdisjoint(first | second))
 
 
 def _refuse_size_line(table: Table, columns: list[Keys]) -> None:

@@ -32,6 +32,8 @@ class Heading:
         later = [fields for _, fields in rows[len(rows) // 2 :]]
         lengths, overall = Counter(map(len, later)), Counter(len(fields) for _, fields in rows)
         self.width = max(lengths, key=lambda length: (lengths[length], overall[length], length))
+        if self.width == 1 and all(map(is_number, rows[0][1])):
+            self.width = len(rows[0][1])
         self._numeric = [
             column
             for column in range(self.width)
