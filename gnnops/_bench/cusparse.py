@@ -45,7 +45,7 @@ def _open() -> ctypes.CDLL:
         found = pathfinder.load_nvidia_dynamic_lib("cusparse")
     except pathfinder.DynamicLibNotFoundError:
         raise NotImplementedError("cuSPARSE was not found; CuPy's [ctk] extra installs it") from None
-    return ctypes.CDLL(found.abs_path)
+    return ctypes.CDLL(found.abs_path or "libcusparse.so.12")
 
 
 @functools.cache

@@ -61,6 +61,7 @@ class Edges:
         indptr = to_host(self.csr.indptr).astype(np.int64)
         degree = np.diff(indptr)
         shuffled = np.random.default_rng(self.seed).permutation(self.num_nodes)
+        shuffled = shuffled[shuffled != degree.argmax()]  # a hub would leave no room for other rows
         drawn = shuffled[np.cumsum(degree[shuffled]) <= CHECKED_EDGES]
         targets = np.union1d(drawn, [degree.argmax(), degree.argmin(), 0, self.num_nodes - 1])
         dst = np.repeat(np.arange(len(targets)), degree[targets])

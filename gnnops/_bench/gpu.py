@@ -70,9 +70,10 @@ class Gpu(Host):
         return watcher.peak + (torch.max_memory_allocated() - before if torch else 0)
 
     def replayed(self, entry: Entry) -> tuple[Callable[[], Any], int]:
+        entry.run()  # fills CuPy's pool, which must not grow during a capture
         if self._torch:  # its capture keeps the memory of captured tensors apart
             graph = self._torch.CUDAGraph()
-            with self._torch.graph(graph, stream=self._torch.current_stream()):
+            with self._torch.graph(graph, stream=self._torch.current_stream(), capture_error_mode="relaxed"):
                 results = _repeated(entry)
             launch: Any = graph.replay
         else:

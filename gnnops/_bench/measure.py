@@ -1,6 +1,7 @@
 """Checks, warms up and times the contenders of one case."""
 
 import contextlib
+import gc
 import re
 import statistics
 import time
@@ -75,6 +76,8 @@ class Race:
             if runner.number not in self._lost:
                 with self._guarded(runner):
                     self._qualify(runner)
+                if not runner.entry:
+                    gc.collect()  # a traceback may hold the arrays that filled the memory
                 self._device.release()
         if self._trial.replay:
             self._capture()

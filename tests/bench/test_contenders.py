@@ -1,0 +1,152 @@
+"""Every contender gives the float64 answer, and a wrong one is caught."""
+
+import numpy as np
+import pytest
+
+import gnnops
+from gnnops._bench import edges, oracle, shapes
+from gnnops._bench.cases import OPERATORS, Case, WrongResult
+from gnnops._bench.edges import Graphs
+from gnnops._bench.problem import Problem
+from gnnops.data import Dataset
+from tests.bench.tools import BARE, assert_timed, race
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|CSC|invariant)")
+
+
+@pytest.fixture(scope="module")
+def datasets():
+    """Directed, with loops, repeats and isolated nodes: symmetry would hide a missing transpose."""
+    rng = np.random.default_rng(0)
+    src, dst = rng.integers(0, 36, (2, 200)).astype(np.int32)
+    more = {"features": rng.random((40, 5), np.float32), "labels": rng.integers(0, 3, 40)}
+    more |= dict(zip(("train", "val", "test"), np.split(np.arange(40), [20, 30])))
+    parts = np.arange(0, 41, 4)
+    inside = np.sort(src), np.sort(src) // 4 * 4 + dst % 4
+    pointers = {"node_ptr": parts, "edge_ptr": np.searchsorted(inside[0], parts)}
+    return {"one": Dataset("one", src, dst, 40, **more), "many": Dataset("many", *inside, 40, **pointers)}
+
+
+def operator(work, graph="one", **more):
+    return Case(work, graph, 4, 2 if work in OPERATORS[3:] else None, **more)
+
+
+PEERS = {
+    "spmm": ["torch A @ x", "torch.sparse.mm", "SciPy"],
+    "max": ["torch.sparse.mm"],
+    "sddmm": ["torch sampled_addmm"],
+}
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("work", OPERATORS)
+def test_operators_in_pytorch(work, backward, datasets, monkeypatch):
+    monkeypatch.setattr(edges, "CHECKED_EDGES", 80)  # as on a large graph, only some rows are checked
+    rows = race(operator(work, backward=backward, arrays="torch"), datasets=datasets)
+    assert_timed(rows, "gnnops", "PyG", *PEERS.get(work, []))
+
+
+@pytest.mark.parametrize("work", OPERATORS)
+def test_operators_in_jax(work, datasets):
+    rows = race(operator(work, backward=True, arrays="jax"), datasets=datasets)
+    assert_timed(rows, "gnnops", "JAX segment_sum")
+
+
+@pytest.mark.parametrize("work", OPERATORS)
+def test_operators_in_numpy_agree_to_float64(work, datasets):
+    rows = race(operator(work, backward=True, dtype="float64"), BARE, datasets=datasets)
+    assert_timed(rows, "gnnops", *["SciPy"] * (work == "spmm"))
+
+
+@pytest.mark.parametrize(
+    ("compare", "others"),
+    [
+        ("clustered", ["clustered"]),
+        ("halves", ["float16", "bfloat16"]),
+        ("ring", ["on a ring"]),
+        ("scaling", ["10x edges", "10x edges and nodes"]),
+    ],
+)
+def test_gnnops_beside_itself(compare, others):
+    assert_timed(race(operator("gat", "arxiv:200", backward=True, compare=compare)), "gnnops", *others)
+
+
+def test_a_peer_without_the_type_is_unsupported(datasets):
+    rows = race(operator("spmm", dtype="float16"), BARE, datasets=datasets)
+    assert [row["status"] for row in rows.values()] == ["ok", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    ("case", "peers"),
+    [
+        (Case("prepare", "one"), ["torch.sparse", "SciPy", "PyG EdgeIndex"]),
+        (Case("call", "ring:64", 4, arrays="torch"), ["torch.mul"]),
+        (Case("call", "ring:64", 4, backward=True, arrays="torch"), ["torch.mul"]),
+        *((Case("step", "one", model=model), ["PyG"]) for model in ("gcn", "gat", "gin")),
+        (Case("batch", "many", model="gat"), ["PyG"]),
+        (Case("batch", "molecules:200", model="gin"), ["PyG"]),
+        *((Case("epoch", "one", model=model), ["PyG"]) for model in ("gcn", "gat")),
+    ],
+)
+def test_other_work(case, peers, datasets):
+    assert_timed(race(case, datasets=datasets), "gnnops", *peers)
+
+
+def test_each_step_on_a_batch_prepares_its_graph(datasets, monkeypatch):
+    from gnnops._bench import training
+
+    built, build = [], gnnops.Graph.__init__
+    monkeypatch.setattr(gnnops.Graph, "__init__", lambda *a, **k: built.append(build(*a, **k)))
+    trial = training.batch_trial(Case("batch", "many", model="gin"), Graphs(np, datasets, 0))
+    run = trial.contenders[0].build().run
+    run()
+    built.clear()
+    run()
+    assert len(built) == trial.steps
+
+
+@pytest.mark.parametrize("work", OPERATORS)
+def test_one_wrong_value_anywhere_is_caught(work, datasets):
+    problem = Problem(operator(work, backward=True), Graphs(np, datasets, 0).edges("one"))
+    verify = problem.entry("numpy", None).verify
+    right = list(problem._answers.values())  # on a small graph the sample is the whole
+    verify(right)
+    for place in range(len(right)):
+        for error in (0.1, np.nan):
+            spoilt = [array.copy() for array in right]
+            spoilt[place].flat[-1] += error
+            with pytest.raises(WrongResult, match="wrong in 1 of"):
+                verify(spoilt)
+    with pytest.raises(WrongResult, match="shape"):
+        verify([right[0][:-1], *right[1:]])
+
+
+def test_the_oracle_on_paper():
+    sample = edges.Edges(np, np.array([0, 1]), np.array([2, 2]), 3, 0).sample
+    x, scores = np.array([1.0, 10, 100]).reshape(3, 1, 1), np.array([[0], [np.log(3)], [0]])
+    out, pull = oracle.ANSWERS["gat"](sample, x, scores, 0 * scores)
+    np.testing.assert_allclose(out.ravel(), [0, 0, 7.75])
+    np.testing.assert_allclose(pull(np.ones_like(out))[0].ravel(), [0.25, 0.75, 0])
+
+
+@pytest.mark.parametrize("name", shapes.SHAPES)
+def test_shapes_are_symmetric_seeded_and_keep_their_degree(name):
+    src, dst, nodes = shapes.generate(np, name, 100_000, 1)
+    assert len(src) == 100_000 and src.min() >= 0 and src.max() < nodes
+    np.testing.assert_array_equal(np.sort(src * np.int64(nodes) + dst), np.sort(dst * np.int64(nodes) + src))
+    np.testing.assert_array_equal(src, shapes.generate(np, name, 100_000, 1)[0])
+    shape = shapes.SHAPES[name]
+    assert len(src) / nodes == pytest.approx(shape.edges / shape.nodes, rel=0.01)
+    largest = np.bincount(dst).max()
+    assert largest == {"star": 50_000, "ring": 2, "molecules": 2}.get(name, largest)
+    assert name not in ("arxiv", "products") or largest > 20 * len(src) / nodes
+
+
+def test_a_sample_holds_whole_rows_and_the_hub(monkeypatch):
+    monkeypatch.setattr(edges, "CHECKED_EDGES", 500)
+    graph = Graphs(np, {}, 0).edges("arxiv:20k")
+    sample = graph.sample
+    np.testing.assert_array_equal(sample.edges, np.flatnonzero(np.isin(graph.dst, sample.targets)))
+    np.testing.assert_array_equal(sample.sources[sample.src], graph.src[sample.edges])
+    np.testing.assert_array_equal(sample.targets[sample.dst], graph.dst[sample.edges])
+    assert np.bincount(graph.dst).argmax() in sample.targets and len(sample.edges) < 5000

@@ -1,0 +1,153 @@
+"""The order of measuring, on a clock that the test moves; and the memory meter and limit."""
+
+import ctypes
+import platform
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from gnnops._bench import host, supervisor
+from gnnops._bench.cases import Case, Contender, Entry, Trial, WrongResult
+from gnnops._bench.host import Host
+from gnnops._bench.measure import Race, diagnose
+from gnnops._bench.worker import Job
+from tests.bench.tools import CPU, Hasty
+
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the meter needs Linux and glibc")
+MIB = 1 << 20
+
+
+class Scripted(Hasty):
+    def __init__(self):
+        self.now, self.log = 0.0, []
+
+    def seconds(self, run, calls):
+        start = self.now
+        for _ in range(calls):
+            run()
+        return self.now - start
+
+    def settle(self):
+        self.log.append("settle")
+
+    def contender(self, name, costs, variant=None, error=None):
+        """Its calls take `costs` in turn, and then the last of them for ever."""
+        costs = list(costs)
+
+        def run():
+            self.log.append(name)
+            self.now += costs.pop(0) if len(costs) > 1 else costs[0]
+
+        def verify(result):
+            if error:
+                raise error
+
+        return Contender(name, lambda: Entry(run, run, verify), variant, traffic=100)
+
+    def race(self, *contenders):
+        return Race(Case("spmm", "g"), Trial(list(contenders), 1, 1), self).run(0, bandwidth=200)
+
+
+def test_medians_leave_out_compilation_and_a_stray_round():
+    device = Scripted()
+    ours, peer = device.race(device.contender("a", [32, *[2] * 6, 50, 2]), device.contender("b", [6]))
+    assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (2, 30, 3)
+    assert ours["seconds_high"] > 2  # the stray one was in a round
+    assert (peer["ratio"], ours["bandwidth_share"]) == (3, 0.25)
+
+
+def test_rounds_interleave_rotate_and_wait_for_threads():
+    device = Scripted()
+    device.race(*(device.contender(name, [1]) for name in "abc"))
+    assert device.log[-18:] == [word for name in "abcbcacab" for word in ("settle", name)]
+
+
+def test_a_wrong_result_is_reported_and_not_timed():
+    device = Scripted()
+    ours, peer = device.race(device.contender("a", [1], error=WrongResult("off")), device.contender("b", [1]))
+    assert (ours["status"], ours["detail"], ours["seconds"]) == ("wrong", "off", None)
+    assert device.log.count("a") == 1
+    assert (peer["seconds"], peer["ratio"]) == (1, None)
+
+
+def test_a_peer_is_reported_at_its_best_right_variant():
+    device = Scripted()
+    variants = [("fast", 1, WrongResult("off")), ("slow", 8, None), ("best", 4, None)]
+    peers = [device.contender("b", [cost], variant, error) for variant, cost, error in variants]
+    _, peer = device.race(device.contender("a", [2]), *peers)
+    assert (peer["variant"], peer["ratio"]) == ("best", 2)
+    assert "fast was left out (wrong" in peer["detail"]
+
+
+def with_malloc(size):
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block = ctypes.c_void_p(libc.malloc(size))
+    ctypes.memset(block, 1, size)
+    libc.free(block)
+
+
+def with_torch(size):
+    import torch
+
+    torch.ones(size, dtype=torch.uint8)
+
+
+def with_numpy(size):
+    np.ones(size, np.uint8)
+
+
+@needs_glibc
+@pytest.mark.parametrize("allocate", [with_malloc, with_torch, with_numpy])
+@pytest.mark.parametrize("size", [12 * MIB, 40 * MIB])
+def test_the_meter_sees_freed_and_reused_memory(allocate, size):
+    device = Host(1, None)
+    allocate(2 * size)  # an earlier, higher peak must not count
+    for _ in range(3):
+        allocate(size)
+    assert device.peak(lambda: allocate(size)) == pytest.approx(size, abs=3 * MIB)
+    assert device.peak(lambda: None) < 3 * MIB
+
+
+@needs_glibc
+def test_the_meter_sees_xla_in_the_worker_environment():
+    script = """
+import jax, jax.numpy as jnp
+from gnnops._bench.host import Host
+x, double = jnp.ones(3 << 20), jax.jit(lambda x: 2 * x)
+device = Host(1, None)
+for _ in range(4):
+    double(x).block_until_ready()
+print(device.peak(lambda: double(x).block_until_ready()))
+"""
+    environment = supervisor._environment(Job([Case("spmm", "g", arrays="jax")], {}, CPU, 0, 0))
+    seen = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert int(seen.stdout) == pytest.approx(12 * MIB, abs=3 * MIB)
+
+
+@needs_glibc
+@pytest.mark.parametrize("allocate", [with_torch, with_numpy])
+def test_the_limit_turns_too_much_memory_into_an_error(allocate):
+    allocate(1)
+    with Host(1, 64 * MIB).limited(), pytest.raises((MemoryError, RuntimeError)) as caught:
+        allocate(4 << 30)
+    assert diagnose(caught.value)[0] == "out of memory"
+    assert np.empty(256 * MIB, np.uint8).size  # the limit is gone
+
+
+@needs_glibc
+def test_a_spinning_thread_is_noticed():
+    libc, lock = ctypes.CDLL(None), ctypes.c_int()
+    libc.pthread_spin_init(ctypes.byref(lock), 0)
+    libc.pthread_spin_lock(ctypes.byref(lock))
+    thread = threading.Thread(target=libc.pthread_spin_lock, args=[ctypes.byref(lock)])
+    thread.start()
+    try:
+        assert any(host._others_running() for _ in range(10_000))
+    finally:
+        libc.pthread_spin_unlock(ctypes.byref(lock))
+        thread.join()
+    assert not all(host._others_running() for _ in range(100_000))
