@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 _PICKLE_VERSION = 1
 
 
-def _unstaged(xp: Library) -> contextlib.AbstractContextManager[Any]:
-    """JAX defers even work on known arrays inside `jit`. Indices must stay known, to be checked and sorted once."""
-    return xp.plain() if xp.name == "JAX" else contextlib.nullcontext()
+def _unstaged(xp: Library, x: Array) -> contextlib.AbstractContextManager[Any]:
+    """`jit` defers even work on known arrays, but indices must stay known to be checked and sorted once."""
+    return xp.plain() if xp.name == "JAX" and not xp.is_traced(x) else contextlib.nullcontext()
 
 
 def _plain(xp: Library, traced: bool) -> contextlib.AbstractContextManager[Any]:
@@ -41,7 +41,7 @@ def from_edge_index(cls: type[Graph], edge_index: Array, num_nodes: Any, flow: s
     xp = library_of(edge_index, "edge_index")
     _checks.shape("edge_index", edge_index, "[2, num_edges]", 2, None)
     src, dst = (0, 1) if flow == "source_to_target" else (1, 0)
-    with _unstaged(xp):
+    with _unstaged(xp, edge_index):
         ends = edge_index[src], edge_index[dst]
     _checks.indices(xp, "edge_index", ends[0])
     try:
@@ -58,7 +58,7 @@ def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
         raise ValueError("indptr is empty; expected one entry more than there are rows")
     if isinstance(entries, int) and entries >= LIMIT:
         raise ValueError(f"indptr divides {entries} entries; expected fewer than 2^31")
-    with _unstaged(xp):
+    with _unstaged(xp, indptr):
         return _runs(xp, xp.astype(indptr, xp.index_type), entries, validate)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from gnnops import _checks, _conversions
 from gnnops._dtypes import accumulator
 from gnnops._entry import entry
-from gnnops._libraries import library_of, register_with_jax
+from gnnops._libraries import register_with_jax
 from gnnops._library import Array, Library
 from gnnops._operators.reduce import Degree
 from gnnops._structure import Structure
@@ -156,7 +156,9 @@ class Graph:
         held = self._weights
         if held is None:
             return None
-        xp = self._library if isinstance(held, ConstantWeights) else library_of(held.array)
+        xp = self._library
+        if not isinstance(held, ConstantWeights):
+            xp, _ = _checks.arrays(self._structure, {"weight": held.array})
         return xp.copy(xp.astype(held.on(xp, accumulator(held.dtype)), held.dtype))
 
     @property
@@ -197,6 +199,7 @@ class Graph:
 
     # Related graphs.
 
+    @entry
     def reverse(self) -> Graph:
         """Every edge turned round. Shares the sorted forms."""
         return self._of(self._library, self._structure.reverse(), self._weights, self._pointers)

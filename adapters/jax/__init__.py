@@ -1,4 +1,4 @@
-"""gnnops under JAX. Importing this makes `Graph` a pytree; the functions in `gnnops` take JAX arrays as they are."""
+"""gnnops under JAX: the primitives behind its functions, `Graph` as a pytree, and batches from jraph."""
 
 from gnnops.adapters.jax import _pytree  # noqa: F401
 from gnnops.adapters.jax._jraph import from_jraph

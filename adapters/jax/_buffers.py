@@ -13,13 +13,21 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from gnnops import _backends
+from gnnops._backends.base import host_view
 from gnnops._backends.layout import Layout
 from gnnops._execute import bind
-from gnnops._library import Array
+from gnnops._library import Array, Library
 from gnnops._operators.base import Operator, Signature, row_counts
+from gnnops._structure import Structure
 
 #: The operands that hold a graph's ends, and its forms by `transposed`.
 ENDS, FORMS = ("src", "dst"), ("by_dst", "by_src")
+
+_OPPOSITE = {"src": "dst", "dst": "src", "by_dst": "by_src", "by_src": "by_dst"}
+
+
+def reversed_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
+    return {_OPPOSITE[name]: x for name, x in parts.items() if name in _OPPOSITE}
 
 
 class Sizes(NamedTuple):
@@ -75,14 +83,22 @@ class _Form(NamedTuple):
         return self.address  # XLA has ordered the stream after whatever filled it
 
 
-class _Borrowed:
-    """The part of a `Topology` that a launch reads, over the addresses of one call."""
+class Borrowed(Structure):
+    """The part of a `Topology` that operators read, over the addresses of one call."""
 
     complete = False
 
     def __init__(self, sizes: Sizes, device: str, addresses: Mapping[str, int]) -> None:
         self.num_src, self.num_dst, self.num_edges, self.gas = self._sizes = sizes
         self.device, self._addresses = device, addresses
+
+    def reverse(self) -> Borrowed:
+        return Borrowed(self._sizes.reverse(), self.device, reversed_parts(self._addresses))
+
+    def ends(self, xp: Library) -> tuple[Array, Array]:
+        """On the host only."""
+        src, dst = (host_view(end, (self.num_edges,), "int32") for end in self.end_addresses(None))
+        return src, dst
 
     def end_addresses(self, stream: Any) -> tuple[int, int]:
         return self._addresses["src"], self._addresses["dst"]
@@ -92,9 +108,9 @@ class _Borrowed:
 
 
 def forms_read(device: str, op: Operator, gas: bool) -> set[str]:
-    if device != "cpu" and not _backends.select(device).needs_forms(op, gas):
+    if not _backends.select(device).needs_forms(op, gas):
         return set()
-    return {FORMS[sweep.transposed] for sweep in op.passes()}
+    return {FORMS[sweep.transposed] for sweep in op.passes() if sweep.sorted}
 
 
 def signature_of(op: Operator, operands: Mapping[str, Any]) -> Signature:
@@ -136,7 +152,7 @@ def _launcher(
         with _entered(device, context, outputs[-1]) as site:
             *addresses, scratch = (site.address(x) for x in (*operands, *outputs))
             at = dict(zip(names, addresses))
-            topology = sizes and _Borrowed(sizes, site.device, at)
+            topology = sizes and Borrowed(sizes, site.device, at)
             launch: Any = bind(_backends.select(site.device), op, signature)
             launch.run(topology, site, rows, [at.get(name, 0) for name in order], scratch)
 
@@ -144,13 +160,12 @@ def _launcher(
 
 
 def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, Array]) -> list[Array]:
-    """The outputs of `results`. A form that the launch does not read is left out, so that its sort is dead code."""
+    """The outputs of `results`. Forms that go unread are left out, so that their sorts are dead code."""
     made, signature = results(op, sizes, operands), signature_of(op, operands)
     if not any(result.size for result in made.values()):
         return [jax.numpy.zeros(result.shape, result.dtype) for result in made.values()]
     unread = set(FORMS) - forms_read(device, op, sizes.gas) if sizes else ()
     read = {name: x for name, x in operands.items() if name not in unread}
-    # Compiling here makes a failure an ordinary exception, which it would not be in the callback.
     scratch = bind(_backends.select(device), op, signature).scratch(sizes, None)
     callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))
     return buffer_callback(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]

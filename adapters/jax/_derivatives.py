@@ -15,7 +15,7 @@ from jax.interpreters import ad
 
 from gnnops._library import Array
 from gnnops.adapters.jax._kernel import GRAPH, Call, kernel_p
-from gnnops.adapters.jax._primitives import define, vary_alike
+from gnnops.adapters.jax._primitives import define, is_zero, vary_alike, zero
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -50,14 +50,6 @@ class _Linear(NamedTuple):
         return f"{self.at!r} by {' '.join(self.moving)}"
 
 
-def _is_zero(tangent: Any) -> bool:
-    return type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
-
-
-def _zero(x: Array) -> ad.Zero:
-    return ad.Zero(jax.typeof(x).to_tangent_aval())
-
-
 def _shapes(call: _Linear, *operands: Any) -> list[Any]:
     batch = operands[-1].shape[: len(call.mapped)]
     return [jax.ShapeDtypeStruct((*batch, *y.shape), y.dtype) for _, y in call.outputs]
@@ -81,7 +73,7 @@ def _pull(cotangents: Sequence[Any], *operands: Any, call: _Linear) -> list[Arra
         return dict(at.op.backward(at.xp, at.graph(values), values, grads, call.moving))
 
     saved, tangents = call.split(operands)
-    grads = {name: g for (name, _), g in zip(call.outputs, cotangents) if not _is_zero(g)}
+    grads = {name: g for (name, _), g in zip(call.outputs, cotangents) if not is_zero(g)}
     found = call.vmapped(pull)(saved, grads) if grads else {}
     gradients = (
         found.get(name) if ad.is_undefined_primal(t) else None for name, t in zip(call.moving, tangents)
@@ -104,10 +96,10 @@ def _batch(
 
 
 def _tangent_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: _Linear) -> Any:
-    live = {at: t for at, t in enumerate(tangents) if not _is_zero(t)}
+    live = {at: t for at, t in enumerate(tangents) if not is_zero(t)}
     count, outputs = len(call.at.names), tangent_p.bind(*operands, call=call)
     if not live:
-        return outputs, [_zero(y) for y in outputs]
+        return outputs, [zero(y) for y in outputs]
     if min(live) >= count:  # the point is fixed, so this is the same linear map, with its fused transpose
         moved = (
             live[at] if at in live else jnp.zeros_like(operands[at]) for at in range(count, len(operands))
@@ -124,9 +116,7 @@ tangent_p: Primitive = define("gnnops_tangent", _shapes, _push, _batch)
 
 
 def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: Call) -> Any:
-    moving = {
-        n: t for n, t in call.named(tangents).items() if n in call.op.differentiable and not _is_zero(t)
-    }
+    moving = {n: t for n, t in call.named(tangents).items() if n in call.op.differentiable and not is_zero(t)}
     full = call._replace(op=call.op.for_gradients(moving)) if moving else call
     op, results = full.op, full.results(operands)
     values = {**call.named(operands), **dict(zip(results, kernel_p.bind(*operands, call=full)))}
@@ -138,7 +128,7 @@ def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: Cal
         linear = _Linear(full._replace(names=tuple(saved)), tuple(moving), tuple(outputs.items()))
         moved = dict(zip(outputs, tangent_p.bind(*saved.values(), *moving.values(), call=linear)))
     names = call.results(operands)
-    return [values[n] for n in names], [moved[n] if n in moved else _zero(values[n]) for n in names]
+    return [values[n] for n in names], [moved[n] if n in moved else zero(values[n]) for n in names]
 
 
 def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Array]:
@@ -153,7 +143,7 @@ def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> 
             "its argument. Use jax.vjp for anything else"
         )
     known = {name: x for name, x in named.items() if name not in needs}
-    grads = {name: g for name, g in zip(call.results(shapes), cotangents) if not _is_zero(g)}
+    grads = {name: g for name, g in zip(call.results(shapes), cotangents) if not is_zero(g)}
     found = call.op.backward(call.xp, call.graph(known), known, grads, needs) if grads else {}
     return [found.get(name) for name in call.names]
 

@@ -17,7 +17,7 @@ from gnnops._structure import Structure
 from gnnops._topology import Topology
 from gnnops.adapters.jax import _buffers
 from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
-from gnnops.adapters.jax._primitives import define, loop, vary_alike
+from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -80,7 +80,7 @@ class Traced(Structure):
             if name in self.parts and (name in forms or name in spare):
                 found[name] = self._part(name, layout.words)
             elif name in forms:
-                ends = vary_alike(found[end] for end in (ENDS[::-1] if transposed else ENDS))
+                ends = vary_alike(gathered(found[end]) for end in (ENDS[::-1] if transposed else ENDS))
                 (found[name],) = sort_p.bind(*ends, call=_Sort(self.device, layout))
         return found
 
@@ -95,8 +95,7 @@ class Traced(Structure):
         return x
 
     def reverse(self) -> Traced:
-        opposite = dict(zip((*ENDS, *FORMS), (*ENDS[::-1], *FORMS[::-1])))
-        return Traced(self.tracer, self.sizes.reverse(), {opposite[n]: x for n, x in self.parts.items()})
+        return Traced(self.tracer, self.sizes.reverse(), _buffers.reversed_parts(self.parts))
 
     def ends(self, xp: Library) -> tuple[Array, Array]:
         src, dst = map(jnp.asarray, self.operands(()).values())
@@ -131,7 +130,7 @@ def view(xp: Library, owned: Owned, row: int | None = None) -> Array:
 
 
 def operands(xp: Library, structure: Any, forms: Collection[str], spare: Collection[str]) -> dict[str, Array]:
-    """`Traced.operands` for any structure. Known edges sort their spare forms now, once for all later calls."""
+    """`Traced.operands` for any structure. Known edges sort their spare forms now, once for all calls."""
     if not isinstance(structure, Topology):
         return structure.operands(forms, spare)
     found = {name: view(xp, structure.edges, at ^ structure.flipped) for at, name in enumerate(ENDS)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import jax
@@ -51,11 +52,14 @@ def from_jraph(graphs_tuple: Any, num_nodes: int | None = None, **options: Any) 
     except IndexRangeError as error:
         name = "senders" if error.name == "src" else "receivers"
         raise IndexRangeError(name, error.found, error.count) from None
-    xp = xp if graph._library.rank < xp.rank else graph._library
-    with xp.plain():
-        zero = xp.full((1,), 0, "int32")
-        pointers = tuple(xp.astype(xp.concat([zero, n.cumsum(0)]), "int32") for n in (n_node, n_edge))
-    return Graph._of(xp, graph._structure, graph._weights, pointers)
+    return Graph._of(xp, graph._structure, graph._weights, (_pointer(xp, n_node), _pointer(xp, n_edge)))
+
+
+def _pointer(xp: Library, counts: Array) -> Array:
+    with contextlib.nullcontext() if xp.is_traced(counts) else xp.plain():
+        return xp.concat(
+            [xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")]
+        )
 
 
 def _count_nodes(xp: Library, nodes: Any, n_node: Array, given: int | None) -> int:

@@ -13,7 +13,7 @@ from gnnops._operators.base import SRC, Operator
 from gnnops._operators.batching import apply_batched
 from gnnops.adapters.jax import _buffers, _edges
 from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
-from gnnops.adapters.jax._primitives import define, loop, vary_alike
+from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -83,5 +83,5 @@ def apply(xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]) ->
         forms = _buffers.forms_read(xp.device, op, structure.gas)
         named = {**_edges.operands(xp, structure, forms, spare), **named}
     call = Call(op, xp, sizes, tuple(named), _backends.select(xp.device).name)
-    made = iter(kernel_p.bind(*vary_alike(named.values()), call=call))
+    made = iter(kernel_p.bind(*vary_alike(map(gathered, named.values())), call=call))
     return tuple(result and next(made) for result in op.results(_buffers.signature_of(op, named)))

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from gnnops._libraries import NUMPY, cupy_library
-from gnnops._library import Array, Library
+from gnnops._library import Array, Library, Shape
 from gnnops._operators.base import Operator
 from gnnops._structure import Structure
 from gnnops.adapters.jax import _derivatives, _kernel  # noqa: F401  (the first registers the derivative rules)
 from gnnops.adapters.jax._buffers import Sizes
 from gnnops.adapters.jax._edges import Traced
+from gnnops.adapters.jax._primitives import gathered
 
 
 class Jax(Library):
@@ -33,6 +34,10 @@ class Jax(Library):
         return "int64" if jax.config.jax_enable_x64 else "int32"
 
     def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
+        if not jax.config.jax_enable_x64 and any(x is not None and x.dtype == np.float64 for x in inputs):
+            raise TypeError(
+                "an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32"
+            )
         return _kernel.apply(self, op, structure, inputs)
 
     def structure(
@@ -96,8 +101,8 @@ class Jax(Library):
 
     @contextlib.contextmanager
     def plain(self) -> Iterator[None]:
-        """Work on known arrays is done now, even inside a trace."""
-        with jax.ensure_compile_time_eval(), self._placed():
+        """For known arrays alone: work is done now, and its results belong to no trace and to no mesh."""
+        with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
             yield
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
@@ -110,8 +115,8 @@ class Jax(Library):
     def adopt(self, x: Array) -> Array:
         if isinstance(x, jax.Array):
             return x
-        # What a graph keeps must belong to no trace and to no mesh.
-        with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
+        # Views are kept, so their type must not depend on the setting of the moment.
+        with self.plain(), jax.enable_x64():
             if self.device == "cpu":
                 return jax.device_put(NUMPY.adopt(x))
             return jnp.from_dlpack(x, copy=True)  # XLA may overwrite an array that is donated to it
@@ -141,6 +146,12 @@ class Jax(Library):
                 old, new = np.iinfo(x.dtype), np.iinfo(native)
                 x = x.clip(x.dtype.type(max(old.min, new.min)), x.dtype.type(new.max))
             return jnp.asarray(x.astype(native))
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        if x.shape != shape and jax.typeof(x).sharding.mesh.explicit_axes:
+            # Under a `vmap` whose axis is split, JAX can merge axes or divide them, but not both at once.
+            x = gathered(x).reshape(x.size)
+        return super().reshape(x, shape)
 
     def rsqrt(self, x: Array) -> Array:
         return jax.lax.rsqrt(x)

@@ -1,20 +1,21 @@
-"""What the adapter's primitives share: definition, types inside `shard_map`, and mapping over a stack."""
+"""What the adapter's primitives share: definition, types on a mesh, and mapping over a stack."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from gnnops._library import Array
 
 
 def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], batch: Any) -> Primitive:
-    """A primitive with one hashable parameter, `call`, which has a `device` and is each rule's first argument.
+    """A primitive with one hashable parameter, `call`, which has a `device` and comes first in each rule.
 
     Args:
         shapes: gives the results' shapes and types from the operands'.
@@ -51,7 +52,10 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
         if all(at is None for at in axes):
             outputs, out_axis = primitive.bind(*operands, call=call), None
         else:
-            outputs, out_axis = batch(call, operands, axes, axis.size)
+            outputs, out_axis = batch(call, [gathered(x) for x in operands], axes, axis.size)
+            if axis.explicit_mesh_axis:  # what `vmap` took split, it expects back split
+                spec = PartitionSpec(*[None] * out_axis, axis.explicit_mesh_axis)
+                outputs = [jax.reshard(y, _sharding(y).update(spec=spec)) for y in outputs]
         return outputs, [out_axis] * len(outputs)
 
     primitive.def_impl(eager)
@@ -59,6 +63,30 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
     mlir.register_lowering(primitive, lower)
     batching.fancy_primitive_batchers[primitive] = batched
     return primitive
+
+
+def is_zero(tangent: Any) -> bool:
+    return type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
+
+
+def zero(x: Array) -> ad.Zero:
+    return ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def _sharding(x: Array) -> Any:
+    return jax.typeof(x).sharding if isinstance(x, jax.core.Tracer) else x.sharding
+
+
+def gathered(x: Array) -> Array:
+    """`x` whole on each device, where its type says that it is split. Kernels cannot be partitioned."""
+    if not any(jax.typeof(x).sharding.spec):
+        return x
+    warnings.warn(
+        "gnnops gathers an array that is split over devices, and every device repeats the operator; call it "
+        "inside jax.shard_map to divide the work",
+        stacklevel=1,  # one place, so that Python shows it once
+    )
+    return jax.reshard(x, _sharding(x).update(spec=PartitionSpec()))
 
 
 def _varying(x: Array) -> frozenset[Any]:

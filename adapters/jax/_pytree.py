@@ -12,7 +12,7 @@ from gnnops._graph import Graph
 from gnnops._libraries import library_of
 from gnnops._library import Array
 from gnnops._weights import ConstantWeights, Weights
-from gnnops.adapters.jax import _edges
+from gnnops.adapters.jax import _edges, _gcn
 from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
 from gnnops.adapters.jax._library import Jax, library_on
 
@@ -57,9 +57,12 @@ def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
     if graph._weights is not None:
         weight, weight_type = _weight(xp, graph._weights)
         leaves.append(weight)
+    sizes = _edges.sizes_of(structure)
+    if xp.device == "cpu" and structure.tracer is None and type(graph._weights) is not Weights:
+        _gcn.remember(graph, sizes, [*leaves[: len(ENDS)], *leaves[len(_PARTS) :]])
     # Forms are laid out alike on every GPU, and a pytree may be moved between them.
     device = "cpu" if xp.device == "cpu" else "cuda:0"
-    return [*leaves, *pointers], _Static(_edges.sizes_of(structure), device, weight_type, bool(pointers))
+    return [*leaves, *pointers], _Static(sizes, device, weight_type, bool(pointers))
 
 
 def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
@@ -70,7 +73,8 @@ def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
 def _unflatten(static: _Static, leaves: Sequence[Any]) -> Graph:
     """JAX passes any object as a leaf, so nothing here may look at one."""
     xp, named = library_on(static.device), dict(zip(static.names(), leaves))
-    structure = _edges.Traced(xp, static.sizes, {name: named[name] for name in _PARTS})
+    kind = _gcn.HostLeaves if static.device == "cpu" else _edges.Traced
+    structure = kind(xp, static.sizes, {name: named[name] for name in _PARTS})
     weights = Weights(named["weight"], static.weight_type) if static.weight_type else None
     return Graph._of(xp, structure, weights, tuple(named[n] for n in _POINTERS) if static.batch else None)
 

@@ -9,7 +9,6 @@ from gnnops._dtypes import accumulator
 from gnnops._entry import entry
 from gnnops._functions.messages import one_head, reduced
 from gnnops._graph import Graph, held_weight, structure_of
-from gnnops._libraries import library_of
 from gnnops._library import Array, Library
 from gnnops._operators.reduce import SUM, EdgeMap
 from gnnops._owned import Constant, Owned, capturing
@@ -88,6 +87,8 @@ def gcn_weights(
 ) -> tuple[Array, Array]:
     """As `_normalise`, from the graph's cache where the weights are constant."""
     structure, held = graph._structure, graph._weights
+    if weight is None and hasattr(structure, "gcn_weights"):  # its adapter finds the cache at run time
+        return structure.gcn_weights(held, dtype, options)
     if weight is None and (structure.tracer or (held and not isinstance(held, ConstantWeights))):
         return _normalise(xp, structure, held.on(xp, dtype) if held else None, dtype, options)
     if weight is not None:
@@ -123,7 +124,8 @@ def gcn_norm(
     options = _options(graph, self_loops, improved, degree)
     if edge_weight is None:
         traced = held_weight(graph, None)
-        xp, dtype = graph._library if traced is None else library_of(traced), "float32"
+        xp = graph._library if traced is None else _checks.arrays(structure, {"weight": traced})[0]
+        dtype = "float32"
     else:
         xp, (edge_weight,) = _checks.arrays(structure, {"edge_weight": edge_weight})
         dtype, _ = _checks.features(xp, {"edge_weight": edge_weight})

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_max, segment_sum
@@ -160,6 +161,14 @@ def loss(outputs):
     return sum(jnp.sin(y).sum() for y in jax.tree.leaves(outputs))
 
 
+def jit(function):
+    """`jax.jit` without the code generator's optimisations, which would take most of the tests' time."""
+    quick = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    if jax.__version_info__ < (0, 11):
+        quick["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=quick)
+
+
 def in_float64(function, *arguments):
     """`function` on float64 copies of the float arguments."""
 
@@ -167,7 +176,7 @@ def in_float64(function, *arguments):
         return np.asarray(x).astype(np.float64) if jnp.issubdtype(x.dtype, jnp.floating) else np.asarray(x)
 
     with jax.enable_x64():
-        return jax.device_get(jax.jit(function)(*jax.tree.map(widen, arguments)))
+        return jax.device_get(jit(function)(*jax.tree.map(widen, arguments)))
 
 
 def assert_close(found, expected, tolerance=2e-4):
@@ -189,6 +198,4 @@ def equations(jaxpr):
 
 def launches(function, *arguments):
     """How many callbacks the compiled program holds."""
-    return (
-        jax.jit(function).lower(*arguments).compile().as_text().count('custom_call_target="xla_buffer_python')
-    )
+    return jit(function).lower(*arguments).compile().as_text().count('custom_call_target="xla_buffer_python')

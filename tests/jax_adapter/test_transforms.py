@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gnnops
-from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, loss
+from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, jit, loss
 
 SRC, DST = edges()
 GRAPH = gnnops.Graph(SRC, DST, NODES)
@@ -78,7 +78,7 @@ def expected(case, transform, xs):
 def test_grad_jvp_vmap_scan_and_checkpoint(name):
     case = CASES[name]
     xs = case.arrays()
-    assert_close(jax.jit(EACH(functools.partial(case.ours, GRAPH)))(xs), expected(case, EACH, xs))
+    assert_close(jit(EACH(functools.partial(case.ours, GRAPH)))(xs), expected(case, EACH, xs))
 
 
 @pytest.mark.parametrize("transform", COMPOSED)
@@ -86,7 +86,7 @@ def test_grad_jvp_vmap_scan_and_checkpoint(name):
 def test_compositions(name, transform):
     case, transform = CASES[name], COMPOSED[transform]
     xs = case.arrays()
-    found = jax.jit(
+    found = jit(
         lambda src, dst, xs: transform(functools.partial(case.ours, gnnops.Graph(src, dst, NODES)))(xs)
     )
     assert_close(found(SRC, DST, xs), expected(case, transform, xs), 1e-3)
@@ -115,7 +115,7 @@ def test_attention_by_one_argument(moving):
 
         return at
 
-    assert_close(jax.jit(transform(functools.partial(case.ours, GRAPH)))(xs), expected(case, transform, xs))
+    assert_close(jit(transform(functools.partial(case.ours, GRAPH)))(xs), expected(case, transform, xs))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float16", 2e-2), ("bfloat16", 1e-1)])
@@ -124,7 +124,7 @@ def test_float_types(name, dtype, tolerance):
     case, transform = CASES[name], together(with_gradient, tangent)
     with jax.enable_x64(dtype == "float64"):
         xs = case.arrays(dtype=jnp.dtype(dtype))
-        found = jax.jit(transform(functools.partial(case.ours, GRAPH)))(xs)
+        found = jit(transform(functools.partial(case.ours, GRAPH)))(xs)
     assert {y.dtype.name for y in jax.tree.leaves(found)} == {dtype}
     assert_close(found, expected(case, transform, xs), tolerance)
 
@@ -138,7 +138,7 @@ def test_a_linear_solver_transposes_spmm():
 
         return with_gradient(solve)
 
-    found = jax.jit(diffuse(lambda y: gnnops.spmm(GRAPH, y, reduce="mean")))((x,))
+    found = jit(diffuse(lambda y: gnnops.spmm(GRAPH, y, reduce="mean")))((x,))
     assert_close(found, expected(CASES["mean"], diffuse, (x,)))
     with pytest.raises(TypeError, match="expected a sum or a mean"):
         jax.linear_transpose(lambda y: gnnops.spmm(GRAPH, y, reduce="max"), x)(x)
@@ -152,7 +152,7 @@ def test_the_core_s_own_vjp_and_jvp_take_tracers():
         out, pullback = gnnops.vjp(gnnops.gat, GRAPH, *xs)
         return [pullback(jnp.cos(out)), gnnops.jvp(gnnops.gat, (GRAPH, *xs), (None, *map(jnp.cos, xs)))]
 
-    assert_close(jax.jit(ours)(xs), expected(case, together(gradient, tangent), xs))
+    assert_close(jit(ours)(xs), expected(case, together(gradient, tangent), xs))
 
 
 def test_winning_edges_under_grad_and_vmap():
@@ -162,6 +162,6 @@ def test_winning_edges_under_grad_and_vmap():
         out, arg = gnnops.scatter(values, index, 3, reduce="max", return_arg=True)
         return out.sum(), arg
 
-    grads, arg = jax.jit(jax.vmap(jax.grad(top, has_aux=True)))(values)
+    grads, arg = jit(jax.vmap(jax.grad(top, has_aux=True)))(values)
     assert arg.tolist() == [[0, -1, 3], [1, -1, 3]]
     assert grads.tolist() == [[1, 0, 0, 1], [0, 1, 0, 1]]

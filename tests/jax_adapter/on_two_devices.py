@@ -1,0 +1,123 @@
+"""Data parallelism. JAX fixes its devices when it starts, so `test_devices.py` runs this in a new process."""
+
+import contextlib
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import gnnops
+from tests.jax_adapter import plain
+from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, jit, loss
+
+MESH = Mesh(np.array(jax.devices()).reshape(2), ("data",))
+EXPLICIT = Mesh(MESH.devices, ("data",), axis_types=(AxisType.Explicit,))
+ENDS = np.array([edges(seed) for seed in range(2)])
+X = CASES["mean"].arrays(lead=(2,))[0]
+PARAMETERS = CASES["gatv2"].arrays(1)[1:]
+
+
+def model(parameters, graph, x):
+    """The shared parameters enter the kernels directly, so their gradients need the sum over devices."""
+    return loss(gnnops.gcn(graph, gnnops.gatv2(graph, x, *parameters)))
+
+
+def plain_model(parameters, ends, x):
+    return loss(plain.gcn(*ends, CASES["gatv2"].plain(*ends, x, *parameters)))
+
+
+@functools.cache
+def on_one_device(shared_graph=False):
+    ends = ENDS[[0, 0]] if shared_graph else ENDS
+    total = jax.value_and_grad(lambda p, x: jax.vmap(plain_model, (None, 0, 0))(p, ends, x).sum())
+    return in_float64(total, PARAMETERS, X)
+
+
+def stack():
+    return jax.tree.map(lambda *x: jnp.stack(x), *(gnnops.Graph(*ends, NODES) for ends in ENDS))
+
+
+@pytest.mark.parametrize("held", ["stacked", "traced", "closed over", "replicated"])
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_shard_map(held, check_vma):
+    known = gnnops.Graph(*ENDS[0], NODES)
+    given, spec, graph_of = {
+        "stacked": (stack(), P("data"), lambda graphs: jax.tree.map(lambda x: x[0], graphs)),
+        "traced": (ENDS, P("data"), lambda ends: gnnops.Graph.from_edge_index(ends[0], NODES)),
+        "closed over": (None, P(), lambda _: known),
+        "replicated": (known, P(), lambda graph: graph),
+    }[held]
+
+    @jax.shard_map(mesh=MESH, in_specs=(P(), spec, P("data")), out_specs=P(), check_vma=check_vma)
+    def total(parameters, graphs, x):
+        return jax.lax.psum(model(parameters, graph_of(graphs), x[0]), "data")
+
+    assert_close(jit(jax.value_and_grad(total))(PARAMETERS, given, X), on_one_device(spec == P()))
+    np.testing.assert_allclose(gnnops.spmm(known, X[0]), gnnops.spmm(known, np.asarray(X[0])), atol=1e-5)
+
+
+def test_vmap_grad_and_jvp_inside_shard_map():
+    @jax.shard_map(mesh=MESH, in_specs=(P(), P("data"), P("data")), out_specs=P())
+    def step(parameters, graphs, x):
+        def total(parameters):
+            return jax.lax.psum(jax.vmap(model, (None, 0, 0))(parameters, graphs, x).sum(), "data")
+
+        return jax.value_and_grad(total)(parameters), jax.jvp(total, (parameters,), (parameters,))[1]
+
+    value, grads = on_one_device()
+    along = sum((g * np.asarray(p)).sum() for g, p in zip(grads, PARAMETERS))
+    assert_close(jit(step)(PARAMETERS, stack(), X), ((value, grads), along))
+
+
+def test_shard_map_without_jit():
+    graph = gnnops.Graph(*ENDS[0], NODES)
+    found = jax.shard_map(
+        lambda x: gnnops.spmm(graph, x), mesh=MESH, in_specs=P(None, "data"), out_specs=P(None, "data")
+    )
+    assert_close(found(X[0]), gnnops.spmm(graph, np.asarray(X[0], np.float64)))
+
+
+def test_pmap():
+    def step(parameters, graph, x):
+        return jax.lax.psum(jax.value_and_grad(model)(parameters, graph, x), "data")
+
+    found = jax.device_get(jax.pmap(step, "data", in_axes=(None, 0, 0))(PARAMETERS, stack(), X))
+    for device in range(2):
+        assert_close(jax.tree.map(lambda x, at=device: x[at], found), on_one_device())
+
+
+@pytest.mark.parametrize("spec", [P("data"), P(None, None, "data")])
+@pytest.mark.parametrize("mesh", [MESH, EXPLICIT])
+def test_split_arrays_outside_shard_map_are_gathered(mesh, spec):
+    graph = gnnops.Graph(*ENDS[0], NODES)
+
+    def step(layer):
+        return jax.value_and_grad(lambda x: loss(jax.vmap(layer)(x)))
+
+    expected = in_float64(step(functools.partial(plain.gcn, *ENDS[0])), X)
+    x = jax.device_put(X, NamedSharding(mesh, spec))
+    said = pytest.warns(UserWarning, match="shard_map") if mesh is EXPLICIT else contextlib.nullcontext()
+    with jax.set_mesh(mesh), said:
+        assert_close(jit(step(functools.partial(gnnops.gcn, graph)))(x), expected)
+
+
+def test_shard_map_on_an_explicit_mesh():
+    graph = gnnops.Graph(*ENDS[0], NODES)
+
+    @jax.shard_map(in_specs=(P(), P("data")), out_specs=P())
+    def total(parameters, x):
+        pooled = gnnops.segment_reduce(x[0], np.array([0, 3, NODES])).sum()
+        return jax.lax.psum(model(parameters, graph, x[0]) + pooled - x.sum(), "data")
+
+    with jax.set_mesh(EXPLICIT):
+        found = jit(jax.value_and_grad(total))(PARAMETERS, jax.device_put(X, P("data")))
+    assert_close(found, on_one_device(True))
+
+
+def test_results_stay_on_their_inputs_device():
+    second = jax.devices()[1]
+    assert gnnops.spmm(gnnops.Graph(*ENDS[0], NODES), jax.device_put(X[0], second)).devices() == {second}
