@@ -27,7 +27,10 @@ class Variant(NamedTuple):
     def source(self) -> str:
         """The files are pasted in, not included, so that every cache key covers their contents."""
         lines = [f"#include <{header}>" for header in self.headers]
-        lines += [f"#define {name} {int(value) if isinstance(value, bool) else value}" for name, value in self.defines]
+        lines += [
+            f"#define {name} {int(value) if isinstance(value, bool) else value}"
+            for name, value in self.defines
+        ]
         lines += [f'#line 1 "{path.name}"\n{_read(path)}' for path in self.files]
         return "\n".join([*lines, *self.entries, ""])
 
@@ -53,7 +56,10 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, op: Operator, signature: Signature) -> Problem:
         dtype, heads, key_width, value_width = op.widths(signature)
-        operands: dict[str, Any] = {**dict(zip(op.inputs, signature)), **dict(zip(op.outputs, op.results(signature)))}
+        operands: dict[str, Any] = {
+            **dict(zip(op.inputs, signature)),
+            **dict(zip(op.outputs, op.results(signature))),
+        }
         present = frozenset(name for name, entry in operands.items() if entry)
         divisible = op.kernel in ("reduce", "softmax", "edge_map") and getattr(op, "form", "") != "dot"
         if divisible and not present & {"weight", "self_weight"}:
@@ -69,7 +75,9 @@ class Problem(NamedTuple):
             **op.options(),
             **{f"HAS_{name.upper()}": name in present for name in operands},
         }
-        return cls(op.kernel, dtype, heads, key_width, value_width, divisible, present, tuple(defines.items()))
+        return cls(
+            op.kernel, dtype, heads, key_width, value_width, divisible, present, tuple(defines.items())
+        )
 
     @property
     def name(self) -> str:

@@ -43,6 +43,21 @@ struct Shape {
   static_assert(WIDTH % PACK == 0 && CHUNKS * LOADS * HEAD_LANES >= PACKS, "the lanes cover a head");
 };
 
+// In bytes, from the lane's own column, so that an address is one widening multiply-add.
+template <int WIDTH, class E>
+INLINE E* in_row(E* column, unsigned row) {
+  return (E*)((const char*)column + size_t(row) * unsigned(WIDTH * sizeof(E)));
+}
+
+// Left to itself the compiler adds the column anew for every edge, which doubles the address arithmetic.
+template <int WIDTH, class E>
+INLINE const E* in_row(const E* column, unsigned row) {
+#ifdef __CUDACC_VER_MAJOR__
+  if (WIDTH > 1) asm("" : "+l"(column));
+#endif
+  return (const E*)((const char*)column + size_t(row) * unsigned(WIDTH * sizeof(E)));
+}
+
 struct Lane {
   using Keys = Shape<KEY_WIDTH, KEY_PACK, KEY_LOADS>;
   using Values = Shape<VALUE_WIDTH, VALUE_PACK, VALUE_LOADS>;
@@ -53,10 +68,12 @@ struct Lane {
   INLINE bool has_pack(int n) const {
     return has_head() && (CHUNKS * S::LOADS * HEAD_LANES == S::PACKS || first + n * HEAD_LANES < S::PACKS);
   }
-  template <class S>
-  INLINE size_t offset(size_t row, int n) const {
-    return row * (size_t(HEADS) * S::WIDTH) + unsigned(head * S::WIDTH + (first + n * HEAD_LANES) * S::PACK);
+  template <class S, class E>
+  INLINE E* pack_in(E* array, unsigned row, int n) const {
+    return in_row<HEADS * S::WIDTH>(array + (head * S::WIDTH + first * S::PACK), row) + n * HEAD_LANES * S::PACK;
   }
+  template <int STRIDE, class E>
+  INLINE E* head_in(E* array, unsigned row) const { return in_row<HEADS * STRIDE>(array + head * STRIDE, row); }
 };
 
 // A head that is wider than a tile spans CHUNKS of them.
@@ -99,48 +116,48 @@ struct Slice {
 };
 
 template <class S, class E>
-INLINE Slice<S, E> load(Lane at, bool present, const E* array, size_t row) {
+INLINE Slice<S, E> load(Lane at, bool present, const E* array, unsigned row) {
   Slice<S, E> slice = {};
   each<S::LOADS>([&](int n) {
-    if (present && at.has_pack<S>(n)) slice.pack[n].read(array + at.offset<S>(row, n));
+    if (present && at.has_pack<S>(n)) slice.pack[n].read(at.pack_in<S>(array, row, n));
   });
   return slice;
 }
 
 template <class S, class E, class C>
-INLINE void store(Lane at, E* array, size_t row, const C& cells) {
+INLINE void store(Lane at, E* array, unsigned row, const C& cells) {
   each<S::LOADS>([&](int n) {
     Pack<E, S::PACK> pack;
     each<S::PACK>([&](int k) { pack.set(k, E(cells[n * S::PACK + k])); });
-    if (at.has_pack<S>(n)) pack.write(array + at.offset<S>(row, n));
+    if (at.has_pack<S>(n)) pack.write(at.pack_in<S>(array, row, n));
   });
 }
 
 template <int STRIDE = 1>
-INLINE Cell load_head(Lane at, bool present, const real* array, size_t row) {
-  return present && at.has_head() ? __ldg(array + (row * HEADS + at.head) * STRIDE) : 0;
+INLINE Cell load_head(Lane at, bool present, const real* array, unsigned row) {
+  return present && at.has_head() ? __ldg(at.head_in<STRIDE>(array, row)) : 0;
 }
 
 template <int STRIDE = 1>
-INLINE void store_head(Lane at, real* array, size_t row, Cell value) {
-  if (at.has_head() && at.first == 0) array[(row * HEADS + at.head) * STRIDE] = value;
+INLINE void store_head(Lane at, real* array, unsigned row, Cell value) {
+  if (at.has_head() && at.first == 0) *at.head_in<STRIDE>(array, row) = value;
 }
 
-INLINE void expect_store(Lane, real*, size_t) {}
+INLINE void expect_store(Lane, real*, unsigned) {}
 
 // One 16-byte word in float32.
 struct Packed { Cell score, top, share, delta; };
 
-INLINE Packed load_packed(Lane at, const real* array, size_t row) {
+INLINE Packed load_packed(Lane at, const real* array, unsigned row) {
   Pack<real, 4> pack = {};
-  if (at.has_head()) pack.read(array + (row * HEADS + at.head) * 4);
+  if (at.has_head()) pack.read(at.head_in<4>(array, row));
   return {pack.get(0), pack.get(1), pack.get(2), pack.get(3)};
 }
 
-INLINE void store_packed(Lane at, real* array, size_t row, Packed value) {
+INLINE void store_packed(Lane at, real* array, unsigned row, Packed value) {
   Pack<real, 4> pack;
   pack.set(0, value.score), pack.set(1, value.top), pack.set(2, value.share), pack.set(3, value.delta);
-  if (at.has_head() && at.first == 0) pack.write(array + (row * HEADS + at.head) * 4);
+  if (at.has_head() && at.first == 0) pack.write(at.head_in<4>(array, row));
 }
 
 template <class F>

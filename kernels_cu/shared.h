@@ -30,7 +30,7 @@ struct Operands {
 
 // An edge: its place in row order, the caller's number for it, and its far end.
 struct Link {
-  int position;
+  size_t position;
   unsigned id;
   int node;
 };

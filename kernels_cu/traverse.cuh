@@ -55,7 +55,7 @@ template <class Op, class Own>
 INLINE void walk(Op& op, typename Op::State& state, const Own& own, const Plan& plan, unsigned e, unsigned end,
                  unsigned stride) {
   const auto fetch = [&](size_t at) {
-    return op.fetch(op.at, Link{int(at), Op::READS_ID ? unsigned(__ldg(plan.ids + at)) : 0, __ldg(plan.indices + at)});
+    return op.fetch(op.at, Link{at, Op::READS_ID ? unsigned(__ldg(plan.ids + at)) : 0, __ldg(plan.indices + at)});
   };
 #pragma unroll 1
   for (; e + IN_FLIGHT <= end; e += stride) {

@@ -13,7 +13,7 @@ template <class F>
 INLINE void with_edge(const Unsorted& graph, const Operands& p, F visit) {
   const long long e = (long long)blockIdx.x * GROUPS + threadIdx.x / LANES;
   const int target = e < p.edges ? __ldg(graph.dst + e) : -1;
-  if (target >= 0) visit(Link{int(e), unsigned(e), __ldg(graph.src + e)}, target);
+  if (target >= 0) visit(Link{size_t(e), unsigned(e), __ldg(graph.src + e)}, target);
 }
 
 template <class Op>
@@ -27,10 +27,10 @@ INLINE void by_edge(const Unsorted& graph, const Operands& operands) {
 
 // From compute capability 9.0, one atomic adds 8 or 16 bytes of float32.
 template <class S, class C>
-INLINE void add_atomically(Lane at, real* array, size_t row, const C& cells) {
+INLINE void add_atomically(Lane at, real* array, unsigned row, const C& cells) {
   each<S::LOADS>([&](int n) {
     if (!at.has_pack<S>(n)) return;
-    real* to = array + at.offset<S>(row, n);
+    real* to = at.pack_in<S>(array, row, n);
     const int k = n * S::PACK;
 #if __CUDA_ARCH__ >= 900
     if constexpr (sizeof(real) == 4 && S::PACK >= 4)
@@ -95,7 +95,7 @@ INLINE void scatter_top(const Unsorted& graph, const Operands& operands) {
     const auto edge = op.fetch(op.at, link);
     each<S::CELLS>([&](int k) {
       if (op.at.template has_pack<S>(k / S::PACK))
-        raise_atomically(graph.sums + op.at.template offset<S>(target, k / S::PACK) + k % S::PACK, edge.scores[k]);
+        raise_atomically(op.at.template pack_in<S>(graph.sums, target, k / S::PACK) + k % S::PACK, edge.scores[k]);
     });
   });
 }

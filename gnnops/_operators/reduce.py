@@ -10,7 +10,19 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gnnops._dtypes import accumulator
-from gnnops._operators.base import DST, EDGE, SRC, Named, Operator, Pass, Result, Signature, cast, column, total
+from gnnops._operators.base import (
+    DST,
+    EDGE,
+    SRC,
+    Named,
+    Operator,
+    Pass,
+    Result,
+    Signature,
+    cast,
+    column,
+    total,
+)
 
 if TYPE_CHECKING:
     from gnnops._library import Array, Library

@@ -46,9 +46,10 @@ struct Reduce : Pass<At> {
 
   template <class Where>
   INLINE Edge fetch(Where at, Link link) const {
+    const real* weights = ORDERED ? p.weight + link.position : p.weight;  // then there is one head
     return {load<S>(at, HAS_X, p.x, link.node), load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
             load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node),
-            load_head(at, HAS_WEIGHT, p.weight, ORDERED ? link.position : link.id), link.id};
+            load_head(at, HAS_WEIGHT, weights, ORDERED ? 0 : link.id), link.id};
   }
 
   INLINE void take(State& state, const Slice<S, int>& winner, const Edge& edge) const {

@@ -77,8 +77,14 @@ struct Scoring : Pass<At> {
         s.inner[k] = HAS_EDGE_X ? u + edge.x[k] : u;
       });
       if constexpr (KIND == GATV2) {
-        const auto leaky = [&](int k) { return s.inner[k] > splat(0) ? s.inner[k] : s.inner[k] * splat(p.factor); };
-        s.z = dot<K>(constants.att, cells_of<K>(leaky));
+        s.z = dot<K>(constants.att, cells_of<K>([&](int k) -> Cell {
+          const Cell u = s.inner[k];
+#ifdef HAS_G
+          return u * slope(u);  // backward needs the slope anyway
+#else
+          return u > splat(0) ? u : u * splat(p.factor);
+#endif
+        }));
       } else {
         s.z = product(dot<K>(i.q, s.inner), splat(p.factor));
         if (HAS_EDGE_SCORE) s.z += edge.score;

@@ -51,10 +51,14 @@ class _Launch(Launch):
         self._directions = [any(s.sorted and s.transposed == t for s in op.passes()) for t in (False, True)]
         real = "d" if accumulator(self._problem.dtype) == "float64" else "f"
         # The layout of `Call` in traverse.h.
-        self._pack = struct.Struct(f"{16 + len(op.inputs) + len(op.outputs)}q{len(self._scalars)}{real}0q").pack
+        self._pack = struct.Struct(
+            f"{16 + len(op.inputs) + len(op.outputs)}q{len(self._scalars)}{real}0q"
+        ).pack
         self._functions: dict[Tuning, Any] = {}
 
-    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
+    def run(
+        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
+    ) -> None:
         if self.featureless or (topology is not None and not topology.complete):
             for address, size in self.to_clear(rows, addresses):
                 ctypes.memset(address, 0, size)
@@ -89,8 +93,12 @@ class Cpu(HostBackend):
     def bind(self, op: Operator, signature: Signature) -> Launch:
         return _Launch(op, signature)
 
-    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
-        if not _sorting().sort(layout.rows, layout.columns, layout.edges, src, dst, form, labels, threads.requested()):
+    def sort(
+        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
+    ) -> None:
+        if not _sorting().sort(
+            layout.rows, layout.columns, layout.edges, src, dst, form, labels, threads.requested()
+        ):
             raise MemoryError(f"gnnops could not allocate working space to sort {layout.edges} edges")
 
     def vote(self, xp: Library, form: Form, labels: Array, round: int) -> Array:
@@ -105,4 +113,8 @@ class Cpu(HostBackend):
 
     def describe(self) -> dict[str, object]:
         tools = compiler.toolchain()
-        return {"compiler": tools.version, "threads": self.threads(), "kernel_cache": str(compiler.cache_folder())}
+        return {
+            "compiler": tools.version,
+            "threads": self.threads(),
+            "kernel_cache": str(compiler.cache_folder()),
+        }

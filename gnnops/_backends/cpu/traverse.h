@@ -88,7 +88,7 @@ struct Sweep {
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
     const int edges = rows.indptr[rows.count];
-    const auto link = [&](long long e) { return Link{int(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
+    const auto link = [&](long long e) { return Link{size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
     for (long long place = from.place; place < stop; ++place) {
@@ -176,7 +176,7 @@ bool by_edge(const Call& call, int) {
         for (int n = 0; n < tiles && call.dst[e] >= 0; ++n) {
           Op op = make<Op>(operands, tile(n));
           typename Op::State state;
-          op.take(state, op.own(call.dst[e]), op.fetch(tile(n), Link{int(e), unsigned(e), call.src[e]}));
+          op.take(state, op.own(call.dst[e]), op.fetch(tile(n), Link{size_t(e), unsigned(e), call.src[e]}));
         }
       return true;
     });

@@ -55,10 +55,15 @@ class Cuda(Backend):
         src, dst = None if src is None else xp.contiguous(src), xp.contiguous(dst)
         ranges = xp.empty((4,), "int64") if read else None
         variant = sorting.pack_variant(None if src is None else xp.dtype(src), xp.dtype(dst))
-        source, target, packed, report = (0 if x is None else xp.address(x) for x in (src, dst, edges, ranges))
+        source, target, packed, report = (
+            0 if x is None else xp.address(x) for x in (src, dst, edges, ranges)
+        )
         with self.entered():
             self.fill(report, 0, 32, stream)
-            grid, arguments = (min(divide_up(count, BLOCK), 1024),), (source, target, count, *sizes, packed, report)
+            grid, arguments = (
+                (min(divide_up(count, BLOCK), 1024),),
+                (source, target, count, *sizes, packed, report),
+            )
             runtime.kernel(variant, "pack", self.index)(grid, (BLOCK,), arguments, stream=stream)
         if ranges is None:
             return edges, None
@@ -68,7 +73,9 @@ class Cuda(Backend):
     def sort_scratch(self, layout: Layout) -> int:
         return sorting.scratch_bytes(layout)
 
-    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
+    def sort(
+        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
+    ) -> None:
         with self.entered():
             for step in sorting.steps(layout, src, dst, form, scratch, labels):
                 function = runtime.kernel(sorting.SORT, step.name, self.index)
@@ -80,6 +87,9 @@ class Cuda(Backend):
         if layout.rows:
             indptr, indices = layout.addresses(form.address)[3:5]
             arrays = indptr, indices, xp.address(labels), xp.address(chosen)
-            grid, arguments = (divide_up(32 * layout.rows, BLOCK),), (layout.rows, layout.columns, *arrays, round)
+            grid, arguments = (
+                (divide_up(32 * layout.rows, BLOCK),),
+                (layout.rows, layout.columns, *arrays, round),
+            )
             runtime.kernel(sorting.SORT, "vote", self.index)(grid, (BLOCK,), arguments, stream=xp.stream())
         return chosen

@@ -59,7 +59,10 @@ class CudaLaunch(Launch):
         key = self._pass_bytes(graph, getattr(graph, "is_clustered", False)), graph is not None and graph.gas
         program = self._programs.get(key)
         if program is None:
-            geometry, kernels = Geometry.of(self._problem, key[0]), planning.kernels(self.op, self._problem, key[1])
+            geometry, kernels = (
+                Geometry.of(self._problem, key[0]),
+                planning.kernels(self.op, self._problem, key[1]),
+            )
             variant = planning.variant(self._problem, geometry, kernels)
             functions = tuple(runtime.kernel(variant, kernel.name, self._backend.index) for kernel in kernels)
             program = self._programs[key] = _Program(geometry, kernels, functions)
@@ -94,7 +97,9 @@ class CudaLaunch(Launch):
                 totals = totals if kernel.transposed else self._totals_bytes(layout, geometry)
         return totals + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
 
-    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
+    def run(
+        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
+    ) -> None:
         backend, stream = self._backend, xp.stream()
         if not backend.is_current():
             with backend.entered():
@@ -108,15 +113,21 @@ class CudaLaunch(Launch):
         operands = (rows[EDGE], *addresses, *self._scalars)
         for kernel, function in zip(kernels, functions):
             if kernel.planned or kernel.driver == "sum_totals":
-                blocks, arguments = self._planned(kernel, geometry, topology.form(xp, kernel.transposed), stream, scratch)
+                blocks, arguments = self._planned(
+                    kernel, geometry, topology.form(xp, kernel.transposed), stream, scratch
+                )
             else:
-                blocks, arguments = self._unsorted(kernel, geometry, topology, stream, rows, addresses, scratch)
+                blocks, arguments = self._unsorted(
+                    kernel, geometry, topology, stream, rows, addresses, scratch
+                )
             if kernel.driver == "sum_totals":
                 function((blocks,), _THREADS, (*arguments, addresses[self._slot["d_att"]]), stream=stream)
             elif blocks:  # CuPy would run one block of an empty grid
                 function((blocks, geometry.tiles), _THREADS, arguments + operands, stream=stream)
 
-    def _planned(self, kernel: Kernel, geometry: Geometry, form: Any, stream: Any, scratch: int) -> tuple[int, tuple]:
+    def _planned(
+        self, kernel: Kernel, geometry: Geometry, form: Any, stream: Any, scratch: int
+    ) -> tuple[int, tuple]:
         layout, counts = form.layout, form.counts
         has_total = self._has_total and not kernel.transposed
         if kernel.driver == "by_row":
@@ -129,7 +140,12 @@ class CudaLaunch(Launch):
             return divide_up(self._problem.heads * self._problem.key_width, 32), (scratch, blocks)
         totals = self._totals_bytes(layout, geometry) if has_total else 0
         pieces = layout.slots if counts is None else counts[0]
-        plan = piece_length(layout.edges), *(counts or _UNKNOWN)[:3], scratch + totals if pieces else 0, scratch
+        plan = (
+            piece_length(layout.edges),
+            *(counts or _UNKNOWN)[:3],
+            scratch + totals if pieces else 0,
+            scratch,
+        )
         return blocks, layout.addresses(form.read_on(stream)) + plan
 
     def _unsorted(

@@ -40,7 +40,9 @@ def light_length(rows: int, edges: int, clustered: bool) -> int:
     return 64 if edges < 1_500_000 else 128 if edges < 20_000_000 else 1024
 
 
-def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, clustered: bool) -> int:
+def pass_bytes(
+    problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, clustered: bool
+) -> int:
     """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph."""
     gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
     gathers = "x" in problem.present or not problem.divisible
@@ -85,9 +87,11 @@ class Geometry(NamedTuple):
         cells = max(pack * count for pack, count in zip(packs, loads))
         lane_bytes = cells * size
         state = (2 * cells + 4) * ITEMSIZE[accumulator(problem.dtype)]
-        gathers = _gathers(problem)
-        in_flight = 4 if lane_bytes * gathers <= 32 else 2 if lane_bytes * gathers <= 64 else 1
-        return cls(*packs, *loads, head_lanes, tile_heads, chunks, tiles, in_flight, divide_up(state, 16) * 16)  # type: ignore[call-arg]
+        held = lane_bytes * _gathers(problem) + 12 * (problem.kernel == "attention_backward")
+        in_flight = 4 if held <= 32 else 3 if held <= 44 else 2 if held <= 64 else 1
+        return cls(
+            *packs, *loads, head_lanes, tile_heads, chunks, tiles, in_flight, divide_up(state, 16) * 16
+        )  # type: ignore[call-arg]
 
     @property
     def lanes(self) -> int:
@@ -187,9 +191,15 @@ def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) 
         return f"{special}({kernel.name})" if special else f"UNSORTED_KERNEL({arguments})"
 
     stored, headers = _TYPES[problem.dtype]
-    defines = {"STORED": stored, "BLOCK": BLOCK, **{name.upper(): n for name, n in geometry._asdict().items()}}
+    defines = {
+        "STORED": stored,
+        "BLOCK": BLOCK,
+        **{name.upper(): n for name, n in geometry._asdict().items()},
+    }
     files = *problem.files(FOLDER / "lanes.cuh", FOLDER / "traverse.cuh"), FOLDER / "unsorted.cuh"
-    return Variant(problem.name, files, (*problem.defines, *defines.items()), tuple(map(entry, launches)), headers)
+    return Variant(
+        problem.name, files, (*problem.defines, *defines.items()), tuple(map(entry, launches)), headers
+    )
 
 
 def item_blocks(layout: Layout, counts: tuple[int, ...] | None, groups: int, has_total: bool) -> int:

@@ -24,7 +24,9 @@ def import_cupy() -> Any:
         try:
             import cupy  # type: ignore[no-redef]
         except ImportError as error:
-            raise ImportError(f"gnnops needs CuPy for arrays on a GPU, and could not import it ({error}). {_INSTALL}") from error
+            raise ImportError(
+                f"gnnops needs CuPy for arrays on a GPU, and could not import it ({error}). {_INSTALL}"
+            ) from error
     return cupy
 
 
@@ -51,14 +53,20 @@ def check_device(index: int) -> None:
     except Exception as error:  # a missing library arrives as whatever the loader raised
         raise CudaError(f"CuPy cannot load NVRTC, the run-time compiler ({error}). {_INSTALL}") from error
     if nvrtc[0] > driver // 1000:
-        raise CudaError(f"NVRTC is for CUDA {nvrtc[0]}, but the driver supports only CUDA {_version(driver)}. {_INSTALL}")
+        raise CudaError(
+            f"NVRTC is for CUDA {nvrtc[0]}, but the driver supports only CUDA {_version(driver)}. {_INSTALL}"
+        )
     capability = int(cupy.cuda.Device(index).compute_capability)
     if capability < 70:
         raise CudaError(f"cuda:{index} has compute capability {capability / 10}; gnnops needs 7.0 or later")
     if capability < 75 and nvrtc[0] >= 13:
-        raise CudaError(f"CUDA 13 cannot compile for compute capability {capability / 10}. Install the cuda12 extra instead.")
+        raise CudaError(
+            f"CUDA 13 cannot compile for compute capability {capability / 10}. Install the cuda12 extra instead."
+        )
     if capability >= 100 and nvrtc < (12, 8):
-        raise CudaError(f"compute capability {capability / 10} needs NVRTC 12.8 or later, and found {nvrtc}. {_INSTALL}")
+        raise CudaError(
+            f"compute capability {capability / 10} needs NVRTC 12.8 or later, and found {nvrtc}. {_INSTALL}"
+        )
 
 
 @functools.cache
@@ -74,7 +82,9 @@ def kernel(variant: Variant, name: str, index: int) -> Any:
             return _module(variant).get_function(name)
         except Exception as error:
             if "cuda_fp16.h" in str(error) or "cuda_bf16.h" in str(error):
-                raise CudaError(f"NVRTC cannot find the CUDA headers for half precision. {_INSTALL}") from error
+                raise CudaError(
+                    f"NVRTC cannot find the CUDA headers for half precision. {_INSTALL}"
+                ) from error
             raise
 
 
@@ -84,7 +94,9 @@ def describe() -> dict[str, Any]:
     except (ImportError, CudaError, ValueError) as error:
         return {"gpus": [], "cuda": f"unavailable: {error}"}
     cuda = import_cupy().cuda
-    names = (cuda.runtime.getDeviceProperties(index)["name"] for index in range(cuda.runtime.getDeviceCount()))
+    names = (
+        cuda.runtime.getDeviceProperties(index)["name"] for index in range(cuda.runtime.getDeviceCount())
+    )
     major, minor = cuda.nvrtc.getVersion()
     return {
         "gpus": [name.decode() if isinstance(name, bytes) else name for name in names],

@@ -50,7 +50,12 @@ def _scratch_offsets(layout: Layout) -> tuple[int, int, int, int]:
     capacity = _capacity(layout)
     blocks = _blocks(capacity)
     warps = max(blocks * BLOCK, _SMALL_BLOCK) // 32
-    return 16 * capacity, 24 * capacity, 24 * capacity + 4 * _DIGITS * blocks, 24 * capacity + 4 * _DIGITS * (blocks + warps)
+    return (
+        16 * capacity,
+        24 * capacity,
+        24 * capacity + 4 * _DIGITS * blocks,
+        24 * capacity + 4 * _DIGITS * (blocks + warps),
+    )
 
 
 def scratch_bytes(layout: Layout) -> int:
@@ -71,10 +76,16 @@ def steps(layout: Layout, src: int, dst: int, form: int, scratch: int, labels: i
     if _capacity(layout) <= _SMALL:
         return [Step("sort_small", 1, _SMALL_BLOCK, (*job, edge_passes, plan_passes))]
     found, wide = [], min(divide_up(_capacity(layout), BLOCK), 4096)
-    halves = ("edges", "rows", layout.edges, edge_passes), ("items", "items", layout.rows + layout.slots, plan_passes)
+    halves = (
+        ("edges", "rows", layout.edges, edge_passes),
+        ("items", "items", layout.rows + layout.slots, plan_passes),
+    )
     for keyed, written, count, passes in halves:
         found.append(Step(f"sort_key_{keyed}", wide, BLOCK, job))
         for digit in range(passes):
-            found += [Step(name, _blocks(count), BLOCK, (*job, count, digit)) for name in ("sort_count", "sort_move")]
+            found += [
+                Step(name, _blocks(count), BLOCK, (*job, count, digit))
+                for name in ("sort_count", "sort_move")
+            ]
         found.append(Step(f"sort_write_{written}", wide, BLOCK, (*job, passes)))
     return found
