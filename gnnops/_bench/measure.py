@@ -15,6 +15,7 @@ from gnnops._bench.host import Host
 MIN_ROUNDS, MAX_ROUNDS = 3, 41
 _TURNS = 15  # the rounds that the batches are sized for
 _LONG = 0.2  # seconds; a longer call owes nothing to warm caches or waking threads
+_VERY_LONG = 1.0  # the call that gave the peak memory then stands for the first round
 _NO_MEMORY = re.compile(
     r"out of memory|can('t|not) allocate|not enough memory|bad_alloc|RESOURCE_EXHAUSTED|ALLOC_FAILED",
     re.IGNORECASE,
@@ -81,15 +82,18 @@ class Race:
                 self._device.release()
         if self._trial.replay:
             self._capture()
-        turn, start = seconds / _TURNS / max(len(self._alive()), 1), time.perf_counter()
+        estimates, start = [runner.estimate for runner in self._alive()] or [0.0], time.perf_counter()
+        # Beside a slow contender rounds are few, and longer turns steady the fast ones at little cost.
+        turn = max(seconds / _TURNS / len(estimates), max(estimates) / 20)
         for number in range(MAX_ROUNDS):
             alive = self._alive()
             if not alive or (number >= MIN_ROUNDS and time.perf_counter() - start > seconds):
                 break
             shift = number % len(alive)  # nobody always goes first
             for runner in alive[shift:] + alive[:shift]:
-                with self._guarded(runner):
-                    self._take_turn(runner, turn)
+                if len(runner.samples) <= number:
+                    with self._guarded(runner):
+                        self._take_turn(runner, turn)
         return self._rows(bandwidth)
 
     def _alive(self) -> list[_Runner]:
@@ -111,13 +115,15 @@ class Race:
         entry = kept.pop()
         runner.first = device.seconds(lambda: kept.append(entry.probe()), 1)
         entry.verify(kept.pop())
-        start = time.perf_counter()
-        peak = device.peak(entry.run)
-        runner.estimate = time.perf_counter() - start
+
+        def metered() -> None:
+            runner.estimate = device.seconds(entry.run, 1)
+
+        peak = device.peak(metered)
         if runner.estimate < _LONG:  # again, now that whatever is made only once exists
-            device.seconds(entry.run, 1)
-            peak = device.peak(entry.run)
-            runner.estimate = device.seconds(entry.run, 2) / 2
+            peak = device.peak(metered)
+        elif runner.estimate >= _VERY_LONG:
+            runner.samples.append(runner.estimate / runner.steps)
         runner.row["peak_bytes"] = entry.peak() if entry.peak else peak
         runner.entry, runner.run = entry, entry.run
 
@@ -133,7 +139,7 @@ class Race:
                 return
         for runner, graph in zip(self._alive(), graphs):
             if graph:
-                runner.run, runner.steps = graph
+                runner.run, runner.steps, runner.samples = *graph, []
                 runner.row["timing"] = "replay"
 
     def _take_turn(self, runner: _Runner, turn: float) -> None:

@@ -16,12 +16,15 @@ Array = np.ndarray
 Answer = tuple[Array, Callable[[Array], list[Array]]]
 
 
-def compare(what: str, got: Array, want: Array, dtype: str = "float32") -> None:
-    """Elementwise. The bound follows the size of the row, as sums cancel; inputs are of size 1."""
+def compare(what: str, got: Array, want: Array, dtype: str = "float32", terms: Array | None = None) -> None:
+    """Elementwise. Sums cancel, so the bound follows each row's size and its `terms`, which are of size 1."""
     if got.shape != want.shape:
         raise WrongResult(f"{what} has shape {got.shape}; expected {want.shape}")
     rows = want.reshape(len(want) if want.ndim > 1 else 1, -1)
-    size = np.sqrt(np.square(rows).mean(1, keepdims=True)) + (1 if dtype in HALVES else 0.05)
+    floor = (1 if dtype in HALVES else 0.05) * (
+        1 if terms is None else np.sqrt(np.maximum(terms, 1))[:, None]
+    )
+    size = np.sqrt(np.square(rows).mean(1, keepdims=True)) + floor
     bad = ~(np.abs(got.reshape(rows.shape) - rows) <= _TOLERANCE[dtype] * (np.abs(rows) + size))
     if bad.any():
         first = int(bad.argmax())

@@ -114,7 +114,9 @@ class Problem:
                 what = "the result" if name == "out" else f"the gradient of {name}"
                 if tuple(got.shape) != self._shapes[name]:
                     raise WrongResult(f"{what} has shape {tuple(got.shape)}; expected {self._shapes[name]}")
-                oracle.compare(what, take(got, self._rows[name]), want, dtype or self.case.dtype)
+                rows, sample = self._rows[name], self.edges.sample
+                terms = np.bincount(sample.src, minlength=len(want)) if rows is sample.sources else None
+                oracle.compare(what, take(got, rows), want, dtype or self.case.dtype, terms)
 
         return Entry(lambda: call(g), lambda: call(masked), verify)
 

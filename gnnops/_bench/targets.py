@@ -43,12 +43,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
     heads = plans.usual_heads(machine)
 
     def shaped(work: str, graph: str, heads: int, width: int, **more: Any) -> Case:
-        return Case(
-            work,
-            graph,
-            **({"heads": heads, "width": width} if work in ATTENTION else {"width": heads * width}),
-            **more,
-        )
+        if work in ATTENTION:
+            return Case(work, graph, width, heads, **more)
+        return Case(work, graph, heads * width, **more)
 
     if name == "spmm":
         for graph in ("Cora", "PubMed", *_LARGE):

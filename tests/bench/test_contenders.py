@@ -121,6 +121,13 @@ def test_one_wrong_value_anywhere_is_caught(work, datasets):
         verify([right[0][:-1], *right[1:]])
 
 
+def test_a_hub_may_round_more_than_a_leaf():
+    want, got = np.zeros((1, 2)), np.full((1, 2), 3e-4)
+    oracle.compare("a hub", got, want, terms=np.array([100_000]))
+    with pytest.raises(WrongResult):
+        oracle.compare("a leaf", got, want, terms=np.array([1]))
+
+
 def test_the_oracle_on_paper():
     sample = edges.Edges(np, np.array([0, 1]), np.array([2, 2]), 3, 0).sample
     x, scores = np.array([1.0, 10, 100]).reshape(3, 1, 1), np.array([[0], [np.log(3)], [0]])

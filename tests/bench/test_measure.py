@@ -53,16 +53,24 @@ class Scripted(Hasty):
 
 def test_medians_leave_out_compilation_and_a_stray_round():
     device = Scripted()
-    ours, peer = device.race(device.contender("a", [32, *[2] * 6, 50, 2]), device.contender("b", [6]))
-    assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (2, 30, 3)
-    assert ours["seconds_high"] > 2  # the stray one was in a round
-    assert (peer["ratio"], ours["bandwidth_share"]) == (3, 0.25)
+    ours, peer = device.race(
+        device.contender("a", [30.25, 0.25, 0.25, 50, 0.25]), device.contender("b", [0.75])
+    )
+    assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (0.25, 30, 3)
+    assert ours["seconds_high"] > 1  # the stray one was in a round
+    assert (peer["ratio"], ours["bandwidth_share"]) == (3, 2)
 
 
 def test_rounds_interleave_rotate_and_wait_for_threads():
     device = Scripted()
-    device.race(*(device.contender(name, [1]) for name in "abc"))
+    device.race(*(device.contender(name, [0.5]) for name in "abc"))
     assert device.log[-18:] == [word for name in "abcbcacab" for word in ("settle", name)]
+
+
+def test_a_very_slow_contender_is_called_four_times():
+    device = Scripted()
+    (row,) = device.race(device.contender("a", [20, 9, 7, 8]))
+    assert (row["seconds"], row["rounds"], device.log.count("a")) == (8, 3, 4)
 
 
 def test_a_wrong_result_is_reported_and_not_timed():
