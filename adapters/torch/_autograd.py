@@ -19,7 +19,12 @@ from gnnops.adapters.torch._traced import Traced
 
 
 def _save(
-    ctx: Any, op: Operator, needs: Sequence[str], inputs: Sequence[Array], outputs: Sequence[Array], *more: Array
+    ctx: Any,
+    op: Operator,
+    needs: Sequence[str],
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    *more: Array,
 ) -> None:
     """Keeps what the gradients of `needs` read, and then `more`."""
     values = dict(zip((*op.inputs, *op.outputs), (*inputs, *outputs)))
@@ -46,6 +51,15 @@ def _is_awaited(node: Any) -> bool:
         return True
 
 
+def awaited(ctx: Any, op: Operator, needs: Sequence[str]) -> Sequence[str]:
+    """Those of `needs` that this pass wants: `autograd.grad` and `backward(inputs=...)` may want fewer."""
+    if len(needs) == 1:
+        return needs
+    nodes = [node for node, _ in ctx.next_functions if node is not None]
+    tracked = [name for name, wanted in zip(op.inputs, ctx.needs_input_grad[1:]) if wanted]
+    return [name for name, node in zip(tracked, nodes) if name in needs and _is_awaited(node)]
+
+
 class GraphOperator(torch.autograd.Function):
     """Goes straight to the kernels. The sorted edges stay alive on `ctx`."""
 
@@ -59,11 +73,7 @@ class GraphOperator(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
         xp, op, structure, needs = ctx.call
-        if len(needs) > 1:
-            # `autograd.grad` and `backward(inputs=...)` may want fewer than require a gradient.
-            nodes = [node for node, _ in ctx.next_functions if node is not None]
-            tracked = [name for name, wanted in zip(op.inputs, ctx.needs_input_grad[1:]) if wanted]
-            needs = [name for name, node in zip(tracked, nodes) if name in needs and _is_awaited(node)]
+        needs = awaited(ctx, op, needs)
         return None, *_gradients(xp, op, structure, dict(zip(ctx.names, ctx.saved_tensors)), grads, needs)
 
 
@@ -96,7 +106,9 @@ class TransformedGraphOperator(torch.autograd.Function):
     def setup_context(ctx: Any, args: Sequence[Any], outputs: Sequence[Array]) -> None:
         call, packed, *inputs = args
         op, ctx.call = call.op, call
-        ctx.needs = [n for n, wanted in zip(op.inputs, ctx.needs_input_grad[2:]) if wanted and n in op.differentiable]
+        ctx.needs = [
+            n for n, wanted in zip(op.inputs, ctx.needs_input_grad[2:]) if wanted and n in op.differentiable
+        ]
         _save(ctx, op, ctx.needs, inputs, outputs, packed)
         ctx.save_for_forward(packed, *inputs, *outputs)  # released when this call returns
 
@@ -145,7 +157,9 @@ def apply(xp: Library, op: Operator, structure: Any, inputs: tuple[Array, ...]) 
     if (type(structure) is Topology or structure is None) and _modes.is_direct(inputs):
         if torch.is_grad_enabled():
             wanted = op.differentiable
-            needs = [n for n, x in zip(op.inputs, inputs) if x is not None and x.requires_grad and n in wanted]
+            needs = [
+                n for n, x in zip(op.inputs, inputs) if x is not None and x.requires_grad and n in wanted
+            ]
             if needs:
                 return _apply_directly((xp, op.for_gradients(needs), structure, needs), *inputs)
         return execute(op, structure, xp, inputs)

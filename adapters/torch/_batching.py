@@ -19,7 +19,7 @@ Batched = tuple[tuple[Array, ...], tuple[int | None, ...]]
 @functools.cache
 def _announce_loop() -> None:
     warnings.warn(
-        "vmap over a graph's indices runs gnnops once for each graph. Graph.batch joins graphs into one launch.",
+        "vmap over indices runs gnnops once for each graph. Graph.batch joins graphs into one launch.",
         stacklevel=2,
     )
 

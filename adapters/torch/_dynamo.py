@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,45 +27,72 @@ _GRAPH = "gnnops.Graph"
 #: Those that return a graph.
 _BUILDERS = ("Graph.__init__", "Graph.from_edge_index", "Graph.from_csr", "Graph.batch", "Graph.with_weight")
 #: Those that take or return what no compiled graph can hold.
-_EAGER = ("Graph.to", "Graph.to_scipy", "Graph.from_scipy", "Graph.clustered", "vjp", "jvp", "Pullback.__call__")
+_EAGER = (
+    "Graph.to",
+    "Graph.to_scipy",
+    "Graph.from_scipy",
+    "Graph.clustered",
+    "vjp",
+    "jvp",
+    "Pullback.__call__",
+)
 #: The position and name of the count without which a result's size depends on the indices' values.
-_COUNTS = {"Graph.__init__": (3, "num_nodes"), "Graph.from_edge_index": (2, "num_nodes"), "scatter": (2, "size")}
+_COUNTS = {
+    "Graph.__init__": (3, "num_nodes"),
+    "Graph.from_edge_index": (2, "num_nodes"),
+    "scatter": (2, "size"),
+}
 
 
 @torch.compiler.disable(
-    reason="this gnnops call must read its arguments. Give it tensors, with num_nodes or size, or make it outside"
+    reason="this gnnops call reads its arguments. Give it tensors and num_nodes or size, or move it outside"
 )
 def _eagerly(name: str, args: Any, kwargs: Any) -> Any:
     return FUNCTIONS[name](*args, **kwargs)
 
 
-@torch.compiler.assume_constant_result
-def _borrowed(owned: Owned) -> Tensor:
+def _opaque_property(getter: Callable[[Any], Any]) -> property:
+    """A property that Dynamo evaluates, for each call and each object, where it would trace any other.
+
+    It does so for a getter written in C, which a dictionary's `__getitem__` is.
+    """
+    lookup = type("Lookup", (dict,), {"__missing__": staticmethod(torch.compiler.disable(getter))})
+    return property(lookup().__getitem__)
+
+
+def _view(owned: Owned) -> Tensor:
     return owned.on(_LIBRARIES[owned.library.device])
 
 
-def _tensor(owned: Owned) -> Tensor:
-    """A view of a known graph's memory. One of a CuPy array ties the compiled code to that graph."""
-    array = owned.array
-    if isinstance(array, Tensor):
-        return array
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else _borrowed(owned)
+def _pointer_views(graph: Graph) -> tuple[Tensor, ...]:
+    if "_pointer_views" not in vars(graph):
+        xp = _LIBRARIES[graph.device]
+        with xp.plain():
+            vars(graph)["_pointer_views"] = tuple(
+                xp.copy(xp.adopt(xp.storage.adopt(x))) for x in graph._pointers or ()
+            )
+    return vars(graph)["_pointer_views"]
 
 
-def _flatten(graph: Graph) -> tuple[Any, ...]:
-    structure: Any = graph._structure
+# A graph's memory may be NumPy's or CuPy's. Dynamo cannot read the second, and its guards on the first fail
+# in inference mode and under `torch.func`. So it is shown tensors, which become inputs of the compiled code.
+Owned.tensor = _opaque_property(_view)  # type: ignore[attr-defined]
+Graph._pointer_tensors = _opaque_property(_pointer_views)  # type: ignore[attr-defined]
+
+
+def _flatten(graph: Any) -> tuple[Any, ...]:
+    structure = graph._structure
     if isinstance(structure, Traced):
         packed, sizes = structure.packed, structure.sizes
     else:
-        packed, sizes = _tensor(structure.edges), structure.edges.sizes
+        packed, sizes = structure.edges.tensor, structure.edges.sizes
     held, weights = graph._weights, None
     if held is not None:
-        array = _tensor(held.first) if isinstance(held, ConstantWeights) else held.array
+        array = held.first.tensor if isinstance(held, ConstantWeights) else held.array  # type: ignore[attr-defined]
         weights = array, FLOATS.index(held.dtype), isinstance(held, (ConstantWeights, Lent))
     pointers = graph._pointers
-    if pointers is not None:
-        on_host = isinstance(pointers[0], np.ndarray)
-        pointers = tuple(torch.from_numpy(ptr) if on_host else ptr for ptr in pointers)  # type: ignore[assignment]
+    if pointers is not None and graph._library.name != "PyTorch":
+        pointers = graph._pointer_tensors
     return packed, sizes[0], sizes[1], structure.gas, structure.flipped, weights, pointers
 
 
@@ -100,7 +126,9 @@ def _in_graph(name: str, /, *args: Any, **kwargs: Any) -> Any:
         function(graph, *args, **kwargs)
         return _flatten(graph)
     if name in _BUILDERS:
-        return _flatten(function(*args, **kwargs) if name == "Graph.with_weight" else function(Graph, *args, **kwargs))
+        return _flatten(
+            function(*args, **kwargs) if name == "Graph.with_weight" else function(Graph, *args, **kwargs)
+        )
     return function(*args, **kwargs)
 
 
@@ -127,6 +155,14 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What Dynamo traces in place of the public function `name`."""
     if name == "Graph.prepare":
         return args[0]  # operators sort on first use
+    if name == "Graph.reverse":
+        # Only a graph from outside can show its pointers as tensors, so a batch does that first.
+        graph = (
+            args[0]
+            if args[0]._pointers is None
+            else _unflatten(object.__new__(type(args[0])), _flatten(args[0]))
+        )
+        return FUNCTIONS[name](graph)
     if name == "Graph.to" and len(args) == 2 and str(args[1]) == args[0].device:
         return args[0]
     # `_in_graph` supplies the class or the empty graph that comes first.

@@ -11,11 +11,12 @@ from typing import Any
 import torch
 
 from gnnops._dtypes import ITEMSIZE
+from gnnops._functions.messages import SHORTCUTS
 from gnnops._libraries import NUMPY
 from gnnops._library import Array, Library, Shape
 from gnnops._operators.base import Operator
 from gnnops._structure import Structure
-from gnnops.adapters.torch import _modes, _traced
+from gnnops.adapters.torch import _modes, _shortcut, _traced
 from gnnops.adapters.torch._autograd import apply
 from gnnops.adapters.torch._ops import REQUIRE
 
@@ -112,7 +113,8 @@ class Torch(Library):
         return torch.tensor(x, device=self.torch_device)
 
     def empty(self, shape: Shape, dtype: str) -> Array:
-        return torch.empty(shape, dtype=_TYPES[dtype], device=self.torch_device)
+        # Sizes are parsed faster one by one than as a tuple.
+        return torch.empty(*shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
 
     def full(self, shape: Shape, value: float, dtype: str) -> Array:
         return torch.full(shape, value, dtype=_TYPES[dtype], device=self.torch_device)
@@ -130,7 +132,7 @@ class Torch(Library):
         return x.movedim(source, destination)  # its other name has no rule for `vmap`
 
     def reshape(self, x: Array, shape: Shape) -> Array:
-        return x if x.ndim == len(shape) and x.shape == shape else x.reshape(shape)
+        return x if x.ndim == len(shape) and x.shape == shape else x.reshape(*shape or [()])
 
     def astype(self, x: Array, dtype: str) -> Array:
         return x if x.dtype is _TYPES[dtype] else x.to(_TYPES[dtype])
@@ -154,6 +156,7 @@ def library_on(device: str) -> Torch:
 
 
 _HOST = library_on("cpu")
+SHORTCUTS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), _shortcut.spmm))
 
 
 def library_of(x: torch.Tensor) -> Torch:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import _C, Tensor
 from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -54,17 +55,26 @@ def has_tangent(x: Tensor) -> bool:
     """At any level."""
     if forward_ad._current_level < 0:
         return False
-    with _C._DisableFuncTorch():
-        unbatched = (layer for layer in layers(x) if not _functorch.is_batchedtensor(layer))
-        return any(forward_ad.unpack_dual(layer).tangent is not None for layer in unbatched)
+    if not transforming():
+        return forward_ad.unpack_dual(x).tangent is not None
+    transform = retrieve_current_functorch_interpreter()
+    if _functorch.maybe_get_level(x) == transform.level():
+        if transform.key() == _functorch.TransformType.Jvp and forward_ad.unpack_dual(x).tangent is not None:
+            return True
+        x = _functorch.get_unwrapped(x)
+    with transform.lower():
+        return has_tangent(x)
 
 
 def is_traced(x: Tensor) -> bool:
+    """Whether only operators can read `x`: it is symbolic, or a subclass that keeps its values elsewhere."""
+    return type(peeled(x)).__torch_dispatch__ is not Tensor.__torch_dispatch__ or is_symbolic(x)
+
+
+def is_symbolic(x: Tensor) -> bool:
     """Whether the values of `x` cannot be read now, or reading them would bake them into a recording."""
-    x = peeled(x)
     return (
-        type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
-        or _functorch.is_functorch_wrapped_tensor(x)
+        _functorch.is_functorch_wrapped_tensor(peeled(x))
         or any(_C._get_dispatch_mode(key) is not None for key in _RECORDERS)
         or _is_included(_PRE_DISPATCH)
         or _jit_tracing()

@@ -58,14 +58,20 @@ class _Registered:
         self.kind, self.end = kind, len(_NO_GRAPH) + len(kind.inputs)
         fields = dataclasses.fields(kind)
         self.fields = [field.name for field in fields]
-        arguments = [_GRAPH, *(f"Tensor? {name}" for name in kind.inputs), *(f"{f.type} {f.name}" for f in fields)]
+        arguments = [
+            _GRAPH,
+            *(f"Tensor? {name}" for name in kind.inputs),
+            *(f"{f.type} {f.name}" for f in fields),
+        ]
         results = ", ".join(["Tensor"] * len(kind.outputs))
         schema = f"({', '.join(arguments)}) -> ({results})"
         tags = () if kind is Dropout else _KEEPS_MEMORY
         self.overload = _define(kind.kernel, schema, self._real, self._fake, self._vmap, tags)
         _library.impl(kind.kernel, self._autograd, "Autograd", with_keyset=True)
 
-    def __call__(self, xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    def __call__(
+        self, xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]
+    ) -> tuple[Array, ...]:
         graph = _NO_GRAPH if structure is None else _traced.arguments(structure, xp)
         outputs = self.overload(*graph, *inputs, *(getattr(op, name) for name in self.fields))
         outputs = (outputs,) if isinstance(outputs, Tensor) else outputs
@@ -106,7 +112,7 @@ class _Registered:
         return self._returned(xp, outputs), axes if len(axes) > 1 else axes[0]
 
     def _autograd(self, keys: Any, *args: Any) -> Any:
-        """Serves exported programs, which call the operator itself. Our own calls arrive with autograd off."""
+        """For exported programs, which call the operator itself. Our own calls come with autograd off."""
         reverse = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
         if not reverse and not (forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()):
             with torch._C._AutoDispatchBelowAutograd():
@@ -127,7 +133,7 @@ def _check_operands(op: Operator, topology: Any, xp: Library, inputs: Sequence[A
     for (name, kind), x in zip(kinds.items(), inputs):
         if x is not None and (x.shape[0] != rows[kind] or library_of(x) is not xp):
             raise ValueError(
-                f"{name} has {x.shape[0]} rows on {x.device}; expected {rows[kind]} on {xp.device}, as the graph has"
+                f"{name} has {x.shape[0]} rows on {x.device}; expected {rows[kind]} on {xp.device}"
             )
 
 

@@ -44,7 +44,7 @@ class Traced(Structure):
         return torch.ops.gnnops.csr(*arguments(self, xp))
 
     def gcn_operator(self, held: Weights | None, options: tuple[bool, bool, str]) -> Normalised | None:
-        """The operator that finds GCN's weights at run time, unless the graph's own are computed in the trace."""
+        """The operator that finds GCN's weights at run time, if the graph's own are absent or constant."""
         return Normalised(*options) if held is None or isinstance(held, Lent) else None
 
     def settle(self, graph: Graph) -> None:
@@ -68,9 +68,15 @@ def build(
 ) -> Structure:
     """`Library.structure` for indices that only an operator may read."""
     if num_src is None or num_dst is None:
-        name = "size" if src is None else "num_nodes"
-        raise ValueError(f"{name} is None with indices that are traced or batched; expected a count")
+        ends = [dst] if src is None else [src, dst]
+        if any(map(_modes.is_symbolic, ends)):
+            name = "size" if src is None else "num_nodes"
+            raise ValueError(f"{name} is None with indices that are traced or batched; expected a count")
+        num_dst = max([0, *(int(end.max()) + 1 for end in ends if len(end))])
+        num_src = 1 if src is None else num_dst
     packed = torch.ops.gnnops.pack(src, dst, num_src, num_dst, validate)
     if _modes.is_traced(packed):
         return Traced(packed, (num_src, num_dst), gas, False)
-    return _lookup.topology_of(_modes.peeled(packed), num_src, num_dst, gas, False)  # a subclass unwrapped itself
+    return _lookup.topology_of(
+        _modes.peeled(packed), num_src, num_dst, gas, False
+    )  # a subclass unwrapped itself

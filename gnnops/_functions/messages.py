@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from gnnops import _checks
 from gnnops._dtypes import accumulator
@@ -15,6 +16,8 @@ from gnnops._structure import Structure
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 _PLAIN = {reduce: Reduce(reduce) for reduce in REDUCTIONS}
+#: By the type of `x`, an adapter's quicker `spmm`. It returns None for a call that it does not cover.
+SHORTCUTS: dict[type, Callable[[Graph, Array, Array, str], Array]] = {}
 
 
 def reduction(reduce: str, return_arg: bool) -> Reduce:
@@ -58,6 +61,11 @@ def spmm(
         self_weight: `[N]` or `[N, H]`. Goes with a sum on a square graph.
         return_arg: also return the winning edge of a max or min: the earliest on a tie, -1 in an empty row.
     """
+    shortcut = SHORTCUTS.get(type(x))
+    if shortcut is not None and self_weight is None and return_arg is False:
+        out = shortcut(graph, x, edge_weight, reduce)
+        if out is not None:
+            return out
     structure = structure_of(graph)
     _checks.choice("reduce", reduce, REDUCTIONS)
     op = reduction(reduce, return_arg)

@@ -1,0 +1,52 @@
+"""The adapter is the same above every back end, so most of these tests use the one that compiles nothing."""
+
+import logging
+import sys
+
+import pytest
+import torch
+
+from gnnops import _execute
+from gnnops._topology import Topology
+from gnnops.adapters.torch import _lookup, _shortcut
+from tests.conftest import use_backend
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(monkeypatch):
+    # pytest listens to loggers that do not propagate, and with a listener this one records every compilation.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
+    torch.manual_seed(0)
+    _lookup._recent.clear()
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    with use_backend("reference"):
+        yield
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The operators that ran, in order."""
+    log = []
+    for module in (_execute, _shortcut):
+
+        def logged(backend, op, signature, bind=module.bind):
+            log.append(op)
+            return bind(backend, op, signature)
+
+        monkeypatch.setattr(module, "bind", logged)
+    return log
+
+
+@pytest.fixture
+def sorts(monkeypatch, fresh_state):
+    """One entry for each direction that was sorted, on the compiled back end: the other never sorts."""
+    log, sort = [], Topology._sort
+
+    def logged(self, *args):
+        log.append(self.num_edges)
+        return sort(self, *args)
+
+    monkeypatch.setattr(Topology, "_sort", logged)
+    with use_backend("cpu"):
+        yield log

@@ -1,0 +1,58 @@
+"""The lines that only a GPU reaches, with the stream mocked or emulated."""
+
+import types
+
+import pytest
+import torch
+
+from gnnops.adapters.torch import _library, _lookup, _ops
+from tests.conftest import stand_in
+from tests.torch_adapter.cases import EDGES, N
+
+
+@pytest.fixture
+def capture(monkeypatch):
+    """Call it to start the capture."""
+
+    def start():
+        for module in (_lookup, _ops):
+            monkeypatch.setattr(module, "capturing", lambda xp: True)
+
+    return start
+
+
+def _edges(index):
+    packed = torch.ops.gnnops.pack(index[0], index[1], N, N, True)
+    return _lookup.topology_of(packed, N, N, False, False).edges
+
+
+def test_a_capture_neither_uses_nor_leaves_sorted_edges(capture, monkeypatch):
+    index = EDGES.clone()
+    before = _edges(index)
+    assert _edges(index) is before
+    capture()
+    monkeypatch.setattr(_lookup, "_equal", lambda *_: pytest.fail("comparing waits for the device"))
+    assert _edges(index) is not before
+    assert _lookup._recent == _lookup._built[index.untyped_storage()] == [before]
+
+
+def test_a_capture_reads_no_values(capture):
+    capture()
+    torch.ops.gnnops.require(torch.tensor(False), "was read")
+    assert _edges(torch.tensor([[0, N], [1, 1]])).array.tolist() == [[0, -1], [1, -1]]
+
+
+def test_recent_edges_are_bounded(monkeypatch):
+    monkeypatch.setattr(_lookup, "_RECENT_EDGES", 25)
+    for count, kept in ((1, 1), (2, 2), (3, 3), (4, 4), (5, 4), (19, 2), (26, 0)):
+        _edges(torch.zeros(2, count, dtype=torch.int64))
+        assert len(_lookup._recent) == kept
+
+
+def test_kernels_get_pytorchs_current_stream(monkeypatch):
+    with stand_in() as cupy:
+        xp, streams = _library.Torch(torch.device("cuda:0")), [cupy.cuda.Stream(), cupy.cuda.Stream()]
+        for stream in streams * 2:
+            current = types.SimpleNamespace(cuda_stream=stream.ptr)
+            monkeypatch.setattr(torch.cuda, "current_stream", lambda device, current=current: current)
+            assert xp.stream().ptr == stream.ptr and xp.stream() is xp.stream()

@@ -1,0 +1,266 @@
+"""Plain autograd: what is computed and kept, and what must not take the short path."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import gnnops
+from gnnops import Graph
+from gnnops._operators.reduce import EdgeMap, Reduce
+from gnnops.adapters.torch import _ops
+from tests.torch_adapter import cases
+from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
+
+
+class Calls(TorchDispatchMode):
+    """Collects the calls of our registered operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "gnnops":
+            self.seen.append((function, args))
+        return function(*args, **kwargs or {})
+
+
+def test_opcheck_passes_for_every_registered_operator():
+    with Calls() as calls:
+        for case in CASES.values():
+            value_and_gradients(case.pair()[0], case.inputs())
+    ops, packed = torch.ops.gnnops, EDGES.int()
+    examples = {
+        (function, repr([a for a in args if isinstance(a, str)])): args for function, args in calls.seen
+    }
+    examples = [(function, args) for (function, _), args in examples.items()] + [
+        (
+            ops.gcn.default,
+            (packed, N, N, False, True, randn(N, 1, 4), torch.rand(E, 1), True, False, "in", False),
+        ),
+        (ops.pack.default, (EDGES[0], EDGES[1], N, N, True)),
+        (ops.pack.default, (None, EDGES[1], 1, 3, False)),
+        (ops.csr.default, (packed, N, N + 1, False, True)),
+        (ops.require.default, (EDGES >= 0, "never")),
+    ]
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("gnnops::")}
+    assert {function.name() for function, _ in examples} == registered
+    kinds = {entry.overload: kind for kind, entry in _ops.REGISTERED.items()}
+    for function, args in examples:
+        names = [argument.name for argument in function._schema.arguments]
+        learned = kinds[function].differentiable if function in kinds else ()
+        args = [
+            x.detach().clone().requires_grad_(name in learned) if isinstance(x, torch.Tensor) else x
+            for name, x in zip(names, args)
+        ]
+        assert set(torch.library.opcheck(function, tuple(args)).values()) == {"SUCCESS"}
+
+
+def test_a_registered_operator_refuses_operands_that_do_not_fit_its_graph():
+    with pytest.raises(ValueError, match="scores has 3 rows on cpu; expected 11"):
+        torch.ops.gnnops.softmax(EDGES.int(), N, N, False, False, randn(3, 1, 4), False)
+
+
+def test_plain_calls_import_no_compiler_and_skip_the_dispatcher():
+    script = """
+import sys, torch, gnnops, gnnops.adapters.torch as adapter
+assert not {"gnnops.adapters.torch.nn", "gnnops.adapters.torch.fusegnn"} & set(sys.modules)
+adapter._ops.REGISTERED.clear()
+graph, x = gnnops.Graph([0, 1], [1, 1]), torch.ones(2, 4, requires_grad=True)
+gnnops.spmm(graph, x, reduce="mean").sum().backward()
+assert x.grad.eq(0.5).all()
+assert adapter.nn.GCNConv and adapter.fusegnn.__name__ and callable(adapter.accelerate)
+assert not {"torch._dynamo", "torch_geometric"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def _saved(function, *inputs):
+    shapes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: shapes.append(x.numel()) or x, lambda x: x):
+        function(*inputs)
+    return shapes
+
+
+def test_only_what_the_wanted_gradients_need_is_saved():
+    graph, x, w = cases.graph(), randn(N, 4), randn(E)
+    learned_x, learned_w = x.clone().requires_grad_(), w.clone().requires_grad_()
+    assert _saved(gnnops.spmm, graph, learned_x) == []
+    assert _saved(gnnops.spmm, graph, learned_x, w) == [E]
+    assert _saved(gnnops.spmm, graph, x, learned_w) == [N * 4]
+
+
+@pytest.mark.parametrize(("wanted", "expected"), [(0, Reduce()), (1, EdgeMap("dot"))])
+def test_only_the_wanted_gradient_is_computed(wanted, expected, launches):
+    graph, inputs = cases.graph(), [randn(N, 4), randn(E)]
+    torch.func.grad(lambda *x: gnnops.spmm(graph, *x).sum(), wanted)(*inputs)
+    for learned in ([wanted], [0, 1]):
+        for at in learned:
+            inputs[at].requires_grad_()
+        torch.autograd.grad(gnnops.spmm(graph, *inputs).sum(), inputs[wanted])
+    assert launches == [Reduce(), expected] * 3
+
+
+def test_each_leaf_of_attention_can_be_asked_for_alone():
+    inputs = [x.requires_grad_() for x in CASES["gat"].inputs()]
+    ours, twin = (cases.scalar(f)(*inputs) for f in CASES["gat"].pair())
+    for x in inputs:
+        close(*(torch.autograd.grad(loss, x, retain_graph=True) for loss in (ours, twin)))
+
+
+@pytest.mark.parametrize("name", ["spmm", "weighted", "sddmm", "gat", "dot_attention"])
+def test_an_input_changed_before_backward_raises(name):
+    for at in range(len(CASES[name].shapes)):
+        inputs = [x.requires_grad_() * 1 for x in CASES[name].inputs()]
+        out = CASES[name].pair()[0](*inputs)
+        inputs[at].mul_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            out.sum().backward()
+
+
+@pytest.mark.parametrize("shape", [(N, 4), (N, 2, 2)])
+def test_a_result_may_be_changed_in_place(shape):
+    x = randn(*shape)
+    found = value_and_gradients(lambda x: gnnops.spmm(cases.graph(), x).mul_(2), [x])
+    close(found, value_and_gradients(lambda x: 2 * cases.reduced(x[EDGES[0]]), [x]))
+
+
+@every_case
+def test_checkpointing_offloading_and_inference_mode(case):
+    with torch.inference_mode():
+        ours, twin = case.pair()
+        inferred = case.inputs()
+        close(ours(*inferred), twin(*inferred))
+    inputs = case.inputs()
+    expected = value_and_gradients(twin, inputs)
+    close(value_and_gradients(lambda *x: checkpoint(ours, *x, use_reentrant=False), inputs), expected)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        close(value_and_gradients(ours, inputs), expected)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_drops_the_same_edges_again(reentrant):
+    graph, found = cases.graph(), []
+    for run in (lambda f, *x: f(*x), lambda f, *x: checkpoint(f, *x, use_reentrant=reentrant)):
+        torch.manual_seed(1)
+        inputs = [x.requires_grad_() for x in CASES["gat"].inputs()]
+        run(lambda *x: gnnops.gat(graph, *x, dropout=0.5), *inputs).sum().backward()
+        found.append([x.grad for x in inputs])
+    close(*found)
+
+
+@pytest.mark.parametrize("name", ["spmm", "aggregate", "sddmm", "gat", "gatv2", "dot_attention"])
+def test_autocast_accepts_mixed_types(name):
+    first, *rest = CASES[name].inputs()
+    ours, twin = CASES[name].pair()
+    inputs = [first.bfloat16(), *(x.float() for x in rest)]
+    out, gradients = value_and_gradients(torch.autocast("cpu", torch.bfloat16)(ours), inputs)
+    assert [g.dtype for g in gradients] == [x.dtype for x in inputs]
+    expected = value_and_gradients(twin, [x.double() for x in inputs])
+    close((out.double(), tuple(g.double() for g in gradients)), expected, 0.1)
+
+
+def test_modes_see_even_operators_without_inputs():
+    graph = cases.graph()
+    with Calls() as calls:
+        degree = graph.in_degree
+    assert [function.name() for function, _ in calls.seen] == ["gnnops::degree"]
+    assert degree.tolist() == [3, 3, 3, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("mode", ["real", "symbolic"])
+def test_make_fx_bakes_in_no_edges(mode):
+    def model(x, edges):
+        return gnnops.spmm(Graph.from_edge_index(edges, x.shape[0]), x)
+
+    x, other = randn(N, 4), cases.random_edges(N, E)
+    close(make_fx(model, tracing_mode=mode)(x, EDGES)(x, other), cases.reduced(x[other[0]], other[1]))
+
+
+def test_fake_tensors_give_shapes_and_leave_the_graph_usable():
+    graph, x = cases.graph(), randn(N, 4)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert gnnops.gcn(graph, randn(N, 4)).shape == (N, 4)
+    close(gnnops.gcn(graph, x), CASES["gcn"].twin(x))
+
+
+def test_subclasses_keep_their_type():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = randn(N, 4)
+    out = gnnops.spmm(Graph.from_edge_index(EDGES.as_subclass(Tagged), N), x.as_subclass(Tagged))
+    assert type(out) is Tagged
+    close(out.as_subclass(torch.Tensor), cases.reduced(x[EDGES[0]]))
+
+
+def test_pygs_edge_index_subclass_makes_an_ordinary_graph():
+    edges = pytest.importorskip("torch_geometric").EdgeIndex(EDGES)
+    for size in (N, None):
+        assert Graph.from_edge_index(edges, size).to_scipy().sum() == E
+
+
+def test_tensors_whose_memory_is_not_their_values():
+    graph, x = cases.graph(), randn(N, 4)
+    close(gnnops.spmm(graph, torch._neg_view(x)), -cases.reduced(x[EDGES[0]]))
+    close(gnnops.spmm(graph, x, torch._efficientzerotensor(E, dtype=x.dtype)), 0 * x)
+    with pytest.raises(TypeError, match=r"x has type sparse_coo float64 \(not dense\)"):
+        gnnops.spmm(graph, x.to_sparse())
+    with pytest.raises(TypeError, match="edge_weight has type sparse_coo"):
+        gnnops.spmm(graph, x, randn(E).to_sparse())
+    with pytest.raises(ValueError, match="on meta"):
+        gnnops.spmm(graph, x.to("meta"))
+
+
+def _batch():
+    return Graph.batch([cases.graph(weight=torch.arange(E).bfloat16())] * 2).clustered()
+
+
+def _contents(graph):
+    return graph.src, graph.dst, graph.weight, graph.node_ptr, graph.edge_ptr, graph.num_dst
+
+
+def test_graphs_are_copied_saved_and_loaded_as_weights_only():
+    graph, file, places = _batch(), io.BytesIO(), []
+    torch.save({"graph": graph}, file)
+    file.seek(0)
+    loaded = torch.load(file, lambda storage, place: places.append(place) or storage, weights_only=True)
+    assert places  # `map_location` had its say
+    for other in (loaded["graph"], pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph), graph.to("cpu")):
+        close(_contents(other), _contents(graph))
+
+
+def test_loading_follows_map_location_and_checks_the_file():
+    load, (saved, place) = _batch().__reduce__()
+    assert load({**saved, "device": "cuda:3"}, place).device == "cpu"
+    for damage in (
+        {"dst": saved["dst"][1:]},
+        {"sizes": (-1, 3)},
+        {"sizes": (3, 3)},
+        {"src": saved["src"] / 2},
+    ):
+        with pytest.raises((ValueError, TypeError), match="expected"):
+            load({**saved, **damage}, place)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_use_and_return_graphs(sorts):
+    graph, x = cases.graph().prepare(), randn(N, 4)
+    expected = gnnops.spmm(graph, x)
+
+    def collate(graphs):
+        return Graph.batch(graphs), gnnops.spmm(graphs[0], x)
+
+    options = {"num_workers": 1, "collate_fn": collate, "multiprocessing_context": "fork", "timeout": 60}
+    ((batch, out),) = torch.utils.data.DataLoader([graph] * 2, batch_size=2, **options)
+    close((out, gnnops.spmm(batch, torch.cat([x, x]))[N:]), (expected, expected))
