@@ -34,14 +34,21 @@ def check(path: str) -> None:
         raise ImportError("--chart needs matplotlib: pip install 'gnnops[train]'") from None
 
 
-def bars(rows: list[dict[str, Any]]) -> dict[str, list[tuple[float, str]]]:
-    """By title, each case's ratio and fastest other contender. Rows beside peers crowd out the rest."""
+def _shown(rows: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """The cases that have a ratio, in the chart's order. Those beside peers crowd out the rest."""
     groups = [group for group in by_case(rows) if any(row["ratio"] for row in group[1:])]
-    beside_peers = [
-        group for group in groups if group[0]["compare"] == "peers" and group[0]["work"] != "call"
-    ]
+    beside_peers = [g for g in groups if g[0]["compare"] == "peers" and g[0]["work"] != "call"]
+    place = {work: number for number, work in enumerate(_TITLES)}
+    return sorted(
+        beside_peers or groups,
+        key=lambda g: (g[0]["arrays"] == "jax", place.get(g[0]["work"], 0), g[0]["backward"]),
+    )
+
+
+def bars(rows: list[dict[str, Any]]) -> dict[str, list[tuple[float, str]]]:
+    """By title, each case's ratio and fastest other contender."""
     found: dict[str, list[tuple[float, str]]] = {}
-    for first, *rest in beside_peers or groups:
+    for first, *rest in _shown(rows):
         title = f"{(first['model'] or '').upper()} {_TITLES.get(first['work'], first['work'])}".strip()
         title += " with backward" * first["backward"] + " in JAX" * (first["arrays"] == "jax")
         title += "" if first["dtype"] == "float32" else f", {first['dtype']}"
@@ -106,7 +113,8 @@ def draw(result: dict[str, Any], path: str) -> None:
         axes.grid(axis="x", color="#e3e6ea", zorder=0)
         axes.axvline(1, color=_INK, linewidth=1, zorder=3)
         axes.spines[:].set_visible(False)
-        against = "the fastest peer" if result["rows"][0]["compare"] == "peers" else "the variant"
+        kinds = {group[0]["compare"] for group in _shown(result["rows"])}
+        against = "the fastest peer" if kinds == {"peers"} else "the other contender"
         figure.text(
             0.02,
             1 - 0.33 / height,

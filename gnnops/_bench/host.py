@@ -84,6 +84,7 @@ class Host:
 
     def peak(self, run: Callable[[], Any]) -> int | None:
         if self.sees_memory:
+            self.settle()  # XLA frees the last call's scratch on its own threads, after the result is out
             return _resident_growth(run)
         run()
         return None

@@ -121,19 +121,20 @@ def test_the_meter_sees_freed_and_reused_memory(allocate, size):
 
 
 @needs_glibc
-def test_the_meter_sees_xla_in_the_worker_environment():
+def test_the_meter_sees_xla_scratch_in_the_worker_environment():
     script = """
 import jax, jax.numpy as jnp
 from gnnops._bench.host import Host
-x, double = jnp.ones(3 << 20), jax.jit(lambda x: 2 * x)
-device = Host(1, None)
-for _ in range(4):
-    double(x).block_until_ready()
-print(device.peak(lambda: double(x).block_until_ready()))
+x, product = jnp.ones((2048, 2)), jax.jit(lambda x: jnp.sin(jax.lax.optimization_barrier(x @ x.T)) @ x)
+planned = product.lower(x).compile().memory_analysis().temp_size_in_bytes
+device, run = Host(1, None), lambda: product(x).block_until_ready()
+run()
+print(planned, *[device.peak(run) for _ in range(4)])
 """
     environment = supervisor._environment(Job([Case("spmm", "g", arrays="jax")], {}, CPU, 0, 0))
     seen = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
-    assert int(seen.stdout) == pytest.approx(12 * MIB, abs=3 * MIB)
+    planned, *peaks = map(int, seen.stdout.split())
+    assert planned >= 16 * MIB and peaks == pytest.approx([planned] * 4, abs=3 * MIB)
 
 
 @needs_glibc
