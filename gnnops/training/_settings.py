@@ -12,7 +12,7 @@ from gnnops.training import _fusegnn
 
 _PLAIN = {"layers": 2, "dropout": 0.5, "lr": 0.01, "weight_decay": 5e-4}
 _ATTENTION = {"layers": 2, "hidden": 8, "heads": 8, "dropout": 0.6, "lr": 0.005, "weight_decay": 5e-4}
-_POOLED = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.01, "weight_decay": 0.0, "epochs": 100}
+_POOLED = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.003, "weight_decay": 0.0, "epochs": 50}
 _NODE_DEFAULTS: dict[str, dict[str, Any]] = {
     "gcn": _PLAIN | {"hidden": 16},
     "sage": _PLAIN | {"hidden": 64},
@@ -122,7 +122,7 @@ class Settings:
         budgeted = bool(self.max_nodes or self.max_edges)
         if pooled:
             self._refuse("graph classification uses whole graphs and gnnops's own models", "fanouts", "mode")
-            defaults |= {} if budgeted else {"batch_size": 128}
+            defaults |= {} if budgeted else {"batch_size": 32}
             defaults |= {"folds": 10} if dataset.train is None else {}
         elif self.mode:
             unused = ("fanouts", "batch_size", "max_nodes", "max_edges")
