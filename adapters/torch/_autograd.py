@@ -71,6 +71,7 @@ class GraphOperator(torch.autograd.Function):
         return outputs
 
     @staticmethod
+    @_modes.hidden_from_dynamo
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
         xp, op, structure, needs = ctx.call
         needs = awaited(ctx, op, needs)
@@ -113,6 +114,7 @@ class TransformedGraphOperator(torch.autograd.Function):
         ctx.save_for_forward(packed, *inputs, *outputs)  # released when this call returns
 
     @staticmethod
+    @_modes.hidden_from_dynamo
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
         call, (*saved, packed) = ctx.call, ctx.saved_tensors
         named = dict(zip(ctx.names, saved))

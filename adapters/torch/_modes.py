@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import _C, Tensor
@@ -79,6 +82,17 @@ def is_symbolic(x: Tensor) -> bool:
         or _is_included(_PRE_DISPATCH)
         or _jit_tracing()
     )
+
+
+def hidden_from_dynamo(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would trace into the core when compiled code calls `backward()` on an eager result."""
+    disabled = torch._disable_dynamo(backward)  # imports Dynamo when it is first called
+
+    @functools.wraps(backward)
+    def call(*args: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else backward)(*args)
+
+    return call
 
 
 @contextlib.contextmanager

@@ -137,7 +137,7 @@ def _check_operands(op: Operator, topology: Any, xp: Library, inputs: Sequence[A
             )
 
 
-REGISTERED = {
+REGISTERED: dict[type[Operator], _Registered] = {
     kind: _Registered(kind)
     for kind in (Degree, Reduce, EdgeMap, Softmax, Dropout, Attention, AttentionBackward, Normalised)
 }

@@ -20,7 +20,7 @@ from gnnops._operators.reduce import Reduce
 from gnnops._topology import Topology
 from gnnops._weights import ConstantWeights
 from gnnops.adapters.torch._autograd import awaited
-from gnnops.adapters.torch._modes import is_direct
+from gnnops.adapters.torch._modes import hidden_from_dynamo, is_direct
 
 _OPERATORS = {reduce: Reduce(reduce) for reduce in ("sum", "mean")}
 _TYPES = {torch.float32: "float32", torch.float64: "float64"}
@@ -67,6 +67,7 @@ class Spmm(torch.autograd.Function):
         return _run(call, x, weight)
 
     @staticmethod
+    @hidden_from_dynamo
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
         (xp, op, topology, *_), needs = ctx.call
         saved = dict(zip(("x", "weight"), map(_with_head, ctx.saved_tensors)))

@@ -17,7 +17,8 @@ def fresh_state(monkeypatch):
     # pytest listens to loggers that do not propagate, and with a listener this one records every compilation.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
     torch.manual_seed(0)
-    _lookup._recent.clear()
+    for cache in (_lookup._recent, _lookup._built, _lookup._copies):
+        cache.clear()
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
     with use_backend("reference"):
