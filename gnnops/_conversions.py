@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import contextlib
 import itertools
 import re
 import sys
@@ -16,6 +15,7 @@ from gnnops import _checks
 from gnnops._dtypes import LIMIT, accumulator
 from gnnops._libraries import NUMPY, cupy_library, library_of
 from gnnops._library import Array, Library
+from gnnops._owned import capturing
 from gnnops._topology import IndexRangeError, Topology
 from gnnops._weights import Weights, hold
 
@@ -64,6 +64,8 @@ def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
 
 def _runs(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
     if validate:
+        if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
+            raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
         xp.require(
             indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before"
         )
@@ -99,7 +101,9 @@ def from_scipy(cls: type[Graph], matrix: Any, options: Any) -> Graph:
     if len(matrix.shape) != 2:
         raise ValueError(f"A has shape {matrix.shape}; expected two axes")
     sizes = _checks.count("A.shape[1]", matrix.shape[1]), _checks.count("A.shape[0]", matrix.shape[0])
-    entries = matrix.tocoo()
+    on_host = not type(getattr(matrix, "data", None)).__module__.startswith("cupy")
+    with (NUMPY if on_host else library_of(matrix.data)).plain():  # CuPy converts on the current device
+        entries = matrix.tocoo()
     return cls(entries.col, entries.row, sizes, **{"weight": entries.data, **options})
 
 

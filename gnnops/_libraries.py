@@ -93,7 +93,7 @@ class CuPy(_NumPyLike):
                 "replay; expected a one-element CuPy array that you change between replays"
             )
         # Unlike randint, this does not wait for the device.
-        return (self.module.random.random_sample((1, 1)) * 2.0**53).astype(np.int64)
+        return (self.module.random.random((1, 1)) * 2.0**53).astype(np.int64)
 
 
 NUMPY = NumPy()

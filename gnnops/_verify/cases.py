@@ -20,7 +20,7 @@ _SCORES = ("edge_weight", "self_weight", "src_score", "dst_score", "edge_score",
 class Rows(NamedTuple):
     """An array's first axis, as a count or the name of one of the graph's, and its other axes."""
 
-    count: str | int
+    length: str | int
     tail: tuple[int, ...]
 
 
@@ -58,12 +58,14 @@ class Case:
         return dataclasses.replace(self, **changes)
 
     def __str__(self) -> str:
-        arrays = [
-            name + "x".join(["", *map(str, rows.tail)]).replace("x", ":", 1)
-            for name, rows in self.arrays.items()
-        ]
+        tails = {name: "x".join(map(str, rows.tail)) for name, rows in self.arrays.items()}
+        arrays = [f"{name}:{tail}" if tail else name for name, tail in tails.items()]
         options = [name if value is True else f"{name}={value}" for name, value in self.options.items()]
-        extras = [self.score_type, self.weighted and "weighted", self.strategy == "gas" and "gas"]
+        extras = [
+            self.score_type,
+            "weighted" if self.weighted else None,
+            "gas" if self.strategy == "gas" else None,
+        ]
         return "-".join(filter(None, [self.operator, self.dtype, *arrays, *options, *extras]))
 
     def type_of(self, name: str) -> str:

@@ -84,7 +84,7 @@ def test_what_dropped_edges_hold_is_never_read(backend, call):
     edges = graphs.standard()["medium with dropped edges"]
     trial = Trial(call, edges, backend)
     for name, rows in call.arrays.items():
-        if rows.count == "num_edges":
+        if rows.length == "num_edges":
             trial.inputs[name] = trial.inputs[name].copy()
             trial.inputs[name][edges.ends[0] < 0] = np.nan
             trial.arrays[name] = backend.put(trial.inputs[name], call.dtype)

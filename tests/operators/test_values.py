@@ -41,6 +41,17 @@ def test_gas(backend, case):
     check(trials(case, backend))
 
 
+@pytest.mark.parametrize(
+    "case", [SCATTERED[0], SCATTERED[3], case("spmm", x=src(2)).but(strategy="gas")], ids=str
+)
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_gas_with_and_without_wide_atomics(emulated_backend, case, capability):
+    with emulator.configure(compute_capability=capability):
+        check(
+            trials(case, emulated_backend, [graphs.standard()["medium with dropped edges"]]), tangents=False
+        )
+
+
 @pytest.mark.parametrize("dtype", TYPES[1:])
 def test_gas_types(gpu_backend, dtype):
     for call in (SCATTERED[0], SCATTERED[3]):
@@ -84,6 +95,13 @@ def test_each_derivative_alone(backend, case):
     for name in case.arrays:
         trial.check_gradients([name])
         trial.check_tangents([name])
+
+
+def test_more_long_rows_than_blocks(gpu_backend):
+    """Where the host has not read the plan, and for GATv2's `att`, a block loops over several rows."""
+    dst = np.repeat(np.arange(1100), 17)
+    edges = graphs.listed("many long rows", np.random.default_rng(0).integers(0, 50, len(dst)), dst, 50, 1300)
+    Trial(BASIC[7], edges, gpu_backend, graph=gpu_backend.graph(edges, validate=False)).check_gradients()
 
 
 def test_narrow_passes_over_features_that_exceed_the_cache(emulated_backend):
