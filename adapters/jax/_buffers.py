@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,9 @@ from gnnops._structure import Structure
 #: The operands that hold a graph's ends, and its forms by `transposed`.
 ENDS, FORMS = ("src", "dst"), ("by_dst", "by_src")
 
-_OPPOSITE = {"src": "dst", "dst": "src", "by_dst": "by_src", "by_src": "by_dst"}
+#: Constant weights in the row order of each form, which spares a launch a random read for each edge.
+ORDERED = ("weight_by_dst", "weight_by_src")
+_OPPOSITE = {pair[at]: pair[1 - at] for pair in (ENDS, FORMS, ORDERED) for at in (0, 1)}
 
 
 def reversed_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
@@ -165,8 +168,17 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
     if not any(result.size for result in made.values()):
         return [jax.numpy.zeros(result.shape, result.dtype) for result in made.values()]
     unread = set(FORMS) - forms_read(device, op, sizes.gas) if sizes else ()
-    read = {name: x for name, x in operands.items() if name not in unread}
-    scratch = bind(_backends.select(device), op, signature).scratch(sizes, None)
+    read = {name: x for name, x in operands.items() if name not in (*unread, *ORDERED)}
+    backend = _backends.select(device)
+    # `vmap` may have spread the weights over the heads, and the ordered copy has one.
+    if (
+        ORDERED[0] in operands
+        and FORMS[0] in read
+        and read["weight"].shape[1] == 1
+        and backend.reads_row_order
+    ):
+        op, read["weight"] = dataclasses.replace(op, ordered=True), operands[ORDERED[0]]  # type: ignore[call-arg]
+    scratch = bind(backend, op, signature).scratch(sizes, None)
     callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))
     return buffer_callback(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,12 +11,12 @@ import numpy as np
 
 from gnnops._backends.layout import Layout
 from gnnops._library import Array, Library
-from gnnops._owned import Owned
 from gnnops._structure import Structure
 from gnnops._topology import Topology
 from gnnops.adapters.jax import _buffers
-from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
+from gnnops.adapters.jax._buffers import ENDS, FORMS, ORDERED, Sizes
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
+from gnnops.adapters.jax._views import constant_of, view
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -34,7 +33,7 @@ class _Sort(NamedTuple):
 sort_p: Primitive = define(
     "gnnops_sort",
     lambda call, src, dst: [jax.ShapeDtypeStruct((call.layout.words,), np.int32)],
-    lambda call, src, dst: [_buffers.sort(*call, src, dst)],
+    lambda call, src, dst: [_buffers.sort(call.device, call.layout, src, dst)],
     lambda call, ends, axes, size: loop(sort_p, call, ends, axes),
 )
 
@@ -59,9 +58,11 @@ class Traced(Structure):
 
     tracer: Library
 
-    def __init__(self, xp: Library, sizes: Sizes, parts: Mapping[str, Any]) -> None:
+    def __init__(self, xp: Library, sizes: Sizes, parts: Mapping[str, Any], weight: Array = None) -> None:
         self.tracer, self.device, self.sizes, self.parts = xp, xp.device, sizes, parts
         self.num_src, self.num_dst, self.num_edges, self.gas = sizes
+        #: Inside a derivative rule, the weights of which `parts` may have the copies in `ORDERED`.
+        self.weight = weight
 
     @classmethod
     def build(cls, xp: Library, src: Array, dst: Array, sizes: Sizes) -> Traced:
@@ -95,7 +96,7 @@ class Traced(Structure):
         return x
 
     def reverse(self) -> Traced:
-        return Traced(self.tracer, self.sizes.reverse(), _buffers.reversed_parts(self.parts))
+        return Traced(self.tracer, self.sizes.reverse(), _buffers.reversed_parts(self.parts), self.weight)
 
     def ends(self, xp: Library) -> tuple[Array, Array]:
         src, dst = map(jnp.asarray, self.operands(()).values())
@@ -115,20 +116,6 @@ class Traced(Structure):
         return super().clustered(xp) if known.tracer else known.clustered(xp)
 
 
-_VIEWS: weakref.WeakKeyDictionary[Owned, dict[Any, Array]] = weakref.WeakKeyDictionary()
-
-
-def view(xp: Library, owned: Owned, row: int | None = None) -> Array:
-    """An owned array, or one row of it, for JAX. Users may donate it, after which it is made anew."""
-    views = _VIEWS.get(owned) or _VIEWS.setdefault(owned, {})
-    x = views.get(row)
-    if x is None or x.is_deleted():
-        with xp.storage.plain():
-            array = owned.on(xp.storage)
-            x = views[row] = xp.adopt(array if row is None else array[row])
-    return x
-
-
 def operands(xp: Library, structure: Any, forms: Collection[str], spare: Collection[str]) -> dict[str, Array]:
     """`Traced.operands` for any structure. Known edges sort their spare forms now, once for all calls."""
     if not isinstance(structure, Topology):
@@ -138,4 +125,18 @@ def operands(xp: Library, structure: Any, forms: Collection[str], spare: Collect
     for transposed, name in enumerate(FORMS):
         if name in forms or (name in spare and not scatters):
             found[name] = view(xp, structure.form(xp, bool(transposed)))
+    return found
+
+
+def row_ordered(xp: Library, structure: Any, weight: Array, forms: Collection[str]) -> dict[str, Array]:
+    """Where `weight` is a graph's constant, its copies in the row order of each of `forms`."""
+    if not isinstance(structure, Topology):
+        held = structure.parts if weight is structure.weight else ()
+        return {name: structure.parts[name] for name in ORDERED if name in held}
+    constant, found = constant_of(xp, weight), {}
+    for transposed, name in enumerate(ORDERED):
+        if constant is not None and FORMS[transposed] in forms:
+            ordered = constant.in_row_order(structure.form(xp, bool(transposed)), xp)
+            if ordered is not None:
+                found[name] = view(xp, ordered)
     return found

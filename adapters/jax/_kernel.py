@@ -12,13 +12,13 @@ from gnnops._library import Array, Library
 from gnnops._operators.base import SRC, Operator
 from gnnops._operators.batching import apply_batched
 from gnnops.adapters.jax import _buffers, _edges
-from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
+from gnnops.adapters.jax._buffers import ENDS, FORMS, ORDERED, Sizes
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
 
-GRAPH = frozenset((*ENDS, *FORMS))
+GRAPH = frozenset((*ENDS, *FORMS, *ORDERED))
 
 
 class Call(NamedTuple):
@@ -41,7 +41,7 @@ class Call(NamedTuple):
 
     def graph(self, named: Mapping[str, Array]) -> Any:
         parts = {name: x for name, x in named.items() if name in GRAPH}
-        return self.sizes and _edges.Traced(self.xp, self.sizes, parts)
+        return self.sizes and _edges.Traced(self.xp, self.sizes, parts, named.get("weight"))
 
     def results(self, operands: Sequence[Any]) -> dict[str, Any]:
         return _buffers.results(self.op, self.sizes, self.named(operands))
@@ -81,7 +81,10 @@ def apply(xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]) ->
         if any(isinstance(x, jax.core.Tracer) for x in named.values()):
             spare = FORMS if any(op.inputs[name] == SRC for name in named) else FORMS[:1]
         forms = _buffers.forms_read(xp.device, op, structure.gas)
-        named = {**_edges.operands(xp, structure, forms, spare), **named}
+        parts = _edges.operands(xp, structure, forms, spare)
+        if "weight" in named:
+            parts |= _edges.row_ordered(xp, structure, named["weight"], parts)
+        named = parts | named
     call = Call(op, xp, sizes, tuple(named), _backends.select(xp.device).name)
     made = iter(kernel_p.bind(*vary_alike(map(gathered, named.values())), call=call))
     return tuple(result and next(made) for result in op.results(_buffers.signature_of(op, named)))

@@ -15,7 +15,7 @@ from gnnops._libraries import NUMPY, cupy_library
 from gnnops._library import Array, Library, Shape
 from gnnops._operators.base import Operator
 from gnnops._structure import Structure
-from gnnops.adapters.jax import _derivatives, _kernel  # noqa: F401  (the first registers the derivative rules)
+from gnnops.adapters.jax import _derivatives, _kernel, _views  # noqa: F401  (the first registers the derivative rules)
 from gnnops.adapters.jax._buffers import Sizes
 from gnnops.adapters.jax._edges import Traced
 from gnnops.adapters.jax._primitives import gathered
@@ -31,10 +31,10 @@ class Jax(Library):
 
     @property
     def index_type(self) -> str:  # type: ignore[override]
-        return "int64" if jax.config.jax_enable_x64 else "int32"
+        return "int64" if jax.enable_x64.value else "int32"
 
     def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
-        if not jax.config.jax_enable_x64 and any(x is not None and x.dtype == np.float64 for x in inputs):
+        if not jax.enable_x64.value and any(x is not None and x.dtype == np.float64 for x in inputs):
             raise TypeError(
                 "an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32"
             )
@@ -118,8 +118,9 @@ class Jax(Library):
         # Views are kept, so their type must not depend on the setting of the moment.
         with self.plain(), jax.enable_x64():
             if self.device == "cpu":
-                return jax.device_put(NUMPY.adopt(x))
-            return jnp.from_dlpack(x, copy=True)  # XLA may overwrite an array that is donated to it
+                return _views.note(x, jax.device_put(NUMPY.adopt(x)))
+            # A copy, because XLA may overwrite an array that is donated to it.
+            return _views.note(x, jnp.from_dlpack(x, copy=True))
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
@@ -148,6 +149,9 @@ class Jax(Library):
             return jnp.asarray(x.astype(native))
 
     def reshape(self, x: Array, shape: Shape) -> Array:
+        constant = _views.constant_of(self, x)
+        if constant is not None and shape == (x.size, 1):  # still recognised when it reaches an operator
+            return _views.view(self, constant, _views.COLUMN)
         if x.shape != shape and jax.typeof(x).sharding.mesh.explicit_axes:
             # Under a `vmap` whose axis is split, JAX can merge axes or divide them, but not both at once.
             x = gathered(x).reshape(x.size)
@@ -175,7 +179,7 @@ def _library_at(device: Any) -> Jax:
 
 
 def _default() -> Jax:
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
     if device is None or isinstance(device, str):
         device = jax.local_devices(backend=device)[0]
     return _library_at(device)

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from gnnops._library import Array
+
+
+@functools.cache
+def _finish_before_exit(platform: str) -> None:
+    """JAX lets Python exit with programs still queued, whose callbacks would then crash the process."""
+    process = os.getpid()
+
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() == process:  # a forked child has none of XLA's threads
+            for device in jax.local_devices(backend=platform):
+                (jax.device_put(np.float32(0), device) + 1).block_until_ready()  # a device works in order
 
 
 def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], batch: Any) -> Primitive:
@@ -46,6 +62,7 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
                 f"the computation is compiled for {' and '.join(platforms)}, but gnnops traced it for "
                 f"{call.device}; expected them to agree (see jax.default_device and Graph.to)"
             )
+        _finish_before_exit(platforms[0])
         return mlir.lower_fun(lambda *operands: evaluate(call, *operands))(context, *operands)
 
     def batched(axis: Any, operands: Sequence[Array], axes: Sequence[int | None], *, call: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from gnnops._graph import Graph
 from gnnops._libraries import library_of
 from gnnops._library import Array
 from gnnops._weights import ConstantWeights, Weights
-from gnnops.adapters.jax import _edges, _gcn
+from gnnops.adapters.jax import _edges, _gcn, _views
 from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
 from gnnops.adapters.jax._library import Jax, library_on
 
@@ -34,7 +34,7 @@ def _weight(xp: Jax, held: Weights) -> tuple[Array, str]:
     dtype = xp.native(held.dtype).name
     if not isinstance(held, ConstantWeights):
         return held.array, dtype
-    x = _edges.view(xp, held.constant(xp, accumulator(dtype)))
+    x = _views.view(xp, held.constant(xp, accumulator(dtype)))
     if x.dtype != dtype:
         with xp.plain():
             x = x.astype(dtype)
@@ -47,7 +47,7 @@ def _pointer(xp: Jax, x: Array) -> Array:
 
 
 def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
-    structure, pointers, weight_type = graph._structure, graph._pointers or (), None
+    structure, pointers, weight_type = graph._structure, list(graph._pointers or ()), None
     xp = library_on(structure.device)
     if isinstance(structure, _edges.Traced):
         parts = structure.parts
@@ -70,7 +70,7 @@ def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
     return [(jax.tree_util.GetAttrKey(name), x) for name, x in zip(static.names(), leaves)], static
 
 
-def _unflatten(static: _Static, leaves: Sequence[Any]) -> Graph:
+def _unflatten(static: _Static, leaves: Iterable[Any]) -> Graph:
     """JAX passes any object as a leaf, so nothing here may look at one."""
     xp, named = library_on(static.device), dict(zip(static.names(), leaves))
     kind = _gcn.HostLeaves if static.device == "cpu" else _edges.Traced

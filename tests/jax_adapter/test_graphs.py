@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops import Graph, _library
+from gnnops import Graph, _backends, _library
+from gnnops.adapters.jax import _buffers
 from tests.jax_adapter import plain
 from tests.jax_adapter.plain import CASES, EDGES, NODES, assert_close, edges, in_float64, jit, launches, loss
 
@@ -197,6 +198,30 @@ def test_traced_weights_keep_their_gradient(layer):
     )
 
 
+@pytest.mark.parametrize("flipped", [False, True])
+def test_constant_weights_are_read_in_row_order_both_ways(flipped):
+    graph = Graph(*(DST, SRC) if flipped else (SRC, DST), NODES, weight=WEIGHT)
+    graph = graph.reverse() if flipped else graph
+    own = jnp.asarray(np.linspace(0, 1, 2 * NODES).reshape(2, NODES))
+
+    def uses(f, x, own):
+        mapped = jax.vmap(lambda x: f(x, own[0]))(jnp.stack([x, x**2])), jax.vmap(f, (None, 0))(x, own)
+        return mapped, jax.jvp(lambda x: with_gradient(f, (x, own[0])), (x,), (x**2,))
+
+    def ours(x, own):
+        return gnnops.spmm(graph, x, self_weight=own)
+
+    def theirs(x, own):
+        return CASES["spmm"].plain(SRC, DST, x, WEIGHT, own)
+
+    assert_close(
+        jit(functools.partial(uses, ours))(X, own), in_float64(functools.partial(uses, theirs), X, own)
+    )
+    with mock.patch.object(_buffers, "bind", wraps=_buffers.bind) as bind:
+        jax.jit(jax.value_and_grad(lambda x: loss(gnnops.spmm(graph, x)))).lower(X)
+    assert {call.args[1].ordered for call in bind.call_args_list} == {_backends.select("cpu").reads_row_order}
+
+
 def test_a_bipartite_graph():
     def attend(src, dst, x):
         graph, zeros = Graph(src, dst, (2, 3)), functools.partial(jnp.zeros, dtype=x.dtype)
@@ -225,3 +250,17 @@ def test_a_graph_without_edges(nodes):
 def test_a_graph_of_numpy_arrays_is_a_pytree_without_importing_the_adapter(imports):
     code = f"import {imports}; print(len(jax.tree.leaves(gnnops.Graph([0], [1]))))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "4\n"
+
+
+def test_a_script_may_end_with_work_still_queued():
+    code = """if True:
+        import jax, gnnops
+        graph, x = gnnops.Graph([0], [1], 50_000), jax.numpy.ones((50_000, 8))
+        slow = jax.jit(lambda x: jax.numpy.sin(x * x.cumsum(0)).sort(0))
+        step = jax.jit(lambda x: gnnops.spmm(graph, x))
+        step(slow(x)).block_until_ready()
+        for _ in range(4):
+            x = step(slow(x))
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -83,7 +83,8 @@ def test_grad_jvp_vmap_scan_and_checkpoint(name):
 
 @pytest.mark.parametrize("transform", COMPOSED)
 @pytest.mark.parametrize("name", ["spmm", "dropped_gat"])
-def test_compositions(name, transform):
+def test_compositions(name, transform, reference_backend):
+    """On the reference back end, since each number of folded heads would compile kernels of its own."""
     case, transform = CASES[name], COMPOSED[transform]
     xs = case.arrays()
     found = jit(
