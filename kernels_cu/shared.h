@@ -40,6 +40,9 @@ constexpr real LOWEST = sizeof(real) == 4 ? -3.4028234663852886e38 : -1.79769313
 // A softmax keeps its reference score until a new one exceeds it by this much, so it rarely rescales.
 constexpr real HEADROOM = 8;
 
+// So that a GPU moves a state 16 bytes at a time.
+constexpr int STATE_ALIGNMENT = alignof(Cell) > 16 ? alignof(Cell) : 16;
+
 template <int N>
 struct Cells {
   Cell cell[N ? N : 1];

@@ -28,16 +28,17 @@ class Launch:
         self.op, self.signature, self.results = op, signature, op.results(signature)
         #: With no heads or no width there is nothing to launch, and any result with entries is 0.
         self.featureless = 0 in op.widths(signature)
+        self.row_bytes = [math.prod(r.tail) * ITEMSIZE[r.dtype] if r else 0 for r in self.results]
+
+    def spans(self, rows: Sequence[int], addresses: list[int], names: Sequence[str]) -> list[tuple[int, int]]:
+        """The address and bytes of each of these outputs that is present and not empty."""
+        outputs = zip(self.op.outputs, self.results, self.row_bytes, addresses[len(self.op.inputs) :])
+        found = ((at, rows[result.rows] * size) for name, result, size, at in outputs if result and name in names)
+        return [span for span in found if span[1]]
 
     def to_clear(self, rows: Sequence[int], addresses: list[int]) -> list[tuple[int, int]]:
-        """The address and bytes of each output that kernels leave gaps in, where edges may have been dropped."""
-        outputs = zip(self.op.outputs, self.results, addresses[len(self.op.inputs) :])
-        spans = (
-            (address, rows[result.rows] * math.prod(result.tail) * ITEMSIZE[result.dtype])
-            for name, result, address in outputs
-            if result and (self.featureless or name in self.op.per_edge)
-        )
-        return [span for span in spans if span[1]]
+        """The outputs that kernels leave gaps in, where edges may have been dropped."""
+        return self.spans(rows, addresses, self.op.outputs if self.featureless else self.op.per_edge)
 
     def scratch(self, topology: Any, xp: Library | None) -> int:
         """Bytes that `run` needs. Without `xp` this is a bound that follows from the graph's sizes alone."""

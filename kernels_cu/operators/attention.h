@@ -8,7 +8,7 @@ struct Attend : Scoring<At> {
   static constexpr int N = V::CELLS;
 
   // The `_positive` sums cover only the edges with a positive score; they make GAT's tilt.
-  struct alignas(16) State {
+  struct alignas(STATE_ALIGNMENT) State {
     Cells<N> sum;
     Cells<HAS_TILT ? N : 0> sum_positive;
     Cell top, mass, mass_positive;

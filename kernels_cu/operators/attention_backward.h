@@ -18,7 +18,7 @@ struct Targets : Scoring<At> {
   static constexpr bool HAS_TOTAL = HAS_D_ATT;
   static constexpr bool READS_ID = Base::READS_ID || HAS_G_ATTENTION;
 
-  struct alignas(16) State : Cells<KIND == GAT ? 1 : K::CELLS> {};
+  struct alignas(STATE_ALIGNMENT) State : Cells<KIND == GAT ? 1 : K::CELLS> {};
   struct Own {
     typename Base::Target target;
     Slice<V, T> g;
@@ -101,7 +101,7 @@ struct Sources : Scoring<At> {
   using Base::p;
   static constexpr bool READS_ID = Base::READS_ID || HAS_G_ATTENTION;
 
-  struct alignas(16) State {
+  struct alignas(STATE_ALIGNMENT) State {
     Cells<HAS_D_K ? K::CELLS : 0> d_k;
     Cells<HAS_D_V || KIND == GATV2 ? V::CELLS : 0> d_v;
     Cell rest;

@@ -9,7 +9,7 @@ struct Reduce : Pass<At> {
   static constexpr bool READS_ID = HAS_EDGE_X || HAS_WINNER || HAS_ARG || (HAS_WEIGHT && !ORDERED);
 
   // A minimum is kept as the maximum of the negated messages.
-  struct alignas(16) State {
+  struct alignas(STATE_ALIGNMENT) State {
     Cells<N> value;
     Index arg[HAS_ARG ? N : 1];
 
@@ -46,10 +46,11 @@ struct Reduce : Pass<At> {
 
   template <class Where>
   INLINE Edge fetch(Where at, Link link) const {
-    const real* weights = ORDERED ? p.weight + link.position : p.weight;  // then there is one head
+    // Weights in row order have one head, and stream in with no help.
+    const Cell weight = ORDERED ? load_head(this->at, true, p.weight + link.position, 0)
+                                : load_head(at, HAS_WEIGHT, p.weight, link.id);
     return {load<S>(at, HAS_X, p.x, link.node), load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
-            load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node),
-            load_head(at, HAS_WEIGHT, weights, ORDERED ? 0 : link.id), link.id};
+            load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node), weight, link.id};
   }
 
   INLINE void take(State& state, const Slice<S, int>& winner, const Edge& edge) const {

@@ -7,7 +7,7 @@ struct Measure : Pass<At> {
   using Pass<At>::at;
   static constexpr int N = S::CELLS;
 
-  struct alignas(16) State {
+  struct alignas(STATE_ALIGNMENT) State {
     Cells<N> top, mass;
 
     INLINE void clear() { each<N>([&](int k) { top[k] = splat(LOWEST), mass[k] = splat(0); }); }

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnnops._backends import compiler, threads
 from gnnops._backends.base import HostBackend, Launch
+from gnnops._backends.cpu import pages
 from gnnops._backends.cpu.tuning import Tuning, tune
 from gnnops._dtypes import accumulator
 from gnnops._operators.base import EDGE
@@ -34,7 +35,7 @@ def variant(op: Operator, problem: Problem, tuning: Tuning) -> Variant:
         for step in op.passes()
     )
     entry = "by_entry(call)" if op.kernel == "dropout" else " && ".join(calls)
-    defines = ("STORED", problem.dtype), ("TILE_BYTES", tuning.tile_bytes), ("PREFETCH", tuning.prefetch)
+    defines = ("STORED", problem.dtype), ("TILE_BYTES", tuning.tile_bytes), ("PREFETCH_LINES", tuning.prefetch), ("DISTANCE", tuning.distance)
     return Variant(problem.name, files, (*problem.defines, *defines), (f"ENTRY({entry})",))
 
 
@@ -54,6 +55,7 @@ class _Launch(Launch):
         self._pack = struct.Struct(
             f"{16 + len(op.inputs) + len(op.outputs)}q{len(self._scalars)}{real}0q"
         ).pack
+        self._large_rows = pages.LARGE // max(*self.row_bytes, 1)
         self._functions: dict[Tuning, Any] = {}
 
     def run(
@@ -64,6 +66,9 @@ class _Launch(Launch):
                 ctypes.memset(address, 0, size)
             if self.featureless:
                 return
+        if max(rows) >= self._large_rows:
+            for address, size in self.spans(rows, addresses, self.op.outputs):
+                pages.ask_for_huge(address, size)
         graph: tuple[int, ...] = (0, 0) if topology is None else topology.end_addresses(None)
         for transposed, used in enumerate(self._directions):
             if used:

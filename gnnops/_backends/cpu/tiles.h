@@ -19,8 +19,10 @@ struct Tile {
   static constexpr bool PREFETCHES = AHEAD;  // a load through this tile only asks for the cache lines
   using Keys = Shape<COUNT, KEY_PART, KEY_WIDTH>;
   using Values = Shape<COUNT, VALUE_PART, VALUE_WIDTH>;
-  int head, feature;
-  INLINE Tile<COUNT, KEY_PART, VALUE_PART, true> ahead() const { return {head, feature}; }
+  int first_head, first_feature;
+  INLINE int head() const { return COUNT == HEADS ? 0 : first_head; }
+  INLINE int feature() const { return VALUE_PART == VALUE_WIDTH ? 0 : first_feature; }
+  INLINE Tile<COUNT, KEY_PART, VALUE_PART, true> ahead() const { return {first_head, first_feature}; }
 };
 
 // A row's part of a tile. It is read when it is used, so it takes no registers until then.
@@ -34,13 +36,16 @@ struct Slice {
 
 template <int BYTES>
 INLINE void prefetch(const void* first) {
-  constexpr int LINES = least(divide_up(BYTES, 64), 16);
-  each<LINES>([&](int line) { __builtin_prefetch((const char*)first + 64 * line); });
-  if (BYTES != power_of_two(BYTES) && BYTES <= 1024) __builtin_prefetch((const char*)first + BYTES - 1);
+  // Without the empty statement g++ finds that the loop has no effect, and deletes it.
+  const auto ask = [&](int offset) { __builtin_prefetch((const char*)first + offset); asm volatile(""); };
+  each<least(divide_up(BYTES, 64), PREFETCH_LINES)>([&](int line) { ask(64 * line); });
+  if (BYTES != power_of_two(BYTES) && BYTES % 64 && BYTES <= 64 * PREFETCH_LINES) ask(BYTES - 1);
 }
 
 template <class S, class At, class E>
-INLINE E* place(At at, E* array, size_t row) { return array + (row * HEADS + at.head) * S::WIDTH + at.feature; }
+INLINE E* place(At at, E* array, size_t row) {
+  return array + (at.head() * S::WIDTH + at.feature()) + row * HEADS * S::WIDTH;
+}
 
 template <class S, class At, class E>
 INLINE Slice<S, E> load(At at, bool present, const E* array, size_t row) {
@@ -63,8 +68,8 @@ INLINE void store(At at, E* array, size_t row, const C& cells) {
 template <int STRIDE = 1, class At>
 INLINE Cell load_head(At at, bool present, const real* array, size_t row) {
   if (!present) return splat(0);
-  const real* first = array + (row * HEADS + at.head) * STRIDE;
-  if (At::PREFETCHES) return __builtin_prefetch(first), splat(0);
+  const real* first = array + (row * HEADS + at.head()) * STRIDE;
+  if (At::PREFETCHES) return prefetch<1>(first), splat(0);
   if (At::HEAD_COUNT == 1) return splat(*first);
   if (STRIDE == 1) return read<real, At::HEAD_COUNT>(first);
   Cell v = {};
@@ -74,14 +79,14 @@ INLINE Cell load_head(At at, bool present, const real* array, size_t row) {
 
 template <int STRIDE = 1, class At>
 INLINE void store_head(At at, real* array, size_t row, Cell v) {
-  real* first = array + (row * HEADS + at.head) * STRIDE;
+  real* first = array + (row * HEADS + at.head()) * STRIDE;
   if (STRIDE == 1) write<real, At::HEAD_COUNT>(first, v);
   else each<At::HEAD_COUNT>([&](int head) { first[head * STRIDE] = v[head]; });
 }
 
 template <class At>
 INLINE void expect_store(At at, real* array, size_t row) {
-  if (At::PREFETCHES) __builtin_prefetch(array + row * HEADS + at.head, 1);
+  if (At::PREFETCHES) __builtin_prefetch(array + row * HEADS + at.head(), 1);
 }
 
 // Each of the four values has the tile's heads side by side.
@@ -90,7 +95,7 @@ struct Packed { Cell score, top, share, delta; };
 template <class At>
 INLINE Packed load_packed(At at, const real* array, size_t row) {
   constexpr int N = At::HEAD_COUNT;
-  const real* first = array + (row * HEADS + at.head) * 4;
+  const real* first = array + (row * HEADS + at.head()) * 4;
   if (At::PREFETCHES) return prefetch<4 * N * sizeof(real)>(first), Packed{};
   const auto part = [&](int k) { return N == 1 ? splat(first[k]) : read<real, N>(first + k * N); };
   return {part(0), part(1), part(2), part(3)};
@@ -99,15 +104,15 @@ INLINE Packed load_packed(At at, const real* array, size_t row) {
 template <class At>
 INLINE void store_packed(At at, real* array, size_t row, Packed v) {
   constexpr int N = At::HEAD_COUNT;
-  real* first = array + (row * HEADS + at.head) * 4;
+  real* first = array + (row * HEADS + at.head()) * 4;
   write<real, N>(first, v.score), write<real, N>(first + N, v.top);
   write<real, N>(first + 2 * N, v.share), write<real, N>(first + 3 * N, v.delta);
 }
 
 template <class At, class F>
 INLINE Bits head_bits(At at, F of_head) {
-  Bits v = splat_bits(of_head(at.head));
-  for (int head = 1; head < At::HEAD_COUNT; ++head) v[head] = of_head(at.head + head);
+  Bits v = splat_bits(of_head(at.head()));
+  for (int head = 1; head < At::HEAD_COUNT; ++head) v[head] = of_head(at.head() + head);
   return v;
 }
 

@@ -28,12 +28,12 @@ template <class F>
 INLINE bool for_tiles(F visit) {
   if constexpr (PART < WIDEST) {
     constexpr int FULL = WIDEST / PART, REST = WIDEST % PART;
-    bool ok = visit([](int n) { return Tile<1, PART, PART>{HEADS > 1 ? n / FULL : 0, n % FULL * PART}; }, HEADS * FULL);
+    bool ok = visit([](int n) { return Tile<1, PART, PART>{n / FULL, n % FULL * PART}; }, HEADS * FULL);
     if constexpr (REST > 0) ok &= visit([](int n) { return Tile<1, REST, REST>{n, FULL * PART}; }, HEADS);
     return ok;
   } else {
     constexpr int FULL = HEADS / TILE_HEADS, REST = HEADS % TILE_HEADS;
-    bool ok = visit([](int n) { return Tile<TILE_HEADS, KEY_WIDTH, VALUE_WIDTH>{FULL > 1 ? n * TILE_HEADS : 0, 0}; }, FULL);
+    bool ok = visit([](int n) { return Tile<TILE_HEADS, KEY_WIDTH, VALUE_WIDTH>{n * TILE_HEADS, 0}; }, FULL);
     if constexpr (REST > 0) ok &= visit([](int) { return Tile<REST, KEY_WIDTH, VALUE_WIDTH>{FULL * TILE_HEADS, 0}; }, 1);
     return ok;
   }
@@ -71,7 +71,7 @@ struct Sweep {
   using State = typename Op::State;
   using Total = Cells<At::Keys::CELLS>;
   // How many edges ahead the gathers are asked for: about 2 KiB of lines.
-  static constexpr int AHEAD = most(4, least(16, 2048 / (At::Values::SPAN * sizeof(T))));
+  static constexpr int AHEAD = DISTANCE;
 
   // What a task leaves for the merge: its share of a row that began before it, and of one that goes on after it.
   struct Leftovers {
@@ -87,7 +87,7 @@ struct Sweep {
     const Operands operands = call.operands;
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
-    const int edges = rows.indptr[rows.count];
+    const int ahead = least(AHEAD, rows.indptr[rows.count] - to.edge);
     const auto link = [&](long long e) { return Link{size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
@@ -101,7 +101,7 @@ struct Sweep {
       if constexpr (Op::WALKS) {
         if (opens) op.open(state, own, row);
         for (; e < end; ++e) {
-          if (PREFETCH) op.fetch(at.ahead(), link(least(e + AHEAD, edges - 1)));
+          if (PREFETCH_LINES) op.fetch(at.ahead(), link(e + ahead));
           op.take(state, own, op.fetch(at, link(e)));
         }
       }

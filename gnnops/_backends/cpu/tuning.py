@@ -12,10 +12,11 @@ from gnnops.kernels_cu._variant import Problem
 class Tuning(NamedTuple):
     #: At most this much of a row is gathered in one pass.
     tile_bytes: int
-    prefetch: bool
+    prefetch: int
+    distance: int = 8
 
 
-_WHOLE = Tuning(int(os.environ.get("TB", 1024)), bool(int(os.environ.get("PF", 1))))
+_WHOLE = Tuning(1024, 16, 16)
 
 
 def tune(problem: Problem, rows: Sequence[int]) -> Tuning:

@@ -53,13 +53,13 @@ class Cuda(Backend):
         if not count:
             return edges, ((0, -1), (0, -1)) if read else None
         src, dst = None if src is None else xp.contiguous(src), xp.contiguous(dst)
-        ranges = xp.empty((4,), "int64") if read else None
+        ranges = xp.empty((6,), "int64") if read else None
         variant = sorting.pack_variant(None if src is None else xp.dtype(src), xp.dtype(dst))
         source, target, packed, report = (
             0 if x is None else xp.address(x) for x in (src, dst, edges, ranges)
         )
         with self.entered():
-            self.fill(report, 0, 32, stream)
+            self.fill(report, 0, 48, stream)
             grid, arguments = (
                 (min(divide_up(count, BLOCK), 1024),),
                 (source, target, count, *sizes, packed, report),
@@ -68,7 +68,7 @@ class Cuda(Backend):
         if ranges is None:
             return edges, None
         found = [size % 2**64 for size in ranges.tolist()]  # a wait: an index out of range has to raise
-        return edges, ((-found[0], found[1] - 1), (-found[2], found[3] - 1))
+        return edges, tuple((-found[at], found[at + 1] if found[at + 2] else -1) for at in (0, 3))
 
     def sort_scratch(self, layout: Layout) -> int:
         return sorting.scratch_bytes(layout)
