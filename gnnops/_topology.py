@@ -52,6 +52,8 @@ class Edges(Owned):
         #: Whether the host knows that no edge was dropped. On a GPU that took a wait, so more are allowed.
         self.complete = complete
         self.forms: dict[bool, Form] = {}
+        #: What launches have worked out for each direction and strategy, for as long as they live.
+        self.schedules: dict[tuple[bool, bool], weakref.WeakKeyDictionary[Any, Any]] = {}
         self.looped: dict[bool, Structure] = {}
         #: For clustered edges, the same edges with rows in their natural order.
         self.natural: Edges | None = None
@@ -103,6 +105,11 @@ class Topology(Structure):
             count = max(ranges[0][1], ranges[1][1], -1) + 1
             sizes = (1 if src is None else count, count)
         return cls(Edges(xp, array, sizes, complete), gas)
+
+    @property
+    def schedules(self) -> weakref.WeakKeyDictionary[Any, Any]:
+        kept, key = self.edges.schedules, (self.flipped, self.gas)
+        return kept[key] if key in kept else kept.setdefault(key, weakref.WeakKeyDictionary())
 
     def reverse(self) -> Topology:
         return Topology(self.edges, self.gas, not self.flipped)

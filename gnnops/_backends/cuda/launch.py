@@ -22,12 +22,28 @@ if TYPE_CHECKING:
 
 _UNKNOWN = (-1, -1, -1)
 _THREADS = (BLOCK,)
+_MOST_SPLIT_BLOCKS = 4096
+_MOST_ENTRY_BLOCKS = 16384
 
 
-class _Program(NamedTuple):
-    geometry: Geometry
-    kernels: tuple[Kernel, ...]
-    functions: tuple[Any, ...]
+class _Step(NamedTuple):
+    kernel: Kernel
+    function: Any
+    grid: tuple[int, int]
+    #: For a planned kernel: its form, the arguments that follow from it, and where in the scratch the
+    #: pieces' states start, if there are any.
+    form: Any = None
+    plan: tuple[int, ...] = ()
+    states: int | None = None
+
+
+class _Schedule(NamedTuple):
+    """All of a call that follows from the graph, which keeps it."""
+
+    steps: tuple[_Step, ...]
+    #: Bytes: for sorted passes the blocks' totals and then the pieces' states; for scattered ones the sums and
+    #: then the counts.
+    scratch: int
 
 
 def _aligned(size: int) -> int:
@@ -35,71 +51,73 @@ def _aligned(size: int) -> int:
 
 
 class CudaLaunch(Launch):
-    """Scratch holds, for a sorted pass, the blocks' totals and then the pieces' states; for a scattered one,
-    the sums and then the counts."""
-
     def __init__(self, backend: Cuda, op: Operator, signature: Signature) -> None:
         super().__init__(op, signature)
         self._backend, self._problem = backend, Problem.of(op, signature)
         wide = accumulator(self._problem.dtype)
         # A Python float would arrive as a double, whatever the parameter's type.
         self._scalars = tuple(np.dtype(wide).type(x) for x in op.scalars(signature))
-        self._row_bytes = self._problem.heads * self._problem.key_width * ITEMSIZE[wide]
-        self._has_total = "d_att" in self._problem.present
+        self._columns = self._problem.heads * self._problem.key_width
+        self._sum_bytes = self._columns * ITEMSIZE[wide]
         self._slot = {name: at for at, name in enumerate((*op.inputs, *op.outputs))}
-        self._programs: dict[tuple[int, bool], _Program] = {}
+        self._choices: dict[tuple[int, bool], tuple[Geometry, tuple[Kernel, ...]]] = {}
+        self._functions: dict[tuple[int, bool], list[Any]] = {}
 
-    def _pass_bytes(self, graph: Any, clustered: bool) -> int:
-        if graph is None or graph.gas:
-            return 512
-        sizes = graph.num_src, graph.num_dst, graph.num_edges
-        return planning.pass_bytes(self._problem, *sizes, self._backend.l2_bytes, clustered)
-
-    def _program(self, graph: Any) -> _Program:
-        key = self._pass_bytes(graph, getattr(graph, "is_clustered", False)), graph is not None and graph.gas
-        program = self._programs.get(key)
-        if program is None:
-            geometry, kernels = (
-                Geometry.of(self._problem, key[0]),
-                planning.kernels(self.op, self._problem, key[1]),
-            )
+    def _program(self, key: tuple[int, bool], compiled: bool) -> tuple[Geometry, list[tuple[Kernel, Any]]]:
+        """The kernels for these bytes to a pass and this strategy, with their functions if `compiled`."""
+        if key not in self._choices:
+            self._choices[key] = Geometry.of(self._problem, key[0]), planning.kernels(self.op, self._problem, key[1])
+        geometry, kernels = self._choices[key]
+        if compiled and key not in self._functions:
             variant = planning.variant(self._problem, geometry, kernels)
-            functions = tuple(runtime.kernel(variant, kernel.name, self._backend.index) for kernel in kernels)
-            program = self._programs[key] = _Program(geometry, kernels, functions)
-        return program
+            self._functions[key] = [runtime.kernel(variant, kernel.name, self._backend.index) for kernel in kernels]
+        return geometry, list(zip(kernels, self._functions.get(key) or [None] * len(kernels)))
 
-    def _totals_bytes(self, layout: Layout, geometry: Geometry) -> int:
-        if not self._has_total:
-            return 0
-        return _aligned(planning.item_blocks(layout, None, geometry.groups, True) * self._row_bytes)
+    def _make_schedule(self, graph: Any, xp: Library | None) -> _Schedule:
+        """Without `xp` nothing is compiled or sorted, and only the scratch is of use: a bound, from sizes."""
+        sizes = graph.num_src, graph.num_dst, graph.num_edges
+        whole = graph.gas or getattr(graph, "is_clustered", False)
+        pass_bytes = planning.pass_bytes(self._problem, *sizes, self._backend.l2_bytes, whole)
+        geometry, program = self._program((pass_bytes, graph.gas), xp is not None)
+        steps, scratch = [], 0
+        for kernel, function in program:
+            if not kernel.planned and kernel.driver != "sum_totals":
+                finishes = kernel.driver == "finish_sum"
+                blocks = divide_up(graph.num_dst if finishes else graph.num_edges, geometry.groups)
+                steps.append(_Step(kernel, function, (blocks, geometry.tiles)))
+                scratch = _aligned(graph.num_dst * self._sum_bytes) + 4 * graph.num_dst if finishes else scratch
+                continue
+            form = None if xp is None else graph.form(xp, kernel.transposed)
+            ends = sizes[:2] if kernel.transposed else sizes[1::-1]
+            layout, counts = (form.layout, form.counts) if form else (Layout.of("cuda", *ends, sizes[2]), None)
+            has_total = "d_att" in self._problem.present and not kernel.transposed
+            blocks = planning.item_blocks(layout, counts, geometry.groups, has_total)
+            if kernel.driver == "sum_totals":
+                steps.append(_Step(kernel, function, (divide_up(self._columns, 32), 1), plan=(blocks,)))
+                continue
+            merges = any(other.driver == "by_split_row" and other.step == kernel.step for other, _ in program)
+            pieces = merges * (layout.slots if counts is None else counts[0])
+            totals = _aligned(blocks * self._sum_bytes) * has_total
+            scratch = max(scratch, totals + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes)
+            if kernel.driver == "by_row":
+                blocks = divide_up(layout.rows, geometry.groups)
+            elif kernel.driver == "by_split_row":
+                blocks = min(pieces, _MOST_SPLIT_BLOCKS)
+            if form and blocks:
+                plan = *layout.addresses(form.address), piece_length(layout.edges), *(counts or _UNKNOWN)[:3]
+                steps.append(_Step(kernel, function, (blocks, geometry.tiles), form, plan, totals if pieces else None))
+        return _Schedule(tuple(steps), scratch)
+
+    def _schedule(self, graph: Any, xp: Library | None) -> _Schedule:
+        kept = None if xp is None else getattr(graph, "schedules", None)
+        if kept is None:
+            return self._make_schedule(graph, xp)
+        return kept.get(self) or kept.setdefault(self, self._make_schedule(graph, xp))
 
     def scratch(self, topology: Any, xp: Library | None) -> int:
-        if self.featureless or topology is None:
-            return 0
-        if planning.scatters(self.op, topology.gas):
-            apart = planning.sums_apart(self.op, self._problem)
-            return _aligned(topology.num_dst * self._row_bytes) + 4 * topology.num_dst if apart else 0
-        if xp is None:  # while tracing: nothing is compiled, and no form is at hand
-            geometry = Geometry.of(self._problem, self._pass_bytes(topology, False))
-            kernels = planning.kernels(self.op, self._problem, False)
-        else:
-            geometry, kernels, _ = self._program(topology)
-        pieces = totals = 0
-        for kernel in kernels:
-            if kernel.driver == "by_split_row":
-                if xp is None:
-                    sizes = (topology.num_dst, topology.num_src)[:: -1 if kernel.transposed else 1]
-                    layout, counts = Layout.of("cuda", *sizes, topology.num_edges), None
-                else:
-                    form = topology.form(xp, kernel.transposed)
-                    layout, counts = form.layout, form.counts
-                pieces = max(pieces, layout.slots if counts is None else counts[0])
-                totals = totals if kernel.transposed else self._totals_bytes(layout, geometry)
-        return totals + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
+        return 0 if self.featureless or topology is None else self._schedule(topology, xp).scratch
 
-    def run(
-        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
-    ) -> None:
+    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
         backend, stream = self._backend, xp.stream()
         if not backend.is_current():
             with backend.entered():
@@ -109,59 +127,32 @@ class CudaLaunch(Launch):
                 backend.fill(address, 0, size, stream)
             if self.featureless:
                 return
-        geometry, kernels, functions = self._program(topology)
         operands = (rows[EDGE], *addresses, *self._scalars)
-        for kernel, function in zip(kernels, functions):
-            if kernel.planned or kernel.driver == "sum_totals":
-                blocks, arguments = self._planned(
-                    kernel, geometry, topology.form(xp, kernel.transposed), stream, scratch
-                )
+        steps = self._entry_steps(rows[EDGE]) if topology is None else self._schedule(topology, xp).steps
+        for kernel, function, grid, form, plan, states in steps:
+            if form is not None:
+                form.read_on(stream)
+                arguments = (*plan, 0 if states is None else scratch + states, scratch, *operands)
+            elif kernel.driver == "sum_totals":
+                arguments = scratch, *plan, addresses[self._slot["d_att"]]
+            elif topology is None:
+                arguments = operands
             else:
-                blocks, arguments = self._unsorted(
-                    kernel, geometry, topology, stream, rows, addresses, scratch
-                )
-            if kernel.driver == "sum_totals":
-                function((blocks,), _THREADS, (*arguments, addresses[self._slot["d_att"]]), stream=stream)
-            elif blocks:  # CuPy would run one block of an empty grid
-                function((blocks, geometry.tiles), _THREADS, arguments + operands, stream=stream)
+                targets = self._cleared_targets(kernel.driver, stream, rows[DST], addresses, scratch)
+                arguments = (*topology.end_addresses(stream), rows[DST], *targets, *operands)
+            if grid[0]:  # CuPy would run one block of an empty grid
+                function(grid, _THREADS, arguments, stream=stream)
 
-    def _planned(
-        self, kernel: Kernel, geometry: Geometry, form: Any, stream: Any, scratch: int
-    ) -> tuple[int, tuple]:
-        layout, counts = form.layout, form.counts
-        has_total = self._has_total and not kernel.transposed
-        if kernel.driver == "by_row":
-            blocks = divide_up(layout.rows, geometry.groups)
-        elif kernel.driver == "by_split_row":
-            blocks = min(layout.slots if counts is None else counts[0], 4096)
-        else:
-            blocks = planning.item_blocks(layout, counts, geometry.groups, has_total)
-        if kernel.driver == "sum_totals":
-            return divide_up(self._problem.heads * self._problem.key_width, 32), (scratch, blocks)
-        totals = self._totals_bytes(layout, geometry) if has_total else 0
-        pieces = layout.slots if counts is None else counts[0]
-        plan = (
-            piece_length(layout.edges),
-            *(counts or _UNKNOWN)[:3],
-            scratch + totals if pieces else 0,
-            scratch,
-        )
-        return blocks, layout.addresses(form.read_on(stream)) + plan
+    def _entry_steps(self, rows: int) -> tuple[_Step, ...]:
+        ((kernel, function),) = self._program((512, False), True)[1]
+        blocks = min(divide_up(rows * self._problem.heads, BLOCK), _MOST_ENTRY_BLOCKS)
+        return (_Step(kernel, function, (blocks, 1)),)
 
-    def _unsorted(
-        self,
-        kernel: Kernel,
-        geometry: Geometry,
-        topology: Any,
-        stream: Any,
-        rows: Sequence[int],
-        addresses: list[int],
-        scratch: int,
-    ) -> tuple[int, tuple]:
-        """Also clears what the kernel adds to."""
-        if kernel.driver == "by_entry":
-            return min(divide_up(rows[EDGE] * self._problem.heads, BLOCK), 16384), ()
-        driver, size, sums, counts = kernel.driver, rows[DST] * self._row_bytes, 0, 0
+    def _cleared_targets(
+        self, driver: str, stream: Any, rows: int, addresses: list[int], scratch: int
+    ) -> tuple[int, int]:
+        """Where an unsorted kernel finds its sums and counts, which are cleared if it adds to them."""
+        size, sums, counts = rows * self._sum_bytes, 0, 0
         if driver == "scatter_count":
             counts = addresses[self._slot["count"]]
         elif driver in ("scatter_top", "scatter_mass"):
@@ -171,6 +162,5 @@ class CudaLaunch(Launch):
             counts = scratch + _aligned(size) if getattr(self.op, "reduce", None) == "mean" and size else 0
         if driver.startswith("scatter"):
             self._backend.fill(sums, 0xFF if driver == "scatter_top" else 0, size, stream)
-            self._backend.fill(counts, 0, 4 * rows[DST], stream)
-        blocks = divide_up(rows[DST if driver == "finish_sum" else EDGE], geometry.groups)
-        return blocks, (*topology.end_addresses(stream), rows[DST], sums, counts)
+            self._backend.fill(counts, 0, 4 * rows, stream)
+        return sums, counts

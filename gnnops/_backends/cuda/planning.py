@@ -41,12 +41,15 @@ def light_length(rows: int, edges: int, clustered: bool) -> int:
 
 
 def pass_bytes(
-    problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, clustered: bool
+    problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool
 ) -> int:
-    """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph."""
+    """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph.
+
+    Clustered and scattered graphs ask for `whole` rows.
+    """
     gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
     gathers = "x" in problem.present or not problem.divisible
-    if clustered or not gathers or gathered <= l2_bytes or edges <= 32 * num_dst:
+    if whole or not gathers or gathered <= l2_bytes or edges <= 32 * num_dst:
         return 512
     # Each slice of attention reads the scores again, which pays only if the slice fits.
     return 128 if problem.divisible or num_src * 128 <= 0.8 * l2_bytes else 512
