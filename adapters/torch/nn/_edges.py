@@ -190,4 +190,14 @@ def _indices(adj_t: Tensor) -> tuple[Tensor, ...]:
 
 
 def _values(adj_t: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # Dynamo crashes on a view of a sparse tensor, so it gets a copy
+        return torch.compiler.disable(_copied_values)(adj_t)
+    return _viewed_values(adj_t)
+
+
+def _copied_values(adj_t: Tensor) -> Tensor:
+    return _viewed_values(adj_t).clone()
+
+
+def _viewed_values(adj_t: Tensor) -> Tensor:
     return adj_t._values() if adj_t.layout == torch.sparse_coo and not adj_t.requires_grad else adj_t.values()
