@@ -30,9 +30,16 @@ def read(name):
 @pytest.mark.parametrize(
     "name", [CORA, "tu/MUTAG.zip", "formats/chameleon_edges.csv", "formats/netscience.mtx"]
 )
-def test_every_operator(backend, name):
+def test_every_operator(compiled_backend, name):
+    edges = read(name)[1]
+    graph = compiled_backend.graph(edges)
     for call in BASIC:
-        Trial(call, read(name)[1], backend).check_gradients()
+        Trial(call, edges, compiled_backend, graph=graph).check_gradients()
+
+
+def test_the_reference_on_cora(reference_backend):
+    for call in BASIC:
+        Trial(call, read(CORA)[1], reference_backend).check_gradients()
 
 
 LARGE = [

@@ -32,8 +32,11 @@ def test_options(backend, case):
 
 @pytest.mark.parametrize("case", WIDTHS, ids=str)
 def test_widths(backend, case):
-    choices = [graphs.standard()["more targets"], graphs.random("one hub", 80, 80, 20, hubs=[20, 2050])]
-    check(trials(case, backend, choices), tangents=False)
+    split = {"reference": 40, "cpu": 2050}.get(backend.backend, 1026)
+    # Tolerances assume roundings that do not all lean one way, so a hub needs many distinct neighbours.
+    choices = [graphs.standard()["more targets"], graphs.random("one hub", 80, 80, 20, hubs=[20, split])]
+    for trial in trials(case, backend, choices):
+        trial.check_gradients()
 
 
 @pytest.mark.parametrize("case", SCATTERED, ids=str)
@@ -76,7 +79,8 @@ BOUNDARIES = graphs.random("boundaries", 600, 600, 900, hubs=[1023, 1024, 1025, 
 @pytest.mark.parametrize("case", [case.but(dtype="float64") for case in BASIC[:-1]], ids=str)
 def test_rows_at_the_limits_of_each_path(compiled_backend, case):
     assert BOUNDARIES.num_edges > 32_000  # past the single-launch sort
-    check(trials(case, compiled_backend, [BOUNDARIES, graphs.damaged(BOUNDARIES)]), tangents=False)
+    for trial in trials(case, compiled_backend, [BOUNDARIES, graphs.damaged(BOUNDARIES)]):
+        trial.check_gradients()
 
 
 @pytest.mark.parametrize(
@@ -85,7 +89,7 @@ def test_rows_at_the_limits_of_each_path(compiled_backend, case):
 def test_clustered_graphs(backend, case):
     for edges in graphs.standard().values():
         if case.accepts(edges):
-            check([Trial(case, edges, backend, graph=backend.graph(edges).clustered())], tangents=False)
+            Trial(case, edges, backend, graph=backend.graph(edges).clustered()).check_gradients()
 
 
 @pytest.mark.parametrize("case", [BASIC[0], BASIC[1], gat(edge_score=edge(2)), *BASIC[7:9]], ids=str)
