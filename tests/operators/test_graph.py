@@ -70,11 +70,8 @@ def test_index_types(backend, dtype):
         gnnops.segment_reduce(values, backend.put([0, 2, 1, 3], dtype))
     huge = backend.put([0, np.iinfo(dtype).max, 1], dtype)
     same(backend, gnnops.scatter(values, huge, 2, validate=False), [1, 4])
-    with pytest.raises(ValueError, match="index holds") as caught:
+    with pytest.raises(ValueError, match=f"index holds {np.iinfo(dtype).max};"):
         gnnops.scatter(values, huge, 2)
-    if f"holds {2**64 - 2};" in str(caught.value):
-        pytest.xfail("a GPU reports the index 2^64 - 1 as 2^64 - 2")
-    assert f"holds {np.iinfo(dtype).max};" in str(caught.value)
 
 
 def test_ends_of_different_types(backend):
