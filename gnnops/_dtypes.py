@@ -6,6 +6,8 @@ ITEMSIZE = {"bool": 1, **{name: int(name.lstrip("abfilnotu")) // 8 for name in F
 
 #: Nodes and edges are numbered with int32.
 LIMIT = 2**31
+#: Kernels that sum across a head hold all of it at once, on the stack of a CPU or in a GPU's local memory.
+WIDEST_HEAD = 2**14
 
 
 def accumulator(dtype: str) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gnnops import _backends
 from gnnops._operators.base import Operator, Signature, row_counts
 from gnnops._operators.reduce import Reduce
-from gnnops._owned import CONSTANTS
+from gnnops._owned import CONSTANTS, Owned
 
 if TYPE_CHECKING:
     from gnnops._backends.base import Backend, Launch
@@ -32,19 +32,23 @@ def _ordered(op: Reduce) -> Reduce:
     return dataclasses.replace(op, ordered=True)
 
 
-def _read_constant_weights(
+def read_in_row_order(
     op: Reduce, topology: Any, xp: Library, weight: Array, addresses: list[int]
-) -> Reduce:
+) -> tuple[Reduce, Owned | None]:
+    """Points `addresses` at the row-ordered copy of `weight`, if that is a graph's constant.
+
+    The caller must hold the copy until it has launched: its graph may be collected at any moment.
+    """
     constant = CONSTANTS.get(addresses[1])
     if constant is None or weight.shape != (len(constant.array), 1) or xp.dtype(weight) != constant.dtype:
-        return op
+        return op, None
     if topology.gas and topology.device != "cpu":
-        return op
+        return op, None
     ordered = constant.in_row_order(topology.form(xp), xp)
     if ordered is None:
-        return op
+        return op, None
     addresses[1] = ordered.read_on(xp.stream())
-    return _ordered(op)
+    return _ordered(op), ordered
 
 
 def execute(op: Operator, topology: Any, xp: Library, inputs: Sequence[Array]) -> tuple[Array, ...]:
@@ -53,7 +57,7 @@ def execute(op: Operator, topology: Any, xp: Library, inputs: Sequence[Array]) -
     inputs = [None if x is None else xp.contiguous(x) for x in inputs]
     addresses = [0 if x is None else xp.address(x) for x in inputs]
     if type(op) is Reduce and addresses[1] and backend.reads_row_order:
-        op = _read_constant_weights(op, topology, xp, inputs[1], addresses)
+        op, _held = read_in_row_order(op, topology, xp, inputs[1], addresses)
     launch = bind(backend, op, signature_of(xp, inputs))
     rows = row_counts(topology, inputs)
     outputs = tuple([r and xp.empty((rows[r.rows], *r.tail), r.dtype) for r in launch.results])

@@ -40,8 +40,10 @@ class Library:
 
         storage = self.storage
         with storage.plain():
-            src = None if src is None else storage.adopt(src)
-            return Topology.build(storage, src, storage.adopt(dst), num_src, num_dst, gas, validate)
+            src, dst = None if src is None else storage.adopt(src), storage.adopt(dst)
+            built = Topology.build(storage, src, dst, num_src, num_dst, gas, validate)
+            self.wait_for_storage()
+            return built
 
     def seed(self, seed: Any) -> Array:
         """A private copy of a user's seed, as int64 `[1, 1]` or as two 32-bit words `[1, 1, 2]`, low first."""
@@ -98,6 +100,13 @@ class Library:
     def storage(self) -> Library:
         """The library that allocates what a graph keeps."""
         return self
+
+    def wait_for_storage(self) -> None:
+        """Call after `storage` has read this library's arrays. Their owner knows nothing of another library's
+        stream, and could reuse them too early."""
+        stream = None if self.storage is self else self.storage.stream()
+        if stream is not None:
+            stream.synchronize()
 
     def plain(self) -> contextlib.AbstractContextManager[Any]:
         """A context in which new arrays are ordinary and on this device, whatever transform is running."""

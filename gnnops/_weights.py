@@ -28,8 +28,9 @@ class ConstantWeights(Weights):
     def __init__(self, xp: Library, array: Array, dtype: str) -> None:
         storage = xp.storage
         with xp.plain(), storage.plain():
-            wide = storage.copy(storage.adopt(xp.astype(array, accumulator(dtype))))
-            self.first = Constant(storage, storage.contiguous(wide))
+            wide = storage.adopt(xp.astype(array, accumulator(dtype)))
+            self.first = Constant(storage, storage.contiguous(storage.copy(wide)))
+            xp.wait_for_storage()
         super().__init__(self.first.array, dtype)
         self._copies = {self.first.dtype: self.first}
         self._negative: bool | None = None

@@ -119,8 +119,11 @@ class Jax(Library):
         with self.plain(), jax.enable_x64():
             if self.device == "cpu":
                 return _views.note(x, jax.device_put(NUMPY.adopt(x)))
-            # A copy, because XLA may overwrite an array that is donated to it.
-            return _views.note(x, jnp.from_dlpack(x, copy=True))
+            # A copy, because XLA may overwrite an array that is donated to it. XLA takes only aligned buffers,
+            # and its own `copy=True` would read this one from the host.
+            with self.storage.plain():
+                aligned = self.storage.contiguous(self.storage.adopt(x))
+                return _views.note(x, jnp.array(jnp.from_dlpack(aligned)).block_until_ready())
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gnnops._backends import select
-from gnnops._execute import _read_constant_weights, bind
+from gnnops._execute import bind, read_in_row_order
 from gnnops._graph import Graph
 from gnnops._libraries import library_of
 from gnnops._operators.base import row_counts
@@ -48,7 +48,7 @@ def _run(call: Any, x: Tensor, weight: Tensor | None) -> Tensor:
         weight, weights = xp.contiguous(weight), ((1,), dtype)
         addresses[1] = weight.data_ptr()
         if constant and backend.reads_row_order:
-            op = _read_constant_weights(op, topology, xp, weight.unsqueeze(1), addresses)
+            op, _held = read_in_row_order(op, topology, xp, weight.unsqueeze(1), addresses)
     launch = bind(backend, op, (((1, width), dtype), weights, None, None, None))
     size = launch.scratch(topology, xp)
     scratch = xp.empty((size,), "uint8") if size else None

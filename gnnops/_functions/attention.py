@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gnnops import _checks
+from gnnops._dtypes import WIDEST_HEAD
 from gnnops._entry import entry
 from gnnops._graph import Graph, structure_of
 from gnnops._library import Array, Library
@@ -42,6 +43,8 @@ def _heads(name: str, x: Array, meaning: str, rows: int, heads: int | None = Non
         raise ValueError(
             f"{name} has shape {tuple(x.shape)}; expected at least one head and a width of at least 1"
         )
+    if x.shape[2] > WIDEST_HEAD:
+        raise ValueError(f"{name} has heads of width {x.shape[2]}; expected at most {WIDEST_HEAD}")
     return x.shape[1], x.shape[2]
 
 

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from gnnops._dtypes import accumulator
+from gnnops._dtypes import WIDEST_HEAD, accumulator
 from gnnops._operators.base import (
     DST,
     EDGE,
@@ -186,6 +186,21 @@ class EdgeMap(Operator):
 
     def options(self) -> dict[str, Any]:
         return {"FORM": self.form.upper(), "WINNER_AT_SRC": self.winner_at_src}
+
+    def __call__(self, xp: Library, graph: Structure | None, /, **inputs: Array) -> Array:
+        """A dot product that is too wide for one head is the sum of several equal parts."""
+        if self.form != "dot" or inputs["src_x"].shape[2] <= WIDEST_HEAD:
+            return super().__call__(xp, graph, **inputs)
+        _, heads, width = inputs["src_x"].shape
+        parts = next(n for n in range(-(-width // WIDEST_HEAD), width + 1) if width % n == 0)
+        shape = heads * parts, width // parts
+        split = {
+            name: (xp.base if name == "winner" else xp).reshape(x, (x.shape[0], *shape))
+            for name, x in inputs.items()
+            if x is not None
+        }
+        out = super().__call__(xp, graph, **split)
+        return xp.sum(xp.reshape(out, (out.shape[0], heads, parts)), 2)
 
     def passes(self) -> tuple[Pass, ...]:
         """A dot product is bound by its gathers, of which rows spare one; the others by their writes."""

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops._backends.cuda import planning, runtime
+from gnnops._backends import layout
+from gnnops._backends.cuda import launch, planning, runtime, sorting
 from gnnops._operators.attention import Attention
 from gnnops._operators.reduce import Reduce
 from gnnops.kernels_cu._variant import Problem
@@ -41,12 +42,12 @@ def test_passes_narrow_only_on_dense_graphs_that_overflow_l2():
     score = ((4,), "float32")
     gat = Problem.of(Attention("gat", 0.2), (score, score, ((4, 32), "float32"), None, None, None, None))
 
-    def chosen(problem, graph, clustered=False):
-        return planning.pass_bytes(problem, graph[0], *graph, L2, clustered)
+    def chosen(problem, graph, whole=False):
+        return planning.pass_bytes(problem, graph[0], *graph, L2, whole)
 
     assert [chosen(spmm(128), graph) for graph in (reddit, products, arxiv)] == [128, 128, 512]
     assert [chosen(gat, graph) for graph in (reddit, products, arxiv)] == [128, 512, 512]
-    assert chosen(spmm(16), reddit) == chosen(spmm(128), products, clustered=True) == 512
+    assert chosen(spmm(16), reddit) == chosen(spmm(128), products, whole=True) == 512
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -109,3 +110,27 @@ def test_a_machine_that_does_not_fit_is_told_what_to_install(monkeypatch, cupy, 
     with pytest.raises((ImportError, runtime.CudaError), match=message):
         runtime.check_device(0)
     assert runtime.describe()["gpus"] == []
+
+
+@pytest.mark.parametrize("validate", [True, False])
+def test_the_rule_for_the_largest_graphs_on_a_small_one(emulated_backend, monkeypatch, validate):
+    """Long pieces, long light rows, narrow passes, and fewer blocks than there is work."""
+    for module in (layout, launch, sorting):
+        monkeypatch.setattr(module, "piece_length", lambda edges: 4096)
+    for module in (planning, sorting):
+        monkeypatch.setattr(module, "light_length", lambda *sizes: 1024)
+    monkeypatch.setattr(planning, "pass_bytes", lambda *sizes: 128)
+    monkeypatch.setattr(planning, "_HEAVY_BLOCKS", 1)
+    monkeypatch.setattr(launch, "_MOST_SPLIT_BLOCKS", 2)
+    rng, put = np.random.default_rng(0), emulated_backend.put
+    dst = rng.permutation(np.repeat(np.arange(8), [9000, 0, 1024, 1025, 3, 4096, 4097, 200]))
+    src, x, scores = rng.integers(50, size=len(dst)), rng.standard_normal((50, 3, 16)), rng.random((50, 3))
+    graph = gnnops.Graph(put(src, "int64"), put(dst, "int64"), (50, 8), validate=validate)
+    counts = np.zeros((8, 50))
+    np.add.at(counts, (dst, src), 1)
+    got = gnnops.spmm(graph, put(x, "float64")).get()
+    np.testing.assert_allclose(got, np.einsum("ij,jhd->ihd", counts, x), atol=1e-10)
+    weights = counts[..., None] * np.exp(scores)
+    want = np.einsum("ijh,jhd->ihd", weights / np.maximum(weights.sum(1, keepdims=True), 1e-300), x)
+    got = gnnops.gat(graph, put(x, "float64"), put(scores, "float64"), put(np.zeros((8, 3)), "float64")).get()
+    np.testing.assert_allclose(got, want, atol=1e-12)

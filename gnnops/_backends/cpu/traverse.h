@@ -70,8 +70,6 @@ struct Sweep {
   using Op = Step<At>;
   using State = typename Op::State;
   using Total = Cells<At::Keys::CELLS>;
-  // How many edges ahead the gathers are asked for: about 2 KiB of lines.
-  static constexpr int AHEAD = DISTANCE;
 
   // What a task leaves for the merge: its share of a row that began before it, and of one that goes on after it.
   struct Leftovers {
@@ -87,7 +85,7 @@ struct Sweep {
     const Operands operands = call.operands;
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
-    const int ahead = least(AHEAD, rows.indptr[rows.count] - to.edge);
+    const int ahead = least(DISTANCE, rows.indptr[rows.count] - to.edge);
     const auto link = [&](long long e) { return Link{size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
