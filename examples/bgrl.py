@@ -21,7 +21,7 @@ import gnnops
 from gnnops.data import Dataset, load
 from gnnops.training import SparseFeatures, stratified_folds
 
-VIEWS = ((0.4, 0.2), (0.2, 0.3))  # the shares of edges dropped and of features masked
+VIEWS = ((0.5, 0.4), (0.4, 0.5))  # the shares of edges dropped and of features masked
 
 
 class Encoder(torch.nn.Module):
@@ -51,8 +51,8 @@ def make_view(data: Dataset, width: int, drop: float, mask: float) -> tuple[gnno
     return graph, (torch.rand(width) >= mask).float()
 
 
-def probe(embeddings: torch.Tensor, labels: torch.Tensor, split: list[torch.Tensor]) -> float:
-    """The test accuracy of a linear classifier, at the step with the best validation accuracy."""
+def probe(embeddings: torch.Tensor, labels: torch.Tensor, split: list[torch.Tensor]) -> tuple[float, float]:
+    """The validation and test accuracy of a linear classifier, at its best step by validation."""
     train, val, test = split
     x = normalize(embeddings)
     classifier = torch.nn.Linear(x.shape[1], int(labels.max()) + 1)
@@ -64,7 +64,7 @@ def probe(embeddings: torch.Tensor, labels: torch.Tensor, split: list[torch.Tens
         optimizer.step()
         right = (classifier(x).argmax(1) == labels).float()
         scores.append((right[val].mean().item(), right[test].mean().item()))
-    return max(reversed(scores), key=lambda score: score[0])[1]
+    return max(reversed(scores), key=lambda score: score[0])
 
 
 def run(data: Dataset, epochs: int, width: int, supervised: float, seed: int) -> dict[str, float]:
@@ -82,14 +82,17 @@ def run(data: Dataset, epochs: int, width: int, supervised: float, seed: int) ->
     online = Encoder(x.shape[1], width)
     target = AveragedModel(online, multi_avg_fn=get_ema_multi_avg_fn(0.99)).requires_grad_(False)
     predictor = torch.nn.Sequential(
-        torch.nn.Linear(width, 4 * width), torch.nn.PReLU(), torch.nn.Linear(4 * width, width)
+        torch.nn.Linear(width, 4 * width),
+        torch.nn.BatchNorm1d(4 * width),
+        torch.nn.PReLU(),
+        torch.nn.Linear(4 * width, width),
     )
     classifier = torch.nn.Linear(width, data.num_classes)
     optimizer = torch.optim.AdamW(
         torch.nn.ModuleList([online, predictor, classifier]).parameters(), lr=5e-4, weight_decay=1e-5
     )
 
-    def judge() -> float:
+    def judge() -> tuple[float, float]:
         with torch.no_grad():  # the batch is the whole graph, so its statistics are the ones to use
             embeddings = online(x, data.graph(), torch.ones(x.shape[1]))
         return probe(embeddings, labels, split)
@@ -107,11 +110,13 @@ def run(data: Dataset, epochs: int, width: int, supervised: float, seed: int) ->
         optimizer.step()
         target.update_parameters(online)
         losses.append(loss.item())
+    val_accuracy, test_accuracy = judge()
     return {
         "first_loss": losses[0],
         "last_loss": losses[-1],
-        "untrained_test_accuracy": untrained,
-        "test_accuracy": judge(),
+        "untrained_test_accuracy": untrained[1],
+        "val_accuracy": val_accuracy,
+        "test_accuracy": test_accuracy,
     }
 
 

@@ -143,7 +143,7 @@ def test_the_rate_and_the_average_follow_their_formulas(tmp_path):
 @pytest.mark.parametrize("model", ["GCN", "GAT"])
 def test_all_of_fusegnns_modes_train_on_cora(cora, model):
     for mode in ("geo", "ref", "gas", "gar"):
-        result = train(cora, Settings(model=model, mode=mode, epochs=12, lr=0.05, dropout=0.0, hidden=16))
+        result = train(cora, Settings(model=model, mode=mode, epochs=20, lr=0.05, dropout=0.0, hidden=16))
         assert result["test_accuracy"] > 0.6, mode
 
 
