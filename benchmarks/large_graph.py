@@ -43,17 +43,13 @@ def generate(folder: Path, nodes: int, edges: int) -> float:
     features = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float16, (nodes, WIDTH))
     for start in range(0, nodes, CHUNK):
         part = labels[start : start + CHUNK]
-        features[start : start + CHUNK] = (
-            rng.standard_normal((len(part), WIDTH), np.float32) + np.eye(WIDTH)[part]
-        )
+        features[start : start + CHUNK] = rng.standard_normal((len(part), WIDTH), np.float32) + np.eye(WIDTH)[part]
     features.flush()
     return float(np.mean(features[test, :CLASSES].argmax(1) == labels[test]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodes", type=int, default=2_000_000)
     parser.add_argument("--edges", type=int, default=50_000_000)
     parser.add_argument("--folder", help="where the temporary files go")

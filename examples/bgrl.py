@@ -35,9 +35,7 @@ class Encoder(torch.nn.Module):
             torch.nn.Sequential(torch.nn.BatchNorm1d(out), torch.nn.PReLU()) for _, out in shapes
         )
 
-    def forward(
-        self, x: SparseFeatures | torch.Tensor, graph: gnnops.Graph, kept: torch.Tensor
-    ) -> torch.Tensor:
+    def forward(self, x: SparseFeatures | torch.Tensor, graph: gnnops.Graph, kept: torch.Tensor) -> torch.Tensor:
         # Masking a feature is masking its row of the weights, which spares a copy of the features.
         first, second = self.weights
         hidden = self.after[0](gnnops.gcn(graph, x @ (kept[:, None] * first)))
@@ -74,9 +72,7 @@ def run(data: Dataset, epochs: int, width: int, supervised: float, seed: int) ->
     if data.labels is None or data.num_classes is None or data.node_ptr is not None:
         raise SystemExit(f"{data.name} has no node classes, which this example needs to judge its embeddings")
     labels = torch.tensor(data.labels)
-    ids = (
-        stratified_folds(data.labels, 5, seed)[0] if data.train is None else (data.train, data.val, data.test)
-    )
+    ids = stratified_folds(data.labels, 5, seed)[0] if data.train is None else (data.train, data.val, data.test)
     split = [torch.tensor(part) for part in ids]
 
     online = Encoder(x.shape[1], width)
@@ -121,9 +117,7 @@ def run(data: Dataset, epochs: int, width: int, supervised: float, seed: int) ->
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", default="karate", help="a known name or a path")
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--width", type=int, default=128, help="of an embedding")

@@ -68,9 +68,7 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
     targets = xp.asarray(targets)
 
     rng, shapes = np.random.default_rng(args.seed), ((x.shape[1], 16), (16, data.num_classes))
-    weights = [
-        xp.asarray(rng.uniform(-1, 1, shape) * (6 / sum(shape)) ** 0.5, np.float32) for shape in shapes
-    ]
+    weights = [xp.asarray(rng.uniform(-1, 1, shape) * (6 / sum(shape)) ** 0.5, np.float32) for shape in shapes]
     moments = [(xp.zeros_like(w), xp.zeros_like(w)) for w in weights]
     for step in range(1, args.epochs + 1):
         loss, gradients = loss_and_gradients(xp, graph, x, targets, weights, 0.5, int(rng.integers(2**63)))

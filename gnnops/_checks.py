@@ -58,9 +58,7 @@ def _mixed_arrays(structure: Structure | None, named: dict[str, Array]) -> tuple
 def _same_device(structure: Structure | None, xp: Library, named: dict[str, Array]) -> None:
     if structure is not None and structure.tracer is None and structure.device != xp.device:
         name = next(name for name, x in named.items() if x is not None)
-        raise ValueError(
-            f"{name} is on {xp.device}; expected it on {structure.device}, like graph (see Graph.to)"
-        )
+        raise ValueError(f"{name} is on {xp.device}; expected it on {structure.device}, like graph (see Graph.to)")
 
 
 def given(**named: Array) -> None:

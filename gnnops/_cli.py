@@ -6,6 +6,7 @@ import importlib
 import json
 import math
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -49,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("--json", action="store_true", help="print one JSON object")
     args = parser.parse_args(argv)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: print(f"warning: {message}", file=sys.stderr)
             result = module.run(args)
     except (ValueError, TypeError, OSError, ImportError, MemoryError, CompileError) as error:
         print(f"gnnops {args.command}: {error or type(error).__name__}", file=sys.stderr)

@@ -66,9 +66,7 @@ def _runs(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
     if validate:
         if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
             raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
-        xp.require(
-            indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before"
-        )
+        xp.require(indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before")
         total = entries if isinstance(entries, int) else "their number"
         covers = (indptr[:1] == 0) & (indptr[-1:] == entries)
         xp.require(covers, f"indptr does not cover the entries; expected it to start at 0 and end at {total}")
@@ -118,11 +116,7 @@ def to_scipy(graph: Graph) -> Any:
     with xp.plain():
         src, dst = _known(graph, "to_scipy()").ends(xp)
         held, kept = graph._weights, dst >= 0
-        data = (
-            xp.full((graph.num_edges,), 1, "float32")
-            if held is None
-            else held.on(xp, accumulator(held.dtype))
-        )
+        data = xp.full((graph.num_edges,), 1, "float32") if held is None else held.on(xp, accumulator(held.dtype))
         return sparse.coo_matrix((data[kept], (dst[kept], src[kept])), (graph.num_dst, graph.num_src)).tocsr()
 
 
@@ -140,9 +134,8 @@ def batch(cls: type[Graph], graphs: Iterable[Graph]) -> Graph:
             raise ValueError(f"graphs[{at}] is bipartite; expected square graphs")
         for what in ("device", "strategy"):
             if getattr(graph, what) != getattr(first, what):
-                raise ValueError(
-                    f"graphs[{at}] has {what} {getattr(graph, what)!r}; expected {getattr(first, what)!r}, like graphs[0]"
-                )
+                found, expected = getattr(graph, what), getattr(first, what)
+                raise ValueError(f"graphs[{at}] has {what} {found!r}; expected {expected!r}, like graphs[0]")
     xp = next((graph._structure.tracer for graph in graphs if graph._structure.tracer), first._library)
     node_ptr = [0, *itertools.accumulate(graph.num_dst for graph in graphs)]
     edge_ptr = [0, *itertools.accumulate(graph.num_edges for graph in graphs)]
@@ -220,19 +213,14 @@ def restore(saved: dict[str, Any]) -> Graph:
     from gnnops._graph import Graph
 
     if saved["version"] > _PICKLE_VERSION:
-        raise ValueError(
-            f"the pickled graph has format {saved['version']}; this gnnops reads up to {_PICKLE_VERSION}"
-        )
+        raise ValueError(f"the pickled graph has format {saved['version']}; this gnnops reads up to {_PICKLE_VERSION}")
     xp = _library_on(saved["library"], saved["device"])
     with xp.plain():
         complete = not (saved["dst"] < 0).any()
         src, dst = xp.from_numpy(saved["src"]), xp.from_numpy(saved["dst"])
-        structure = xp.structure(src, dst, *saved["sizes"], saved["strategy"] == "gas", complete)
-        weight = (
-            None
-            if saved["weight"] is None
-            else xp.astype(xp.from_numpy(saved["weight"]), saved["weight_type"])
-        )
+        num_src, num_dst = saved["sizes"]
+        structure = xp.structure(src, dst, num_src, num_dst, saved["strategy"] == "gas", complete)
+        weight = None if saved["weight"] is None else xp.astype(xp.from_numpy(saved["weight"]), saved["weight_type"])
         pointers = saved["pointers"] and tuple(xp.from_numpy(ptr.copy()) for ptr in saved["pointers"])
         graph = Graph._of(xp, structure, hold(xp, structure, weight), pointers)
     return graph.clustered() if saved["clustered"] else graph

@@ -45,5 +45,5 @@ def entry(function: _Function) -> _Function:
         return function(*args, **kwargs)
 
     # Dynamo keeps, and limits, its compilations by code object.
-    call.__code__ = call.__code__.replace(co_name=function.__name__, co_qualname=name)
+    call.__code__ = call.__code__.replace(co_name=function.__name__, co_qualname=name)  # type: ignore[attr-defined]
     return cast(_Function, call)

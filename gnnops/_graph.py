@@ -70,9 +70,7 @@ class Graph:
         return self
 
     @classmethod
-    def _of(
-        cls, xp: Library, structure: Structure, weights: Weights | None = None, pointers: Any = None
-    ) -> Graph:
+    def _of(cls, xp: Library, structure: Structure, weights: Weights | None = None, pointers: Any = None) -> Graph:
         return cls.__new__(cls)._fill(xp, structure, weights, pointers)
 
     # Other layouts.
@@ -231,9 +229,7 @@ class Graph:
     def clustered(self) -> Graph:
         """The same graph and numbering, with rows scheduled by community so that gathers hit the cache."""
         _conversions.settle(self)
-        return self._of(
-            self._library, self._structure.clustered(self._library), self._weights, self._pointers
-        )
+        return self._of(self._library, self._structure.clustered(self._library), self._weights, self._pointers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _conversions.reduce(self)
@@ -263,9 +259,7 @@ def _sizes(num_nodes: Any) -> tuple[int | None, int | None]:
 
 def structure_of(graph: Any) -> Structure:
     if not isinstance(graph, Graph):
-        raise TypeError(
-            f"graph is of type {type(graph).__name__}; expected a gnnops.Graph (see Graph.from_edge_index)"
-        )
+        raise TypeError(f"graph is of type {type(graph).__name__}; expected a gnnops.Graph (see Graph.from_edge_index)")
     return graph._structure
 
 

@@ -145,8 +145,6 @@ def library_of(x: Array, name: str = "the argument") -> Library:
     if find is None:
         find = _finder(x)
         if find is None:
-            raise TypeError(
-                f"{name} is of type {type(x).__name__}; expected a NumPy, CuPy, PyTorch or JAX array"
-            )
+            raise TypeError(f"{name} is of type {type(x).__name__}; expected a NumPy, CuPy, PyTorch or JAX array")
         FINDERS[type(x)] = find
     return find(x)

@@ -27,10 +27,7 @@ class Variant(NamedTuple):
     def source(self) -> str:
         """The files are pasted in, not included, so that every cache key covers their contents."""
         lines = [f"#include <{header}>" for header in self.headers]
-        lines += [
-            f"#define {name} {int(value) if isinstance(value, bool) else value}"
-            for name, value in self.defines
-        ]
+        lines += [f"#define {name} {int(value) if isinstance(value, bool) else value}" for name, value in self.defines]
         lines += [f'#line 1 "{path.name}"\n{_read(path)}' for path in self.files]
         return "\n".join([*lines, *self.entries, ""])
 
@@ -75,9 +72,7 @@ class Problem(NamedTuple):
             **op.options(),
             **{f"HAS_{name.upper()}": name in present for name in operands},
         }
-        return cls(
-            op.kernel, dtype, heads, key_width, value_width, divisible, present, tuple(defines.items())
-        )
+        return cls(op.kernel, dtype, heads, key_width, value_width, divisible, present, tuple(defines.items()))
 
     @property
     def name(self) -> str:

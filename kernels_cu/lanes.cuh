@@ -124,6 +124,9 @@ INLINE Slice<S, E> load(Lane at, bool present, const E* array, unsigned row) {
   return slice;
 }
 
+template <class S>
+INLINE Slice<S, T> gather(Lane at, bool present, const T* array, unsigned row) { return load<S>(at, present, array, row); }
+
 template <class S, class E, class C>
 INLINE void store(Lane at, E* array, unsigned row, const C& cells) {
   each<S::LOADS>([&](int n) {

@@ -5,6 +5,7 @@
 // is a Cell too. The vocabulary that a back end supplies, where `at` says which tile and S is its Keys or Values:
 //
 //   load<S>(at, present, array, row)[k]   cell k of a row; zeros unless `present`
+//   gather<S>                             the same for Reduce's x, of which a CPU may have staged a copy
 //   store<S>(at, array, row, cells)
 //   load_head, store_head                 the same for [rows, heads] arrays
 //   load_packed, store_packed             four values for each head, in a layout of the back end's choice

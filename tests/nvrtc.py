@@ -34,9 +34,7 @@ class Compiled(NamedTuple):
 def _find(pattern):
     spec = importlib.util.find_spec("nvidia")
     folders = spec.submodule_search_locations if spec else []
-    return max(
-        (path for folder in folders for path in Path(folder).glob(pattern)), default=None, key=_recency
-    )
+    return max((path for folder in folders for path in Path(folder).glob(pattern)), default=None, key=_recency)
 
 
 def _recency(path):

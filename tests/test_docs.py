@@ -43,9 +43,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_a_wrong_example_fails_at_its_line(tmp_path, monkeypatch):
     page = tmp_path / "page.md"
-    page.write_text(
-        "```python\nx = 1\n```\n```sh\nnot python\n```\n- item\n  ```python\n  assert x == 2\n  ```\n"
-    )
+    page.write_text("```python\nx = 1\n```\n```sh\nnot python\n```\n- item\n  ```python\n  assert x == 2\n  ```\n")
     with pytest.raises(AssertionError) as caught:
         run(page, monkeypatch)
     assert caught.traceback[-1].lineno + 1 == 9

@@ -30,9 +30,7 @@ def files(folder):
 def test_an_install_is_whole_and_trains(tmp_path, route):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in FOLDERS:
-        shutil.copytree(
-            ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     if route == "wheel":  # by way of an sdist
@@ -49,7 +47,5 @@ def test_an_install_is_whole_and_trains(tmp_path, route):
     assert {Path("gnnops", path) for path in files(site / "gnnops")} == expected
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
     assert run(sys.executable, "-c", "import gnnops; print(gnnops.__file__)", **outside).startswith(str(site))
-    result = json.loads(
-        run(sys.executable, site / "bin" / "gnnops", "train", "--epochs", "60", "--json", **outside)
-    )
+    result = json.loads(run(sys.executable, site / "bin" / "gnnops", "train", "--epochs", "60", "--json", **outside))
     assert result["test_accuracy"] > 0.5 and result["backend"] in ("cpu", "cuda")

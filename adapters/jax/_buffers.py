@@ -171,12 +171,7 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
     read = {name: x for name, x in operands.items() if name not in (*unread, *ORDERED)}
     backend = _backends.select(device)
     # `vmap` may have spread the weights over the heads, and the ordered copy has one.
-    if (
-        ORDERED[0] in operands
-        and FORMS[0] in read
-        and read["weight"].shape[1] == 1
-        and backend.reads_row_order
-    ):
+    if ORDERED[0] in operands and FORMS[0] in read and read["weight"].shape[1] == 1 and backend.reads_row_order:
         op, read["weight"] = dataclasses.replace(op, ordered=True), operands[ORDERED[0]]  # type: ignore[call-arg]
     scratch = bind(backend, op, signature).scratch(sizes, None)
     callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))

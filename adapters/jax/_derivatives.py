@@ -75,23 +75,15 @@ def _pull(cotangents: Sequence[Any], *operands: Any, call: _Linear) -> list[Arra
     saved, tangents = call.split(operands)
     grads = {name: g for (name, _), g in zip(call.outputs, cotangents) if not is_zero(g)}
     found = call.vmapped(pull)(saved, grads) if grads else {}
-    gradients = (
-        found.get(name) if ad.is_undefined_primal(t) else None for name, t in zip(call.moving, tangents)
-    )
+    gradients = (found.get(name) if ad.is_undefined_primal(t) else None for name, t in zip(call.moving, tangents))
     return [*(None for _ in saved), *gradients]
 
 
-def _batch(
-    call: _Linear, operands: Sequence[Array], axes: Sequence[int | None], size: int
-) -> tuple[Any, int]:
+def _batch(call: _Linear, operands: Sequence[Array], axes: Sequence[int | None], size: int) -> tuple[Any, int]:
     """Only notes the `vmap`, so that the primitive can still be transposed as a whole."""
-    saved, tangents = call.split(
-        [x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(operands, axes)]
-    )
+    saved, tangents = call.split([x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(operands, axes)])
     saved_axes, tangent_axes = call.split([None if at is None else 0 for at in axes])
-    spread = (
-        jnp.broadcast_to(t, (size, *t.shape)) if at is None else t for t, at in zip(tangents, tangent_axes)
-    )
+    spread = (jnp.broadcast_to(t, (size, *t.shape)) if at is None else t for t, at in zip(tangents, tangent_axes))
     return tangent_p.bind(*saved, *spread, call=call._replace(mapped=(*call.mapped, saved_axes))), 0
 
 
@@ -101,9 +93,7 @@ def _tangent_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: _L
     if not live:
         return outputs, [zero(y) for y in outputs]
     if min(live) >= count:  # the point is fixed, so this is the same linear map, with its fused transpose
-        moved = (
-            live[at] if at in live else jnp.zeros_like(operands[at]) for at in range(count, len(operands))
-        )
+        moved = (live[at] if at in live else jnp.zeros_like(operands[at]) for at in range(count, len(operands)))
         return outputs, tangent_p.bind(*operands[:count], *moved, call=call)
 
     def push(changed: dict[int, Array]) -> list[Array]:

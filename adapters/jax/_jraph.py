@@ -57,9 +57,7 @@ def from_jraph(graphs_tuple: Any, num_nodes: int | None = None, **options: Any) 
 
 def _pointer(xp: Library, counts: Array) -> Array:
     with contextlib.nullcontext() if xp.is_traced(counts) else xp.plain():
-        return xp.concat(
-            [xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")]
-        )
+        return xp.concat([xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")])
 
 
 def _count_nodes(xp: Library, nodes: Any, n_node: Array, given: int | None) -> int:

@@ -35,9 +35,7 @@ class Jax(Library):
 
     def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
         if not jax.enable_x64.value and any(x is not None and x.dtype == np.float64 for x in inputs):
-            raise TypeError(
-                "an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32"
-            )
+            raise TypeError("an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32")
         return _kernel.apply(self, op, structure, inputs)
 
     def structure(
@@ -45,15 +43,11 @@ class Jax(Library):
     ) -> Structure:
         if not (self.is_traced(src) or self.is_traced(dst)):
             with self.storage.plain():
-                src, dst = (
-                    self.storage.from_numpy(x) if isinstance(x, np.ndarray) else x for x in (src, dst)
-                )
+                src, dst = (self.storage.from_numpy(x) if isinstance(x, np.ndarray) else x for x in (src, dst))
             return super().structure(src, dst, num_src, num_dst, gas, validate)
         if num_src is None or num_dst is None:
             name = "size" if src is None else "num_nodes"
-            raise ValueError(
-                f"{name} is None, and traced indices cannot be read to infer it; expected a count"
-            )
+            raise ValueError(f"{name} is None, and traced indices cannot be read to infer it; expected a count")
         return Traced.build(self, src, dst, Sizes(num_src, num_dst, dst.shape[0], gas))
 
     def seed(self, seed: Any) -> Array:

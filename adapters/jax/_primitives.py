@@ -51,8 +51,7 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
         like = next((x for x in operands if not x.sharding.mesh.empty), operands[0])
         whole = like.sharding.update(spec=PartitionSpec())
         return [
-            like.update(shape=y.shape, dtype=y.dtype, weak_type=False, sharding=whole)
-            for y in shapes(call, *operands)
+            like.update(shape=y.shape, dtype=y.dtype, weak_type=False, sharding=whole) for y in shapes(call, *operands)
         ]
 
     def lower(context: Any, *operands: Any, call: Any) -> Any:
@@ -123,15 +122,11 @@ def vary_alike(arrays: Iterable[Array], *others: Array) -> list[Array]:
     return [jax.lax.pcast(x, names, to="varying") if names else x for x, names in zip(arrays, missing)]
 
 
-def loop(
-    primitive: Primitive, call: Any, operands: Sequence[Array], axes: Sequence[int | None]
-) -> tuple[Any, int]:
+def loop(primitive: Primitive, call: Any, operands: Sequence[Array], axes: Sequence[int | None]) -> tuple[Any, int]:
     """Batches by one launch for each member of the stack."""
 
     def step(slices: Sequence[Array]) -> Any:
-        return primitive.bind(
-            *(x if at is None else s for x, at, s in zip(operands, axes, slices)), call=call
-        )
+        return primitive.bind(*(x if at is None else s for x, at, s in zip(operands, axes, slices)), call=call)
 
     stacks = [None if at is None else jax.numpy.moveaxis(x, at, 0) for x, at in zip(operands, axes)]
     return jax.lax.map(step, stacks), 0

@@ -107,9 +107,7 @@ class TransformedGraphOperator(torch.autograd.Function):
     def setup_context(ctx: Any, args: Sequence[Any], outputs: Sequence[Array]) -> None:
         call, packed, *inputs = args
         op, ctx.call = call.op, call
-        ctx.needs = [
-            n for n, wanted in zip(op.inputs, ctx.needs_input_grad[2:]) if wanted and n in op.differentiable
-        ]
+        ctx.needs = [n for n, wanted in zip(op.inputs, ctx.needs_input_grad[2:]) if wanted and n in op.differentiable]
         _save(ctx, op, ctx.needs, inputs, outputs, packed)
         ctx.save_for_forward(packed, *inputs, *outputs)  # released when this call returns
 
@@ -159,9 +157,7 @@ def apply(xp: Library, op: Operator, structure: Any, inputs: tuple[Array, ...]) 
     if (type(structure) is Topology or structure is None) and _modes.is_direct(inputs):
         if torch.is_grad_enabled():
             wanted = op.differentiable
-            needs = [
-                n for n, x in zip(op.inputs, inputs) if x is not None and x.requires_grad and n in wanted
-            ]
+            needs = [n for n, x in zip(op.inputs, inputs) if x is not None and x.requires_grad and n in wanted]
             if needs:
                 return _apply_directly((xp, op.for_gradients(needs), structure, needs), *inputs)
         return execute(op, structure, xp, inputs)

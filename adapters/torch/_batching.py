@@ -27,9 +27,7 @@ def _announce_loop() -> None:
 def loop(run: Callable[..., Sequence[Array]], size: int, axes: Sequence[Any], args: Sequence[Any]) -> Batched:
     """One call for each member of the batch: its graphs differ, so they share no work."""
     _announce_loop()
-    members = [
-        run(*(x if axis is None else x.select(axis, at) for x, axis in zip(args, axes))) for at in range(size)
-    ]
+    members = [run(*(x if axis is None else x.select(axis, at) for x, axis in zip(args, axes))) for at in range(size)]
     outputs = tuple(None if parts[0] is None else torch.stack(parts) for parts in zip(*members))
     return outputs, tuple(None if y is None else 0 for y in outputs)
 

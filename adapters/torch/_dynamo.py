@@ -68,9 +68,7 @@ def _pointer_views(graph: Graph) -> tuple[Tensor, ...]:
     if "_pointer_views" not in vars(graph):
         xp = _LIBRARIES[graph.device]
         with xp.plain():
-            vars(graph)["_pointer_views"] = tuple(
-                xp.copy(xp.adopt(xp.storage.adopt(x))) for x in graph._pointers or ()
-            )
+            vars(graph)["_pointer_views"] = tuple(xp.copy(xp.adopt(xp.storage.adopt(x))) for x in graph._pointers or ())
     return vars(graph)["_pointer_views"]
 
 
@@ -126,9 +124,7 @@ def _in_graph(name: str, /, *args: Any, **kwargs: Any) -> Any:
         function(graph, *args, **kwargs)
         return _flatten(graph)
     if name in _BUILDERS:
-        return _flatten(
-            function(*args, **kwargs) if name == "Graph.with_weight" else function(Graph, *args, **kwargs)
-        )
+        return _flatten(function(*args, **kwargs) if name == "Graph.with_weight" else function(Graph, *args, **kwargs))
     return function(*args, **kwargs)
 
 
@@ -157,11 +153,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return args[0]  # operators sort on first use
     if name == "Graph.reverse":
         # Only a graph from outside can show its pointers as tensors, so a batch does that first.
-        graph = (
-            args[0]
-            if args[0]._pointers is None
-            else _unflatten(object.__new__(type(args[0])), _flatten(args[0]))
-        )
+        graph = args[0] if args[0]._pointers is None else _unflatten(object.__new__(type(args[0])), _flatten(args[0]))
         return FUNCTIONS[name](graph)
     if name == "Graph.to" and len(args) == 2 and str(args[1]) == args[0].device:
         return args[0]

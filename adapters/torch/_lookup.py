@@ -72,11 +72,7 @@ def topology_of(packed: Tensor, num_src: int, num_dst: int, gas: bool, flipped: 
     """The sizes are those of the rows of `packed` as they lie, whatever `flipped` says."""
     sizes = num_src, num_dst
     edges = EDGES.get(packed.data_ptr()) or _copies.get(packed.untyped_storage())
-    if (
-        edges is None
-        or (edges.sizes, edges.array.shape) != (sizes, packed.shape)
-        or not packed.is_contiguous()
-    ):
+    if edges is None or (edges.sizes, edges.array.shape) != (sizes, packed.shape) or not packed.is_contiguous():
         # The graph has died, or the tensor was copied: by offloading, saving or `vmap`.
         edges = _recognise(library_of(packed), packed[0], packed[1], sizes, False)
     return Topology(edges, gas, flipped)

@@ -47,9 +47,7 @@ class Normalised(Operator):
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("weight",)
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         back = dataclasses.replace(self, transposed=not self.transposed)
         return {"x": back(xp, graph.reverse(), x=grads["out"], weight=saved.get("weight"))}
 

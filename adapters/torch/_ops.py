@@ -35,9 +35,7 @@ _NO_GRAPH = None, 0, 0, False, False
 _KEEPS_MEMORY = (torch.Tag.cudagraph_unsafe,)
 
 
-def _define(
-    name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], vmap: Any, tags: Any
-) -> Any:
+def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], vmap: Any, tags: Any) -> Any:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
     _library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"gnnops::{name}", fake, lib=_library)
@@ -69,9 +67,7 @@ class _Registered:
         self.overload = _define(kind.kernel, schema, self._real, self._fake, self._vmap, tags)
         _library.impl(kind.kernel, self._autograd, "Autograd", with_keyset=True)
 
-    def __call__(
-        self, xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]
-    ) -> tuple[Array, ...]:
+    def __call__(self, xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]) -> tuple[Array, ...]:
         graph = _NO_GRAPH if structure is None else _traced.arguments(structure, xp)
         outputs = self.overload(*graph, *inputs, *(getattr(op, name) for name in self.fields))
         outputs = (outputs,) if isinstance(outputs, Tensor) else outputs
@@ -132,9 +128,7 @@ def _check_operands(op: Operator, topology: Any, xp: Library, inputs: Sequence[A
         kinds = {**kinds, "g_attention": EDGE}
     for (name, kind), x in zip(kinds.items(), inputs):
         if x is not None and (x.shape[0] != rows[kind] or library_of(x) is not xp):
-            raise ValueError(
-                f"{name} has {x.shape[0]} rows on {x.device}; expected {rows[kind]} on {xp.device}"
-            )
+            raise ValueError(f"{name} has {x.shape[0]} rows on {x.device}; expected {rows[kind]} on {xp.device}")
 
 
 REGISTERED: dict[type[Operator], _Registered] = {
@@ -184,7 +178,5 @@ _PACK = _index_operator(
     *(_lookup.pack, _fake_pack, _vmap_pack),
 )
 _CSR = _index_operator("csr", f"({_GRAPH}) -> (Tensor, Tensor, Tensor)", _csr, _fake_csr, _vmap_csr)
-REQUIRE = _index_operator(
-    "require", "(Tensor condition, str message) -> ()", _require, lambda *_: None, _vmap_require
-)
+REQUIRE = _index_operator("require", "(Tensor condition, str message) -> ()", _require, lambda *_: None, _vmap_require)
 torch.fx.node.has_side_effect(REQUIRE)

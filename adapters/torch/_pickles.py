@@ -12,9 +12,7 @@ from gnnops._libraries import NUMPY
 
 
 def _convert(saved: dict[str, Any], convert: Any) -> dict[str, Any]:
-    arrays = {
-        name: None if saved[name] is None else convert(saved[name]) for name in ("src", "dst", "weight")
-    }
+    arrays = {name: None if saved[name] is None else convert(saved[name]) for name in ("src", "dst", "weight")}
     return {**saved, **arrays, "pointers": saved["pointers"] and tuple(map(convert, saved["pointers"]))}
 
 

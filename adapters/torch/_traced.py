@@ -77,6 +77,4 @@ def build(
     packed = torch.ops.gnnops.pack(src, dst, num_src, num_dst, validate)
     if _modes.is_traced(packed):
         return Traced(packed, (num_src, num_dst), gas, False)
-    return _lookup.topology_of(
-        _modes.peeled(packed), num_src, num_dst, gas, False
-    )  # a subclass unwrapped itself
+    return _lookup.topology_of(_modes.peeled(packed), num_src, num_dst, gas, False)  # a subclass unwrapped itself

@@ -44,9 +44,7 @@ class Launch:
         """Bytes that `run` needs. Without `xp` this is a bound that follows from the graph's sizes alone."""
         return 0
 
-    def run(
-        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
-    ) -> None:
+    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
         """Fills the outputs. `addresses` holds the inputs' and then the outputs', 0 for the absent ones."""
         raise NotImplementedError
 
@@ -72,9 +70,7 @@ class Backend:
     def sort_scratch(self, layout: Layout) -> int:
         return 0
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
-    ) -> None:
+    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
         """Fills `form` with the edges by (target, source, id). With `labels`, rows run label by label."""
         raise NotImplementedError
 
@@ -95,9 +91,7 @@ class HostBackend(Backend):
     ) -> tuple[Array, Ranges | None]:
         edges = xp.empty((2, len(dst)), "int32")
         edges[0], edges[1] = 0 if src is None else src, dst
-        ranges = tuple(
-            (int(x.min()), int(x.max())) if x is not None and len(x) else (0, -1) for x in (src, dst)
-        )
+        ranges = tuple((int(x.min()), int(x.max())) if x is not None and len(x) else (0, -1) for x in (src, dst))
         for x, (low, high), count in zip((src, dst), ranges, sizes):
             if low < 0 or high >= count:
                 edges[:, (x < 0) | (x >= np.int64(count))] = -1
@@ -110,4 +104,5 @@ def host_view(address: int, shape: Shape, dtype: str) -> Any:
     dtype = "uint16" if dtype == "bfloat16" else dtype
     if not size:
         return np.empty(shape, dtype)
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    memory: Any = (ctypes.c_char * size).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)

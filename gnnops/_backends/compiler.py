@@ -19,7 +19,12 @@ import platformdirs
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-exceptions")
 _DIGEST = hashlib.sha256().digest_size
-_PROBE = 'extern "C" int probe(int n) { int s = 0;\n#pragma omp parallel for\nfor (int i = 0; i < n; ++i) s = n;\nreturn s; }'
+_PROBE = """
+extern "C" void probe(int* out, int count) {
+#pragma omp parallel for
+  for (int i = 0; i < count; ++i) out[i] = i;
+}
+"""
 _lock = threading.RLock()
 
 
@@ -70,7 +75,7 @@ def cache_folder() -> Path:
             stacklevel=2,
         )
         folder, owner = Path(tempfile.mkdtemp(prefix="gnnops-")), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     return folder
 
 

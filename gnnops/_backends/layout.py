@@ -46,6 +46,4 @@ class Layout(NamedTuple):
         slots = 2 * (edges // piece) + 1 if device != "cpu" and edges > piece else 0
         indptr = _HEADER + (rows if device == "cpu" else 4 * (rows + slots))
         indices = indptr + rows + 1
-        return cls(
-            rows, columns, edges, slots, _HEADER, indptr, indices, indices + edges, indices + 2 * edges
-        )
+        return cls(rows, columns, edges, slots, _HEADER, indptr, indices, indices + edges, indices + 2 * edges)

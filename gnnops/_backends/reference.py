@@ -30,9 +30,7 @@ class _Edges:
 
     def sum(self, values: Array, end: int = DST) -> Array:
         index, count = self.dst if end == DST else self.src, len(self.ids)
-        incidence = scipy.sparse.csr_array(
-            (np.ones(count), (index, np.arange(count))), (self.rows[end], count)
-        )
+        incidence = scipy.sparse.csr_array((np.ones(count), (index, np.arange(count))), (self.rows[end], count))
         total = incidence @ values.reshape(count, math.prod(values.shape[1:]))
         return total.reshape(self.rows[end], *values.shape[1:])
 
@@ -82,9 +80,7 @@ def _degree(op: Any, edges: _Edges) -> dict[str, Array]:
     return {"count": edges.sum(np.ones((len(edges.ids), 1)))}
 
 
-def _reduce(
-    op: Any, edges: _Edges, x: Array, weight: Array, edge_x: Array, self_weight: Array, winner: Array
-) -> Any:
+def _reduce(op: Any, edges: _Edges, x: Array, weight: Array, edge_x: Array, self_weight: Array, winner: Array) -> Any:
     message = edge_x[edges.ids] if x is None else x[edges.src]
     if x is not None and edge_x is not None:
         message = message + edge_x[edges.ids] if op.combine == "add" else message * edge_x[edges.ids]
@@ -95,9 +91,7 @@ def _reduce(
     if op.reduce in ("sum", "mean"):
         out = edges.sum(message) / (np.maximum(count, 1) if op.reduce == "mean" else 1)
         return {"out": out if self_weight is None else out + self_weight[:, :, None] * x}
-    best = edges.extreme(
-        *((np.maximum, message, -np.inf) if op.reduce == "max" else (np.minimum, message, np.inf))
-    )
+    best = edges.extreme(*((np.maximum, message, -np.inf) if op.reduce == "max" else (np.minimum, message, np.inf)))
     wins = (message == best[edges.dst]) | np.isnan(message)
     arg = edges.extreme(np.minimum, np.where(wins, edges.ids[:, None, None], 2**31), 2**31)
     return {"out": np.where(count > 0, best, 0), "arg": np.where(count > 0, arg, -1)}
@@ -106,9 +100,9 @@ def _reduce(
 def _edge_map(op: Any, edges: _Edges, src_x: Array, dst_x: Array, edge_x: Array, winner: Array) -> Any:
     neutral = 1 if op.form in ("mul", "dot", "gate_mul") else 0
     a, b, c = (
-        neutral if x is None else x[at]
-        for x, at in ((src_x, edges.src), (dst_x, edges.dst), (edge_x, edges.ids))
+        neutral if x is None else x[at] for x, at in ((src_x, edges.src), (dst_x, edges.dst), (edge_x, edges.ids))
     )
+    value: Array
     if op.form.startswith("gate"):
         value = np.where((a * c if neutral else a + c) > 0, b, 0)
     else:
@@ -150,11 +144,7 @@ def _attention(op: Any, edges: _Edges, **x: Array) -> dict[str, Array]:
         slope = np.where(inner > 0, 1, op.factor)
         scores = inner * slope if op.kind == "gat" else (x["att"] * inner * slope).sum(-1)
     attention = edges.softmax(scores)[0]
-    scale = (
-        _kept(x["seed"], edges.ids, q.shape[1], op.dropout) * dropout_scalars(op.dropout)[1]
-        if op.dropout
-        else 1
-    )
+    scale = _kept(x["seed"], edges.ids, q.shape[1], op.dropout) * dropout_scalars(op.dropout)[1] if op.dropout else 1
     weight = (attention * scale)[..., None]
     if "g" not in x:
         rows = EDGE_AND_LOOP if op.self_loops else EDGE
@@ -206,9 +196,7 @@ def _write(address: int, shape: tuple[int, ...], dtype: str, x: Array) -> None:
 
 
 class _Launch(Launch):
-    def run(
-        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
-    ) -> None:
+    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
         op, edges = self.op, None
         if topology is not None:
             src, dst = (host_view(end, (rows[EDGE],), "int32") for end in topology.end_addresses(None))
@@ -234,9 +222,7 @@ class Reference(HostBackend):
     def bind(self, op: Operator, signature: Signature) -> Launch:
         return _Launch(op, signature)
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
-    ) -> None:
+    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
         sources, targets = (host_view(end, (layout.edges,), "int32") for end in (src, dst))
         rows = np.where(targets < 0, layout.rows, targets)
         order, words = np.lexsort((sources, rows)), host_view(form, (layout.words,), "int32")

@@ -9,9 +9,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 def _born_of_fork() -> bool:
     """Covers a fork that came before gnnops was imported."""
     try:
-        return bool(
-            int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6]) & _FORKED_WITHOUT_EXEC
-        )
+        return bool(int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
     except (OSError, ValueError, IndexError):
         return False
 

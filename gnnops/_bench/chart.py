@@ -89,22 +89,14 @@ def draw(result: dict[str, Any], path: str) -> None:
             colour = _AHEAD if mean >= 1 else _BEHIND
             axes.barh(y, mean - 1, 0.56, 1, color=colour, zorder=2)
             if len(ratios) > 1:
-                axes.scatter(
-                    ratios, [y] * len(ratios), 13, "white", edgecolors=_INK, linewidths=0.6, zorder=4
-                )
+                axes.scatter(ratios, [y] * len(ratios), 13, "white", edgecolors=_INK, linewidths=0.6, zorder=4)
             shown = f"{mean:.0f}" if mean >= 10 else f"{mean:.1f}" if mean >= 1.1 else f"{mean:.2f}"
             label: dict[str, Any] = {"ha": "right", **across}
-            axes.annotate(
-                f"{shown}\N{MULTIPLICATION SIGN}", (1, y), (42, 0), color=colour, weight="bold", **label
-            )
+            axes.annotate(f"{shown}\N{MULTIPLICATION SIGN}", (1, y), (42, 0), color=colour, weight="bold", **label)
             axes.annotate(report.printable(title), (0, y), (-8, 5), color=_INK, **label)
-            axes.annotate(
-                report.printable(f"vs {_peers(cases)}"), (0, y), (-8, -6.5), color=_FAINT, size=8, **label
-            )
+            axes.annotate(report.printable(f"vs {_peers(cases)}"), (0, y), (-8, -6.5), color=_FAINT, size=8, **label)
         axes.set_xscale("log")
-        ticks = [
-            t for power in range(-4, 5) for step in (1, 2, 5) if low <= (t := step * 10.0**power) <= high
-        ]
+        ticks = [t for power in range(-4, 5) for step in (1, 2, 5) if low <= (t := step * 10.0**power) <= high]
         ticks = ticks if len(ticks) < 12 else [t for t in ticks if f"{t:e}"[0] == "1"]
         axes.set_xticks(ticks, [f"{tick:g}\N{MULTIPLICATION SIGN}" for tick in ticks])
         axes.set(xlim=(low, high), ylim=(len(found) - 0.5, -0.5), yticks=[])

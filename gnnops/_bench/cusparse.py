@@ -72,9 +72,7 @@ class _Product:
         layout = _INDEX_32I, _INDEX_32I, _BASE_ZERO, _TYPES[dtype]
         a = self._create("CreateCsr", "DestroySpMat", rows, rows, len(values), *pointers, *layout)
         b, c = (
-            self._create(
-                "CreateDnMat", "DestroyDnMat", rows, width, width, m.data.ptr, _TYPES[dtype], _ORDER_ROW
-            )
+            self._create("CreateDnMat", "DestroyDnMat", rows, width, width, m.data.ptr, _TYPES[dtype], _ORDER_ROW)
             for m in (x, self.out)
         )
         scalar, compute = (c_double, "float64") if dtype == "float64" else (c_float, "float32")

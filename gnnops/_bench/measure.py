@@ -165,9 +165,7 @@ class Race:
         for row in (runner.row for runner in self._runners):
             kept = best[row["contender"]]
             if kept is not row and row["status"] not in ("ok", "unsupported", kept["status"]):
-                kept["detail"] = (
-                    f"the variant {row['variant']} was left out ({row['status']}: {row['detail']})"
-                )
+                kept["detail"] = f"the variant {row['variant']} was left out ({row['status']}: {row['detail']})"
         rows = list(best.values())
         for row in rows:
             if row["seconds"] and rows[0]["seconds"]:

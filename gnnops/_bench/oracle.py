@@ -21,9 +21,7 @@ def compare(what: str, got: Array, want: Array, dtype: str = "float32", terms: A
     if got.shape != want.shape:
         raise WrongResult(f"{what} has shape {got.shape}; expected {want.shape}")
     rows = want.reshape(len(want) if want.ndim > 1 else 1, -1)
-    floor = (1 if dtype in HALVES else 0.05) * (
-        1 if terms is None else np.sqrt(np.maximum(terms, 1))[:, None]
-    )
+    floor = (1 if dtype in HALVES else 0.05) * (1 if terms is None else np.sqrt(np.maximum(terms, 1))[:, None])
     size = np.sqrt(np.square(rows).mean(1, keepdims=True)) + floor
     bad = ~(np.abs(got.reshape(rows.shape) - rows) <= _TOLERANCE[dtype] * (np.abs(rows) + size))
     if bad.any():

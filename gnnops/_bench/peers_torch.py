@@ -19,9 +19,7 @@ def contenders(problem: Problem) -> Iterator[Contender]:
     if "torch" in case.peers and case.work == "spmm":
         builders["torch A @ x"] = partial(_product, problem, torch.matmul)
         if on_host:  # reductions exist for the CPU alone
-            builders["torch.sparse.mm"] = partial(
-                _product, problem, lambda a, x: torch.sparse.mm(a, x, "sum")
-            )
+            builders["torch.sparse.mm"] = partial(_product, problem, lambda a, x: torch.sparse.mm(a, x, "sum"))
     elif "torch" in case.peers and case.work == "max" and on_host:
         builders["torch.sparse.mm"] = partial(_maximum, problem)
     elif "torch" in case.peers and case.work == "sddmm":

@@ -43,9 +43,7 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
         library, works = PEERS[peer]
         if peer == "torch" and case.work == "max" and machine.gpu:
             return False
-        return (
-            library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
-        )
+        return library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
 
     return replace(case, peers=tuple(filter(fits, wanted)) if case.compare == "peers" else ())
 
@@ -88,9 +86,7 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
     kind = None if data else case.graph.partition(":")[0]
     if case.work == "batch" and kind != "molecules" and (data is None or data.node_ptr is None):
         return "a collection of graphs, such as a TU set or the molecules shape"
-    if case.work == "epoch" and not (
-        data and data.node_ptr is None and data.features is not None and data.num_classes
-    ):
+    if case.work == "epoch" and not (data and data.node_ptr is None and data.features is not None and data.num_classes):
         return "one graph with features and class labels, such as Cora"
     if case.compare == "scaling" and not (kind and shapes.SHAPES[kind].communities):
         return "the arxiv, reddit or products shape"

@@ -107,9 +107,7 @@ def call_trial(case: Case, graphs: Graphs) -> Trial:
 
     def ours() -> Entry:
         weight = problem.array("weight", "torch")
-        graph = gnnops.Graph(
-            home.put(edges.src), home.put(edges.dst), edges.num_nodes, weight=weight
-        ).prepare()
+        graph = gnnops.Graph(home.put(edges.src), home.put(edges.dst), edges.num_nodes, weight=weight).prepare()
         entry = problem.entry("torch", home.differentiated(partial(gnnops.spmm, graph), [x]))
         # Wrappers would weigh on a call this short, and more on the faster side.
         return entry if case.backward else entry._replace(run=partial(gnnops.spmm, graph, x))

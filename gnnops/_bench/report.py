@@ -68,9 +68,7 @@ def _rows(result: dict[str, Any]) -> list[list[str]]:
     for group in by_case(result["rows"]):
         for row in group:
             cells = [_work(row), row["graph"]] if row is group[0] else ["", ""]
-            cells.append(
-                row["contender"] + (f" ({row['variant']})" if row["variant"] and row["seconds"] else "")
-            )
+            cells.append(row["contender"] + (f" ({row['variant']})" if row["variant"] and row["seconds"] else ""))
             if row["status"] != "ok":
                 lines.append([*cells, row["status"], *[""] * 5])
                 continue
@@ -102,12 +100,8 @@ def _targets(result: dict[str, Any]) -> list[list[str]]:
     lines = [["target", "ratio of", "over the cases", "goal", "measured", "range", "met"]]
     for line in result["targets"]:
         bound, measured, cases = line["bound"], line["measured"], line["cases"]
-        verdict = {True: "yes", False: "NO", None: "" if bound is None and measured else "unknown"}[
-            line["met"]
-        ]
-        over = (
-            line["statistic"] + " of " + (f"{cases}" if measured == cases else f"{measured} out of {cases}")
-        )
+        verdict = {True: "yes", False: "NO", None: "" if bound is None and measured else "unknown"}[line["met"]]
+        over = line["statistic"] + " of " + (f"{cases}" if measured == cases else f"{measured} out of {cases}")
         lines.append(
             [
                 line["target"],
@@ -129,8 +123,7 @@ def _aligned(lines: list[list[str]]) -> str:
     lines = [[printable(cell) for cell in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*lines)]
     padded = (
-        [(str.ljust if n < _NAMES else str.rjust)(cell, widths[n]) for n, cell in enumerate(line)]
-        for line in lines
+        [(str.ljust if n < _NAMES else str.rjust)(cell, widths[n]) for n, cell in enumerate(line)] for line in lines
     )
     return "\n".join("  ".join(line).rstrip() for line in padded)
 

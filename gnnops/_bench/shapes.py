@@ -89,8 +89,6 @@ def _block_model(xp: Any, shape: Shape, nodes: int, pairs: int, rng: np.random.G
     a = draw(0.0, 1.0)
     first = a // size * size
     stays = xp.asarray(rng.random(pairs) < shape.inside)
-    b = draw(
-        xp.where(stays, bounds[first], 0.0), xp.where(stays, bounds[xp.minimum(first + size, nodes)], 1.0)
-    )
+    b = draw(xp.where(stays, bounds[first], 0.0), xp.where(stays, bounds[xp.minimum(first + size, nodes)], 1.0))
     number = xp.asarray(rng.permutation(nodes).astype(np.int32))  # real ids do not follow communities
     return number[a], number[b]

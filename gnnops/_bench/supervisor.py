@@ -103,7 +103,5 @@ def supervise(job: Job, limit: float | None = None) -> tuple[list[dict[str, Any]
                 raise OSError(f"the measuring process did not start; {detail}")
             elif not finished:  # after a finished case, the next one gets a fresh process first
                 finish([blank_row(waiting[0], "gnnops", status, detail)])
-    rows += [
-        blank_row(case, "gnnops", "skipped", f"the limit of {limit:g} s was reached") for case in waiting
-    ]
+    rows += [blank_row(case, "gnnops", "skipped", f"the limit of {limit:g} s was reached") for case in waiting]
     return rows, found

@@ -71,9 +71,7 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
     else:
         for graph in _LARGE:
             for work in ("spmm", "gat"):
-                yield from (
-                    (shaped(work, graph, backward=b, arrays="jax", **heads), ["jax"]) for b in (False, True)
-                )
+                yield from ((shaped(work, graph, backward=b, arrays="jax", **heads), ["jax"]) for b in (False, True))
 
 
 def cases(names: Iterable[str], machine: Machine) -> list[Case]:
@@ -132,9 +130,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
             inverse=True,
         )
     yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated", pyg, "least", 8)
-    yield Goal(
-        "accelerate", "Tolokers GAT step: PyG / accelerated, memory", pyg, "least", 5, None, "peak_bytes"
-    )
+    yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated, memory", pyg, "least", 5, None, "peak_bytes")
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
         yield Goal("scaling", f"{other} / 1x", (other,), "most", most)
         yield Goal("scaling", f"{other} / 1x, memory", (other,), "most", most, None, "peak_bytes")

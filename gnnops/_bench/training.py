@@ -45,9 +45,7 @@ class Model(torch.nn.Module):
                 return layers.GATConv(width, HIDDEN // HEADS, heads=HEADS)
             if kind == "gcn":
                 return layers.GCNConv(width, HIDDEN, cached=not pooled)
-            return layers.GINConv(
-                torch.nn.Sequential(linear(width, HIDDEN), torch.nn.ELU(), linear(HIDDEN, HIDDEN))
-            )
+            return layers.GINConv(torch.nn.Sequential(linear(width, HIDDEN), torch.nn.ELU(), linear(HIDDEN, HIDDEN)))
 
         self.convs, self.head = torch.nn.ModuleList([conv(features), conv(HIDDEN)]), linear(HIDDEN, classes)
 
@@ -71,9 +69,7 @@ def _device(graphs: Graphs) -> torch.device:
 
 
 def _dense(features: Any) -> torch.Tensor:
-    return torch.tensor(
-        features.toarray() if scipy.sparse.issparse(features) else features, dtype=torch.float32
-    )
+    return torch.tensor(features.toarray() if scipy.sparse.issparse(features) else features, dtype=torch.float32)
 
 
 def _examples(data: Dataset | None, nodes: int, count: int, rng: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -138,9 +134,7 @@ def step_trial(case: Case, graphs: Graphs) -> Trial:
     edges, rng = graphs.edges(case.graph), np.random.default_rng(graphs.seed)
     x, labels = _examples(graphs.datasets.get(case.graph), edges.num_nodes, edges.num_nodes, rng)
     batch = Batch(x, peers_torch.edge_index(edges), labels).to(_device(graphs))
-    return Trial(
-        _steps(case, graphs, [batch], max(int(labels.max()) + 1, 2)), edges.num_nodes, edges.num_edges
-    )
+    return Trial(_steps(case, graphs, [batch], max(int(labels.max()) + 1, 2)), edges.num_nodes, edges.num_edges)
 
 
 def batch_trial(case: Case, graphs: Graphs) -> Trial:

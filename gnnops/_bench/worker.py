@@ -60,9 +60,7 @@ def _open_device(job: Job) -> Host:
         import jax
 
         jax.config.update("jax_enable_x64", any(case.dtype == "float64" for case in job.cases))
-        jax.config.update(
-            "jax_default_device", jax.devices("gpu")[index] if machine.gpu else jax.devices()[0]
-        )
+        jax.config.update("jax_default_device", jax.devices("gpu")[index] if machine.gpu else jax.devices()[0])
     gnnops.set_num_threads(machine.threads)
     if machine.gpu:
         return (XlaGpu if "jax" in arrays else Gpu)(index, machine.threads, with_torch)
@@ -84,9 +82,7 @@ def work(job: Job, send: Callable[..., None]) -> None:
         except Exception as error:
             status, detail = diagnose(error)
             return [blank_row(case, "gnnops", status, f"while making the inputs: {detail}")]
-        return Race(case, trial, device, lambda number: send(running=number), lost).run(
-            job.seconds, bandwidth
-        )
+        return Race(case, trial, device, lambda number: send(running=number), lost).run(job.seconds, bandwidth)
 
     for number, case in enumerate(job.cases):
         with device.limited():

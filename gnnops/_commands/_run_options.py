@@ -26,9 +26,7 @@ def _defaults() -> dict[str, Any]:
 
 def data_source(args: argparse.Namespace, earlier: Any = None) -> dict[str, Any]:
     """Which data to read, and how. Without `--data`, a checkpoint's record `earlier` fills the gaps."""
-    given = {
-        name: value for name, default in _defaults().items() if (value := getattr(args, name)) != default
-    }
+    given = {name: value for name, default in _defaults().items() if (value := getattr(args, name)) != default}
     if args.data is not None:
         return {"data": args.data} | given
     if earlier is None:

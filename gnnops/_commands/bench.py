@@ -65,9 +65,7 @@ def _among(names: Iterable[str], remark: str = "") -> dict[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
-    add = parser.add_argument_group(
-        "what to time (a LIST has commas; with no choice, a tour of it all)"
-    ).add_argument
+    add = parser.add_argument_group("what to time (a LIST has commas; with no choice, a tour of it all)").add_argument
     add("--work", **_among(WORKS))
     add(
         "--graph",
@@ -123,9 +121,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
         if (name := getattr(args, flag)) is not None:
             path = Path(name).resolve()
             if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-                raise ValueError(
-                    f"--{flag} is {name!r}; expected a file in a folder that exists and is writable"
-                )
+                raise ValueError(f"--{flag} is {name!r}; expected a file in a folder that exists and is writable")
             if path in taken:
                 raise ValueError(f"--{flag} is {name!r}, which another flag names too; expected its own file")
             taken.append(path)
@@ -133,9 +129,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
         chart.check(args.chart)
 
 
-def _target_cases(
-    args: argparse.Namespace, here: machine.Machine
-) -> tuple[list[str], list[Case], dict[str, Dataset]]:
+def _target_cases(args: argparse.Namespace, here: machine.Machine) -> tuple[list[str], list[Case], dict[str, Dataset]]:
     _refuse(args, ("graph", *_CHOICES), "cannot change the targets; choose among them with --only")
     possible = [name for name in targets.NAMES if not (here.gpu and name in targets.CPU_ONLY)]
     for name in set(args.only or ()) - set(possible):

@@ -50,9 +50,7 @@ def _devices(wanted: str | None) -> tuple[list[Device], list[str]]:
     chosen = [device for device in devices if wanted in (None, device.name, device.name.partition(":")[0])]
     if not chosen:
         names = ", ".join(device.name for device in devices)
-        raise ValueError(
-            f"--device is {wanted!r}; expected one that is usable here: {names} (see gnnops info)"
-        )
+        raise ValueError(f"--device is {wanted!r}; expected one that is usable here: {names} (see gnnops info)")
     return chosen, notes
 
 

@@ -102,6 +102,4 @@ def describe(result: dict[str, Any]) -> str:
     count = len(result["checkpoints"])
     source = result["checkpoints"][0] if count == 1 else f"the mean of {count} checkpoints"
     draws = f", over {result['samplings']} samplings" if result["samplings"] > 1 else ""
-    return (
-        f"wrote predictions for {result['rows']:,} {result['unit']}s to {result['out']}, from {source}{draws}"
-    )
+    return f"wrote predictions for {result['rows']:,} {result['unit']}s to {result['out']}, from {source}{draws}"

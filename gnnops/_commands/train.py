@@ -36,9 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ema", type=float, metavar="DECAY", help="judge and keep a moving average of the weights")
     add("--folds", type=int, metavar="K", help="stratified cross-validation (default for graphs: 10)")
 
-    add = parser.add_argument_group(
-        "mini-batches", "On one graph, these turn on neighbour sampling."
-    ).add_argument
+    add = parser.add_argument_group("mini-batches", "On one graph, these turn on neighbour sampling.").add_argument
     add(
         "--fanouts",
         type=_run_options.fanouts,
@@ -106,9 +104,7 @@ def _folder(args: argparse.Namespace) -> Path | None:
     if not isinstance(args.resume, Path):
         return args.out
     if args.out is not None and args.out.resolve() != args.resume.resolve():
-        raise ValueError(
-            f"a run continues in its own folder, but --resume is {args.resume} and --out {args.out}"
-        )
+        raise ValueError(f"a run continues in its own folder, but --resume is {args.resume} and --out {args.out}")
     return args.resume
 
 

@@ -40,9 +40,7 @@ def _attend(
 def _heads(name: str, x: Array, meaning: str, rows: int, heads: int | None = None) -> tuple[int, int]:
     _checks.shape(name, x, f"[{meaning}, heads, width]", rows, heads, None)
     if x.shape[1] == 0 or x.shape[2] == 0:
-        raise ValueError(
-            f"{name} has shape {tuple(x.shape)}; expected at least one head and a width of at least 1"
-        )
+        raise ValueError(f"{name} has shape {tuple(x.shape)}; expected at least one head and a width of at least 1")
     if x.shape[2] > WIDEST_HEAD:
         raise ValueError(f"{name} has heads of width {x.shape[2]}; expected at most {WIDEST_HEAD}")
     return x.shape[1], x.shape[2]
@@ -87,9 +85,7 @@ def gat(
         _checks.number("negative_slope", negative_slope),
         (self_loops, dropout, seed, return_attention),
     )
-    return _attend(
-        xp, graph, "gat", slope, dtype, common, q=scores[1], k=scores[0], v=x, edge_score=scores[2]
-    )
+    return _attend(xp, graph, "gat", slope, dtype, common, q=scores[1], k=scores[0], v=x, edge_score=scores[2])
 
 
 @entry
@@ -164,13 +160,9 @@ def dot_attention(
     _heads("v", v, "num_src", structure.num_src, heads)
     if edge_x is not None:
         _checks.shape("edge_x", edge_x, "[num_edges, heads, width]", structure.num_edges, heads, width)
-        _checks.shape(
-            "v", v, "(since edge_x is added to it) [num_src, heads, width]", structure.num_src, heads, width
-        )
+        _checks.shape("v", v, "(since edge_x is added to it) [num_src, heads, width]", structure.num_src, heads, width)
     _checks.shape("edge_score", edge_score, "[num_edges, heads]", structure.num_edges, heads)
     edge_score = _checks.weights(xp, "edge_score", edge_score, dtype)
     scale = int(width) ** -0.5 if scale is None else _checks.number("scale", scale)
     common = self_loops, dropout, seed, return_attention
-    return _attend(
-        xp, graph, "dot", scale, dtype, common, q=q, k=k, v=v, edge_x=edge_x, edge_score=edge_score
-    )
+    return _attend(xp, graph, "dot", scale, dtype, common, q=q, k=k, v=v, edge_x=edge_x, edge_score=edge_score)

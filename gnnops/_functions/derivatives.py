@@ -28,9 +28,7 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
 _SIGNATURES = {function: inspect.signature(function) for function in _FUNCTIONS}
 
 
-def _bind(
-    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Library, dict[str, Any], dict[str, Array]]:
+def _bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Library, dict[str, Any], dict[str, Array]]:
     """The call's library, its arguments by name, and the float arrays among them."""
     if not any(op is function for function in _FUNCTIONS):
         raise TypeError(f"op is {op!r}; expected a gnnops operator, such as gnnops.spmm")
@@ -68,25 +66,21 @@ class Pullback:
         saved: the arrays kept for that, by name. They are not copies: do not change them before the call.
     """
 
-    def __init__(
-        self, tape: Tape, result: Any, leaves: dict[str, Variable], floats: dict[str, Array]
-    ) -> None:
+    def __init__(self, tape: Tape, result: Any, leaves: dict[str, Variable], floats: dict[str, Array]) -> None:
         def describe(x: Any) -> tuple[Any, tuple[int, ...], str]:
             return (None, (), "") if x is None else (tape.track(x), tuple(x.shape), tape.dtype(x))
 
         self._tape, self._library = tape, tape.inner
         self._results = [describe(x) for x in _parts(result)]
         self._leaves = {name: describe(x) for name, x in leaves.items()}
-        self.saved = types.MappingProxyType({n: floats.get(n, x) for n, x in tape.saved.items()})
+        self.saved: Mapping[str, Array] = types.MappingProxyType({n: floats.get(n, x) for n, x in tape.saved.items()})
 
     @entry
     def __call__(self, g: Any) -> tuple[Array, ...]:
         """`g` is like the result. For a pair it is a pair, with None for zero, or the first one's gradient alone."""
         xp, grads = self._library, tuple(g) if isinstance(g, tuple | list) else (g,)
         if len(grads) > len(self._results):
-            raise ValueError(
-                f"g has {len(grads)} entries; expected at most {len(self._results)}, like the result"
-            )
+            raise ValueError(f"g has {len(grads)} entries; expected at most {len(self._results)}, like the result")
         seeds = [
             (node, _like(xp, "g", part, shape, dtype))
             for part, (node, shape, dtype) in zip(grads, self._results)
@@ -99,17 +93,12 @@ class Pullback:
         )
 
     def __repr__(self) -> str:
-        sizes = (
-            f"{n}: {math.prod(x.shape) * ITEMSIZE[self._library.dtype(x)]} bytes"
-            for n, x in self.saved.items()
-        )
+        sizes = (f"{n}: {math.prod(x.shape) * ITEMSIZE[self._library.dtype(x)]} bytes" for n, x in self.saved.items())
         return f"Pullback(wrt={tuple(self._leaves)}, saved={{{', '.join(sizes)}}})"
 
 
 @entry
-def vjp(
-    op: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **kwargs: Any
-) -> tuple[Any, Pullback]:
+def vjp(op: Callable[..., Any], /, *args: Any, wrt: Sequence[str] | None = None, **kwargs: Any) -> tuple[Any, Pullback]:
     """`(result, pullback)` of `op(*args, **kwargs)`.
 
     `pullback(g)` returns a tuple with the gradient of each argument in `wrt`, and computes no others.
@@ -125,13 +114,9 @@ def vjp(
         raise TypeError(f"wrt is {wrt!r}; expected a tuple of argument names")
     names = tuple(floats if wrt is None else wrt)
     if len(set(names)) != len(names) or not set(names) <= set(floats):
-        raise ValueError(
-            f"wrt is {names}; expected distinct names among the float arrays given, {tuple(floats)}"
-        )
+        raise ValueError(f"wrt is {names}; expected distinct names among the float arrays given, {tuple(floats)}")
     tape = Tape(xp)
-    variables = {
-        name: Variable(tape, x, object() if name in names else None, name) for name, x in floats.items()
-    }
+    variables = {name: Variable(tape, x, object() if name in names else None, name) for name, x in floats.items()}
     result = op(**{**arguments, **variables})
     used = {name: x for name, x in floats.items() if name in tape.origins}
     pullback = Pullback(tape, result, {name: variables[name] for name in names}, used)
@@ -154,21 +139,15 @@ def jvp(op: Callable[..., Any], args: Sequence[Any], tangents: Any, /, **kwargs:
         if not isinstance(tangents, tuple | list):
             raise TypeError(f"tangents is of type {type(tangents).__name__}; expected a tuple or a dict")
         if len(tangents) != len(args):
-            raise ValueError(
-                f"tangents has {len(tangents)} entries; expected {len(args)}, one for each of args"
-            )
+            raise ValueError(f"tangents has {len(tangents)} entries; expected {len(args)}, one for each of args")
         tangents = dict(zip(_SIGNATURES[op].parameters, tangents))
     dual = Dual(xp)
     for name, moved in tangents.items():
         if moved is not None:
             if name not in floats:
-                raise ValueError(
-                    f"tangents has one for {name!r}; expected only float arrays, {tuple(floats)}"
-                )
+                raise ValueError(f"tangents has one for {name!r}; expected only float arrays, {tuple(floats)}")
             x = floats[name]
-            arguments[name] = Variable(
-                dual, x, _like(xp, f"the tangent of {name}", moved, tuple(x.shape), xp.dtype(x))
-            )
+            arguments[name] = Variable(dual, x, _like(xp, f"the tangent of {name}", moved, tuple(x.shape), xp.dtype(x)))
     result = op(**arguments)
 
     def tangent(x: Array) -> Array:

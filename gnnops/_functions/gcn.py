@@ -61,9 +61,7 @@ def _normalise(
     at_src = scale(graph.reverse()) if degree == "both" else at_dst
     scaled = EdgeMap("mul")(xp, graph, src_x=at_src, dst_x=at_dst)
     scaled = xp.reshape(scaled if unweighted else xp.mul(scaled, weight), (edges, 1))
-    return scaled, None if loop is None else xp.reshape(
-        xp.mul(xp.mul(at_src, at_dst), loop), (graph.num_dst, 1)
-    )
+    return scaled, None if loop is None else xp.reshape(xp.mul(xp.mul(at_src, at_dst), loop), (graph.num_dst, 1))
 
 
 def _cached(xp: Library, graph: Graph, dtype: str, options: _Options) -> tuple[Any, Any]:
@@ -82,9 +80,7 @@ def _cached(xp: Library, graph: Graph, dtype: str, options: _Options) -> tuple[A
     return found
 
 
-def gcn_weights(
-    xp: Library, graph: Graph, weight: Array, dtype: str, options: _Options
-) -> tuple[Array, Array]:
+def gcn_weights(xp: Library, graph: Graph, weight: Array, dtype: str, options: _Options) -> tuple[Array, Array]:
     """As `_normalise`, from the graph's cache where the weights are constant."""
     structure, held = graph._structure, graph._weights
     if weight is None and hasattr(structure, "gcn_weights"):  # its adapter finds the cache at run time

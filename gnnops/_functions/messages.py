@@ -132,13 +132,9 @@ def aggregate(
     xp, (x, edge_x) = _checks.arrays(structure, {"x": x, "edge_x": edge_x})
     _, (x, edge_x) = _checks.features(xp, {"x": x, "edge_x": edge_x})
     _checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
-    _checks.shape(
-        "edge_x", edge_x, "[num_edges, ...]", structure.num_edges, *([...] if x is None else x.shape[1:])
-    )
+    _checks.shape("edge_x", edge_x, "[num_edges, ...]", structure.num_edges, *([...] if x is None else x.shape[1:]))
     op = Reduce(reduce, "mul" if x is None else combine, activation == "relu")
-    return reduced(
-        xp, op, structure, tuple(edge_x.shape[1:]), one_head(xp, x), None, one_head(xp, edge_x), None
-    )
+    return reduced(xp, op, structure, tuple(edge_x.shape[1:]), one_head(xp, x), None, one_head(xp, edge_x), None)
 
 
 @entry

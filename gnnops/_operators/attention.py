@@ -73,9 +73,7 @@ class _Family(Operator):
             graph = graph.with_loops(xp)
         scores = self._scores(xp, graph, **x)
         attention = xp.reshape(Softmax()(xp, graph, scores=column(xp, scores)), tuple(scores.shape))
-        weight = (
-            Dropout(self.dropout)(xp, None, x=attention, seed=inputs["seed"]) if self.dropout else attention
-        )
+        weight = Dropout(self.dropout)(xp, None, x=attention, seed=inputs["seed"]) if self.dropout else attention
         out = SUM(xp, graph, x=x[value], weight=weight)
         if self.kind == "dot" and x["edge_x"] is not None:
             out = xp.add(out, SUM(xp, graph, edge_x=xp.mul(x["edge_x"], column(xp, weight))))
@@ -137,9 +135,7 @@ class Attention(_Family):
         names = ["q", "k", "att", "edge_x", "edge_score", "seed", "stats"]
         return [*names, "v", "out", "tilt", "attention"] if len(needs) > ("v" in needs) else names
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         operands = {**saved, "g": grads.get("out")}
         if saved.get("attention") is not None and grads.get("attention") is not None:
             operands.update(g_attention=grads["attention"], tilt=None)
@@ -194,9 +190,7 @@ class AttentionBackward(_Family):
             self.wanted.split(),
             {**dict(zip(self.inputs, signature)), "v": ((heads, width), dtype)},
         )
-        gradients = (
-            Result(rows, *like[name]) if name in wanted else None for name, rows in _FEATURES.items()
-        )  # type: ignore[misc]
+        gradients = (Result(rows, *like[name]) if name in wanted else None for name, rows in _FEATURES.items())  # type: ignore[misc]
         packed = Result(DST, (heads, 4), accumulator(dtype)) if len(self.passes()) > 1 else None
         return *gradients, packed
 
@@ -209,17 +203,13 @@ class AttentionBackward(_Family):
 
     def _composed_backward(self, xp: Library, graph: Structure, inputs: Named) -> Named:
         primal, g = {name: inputs.get(name) for name in _PRIMAL}, inputs["g"]
-        if (
-            self.kind != "gatv2" and primal["v"] is None
-        ):  # not saved, because no wanted gradient depends on it
+        if self.kind != "gatv2" and primal["v"] is None:  # not saved, because no wanted gradient depends on it
             primal["v"] = xp.full((graph.num_src, *g.shape[1:]), 0, xp.dtype(g))
         grads = {"out": g, "attention": inputs.get("g_attention")}
         found = pull_back(xp, lambda xp, x: self.composed(xp, graph, x), primal, self.wanted.split(), grads)
         return {f"d_{name}": gradient for name, gradient in found.items()}
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         return pull_back(xp, lambda xp, x: self._composed_backward(xp, graph, x), saved, needs, grads)
 
     def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:

@@ -94,9 +94,7 @@ class Operator:
         """The inputs and outputs that `backward` reads, where present."""
         return ()
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         """Gradients of the inputs in `needs`. `grads` has at least one output's."""
         raise NotImplementedError
 

@@ -24,18 +24,12 @@ def apply_batched(
     shared = {name: x for name, x, axis in zip(op.inputs, inputs, axes) if x is not None and axis is None}
     factors = [name for name, x in zip(op.inputs, inputs) if x is not None and name.endswith("weight")]
     # One weight for all signals needs no copy: the batch widens the only head instead.
-    widen = (
-        isinstance(op, Reduce)
-        and bool(factors)
-        and all(n in shared and shared[n].shape[1] == 1 for n in factors)
-    )
+    widen = isinstance(op, Reduce) and bool(factors) and all(n in shared and shared[n].shape[1] == 1 for n in factors)
     folded, heads, width = [], 0, 0
     for name, x, axis in zip(op.inputs, inputs, axes):
         if x is not None and not (widen and name in factors):
             if axis is None:
-                x = xp.broadcast_to(
-                    xp.reshape(x, (x.shape[0], 1, *x.shape[1:])), (x.shape[0], size, *x.shape[1:])
-                )
+                x = xp.broadcast_to(xp.reshape(x, (x.shape[0], 1, *x.shape[1:])), (x.shape[0], size, *x.shape[1:]))
             else:
                 x = xp.moveaxis(x, axis, 1)
             rows, _, count, *tail = x.shape

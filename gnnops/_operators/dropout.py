@@ -52,9 +52,7 @@ class Dropout(Operator):
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("seed",)
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         return {"x": Dropout(self.p)(xp, None, x=grads["out"], seed=saved["seed"])}
 
     def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:

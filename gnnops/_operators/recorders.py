@@ -74,9 +74,7 @@ class Recorder:
 
     def astype(self, x: Array, dtype: str) -> Array:
         xp, old = self.inner, self.dtype(x)
-        return (
-            x if old == dtype else self._linear(x, lambda t: xp.astype(t, dtype), lambda g: xp.astype(g, old))
-        )
+        return x if old == dtype else self._linear(x, lambda t: xp.astype(t, dtype), lambda g: xp.astype(g, old))
 
     def broadcast_to(self, x: Array, shape: Shape) -> Variable:
         spread = functools.partial(self.inner.broadcast_to, shape=shape)
@@ -94,9 +92,7 @@ class Recorder:
 
     def rows(self, x: Array, start: int, stop: int) -> Variable:
         after = x.shape[0] - stop
-        return self._linear(
-            x, lambda t: self.inner.rows(t, start, stop), lambda g: self._pad(g, start, after)
-        )
+        return self._linear(x, lambda t: self.inner.rows(t, start, stop), lambda g: self._pad(g, start, after))
 
     def concat(self, arrays: list[Array]) -> Variable:
         value, start, links = self.inner.concat([self.value(x) for x in arrays]), 0, []
@@ -209,15 +205,10 @@ class Tape(Recorder):
         given = dict(zip(op.inputs, inputs))
         for name, value in saved.items():
             self._keep(name, given.get(name, value))
-        nodes = {
-            name: object() for name in op.outputs if name in op.differentiable and values[name] is not None
-        }
+        nodes = {name: object() for name in op.outputs if name in op.differentiable and values[name] is not None}
 
         def pull(grads: Named) -> list[tuple[object, Array]]:
-            return [
-                (parents[name], g)
-                for name, g in op.backward(self.inner, graph, saved, grads, parents).items()
-            ]
+            return [(parents[name], g) for name, g in op.backward(self.inner, graph, saved, grads, parents).items()]
 
         self._steps.append((nodes, pull))
         return tuple(Variable(self, values[n], nodes[n]) if n in nodes else values[n] for n in op.outputs)
@@ -239,9 +230,7 @@ class Tape(Recorder):
         return {name: found.get(node) for name, node in leaves.items()}
 
 
-def push_forward(
-    xp: Library, function: Callable[[Any, Named], Named], inputs: Named, tangents: Named
-) -> Named:
+def push_forward(xp: Library, function: Callable[[Any, Named], Named], inputs: Named, tangents: Named) -> Named:
     dual = Dual(xp)
     moving = {name: Variable(dual, inputs[name], tangent) for name, tangent in tangents.items()}
     return {name: dual.track(x) for name, x in function(dual, {**inputs, **moving}).items()}

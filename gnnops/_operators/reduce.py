@@ -95,9 +95,7 @@ class Reduce(Operator):
                 names.append("x")
         return names
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         g, x, edge_x = grads["out"], saved.get("x"), saved.get("edge_x")
         dtype = xp.dtype(g)
         wide = accumulator(dtype)
@@ -213,9 +211,7 @@ class EdgeMap(Operator):
             return "winner", "src_x", "edge_x"
         return ["winner", *(name for name in ("src_x", "dst_x", "edge_x") if len(needs) > (name in needs))]
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         g, winner = grads["out"], saved.get("winner")
         src_x, dst_x, edge_x = (saved.get(name) for name in ("src_x", "dst_x", "edge_x"))
         if self.form.startswith("gate"):
@@ -230,11 +226,7 @@ class EdgeMap(Operator):
             product = EdgeMap("mul", self.winner_at_src)
             found["edge_x"] = product(xp, graph, src_x=src_x, dst_x=dst_x, edge_x=g, winner=winner)
         if "src_x" in needs or "dst_x" in needs:
-            factor = (
-                {"weight": g}
-                if self.form == "dot"
-                else {"edge_x": g if edge_x is None else xp.mul(g, edge_x)}
-            )
+            factor = {"weight": g} if self.form == "dot" else {"edge_x": g if edge_x is None else xp.mul(g, edge_x)}
         if "src_x" in needs:
             back = Reduce(winner_at_src=winner is not None and not self.winner_at_src)
             found["src_x"] = back(xp, graph.reverse(), x=dst_x, winner=winner, **factor)

@@ -46,9 +46,7 @@ class Softmax(Operator):
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("scores",) if self.log else ("out",)
 
-    def backward(
-        self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]
-    ) -> Named:
+    def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         if self.log:
             weights = Softmax()(xp, graph, scores=saved["scores"])
             return {"scores": EdgeMap("mul")(xp, graph, dst_x=grads["out"], edge_x=weights)}

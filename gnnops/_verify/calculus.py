@@ -100,9 +100,7 @@ class Term:
             return share * (t + mean if masses else t - mean)
 
         log = top + np.log(total)
-        gathers = Link(
-            self, lambda t, _: fold(np.add, share * t, index, size), lambda g, _: share * take(g, index)
-        )
+        gathers = Link(self, lambda t, _: fold(np.add, share * t, index, size), lambda g, _: share * take(g, index))
         results = Term(share, None, Link(self, spread, spread)), Term(log, np.abs(log) + 1, gathers)
         rounded = self.mass if self.links else np.abs(shifted)  # an input is exact until it is shifted
         for result in results:

@@ -80,9 +80,7 @@ class Case:
     def inputs(self, edges: Edges, rng: np.random.Generator) -> dict[str, Any]:
         inputs = {}
         for name, (count, tail) in self.arrays.items():
-            x = draw(
-                rng, (getattr(edges, count) if isinstance(count, str) else count, *tail), self.type_of(name)
-            )
+            x = draw(rng, (getattr(edges, count) if isinstance(count, str) else count, *tail), self.type_of(name))
             inputs[name] = np.abs(x) if name == "edge_weight" and self.operator != "spmm" else x
         return inputs
 
@@ -101,9 +99,7 @@ def gatv2(heads: int = 2, width: int = 8, **more: Any) -> Case:
 
 
 def dot_attention(heads: int = 2, width: int = 8, **more: Any) -> Case:
-    return case(
-        "dot_attention", **{"q": dst(heads, width), "k": src(heads, width), "v": src(heads, width), **more}
-    )
+    return case("dot_attention", **{"q": dst(heads, width), "k": src(heads, width), "v": src(heads, width), **more})
 
 
 #: One call of each operator.

@@ -44,6 +44,4 @@ class Device:
     def graph(self, edges: Edges, **options: Any) -> gnnops.Graph:
         weight = None if edges.weight is None else self.put(edges.weight)
         options = {"weight": weight, "validate": edges.complete, **options}
-        return gnnops.Graph(
-            self.put(edges.src), self.put(edges.dst), (edges.num_src, edges.num_dst), **options
-        )
+        return gnnops.Graph(self.put(edges.src), self.put(edges.dst), (edges.num_src, edges.num_dst), **options)

@@ -50,16 +50,12 @@ class Edges:
         return max(int(np.bincount(end[end >= 0]).max(initial=0)) for end in self.ends)
 
 
-def listed(
-    name: str, src: Sequence[int], dst: Sequence[int], num_src: int, num_dst: int | None = None
-) -> Edges:
+def listed(name: str, src: Sequence[int], dst: Sequence[int], num_src: int, num_dst: int | None = None) -> Edges:
     ends = np.array(src, np.int64), np.array(dst, np.int64)
     return Edges(name, *ends, num_src, num_src if num_dst is None else num_dst)
 
 
-def random(
-    name: str, num_src: int, num_dst: int, edges: int, hubs: Sequence[int] = (), seed: int = 0
-) -> Edges:
+def random(name: str, num_src: int, num_dst: int, edges: int, hubs: Sequence[int] = (), seed: int = 0) -> Edges:
     """Unsorted edges with duplicates, loops and isolated nodes.
 
     For each of `hubs`, one more target has exactly that in-degree, and one more source that out-degree.

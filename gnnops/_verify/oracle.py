@@ -162,9 +162,7 @@ def dot_attention(
 ) -> Any:
     def edge(j: Any, i: Any, plus: Any) -> tuple[Term, Term]:
         dot = (q.take(i) * plus(k.take(j), edge_x)).sum_last()
-        return plus(dot * (q.shape[2] ** -0.5 if scale is None else scale), edge_score), plus(
-            v.take(j), edge_x
-        )
+        return plus(dot * (q.shape[2] ** -0.5 if scale is None else scale), edge_score), plus(v.take(j), edge_x)
 
     return _attend(edges, edge, **common)
 

@@ -34,9 +34,7 @@ def kept_edges(edges: int, heads: int, p: float, seed: Any, device: Device | Non
     """What attention dropout keeps, `[edges, heads]`, read off a graph with one edge for each target."""
     device = device or Device()
     graph = gnnops.Graph(device.put(np.zeros(edges, int)), device.put(np.arange(edges)), (1, edges))
-    x, src_score, dst_score = (
-        device.put(np.ones(shape)) for shape in ((1, heads, 1), (1, heads), (edges, heads))
-    )
+    x, src_score, dst_score = (device.put(np.ones(shape)) for shape in ((1, heads, 1), (1, heads), (edges, heads)))
     return device.get(gnnops.gat(graph, x, src_score, dst_score, dropout=p, seed=seed))[:, :, 0] != 0
 
 
@@ -123,9 +121,7 @@ class Trial:
         self.compare_results(parts(result))
         with np.errstate(all="ignore"):
             expected = calculus.tangents({self.terms[name]: t for name, t in moves.items()}, self.floats)
-        for at, (tangent, term) in enumerate(
-            zip([t for t in parts(found) if t is not None], expected, strict=True)
-        ):
+        for at, (tangent, term) in enumerate(zip([t for t in parts(found) if t is not None], expected, strict=True)):
             self._compare(f"the tangent of result {at}", tangent, term, self.case.dtype, stored=4)
         self._unchanged([*zip(given.values(), moves.values())])
 
@@ -137,9 +133,7 @@ class Trial:
                 self._require(result is None, f"result {at} is an array; expected None")
             else:
                 result = self.device.get(result)
-                self._require(
-                    result.dtype.kind == expected.dtype.kind, f"result {at} has type {result.dtype}"
-                )
+                self._require(result.dtype.kind == expected.dtype.kind, f"result {at} has type {result.dtype}")
                 self._within(f"result {at}", result.astype(np.int64), expected.astype(np.int64), 0)
         self._unchanged([])
 
@@ -150,14 +144,10 @@ class Trial:
         share = self.roundings * _ROUNDOFF["float64" if features == "float64" else "float32"]
         share += stored * _ROUNDOFF[features]
         tolerance = share * expected.mass + _ROUNDOFF[dtype] * np.abs(expected.value)
-        self._within(
-            what, found.astype(np.float64), expected.value, tolerance + (1 + stored) * _FLOOR[features]
-        )
+        self._within(what, found.astype(np.float64), expected.value, tolerance + (1 + stored) * _FLOOR[features])
 
     def _within(self, what: str, found: Any, expected: Any, tolerance: Any) -> None:
-        self._require(
-            found.shape == expected.shape, f"{what} has shape {found.shape}; expected {expected.shape}"
-        )
+        self._require(found.shape == expected.shape, f"{what} has shape {found.shape}; expected {expected.shape}")
         with np.errstate(invalid="ignore"):
             close = np.isfinite(expected) & (np.abs(found - expected) <= tolerance)
         wrong = np.argwhere(~(close | (found == expected) | (np.isnan(found) & np.isnan(expected))))

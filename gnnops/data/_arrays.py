@@ -69,9 +69,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
 
-    sizes: dict[str, int] = {
-        key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields
-    }
+    sizes: dict[str, int] = {key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields}
     if array := members.pop("num_nodes"):
         if array.size != 1 or array.dtype.kind not in "iu":
             raise DataError(f"expected one integer, found {array.dtype} {array.shape}", array.file)
@@ -82,12 +80,8 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
         counts = ", ".join(f"{key} {size:,}" for key, size in sizes.items())
         raise DataError(f"the arrays disagree on the number of nodes: {counts}", source)
     largest = int(max(src.max(initial=-1), dst.max(initial=-1)))
-    splits = {
-        part: members.pop(*(f.format(n) for n in ns for f in _SPLIT_FORMS)) for part, ns in _SPLITS.items()
-    }
-    masks = [
-        array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1
-    ]
+    splits = {part: members.pop(*(f.format(n) for n in ns for f in _SPLIT_FORMS)) for part, ns in _SPLITS.items()}
+    masks = [array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1]
     num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
     job.nodes_are_open = not sizes and not any(splits.values())
     job.check_counts(num_nodes, len(src), source)
@@ -130,17 +124,13 @@ def read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
         raise DataError(f"expected edges of shape [2, E] or [E, 2], found {array.shape}", array.file)
     edges = array.read(np.int32)
     if array.shape == (2, 2) and name not in EDGE_NAMES[:4] and edges[0, 1] != edges[1, 0]:
-        raise DataError(
-            "shape (2, 2) is ambiguous: name it edge_index for [2, E], edges for [E, 2]", array.file
-        )
+        raise DataError("shape (2, 2) is ambiguous: name it edge_index for [2, E], edges for [E, 2]", array.file)
     by_rows = array.shape[1] == 2 and not (array.shape[0] == 2 and name == "edge_index")
     src, dst = edges.T if by_rows else edges
     return np.ascontiguousarray(src), np.ascontiguousarray(dst)
 
 
-def _read_sparse(
-    members: _Members, prefix: str = ""
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
+def _read_sparse(members: _Members, prefix: str = "") -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
     """Rows, columns, values and shape of what `scipy.sparse.save_npz` writes.
 
     SciPy's own loader would allocate whatever the headers declare.
@@ -151,9 +141,7 @@ def _read_sparse(
     members.left.pop("_is_array", None)
     layout = "csr" if stored is None else "".join(stored.read().astype("U").flat)
     if size.shape != (2,) or layout not in ("coo", "csr", "csc"):
-        raise DataError(
-            f"expected a COO, CSR or CSC matrix, found {layout!r} of shape {size.tolist()}", source
-        )
+        raise DataError(f"expected a COO, CSR or CSC matrix, found {layout!r} of shape {size.tolist()}", source)
     shape = (int(size[0]), int(size[1]))
     job.check_counts(max(shape), 0, source)
     array = members.need(f"{prefix}data")
@@ -222,9 +210,7 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     features, labels, types = (members.need(name) for name in ("feature", "label", "node_types"))
     for array, rank in ((features, 2), (labels, 1), (types, 1)):
         if len(array.shape) != rank or array.shape[0] != data.num_nodes or array.dtype.kind in "US":
-            cause = (
-                f"expected numbers for each of {data.num_nodes:,} nodes, found {array.dtype} {array.shape}"
-            )
+            cause = f"expected numbers for each of {data.num_nodes:,} nodes, found {array.dtype} {array.shape}"
             raise DataError(cause, array.file)
     kind = types.read()
     fields: dict[str, Any] = {part: np.flatnonzero(kind == code) for code, part in enumerate(_SPLITS, 1)}

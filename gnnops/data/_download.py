@@ -61,9 +61,7 @@ def look_up(text: str) -> Known | None:
     spelled = {name.lower(): name for name in TU_NAMES}.get(key.removeprefix("tu:"))
     if spelled is None and re.fullmatch(r"tu:\w[\w-]*", text, re.ASCII | re.IGNORECASE):
         spelled = text[3:]
-    return (
-        Known(spelled, "tu", (f"{spelled}.zip",), (f"{spelled}.zip", f"{spelled}_A.txt")) if spelled else None
-    )
+    return Known(spelled, "tu", (f"{spelled}.zip",), (f"{spelled}.zip", f"{spelled}_A.txt")) if spelled else None
 
 
 def default_root() -> Path:

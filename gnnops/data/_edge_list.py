@@ -47,9 +47,7 @@ def _choose_columns(table: Table) -> tuple[list[int], list[int]]:
     line, first = table.sample[0]
     if len(filled) < 2:
         cause = f"expected a source and a target, found only {quote(first[-1])}"
-        raise DataError(
-            f"{cause}; if the separator is unusual, give it with {option('separator')}", table.file, line
-        )
+        raise DataError(f"{cause}; if the separator is unusual, give it with {option('separator')}", table.file, line)
     if wanted := job.take("columns"):
         ends = [table.find(column, "columns") for column in wanted]
         table.trust_ragged_rows = True
@@ -65,9 +63,7 @@ def _choose_columns(table: Table) -> tuple[list[int], list[int]]:
     else:
         weight = [] if wanted == "none" else [table.find(wanted, "weight_column")]
     if len({*ends, *weight}) < len(ends) + len(weight):
-        cause = (
-            f"the source, target and weight must be different columns, found {table.titles(ends + weight)}"
-        )
+        cause = f"the source, target and weight must be different columns, found {table.titles(ends + weight)}"
         raise DataError(cause, table.file)
     unused = [column for column in filled if column not in ends + weight]
     if unused and job.take("columns") is None and wanted is None:
@@ -82,9 +78,7 @@ def _guess_ends(table: Table, filled: list[int]) -> list[int]:
     sources, targets = table.named(SOURCES), table.named(TARGETS)
     if sources and targets:
         if len(sources) > 1 or len(targets) > 1:
-            cause = (
-                f"columns {table.titles(sorted(sources + targets))} could each be an end; choose two with "
-            )
+            cause = f"columns {table.titles(sorted(sources + targets))} could each be an end; choose two with "
             raise DataError(cause + option("columns"), table.file)
         return sources + targets
     if len(table.named(ENDS)) == 2:

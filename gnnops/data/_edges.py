@@ -92,9 +92,7 @@ def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
     return group_by_graph(replace(data, src=src[:end], dst=dst[:end], **both))
 
 
-def _merge(
-    data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job: Job, source: object
-) -> np.ndarray:
+def _merge(data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job: Job, source: object) -> np.ndarray:
     """One value for each pair, from the values of all the edges that join it."""
     values = getattr(data, name)[order]
     how = job.take("merge")

@@ -16,9 +16,7 @@ _SPACES = " \u00a0\u202f\u2009'\u2019"
 
 def _grammar(mark: str, group: str) -> re.Pattern[str]:
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACES}]\d{{3}})+"
-    return re.compile(
-        rf"[+\-\u2212]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d{{1,3}})?", re.ASCII
-    )
+    return re.compile(rf"[+\-\u2212]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d{{1,3}})?", re.ASCII)
 
 
 _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
@@ -30,9 +28,7 @@ _PLAIN = {
 # What a spreadsheet leaves in a broken cell. It starts like a comment, and is not one.
 CELL_ERROR = re.compile(r"#(N/A|NV|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!|ERROR!)")
 SOURCES = re.compile(r"(source|src|from|start|origin|head|sender)(node|vertex|user)?(id|name|index)?|u|i")
-TARGETS = re.compile(
-    r"(target|tgt|dst|dest|destination|to|end|tail|receiver)(node|vertex|user)?(id|name|index)?|v|j"
-)
+TARGETS = re.compile(r"(target|tgt|dst|dest|destination|to|end|tail|receiver)(node|vertex|user)?(id|name|index)?|v|j")
 ENDS = re.compile(r"(node|vertex|id|user|nodeid|userid)[012ab]")
 WEIGHTS = re.compile(r"(edge)?weights?|w")
 IDS = re.compile(r"(node|vertex)?(id|idx|index)|node|vertex|unnamed0")

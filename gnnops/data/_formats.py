@@ -20,9 +20,7 @@ Reader = Callable[[File, list[File], Job], Dataset]
 
 _PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, _planetoid.PARTS))})", re.IGNORECASE)
 _TU = re.compile(rf"(.+)_({_tu.PARTS})\.txt", re.IGNORECASE)
-_EDGE_TABLE = re.compile(
-    r"(.*[-_.])?(edges?|edge[-_]?list|links)\.(csv|tsv|txt)|.*\.(cites|edges|edgelist|mtx)"
-)
+_EDGE_TABLE = re.compile(r"(.*[-_.])?(edges?|edge[-_]?list|links)\.(csv|tsv|txt)|.*\.(cites|edges|edgelist|mtx)")
 _FEATURE_TABLE = re.compile(r"(node[-_])?features\.(csv|tsv|txt|npy)")
 _LABEL_TABLE = re.compile(r"(node[-_])?labels\.(csv|tsv|txt|npy)")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e).*|.*\.md")
@@ -68,9 +66,7 @@ def read_path(path: Path, job: Job) -> Dataset | None:
         if not path.name.lower().startswith("ind.") or not path.parent.is_dir():
             return None
         files = list_folder(path.parent, 0)
-        parts = (
-            f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower()
-        )
+        parts = (f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower())
         part = next(parts, None)
         return None if part is None else _planetoid.read_planetoid(part, files, job)
 
@@ -151,9 +147,7 @@ def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0
         tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]
         choices = tables or choices
         if any("relations" in file.path.parts for file in tables):
-            raise DataError(
-                "holds a graph with several kinds of node and edge, which is not supported", source
-            )
+            raise DataError("holds a graph with several kinds of node and edge, which is not supported", source)
     if len(choices) != 1:
         names = ", ".join(str(file.path) for file in choices[:6]) + ", ..." * (len(choices) > 6)
         cause = f"holds several files that could be the graph; name one: {names}"

@@ -99,9 +99,7 @@ class Heading:
         if not re.search(r"\d", first):
             return False
         shapes = {re.sub(r"\d+", "0", field) for field in below}
-        return re.sub(r"\d+", "0", first) in shapes or (
-            len(first) >= 8 and {*map(len, below)} == {len(first)}
-        )
+        return re.sub(r"\d+", "0", first) in shapes or (len(first) >= 8 and {*map(len, below)} == {len(first)})
 
     def _find(self, top: int) -> tuple[int, bool]:
         """The index of the first row that is not a title, and whether it is a header."""

@@ -72,9 +72,7 @@ def _add_isolated_nodes(data: Dataset, sources: list[Rows], job: Job) -> Dataset
                 ids = np.arange(count)
             elif ids[0] > 0 and ids[-1] == count:
                 ids = np.arange(1, count + 1)
-        if rows.ids is None and not (
-            ids.dtype.kind == "i" and len(ids) == count and ids[-1] - ids[0] < count
-        ):
+        if rows.ids is None and not (ids.dtype.kind == "i" and len(ids) == count and ids[-1] - ids[0] < count):
             raise DataError(
                 f"its {count:,} rows have no ids, and the graph's {len(ids):,} ids, {ids[0].item()!r} to "
                 f"{ids[-1].item()!r}, are not their row numbers; use a table with a column of ids",

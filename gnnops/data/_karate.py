@@ -25,6 +25,4 @@ def read_karate() -> Dataset:
     clubs = [np.split(order[targets["labels"][order] == c], [_PER_CLUB, 2 * _PER_CLUB]) for c in (0, 1)]
     train, val, test = (np.sort(np.concatenate(part)) for part in zip(*clubs))
     features = np.eye(len(graph), dtype=np.float32)
-    return Dataset(
-        "karate", src, dst, len(graph), features=features, train=train, val=val, test=test, **targets
-    )
+    return Dataset("karate", src, dst, len(graph), features=features, train=train, val=val, test=test, **targets)

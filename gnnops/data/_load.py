@@ -127,9 +127,7 @@ def _check_options(options: dict[str, Any]) -> None:
                 raise ValueError(f"{name} must be {expected}, found {value!r}")
     for name, choices in _CHOICES.items():
         if options[name] not in (None, *choices):
-            raise ValueError(
-                f"{name} must be one of {', '.join(map(repr, choices))}, found {options[name]!r}"
-            )
+            raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, found {options[name]!r}")
     for name, least in (("max_bytes", 1), ("skip_rows", 0)):
         if options[name] is not None and options[name] < least:
             raise ValueError(f"{name} must be {least} or more, found {options[name]}")
@@ -138,9 +136,7 @@ def _check_options(options: dict[str, Any]) -> None:
     try:
         "".encode(codecs.lookup(options["encoding"] or "utf-8").name)
     except LookupError:
-        raise ValueError(
-            f"encoding must be like 'utf-8' or 'cp1251', found {options['encoding']!r}"
-        ) from None
+        raise ValueError(f"encoding must be like 'utf-8' or 'cp1251', found {options['encoding']!r}") from None
 
 
 def _table_file(path: PathLike) -> File:
@@ -153,9 +149,7 @@ def _found(role: str, job: Job) -> File | None:
     """The feature or label file that lay beside the edges in a folder."""
     files = job.found[role]
     if len(files) > 1:
-        raise DataError(
-            f"{files[1].name} could also hold the {role}; choose with --{role} ({role}=...)", files[0]
-        )
+        raise DataError(f"{files[1].name} could also hold the {role}; choose with --{role} ({role}=...)", files[0])
     if files:
         job.note(f"{role} were read from {files[0].path.name}")
     return files[0] if files else None

@@ -40,9 +40,7 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
     layout, field, symmetry = banner.groups()
     line, text = next((row for row in lines if not row[1].lstrip().startswith(("%", "#"))), (line, ""))
     sizes = text.partition("%")[0].split()
-    if len(sizes) != (3 if layout == "coordinate" else 2) or not all(
-        re.fullmatch(r"[0-9]{1,30}", s) for s in sizes
-    ):
+    if len(sizes) != (3 if layout == "coordinate" else 2) or not all(re.fullmatch(r"[0-9]{1,30}", s) for s in sizes):
         raise DataError(f"expected the numbers of rows, columns and entries, found {quote(text)}", file, line)
     size = int(sizes[0])
     if size != int(sizes[1]):
@@ -68,9 +66,7 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
     if symmetry != "general":
         mirrored = row != column
         twice = (row < column) & np.isin(pair_keys(column, row), pair_keys(row, column))
-        refuse_rows(
-            twice, f"a {symmetry} file lists one triangle, but this entry is in both", file, job, start
-        )
+        refuse_rows(twice, f"a {symmetry} file lists one triangle, but this entry is in both", file, job, start)
         row, column = np.concatenate([row, column[mirrored]]), np.concatenate([column, row[mirrored]])
         if weight is not None:
             weight = np.concatenate([weight, weight[mirrored] * (1 if symmetry == "symmetric" else -1)])

@@ -67,8 +67,7 @@ def _feature_columns(table: Table, key: list[int], with_labels: bool) -> list[in
         (left_out if is_words or is_label or is_row_number else columns).append(column)
     if left_out:
         table.job.note(
-            f"not used as features in {table.file.name}: {table.titles(left_out)}; "
-            f"see {option('feature_columns')}"
+            f"not used as features in {table.file.name}: {table.titles(left_out)}; see {option('feature_columns')}"
         )
     return columns
 
@@ -118,9 +117,7 @@ def _label_column(table: Table, key: list[int], with_features: bool = True) -> i
         words = [c for c in found if not any(c < len(row) and is_number(row[c]) for _, row in table.sample)]
         found = words if len(words) == 1 else found
     if len(found) != 1:
-        cause = (
-            f"columns {table.titles(found)} could each be the label" if found else "has no column of labels"
-        )
+        cause = f"columns {table.titles(found)} could each be the label" if found else "has no column of labels"
         raise DataError(f"{cause}; choose with {option('label_column')}", table.file, table.sample[0][0])
     return found[0]
 
@@ -133,9 +130,7 @@ def _read_ids(table: Table, keys: list[Keys], kind: str | None) -> np.ndarray | 
         distinct, (place,) = number_ids(table, keys, kind)
     except DataError as error:
         cause = error.cause.partition("; if it is an id")[0]
-        raise DataError(
-            f"{cause}; name the ids with {option('id_column')}{no_ids}", error.file, error.line
-        ) from None
+        raise DataError(f"{cause}; name the ids with {option('id_column')}{no_ids}", error.file, error.line) from None
     if len(distinct) < len(place):
         repeats = np.ones(len(place), bool)
         repeats[np.unique(place, return_index=True)[1]] = False
@@ -167,9 +162,7 @@ def _interpret_column(table: Table, column: int, keys: Keys) -> dict[str, Any]:
             cause = f"expected a finite number with {mark!r} as its decimal mark, found {{}}"
             raise at_first(np.array([value is None for value in parsed]), cause)
         values = np.array(parsed)
-        if (np.abs(values) > 2**53).any() and all(
-            to_integer(w) is not None for w, g in zip(words, gap) if not g
-        ):
+        if (np.abs(values) > 2**53).any() and all(to_integer(w) is not None for w, g in zip(words, gap) if not g):
             whole = np.array([0 if absent else to_integer(word) for word, absent in zip(words, gap)])
             return classes(whole[keys.values], ~gap[keys.values])
         fields = interpret(values[keys.values], table.file)

@@ -93,9 +93,7 @@ class Array:
         values: np.ndarray
         if self._place and is_float and self.dtype.isnative and worthwhile:
             path, offset = self._place
-            values = np.memmap(
-                path, self.dtype, "r", offset + self._start, self.shape, "F" if self._fortran else "C"
-            )
+            values = np.memmap(path, self.dtype, "r", offset + self._start, self.shape, "F" if self._fortran else "C")
         else:
             if self.nbytes > LARGE:
                 self._job.note(f"{self.file} was read into memory: only uncompressed floats can be mapped")

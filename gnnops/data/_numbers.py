@@ -79,9 +79,7 @@ def _parse(field: str, dtype: Any, missing: bool, file: File, line: int) -> floa
     whole = np.dtype(dtype).kind == "i"
     value = to_integer(field) if whole else to_float(field, ".", dtype)
     if value is None:
-        raise DataError(
-            f"expected {'a whole' if whole else 'a finite'} number, found {quote(field)}", file, line
-        )
+        raise DataError(f"expected {'a whole' if whole else 'a finite'} number, found {quote(field)}", file, line)
     return value
 
 

@@ -30,9 +30,7 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
 
     pairs = read_numbers(folder["edge.csv"], job, np.int64, 2, num_edges)
     outside = (pairs.min(1) < 0) | (pairs.max(1) >= np.repeat(nodes, edges))
-    refuse_rows(
-        outside, "expected node numbers from 0 to below the size of the graph", folder["edge.csv"], job
-    )
+    refuse_rows(outside, "expected node numbers from 0 to below the size of the graph", folder["edge.csv"], job)
     pairs += np.repeat(node_ptr[:-1], edges)[:, None]
     src, dst = np.ascontiguousarray(pairs.T, np.int32)
 
@@ -48,9 +46,7 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
         fields.update(interpret(read_numbers(file, job, np.float32, rows=size, missing=True), file))
     fields.update(_read_split(anchor, files, size, job))
     if not job.undirected:
-        job.note(
-            f"OGB lists each edge of an undirected set once; {option('undirected', True)} adds the reverses"
-        )
+        job.note(f"OGB lists each edge of an undirected set once; {option('undirected', True)} adds the reverses")
     home = anchor.path.parent.parent if anchor.path.parent.name == "raw" else anchor.path.parent
     name = Path(home).resolve().name if anchor.archive is None else home.name or anchor.archive.stem
     return Dataset(name, src, dst, num_nodes, **fields)

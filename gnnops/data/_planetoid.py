@@ -42,9 +42,7 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
         ("y", y, (x.shape[0], ally.shape[1])),
     ):
         if matrix.shape != shape:
-            raise DataError(
-                f"expected shape {shape} to fit the other files, found {matrix.shape}", parts[part]
-            )
+            raise DataError(f"expected shape {shape} to fit the other files, found {matrix.shape}", parts[part])
     repeated = np.ones(len(test), bool)
     repeated[np.unique(test, return_index=True)[1]] = False
     cause = f"expected test nodes that are distinct and {len(ally):,} or above"

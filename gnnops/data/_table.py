@@ -34,9 +34,7 @@ class Table:
         self.file, self.job, self._of_edges = file, job, of_edges
         flag = "header" if of_edges else "table_header"
         start = 1 + ((job.take("skip_rows") or 0) if of_edges else 0)
-        self.dialect = Dialect(
-            Text(file, job), job, start, job.take("separator" if of_edges else "table_separator")
-        )
+        self.dialect = Dialect(Text(file, job), job, start, job.take("separator" if of_edges else "table_separator"))
         heading = Heading(self.dialect, job.take(flag), flag)
         self.names, self.sample = heading.names, heading.sample
         self.width = heading.width if self.names is None else len(self.names)
@@ -89,16 +87,10 @@ class Table:
         """Columns of ids or labels, and a float32 matrix of the columns of numbers."""
         return self._read_clean(keys, numbers) or self._read_by_row(keys, numbers)
 
-    def _read_clean(
-        self, keys: Sequence[int], numbers: Sequence[int]
-    ) -> tuple[list[Keys], np.ndarray] | None:
+    def _read_clean(self, keys: Sequence[int], numbers: Sequence[int]) -> tuple[list[Keys], np.ndarray] | None:
         """The quick way, for even rows with integer keys. It gives up on anything that needs judgement."""
         separator, markers = self.dialect.separator, self.dialect.markers
-        if (
-            len(separator) > 1
-            or self.job.peek("ids") == "text"
-            or (numbers and self.job.take("decimal") == ",")
-        ):
+        if len(separator) > 1 or self.job.peek("ids") == "text" or (numbers and self.job.take("decimal") == ","):
             return None
         kinds = {**dict.fromkeys(numbers, "f4"), **dict.fromkeys(keys, "i8")}
         dtype = np.dtype([(str(column), kinds.get(column, "U1")) for column in range(self.width)])
@@ -122,9 +114,7 @@ class Table:
             matrices.append(matrix)
             for pieces, column in zip(columns, keys):
                 values = part[str(column)]
-                pieces.append(
-                    values.astype(np.int32 if values.min() > -(2**31) and values.max() < 2**31 else np.int64)
-                )
+                pieces.append(values.astype(np.int32 if values.min() > -(2**31) and values.max() < 2**31 else np.int64))
             size += matrix.nbytes + sum(pieces[-1].nbytes for pieces in columns)
             self.job.check_size(size, "the table", self.file)
         return [Keys(np.concatenate(columns.pop(0)), None) for _ in keys], np.concatenate(matrices)
@@ -165,9 +155,7 @@ class Table:
             raise DataError(
                 f"expected {max(used) + 1} fields, found {len(fields)}: "
                 + quote(self.dialect.separator.join(fields))
-                + (
-                    f"; if it is not an edge, pass {option('skip_rows', line)}" if line == self._start else ""
-                ),
+                + (f"; if it is not an edge, pass {option('skip_rows', line)}" if line == self._start else ""),
                 self.file,
                 line,
             )

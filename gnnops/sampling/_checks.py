@@ -39,9 +39,7 @@ def edges(src: Any, dst: Any, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return src, dst
 
 
-def count_within(
-    what: str, nodes: np.ndarray, edges: np.ndarray, max_nodes: int | None, max_edges: int | None
-) -> int:
+def count_within(what: str, nodes: np.ndarray, edges: np.ndarray, max_nodes: int | None, max_edges: int | None) -> int:
     """How many leading items fit the budget, given the nodes and edges that each adds. At least one must."""
     count = len(nodes)
     for name, sizes, budget in (("nodes", nodes, max_nodes), ("edges", edges, max_edges)):

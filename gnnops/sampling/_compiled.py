@@ -28,9 +28,7 @@ class CompiledLoops:
         self._library.group_edges(src, dst, len(src), num_nodes, indptr, indices, edge_ids)
         return indptr[:-1], indices, edge_ids
 
-    def choose_slots(
-        self, indptr: np.ndarray, targets: np.ndarray, counts: np.ndarray, key: int
-    ) -> np.ndarray:
+    def choose_slots(self, indptr: np.ndarray, targets: np.ndarray, counts: np.ndarray, key: int) -> np.ndarray:
         taken = np.zeros((indptr[targets + 1] - indptr[targets]).max(initial=0), np.uint8)
         slots = np.empty(counts.sum(), np.int64)
         self._library.choose_slots(indptr, targets, counts, len(targets), key, taken, slots)

@@ -22,9 +22,7 @@ class NumpyLoops:
         indptr = np.concatenate([[0], np.cumsum(np.bincount(dst, minlength=num_nodes))])
         return indptr, src[order], order.astype(np.int32)
 
-    def choose_slots(
-        self, indptr: np.ndarray, targets: np.ndarray, counts: np.ndarray, key: int
-    ) -> np.ndarray:
+    def choose_slots(self, indptr: np.ndarray, targets: np.ndarray, counts: np.ndarray, key: int) -> np.ndarray:
         starts, degree = indptr[targets], indptr[targets + 1] - indptr[targets]
         slots = ranges(starts, counts)
         cut = counts < degree

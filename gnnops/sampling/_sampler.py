@@ -71,9 +71,7 @@ class NeighborSampler:
             targets = sources
         return blocks[::-1]
 
-    def fill(
-        self, nodes: ArrayLike, seed: int, *, max_nodes: int | None = None, max_edges: int | None = None
-    ) -> int:
+    def fill(self, nodes: ArrayLike, seed: int, *, max_nodes: int | None = None, max_edges: int | None = None) -> int:
         """The largest `n` for which `sample(nodes[:n], seed)` stays within a budget.
 
         `max_nodes` bounds the first block's sources, and `max_edges` the edges of all blocks together.

@@ -44,9 +44,7 @@ def load_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{path} is not a gnnops checkpoint: it has no format mark")
     if content.get("version") != VERSION:
-        raise ValueError(
-            f"{path} has format version {content.get('version')}; this gnnops reads version {VERSION}"
-        )
+        raise ValueError(f"{path} has format version {content.get('version')}; this gnnops reads version {VERSION}")
     for key, kind in _KEYS.items():
         if not isinstance(content.get(key), kind):
             raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks {key!r}")

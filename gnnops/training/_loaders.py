@@ -157,6 +157,4 @@ class GraphLoader(Loader):
     def _fill(self, ids: np.ndarray, seed: int) -> int:
         ids = ids[: self._max_nodes]  # graphs have nodes, so no more than this many can fit
         what = f"graph {ids[0]}" if len(ids) else ""
-        return _checks.count_within(
-            what, self._nodes[ids], self._edges[ids], self._max_nodes, self._max_edges
-        )
+        return _checks.count_within(what, self._nodes[ids], self._edges[ids], self._max_nodes, self._max_edges)

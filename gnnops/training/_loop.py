@@ -92,9 +92,7 @@ class Loop:
 
     def finished(self) -> bool:
         epochs, patience = len(self.progress.history), self._settings.patience
-        return epochs >= self._settings.epochs or bool(
-            patience and epochs - self.progress.best_epoch >= patience
-        )
+        return epochs >= self._settings.epochs or bool(patience and epochs - self.progress.best_epoch >= patience)
 
     def run_epoch(self, wants_stop: Callable[[], bool], after_step: Callable[[], None]) -> bool:
         """Runs the rest of the current epoch. Returns False if a process asked to stop before its end."""

@@ -130,13 +130,10 @@ class NodeClassifier(torch.nn.Module):
             return [graph._hop] * len(self.convs)
         if not isinstance(graph, Sequence) or not all(isinstance(hop, Hop) for hop in graph):
             raise TypeError(
-                "graph must be a Graph, a PartitionedGraph or a NeighborLoader's hops, "
-                f"found {type(graph).__name__}"
+                f"graph must be a Graph, a PartitionedGraph or a NeighborLoader's hops, found {type(graph).__name__}"
             )
         if len(graph) != len(self.convs):
-            raise ValueError(
-                f"graph must have a hop for each of {len(self.convs)} layers, found {len(graph)}"
-            )
+            raise ValueError(f"graph must have a hop for each of {len(self.convs)} layers, found {len(graph)}")
         return graph
 
 

@@ -58,9 +58,7 @@ class PartitionedGraph:
         device: Device = "cpu",
     ) -> None:
         if not dist.is_initialized():
-            raise ValueError(
-                "PartitionedGraph needs a process group: call torch.distributed.init_process_group"
-            )
+            raise ValueError("PartitionedGraph needs a process group: call torch.distributed.init_process_group")
         rank, size = dist.get_rank(group), dist.get_world_size(group)
         src, dst = _checks.edges(src, dst, num_nodes)
         if weight is not None and np.shape(weight) != src.shape:
@@ -81,15 +79,11 @@ class PartitionedGraph:
 
         self._group = group
         self._incoming = np.bincount(owner[self.halo], minlength=size).tolist()
-        self._outgoing = self._swap(
-            torch.tensor(self._incoming, device=device), [1] * size, [1] * size
-        ).tolist()
+        self._outgoing = self._swap(torch.tensor(self._incoming, device=device), [1] * size, [1] * size).tolist()
         asked = self._swap(torch.tensor(self.halo, device=device), self._incoming, self._outgoing)
         wanted = local[asked.cpu().numpy()]
         if ((wanted < 0) | (wanted >= len(self.nodes))).any():
-            raise ValueError(
-                f"owner must be the same in every process, but rank {rank} was asked for others' rows"
-            )
+            raise ValueError(f"owner must be the same in every process, but rank {rank} was asked for others' rows")
         # Picking rows with spmm, not indexing, keeps the gradient repeatable on a GPU.
         self._boundary = make_graph(wanted, np.arange(len(wanted)), (len(self.nodes), len(wanted)), device)
         weight = None if weight is None else np.asarray(weight)[self.edge_ids]

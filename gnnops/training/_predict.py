@@ -78,14 +78,10 @@ def predict(
             for draw in range(draws):
                 start = 0
                 for logits in task.logits(model, derive_seed(seed, index, draw)):
-                    mean[start : start + len(logits)] += logits.softmax(1).cpu().numpy() / (
-                        draws * len(saved)
-                    )
+                    mean[start : start + len(logits)] += logits.softmax(1).cpu().numpy() / (draws * len(saved))
                     start += len(logits)
     if not np.isfinite(mean).all():
-        raise ValueError(
-            f"the predictions hold NaN: look for NaN in the features and weights of {dataset.name}"
-        )
+        raise ValueError(f"the predictions hold NaN: look for NaN in the features and weights of {dataset.name}")
     return mean, list(classes)
 
 
@@ -95,24 +91,18 @@ def _settings(
     """The checkpoint's settings, once it is known to suit the data."""
     data = content["data"]
     if data["classes"] != classes:
-        raise ValueError(
-            f"checkpoints must share their classes, but {path} has {data['classes']}, not {classes}"
-        )
+        raise ValueError(f"checkpoints must share their classes, but {path} has {data['classes']}, not {classes}")
     if (data["task"] == "graph") != (dataset.node_ptr is not None):
         kind = "a single graph" if dataset.node_ptr is None else "a collection of graphs"
         raise ValueError(f"{path} classifies {data['task']}s, but {dataset.name} is {kind}")
     expected = data["num_features"] if data["has_features"] else "no"
     found = "no" if dataset.features is None else dataset.features.shape[1]
     if found != expected:
-        raise ValueError(
-            f"{path} was trained on {expected} features, but {dataset.name} has {found} features"
-        )
+        raise ValueError(f"{path} was trained on {expected} features, but {dataset.name} has {found} features")
     if data["task"] == "node" and not data["has_features"]:
         graph = (dataset.num_nodes, _setup.checksum(dataset.src, dataset.dst))
         if graph != (data["num_nodes"], data["edge_checksum"]):
-            raise ValueError(
-                f"{path} learnt a vector for each node of {data['name']}, so it fits no other graph"
-            )
+            raise ValueError(f"{path} learnt a vector for each node of {data['name']}, so it fits no other graph")
     settings = Settings(**content["settings"])
     if fanouts is not None:
         settings = dataclasses.replace(settings, fanouts=tuple(fanouts)).for_dataset(dataset)

@@ -29,11 +29,7 @@ def latest_checkpoint(folder: Path) -> dict[str, Any]:
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
     with atomic_write(path) as file:
-        file.write(
-            json.dumps(
-                {"format": f"gnnops-training-{kind}", "version": _VERSION, **content}, indent=1
-            ).encode()
-        )
+        file.write(json.dumps({"format": f"gnnops-training-{kind}", "version": _VERSION, **content}, indent=1).encode())
 
 
 def check_libraries() -> None:

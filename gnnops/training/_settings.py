@@ -109,9 +109,7 @@ class Settings:
         model = self.model or next(iter(table))
         if model not in table:
             job = "graph" if pooled else "node"
-            raise ValueError(
-                f"model must be one of {', '.join(table)} for {job} classification, found {model!r}"
-            )
+            raise ValueError(f"model must be one of {', '.join(table)} for {job} classification, found {model!r}")
         defaults: dict[str, Any] = {"model": model, "epochs": 200} | table[model]
         if "heads" not in defaults:
             self._refuse(f"{model} has no attention", "heads")
@@ -131,9 +129,7 @@ class Settings:
         elif self.fanouts or self.batch_size or budgeted:
             layers = len(self.fanouts) if self.fanouts else self.layers or defaults["layers"]
             if self.layers not in (None, layers):
-                raise ValueError(
-                    f"fanouts must hold one count for each of {self.layers} layers, found {layers}"
-                )
+                raise ValueError(f"fanouts must hold one count for each of {self.layers} layers, found {layers}")
             defaults |= {"layers": layers, "fanouts": (25,) + (10,) * (layers - 1)}
             defaults |= {} if budgeted else {"batch_size": 1024}
         if self.half and not (pooled or "fanouts" in defaults):

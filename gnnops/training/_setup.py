@@ -19,13 +19,9 @@ def class_labels(dataset: Dataset) -> np.ndarray:
     """The labels, if they are classes that a model can learn."""
     labels = dataset.labels
     if labels is None:
-        raise ValueError(
-            f"training needs class labels, and {dataset.name} has none; give a table with --labels"
-        )
+        raise ValueError(f"training needs class labels, and {dataset.name} has none; give a table with --labels")
     if labels.ndim != 1 or labels.dtype.kind not in "iu":
-        raise ValueError(
-            f"training needs one class per example, found {labels.dtype} labels of shape {labels.shape}"
-        )
+        raise ValueError(f"training needs one class per example, found {labels.dtype} labels of shape {labels.shape}")
     return labels.astype(np.int64)
 
 
@@ -86,9 +82,7 @@ def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any]) -> Datas
             raise ValueError(f"half needs dense features, but those of {dataset.name} are sparse or absent")
         if not (isinstance(features, np.memmap) and features.dtype == np.float16):
             changes["features"] = _features.half_features(features)
-    if (
-        settings.flow == "target_to_source" and not settings.mode
-    ):  # fuseGNN's layers apply the flow themselves
+    if settings.flow == "target_to_source" and not settings.mode:  # fuseGNN's layers apply the flow themselves
         changes |= {"src": dataset.dst, "dst": dataset.src}
     if dataset.weight is not None and settings.model not in ("gcn", "sage"):
         warnings.warn(f"{settings.model} does not use the edge weights of {dataset.name}", stacklevel=3)
@@ -104,9 +98,7 @@ def build_model(settings: Settings, data: dict[str, Any]) -> torch.nn.Module:
         return _fusegnn.build_model(s, width, classes)
     if data["task"] == "graph":
         return GraphClassifier(s.model, width, s.hidden, classes, layers=s.layers, dropout=s.dropout)
-    return NodeClassifier(
-        s.model, width, s.hidden, classes, layers=s.layers, heads=s.heads or 1, dropout=s.dropout
-    )
+    return NodeClassifier(s.model, width, s.hidden, classes, layers=s.layers, heads=s.heads or 1, dropout=s.dropout)
 
 
 def decayed_parameters(model: Any) -> list[torch.Tensor]:

@@ -58,7 +58,5 @@ def choose_splits(dataset: Dataset, labels: np.ndarray, folds: int | None, seed:
         ids = np.unique(np.asarray([] if given is None else given, np.int64))
         parts.append(ids[labels[ids] >= 0])
         if not len(parts[-1]):
-            raise ValueError(
-                f"the {name} split of {dataset.name} has no labelled example; give folds instead"
-            )
+            raise ValueError(f"the {name} split of {dataset.name} has no labelled example; give folds instead")
     return [Split(*parts)]

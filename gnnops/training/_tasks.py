@@ -115,21 +115,15 @@ class BatchTask:
     def _share(self, ids: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, int]]:
         return self._loader.batches(ids, seed, rank=self._group.rank, processes=self._group.size)
 
-    def _forward(
-        self, model: torch.nn.Module, ids: np.ndarray, seed: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        return model(*self._loader.load(ids, seed)), torch.from_numpy(self._labels[ids]).to(
-            self._group.device
-        )
+    def _forward(self, model: torch.nn.Module, ids: np.ndarray, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return model(*self._loader.load(ids, seed)), torch.from_numpy(self._labels[ids]).to(self._group.device)
 
 
 Task = WholeGraphTask | BatchTask
 
 
 def make_task(dataset: Dataset, settings: Settings, group: Group) -> Task:
-    options: dict[str, Any] = {
-        name: getattr(settings, name) for name in ("batch_size", "max_nodes", "max_edges")
-    }
+    options: dict[str, Any] = {name: getattr(settings, name) for name in ("batch_size", "max_nodes", "max_edges")}
     if dataset.node_ptr is not None:
         graphs = GraphLoader(dataset, device=group.device, **options)
         return BatchTask(graphs, len(dataset.node_ptr) - 1, settings.seed, group)

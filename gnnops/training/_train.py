@@ -137,9 +137,7 @@ def _restore(loop: Loop, path: Path, epochs: int) -> None:
     try:
         loop.restore(load_checkpoint(path)["state"])
     except (KeyError, RuntimeError) as error:
-        raise ValueError(
-            f"cannot resume: {path} does not hold this model's training state ({error})"
-        ) from error
+        raise ValueError(f"cannot resume: {path} does not hold this model's training state ({error})") from error
     if (done := len(loop.progress.history)) > epochs:
         raise ValueError(f"cannot resume with epochs {epochs}: {path} has already run {done}")
 
@@ -177,9 +175,7 @@ def _fit(
             profiler = StepProfile(group.device, folder / "trace.json" if folder and recorder else None)
             stack.callback(profiler.close)
         total, done = header["settings"]["epochs"], len(loop.progress.history)
-        bar = stack.enter_context(
-            tqdm(desc=title, total=total, initial=done, unit="epoch", disable=not title)
-        )
+        bar = stack.enter_context(tqdm(desc=title, total=total, initial=done, unit="epoch", disable=not title))
         while not loop.finished() and loop.run_epoch(lambda: bool(request.signal), after_step):
             row = loop.progress.history[-1]
             bar.set_postfix_str(f"loss {row['train_loss']:.4f}, validation {row['val_accuracy']:.1%}", False)

@@ -49,7 +49,7 @@ struct Reduce : Pass<At> {
     // Weights in row order have one head, and stream in with no help.
     const Cell weight = ORDERED ? load_head(this->at, true, p.weight + link.position, 0)
                                 : load_head(at, HAS_WEIGHT, p.weight, link.id);
-    return {load<S>(at, HAS_X, p.x, link.node), load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
+    return {gather<S>(at, HAS_X, p.x, link.node), load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
             load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node), weight, link.id};
   }
 

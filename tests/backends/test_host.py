@@ -21,9 +21,7 @@ print(gnnops.backend())
 def start(program, **variables):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "GNNOPS_BACKEND": "", **variables}
     command = [sys.executable, "-W", "always", "-c", program]
-    return subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def finish(process):

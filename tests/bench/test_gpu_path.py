@@ -69,9 +69,7 @@ class MockCusparse(dict):
         offer("CreateDnMat", [made, *[c_int64] * 3, pointer, c_int, c_int], create)
         for name in ("Destroy", "DestroySpMat", "DestroyDnMat"):
             offer(name, [pointer], lambda key: self.objects.pop(key) and 0)
-        offer(
-            "SetStream", [pointer, pointer], lambda handle, stream: self.objects.update({handle: (stream,)})
-        )
+        offer("SetStream", [pointer, pointer], lambda handle, stream: self.objects.update({handle: (stream,)}))
         offer("SpMM_bufferSize", [*product, POINTER(c_size_t)], size)
         offer("SpMM_preprocess", [*product, pointer], lambda *a: self.preprocessed.add((a[4], *a[-2:])))
         offer("SpMM", [*product, pointer], multiply)

@@ -53,9 +53,7 @@ class Scripted(Hasty):
 
 def test_medians_leave_out_compilation_and_a_stray_round():
     device = Scripted()
-    ours, peer = device.race(
-        device.contender("a", [30.25, 0.25, 0.25, 50, 0.25]), device.contender("b", [0.75])
-    )
+    ours, peer = device.race(device.contender("a", [30.25, 0.25, 0.25, 50, 0.25]), device.contender("b", [0.75]))
     assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (0.25, 30, 3)
     assert ours["seconds_high"] > 1  # the stray one was in a round
     assert (peer["ratio"], ours["bandwidth_share"]) == (3, 2)

@@ -21,11 +21,7 @@ def rows_of(case, **seconds):
 def spmm_rows(*peers, ours=1):
     cases = (Case("spmm", "g", width, target="spmm") for width in range(1, 9))
     names = ("torch A @ x", "torch.sparse.mm")
-    return [
-        row
-        for case, pair in zip(cases, peers)
-        for row in rows_of(case, gnnops=ours, **dict(zip(names, pair)))
-    ]
+    return [row for case, pair in zip(cases, peers) for row in rows_of(case, gnnops=ours, **dict(zip(names, pair)))]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,4 @@ def race(case, machine=CPU, device=None, datasets=None):
 
 
 def assert_timed(rows, *names):
-    assert {name: (row["status"], row["detail"]) for name, row in rows.items()} == dict.fromkeys(
-        names, ("ok", None)
-    )
+    assert {name: (row["status"], row["detail"]) for name, row in rows.items()} == dict.fromkeys(names, ("ok", None))

@@ -100,9 +100,7 @@ def test_refusals(arrays, cause, tmp_path):
 
 def test_a_header_that_lies_about_its_size(tmp_path):
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        header, {"descr": "<i8", "fortran_order": False, "shape": (2, 10**11)}
-    )
+    np.lib.format.write_array_header_1_0(header, {"descr": "<i8", "fortran_order": False, "shape": (2, 10**11)})
     refusal("but holds 0", write(tmp_path, "edges.npy", header.getvalue()))
     refusal("past the limit", write_zip(tmp_path / "g.npz", {"edges.npy": header.getvalue()}))
 

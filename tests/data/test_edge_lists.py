@@ -20,10 +20,7 @@ def spell(row, top="", end="\n"):
 
 CLEAN = spell("{},{}")
 ORDINARY = {
-    **{
-        f"separator {s!r}": spell("{}" + s + "{}")
-        for s in [",", "\t", " ", ";", "|", ", ", "   ", "\t\t", " \t"]
-    },
+    **{f"separator {s!r}": spell("{}" + s + "{}") for s in [",", "\t", " ", ";", "|", ", ", "   ", "\t\t", " \t"]},
     "CRLF": spell("{} {}", end="\r\n"),
     "CR": spell("{} {}", end="\r"),
     "doubled CR": spell("{} {}", end="\r\r\n"),

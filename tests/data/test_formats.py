@@ -103,9 +103,7 @@ def test_damaged_sets(name, text, line, cause, tmp_path):
 def test_matrix_market_as_scipy_writes_it(dense, symmetry, sign, tmp_path):
     lower = np.array([[1.5, 0, 0], [2, 0, 0], [0, -3, 4]])
     matrix = lower + sign * lower.T
-    scipy.io.mmwrite(
-        tmp_path / "m.mtx", matrix if dense else scipy.sparse.coo_array(matrix), symmetry=symmetry
-    )
+    scipy.io.mmwrite(tmp_path / "m.mtx", matrix if dense else scipy.sparse.coo_array(matrix), symmetry=symmetry)
     data = load(tmp_path / "m.mtx")
     found = np.zeros((3, 3))
     np.add.at(found, (data.dst, data.src), data.weight)

@@ -117,9 +117,7 @@ def test_pubmed_takes_its_other_rows_from_the_stand_in():
     np.testing.assert_allclose(found, row / row.sum(), rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "path", ["planetoid/ind.cora.test.index", "planetoid/ind.cora.x", "planetoid/IND.Cora"]
-)
+@pytest.mark.parametrize("path", ["planetoid/ind.cora.test.index", "planetoid/ind.cora.x", "planetoid/IND.Cora"])
 def test_any_planetoid_file_names_the_set(path):
     assert edges(real(path)) == edges(real("planetoid/ind.cora"))
 

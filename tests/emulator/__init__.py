@@ -50,10 +50,7 @@ _MODULES = {
     "cupy": cupy,
     "cupy.random": cupy.random,
     "cupy.cuda": cupy.cuda,
-    **{
-        f"cupy.cuda.{name}": getattr(cupy.cuda, name)
-        for name in ("compiler", "driver", "memory", "nvrtc", "runtime")
-    },
+    **{f"cupy.cuda.{name}": getattr(cupy.cuda, name) for name in ("compiler", "driver", "memory", "nvrtc", "runtime")},
     "cupyx": namespace("cupyx", scipy=_scipy),
     "cupyx.scipy": _scipy,
     "cupyx.scipy.sparse": sparse,

@@ -128,9 +128,7 @@ def compute(name, function, *args, any_device=False, **kwargs):
 def _index(key):
     """CuPy uploads host indices, and waits to learn how many elements a mask selects."""
     parts = key if isinstance(key, tuple) else (key,)
-    parts = [
-        upload(np.asarray(p)) if isinstance(p, np.ndarray) or (type(p) is list and p) else p for p in parts
-    ]
+    parts = [upload(np.asarray(p)) if isinstance(p, np.ndarray) or (type(p) is list and p) else p for p in parts]
     masked = any(isinstance(part, ndarray) and part.dtype == bool for part in parts)
     ellipsis = () if any(part is ... for part in parts) else (...,)  # one element is a 0-d view, no scalar
     return (*parts, *ellipsis), masked

@@ -230,9 +230,7 @@ class MemoryPool:
 
 def _memset_async(ptr, value, size, stream):
     allocation = memory.find(ptr)
-    if size and (
-        allocation is None or allocation.device != current.device or not ptr < ptr + size <= allocation.end
-    ):
+    if size and (allocation is None or allocation.device != current.device or not ptr < ptr + size <= allocation.end):
         raise CUDARuntimeError(1)
     state.note("memsets", state.Transfer(size, operator.index(stream), current.device))
     state.submit(stream, lambda alive=allocation: ctypes.memset(ptr, value, size))

@@ -83,9 +83,7 @@ def zeros(shape, dtype=float, order="C"):
 @_offer
 def empty_like(prototype, dtype=None, shape=None):
     order = "F" if prototype.flags.f_contiguous and not prototype.flags.c_contiguous else "C"
-    return empty(
-        prototype.shape if shape is None else shape, prototype.dtype if dtype is None else dtype, order
-    )
+    return empty(prototype.shape if shape is None else shape, prototype.dtype if dtype is None else dtype, order)
 
 
 @_offer
@@ -209,8 +207,5 @@ def _drawing(name):
 random = namespace(
     "cupy.random",
     seed=_generator.seed,
-    **{
-        name: _drawing(name)
-        for name in ("randint", "rand", "randn", "random", "standard_normal", "uniform", "normal")
-    },
+    **{name: _drawing(name) for name in ("randint", "rand", "randn", "random", "standard_normal", "uniform", "normal")},
 )

@@ -97,9 +97,7 @@ CASES = {
         lambda g, x, w, own: gnnops.spmm(g, x, w, self_weight=own),
         lambda s, d, x, w, own: reduce(_spread(w, x) * x[s], d) + _spread(own, x) * x,
     ),
-    "mean": Case(
-        (X,), lambda g, x: gnnops.spmm(g, x, reduce="mean"), lambda s, d, x: reduce(x[s], d, "mean")
-    ),
+    "mean": Case((X,), lambda g, x: gnnops.spmm(g, x, reduce="mean"), lambda s, d, x: reduce(x[s], d, "mean")),
     "max": Case(
         (X, ES),
         lambda g, x, w: gnnops.spmm(g, x, w, reduce="max"),

@@ -106,9 +106,7 @@ def test_layers_share_a_traced_graph_s_normalisation(graph_of):
     assert three == one + 2
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"degree": "out", "improved": True}, {"degree": "both", "self_loops": False}]
-)
+@pytest.mark.parametrize("options", [{}, {"degree": "out", "improved": True}, {"degree": "both", "self_loops": False}])
 def test_a_graph_passed_to_jit_is_normalised_once(options):
     norm = jit(functools.partial(gnnops.gcn_norm, **options))
     first = Graph(SRC, DST, NODES, weight=WEIGHT)
@@ -193,9 +191,7 @@ def test_traced_weights_keep_their_gradient(layer):
     graph = Graph(SRC, DST, NODES)
     weight = jnp.asarray(WEIGHT)
     found = jit(jax.grad(lambda w: loss(layer(graph.with_weight(w**2), X))))(weight)
-    assert_close(
-        found, in_float64(lambda x, w: jax.grad(lambda w: loss(plain.gcn(SRC, DST, x, w)))(w), X, weight)
-    )
+    assert_close(found, in_float64(lambda x, w: jax.grad(lambda w: loss(plain.gcn(SRC, DST, x, w)))(w), X, weight))
 
 
 @pytest.mark.parametrize("flipped", [False, True])
@@ -214,9 +210,7 @@ def test_constant_weights_are_read_in_row_order_both_ways(flipped):
     def theirs(x, own):
         return CASES["spmm"].plain(SRC, DST, x, WEIGHT, own)
 
-    assert_close(
-        jit(functools.partial(uses, ours))(X, own), in_float64(functools.partial(uses, theirs), X, own)
-    )
+    assert_close(jit(functools.partial(uses, ours))(X, own), in_float64(functools.partial(uses, theirs), X, own))
     with mock.patch.object(_buffers, "bind", wraps=_buffers.bind) as bind:
         jax.jit(jax.value_and_grad(lambda x: loss(gnnops.spmm(graph, x)))).lower(X)
     assert {call.args[1].ordered for call in bind.call_args_list} == {_backends.select("cpu").reads_row_order}
@@ -228,9 +222,7 @@ def test_a_bipartite_graph():
         out = gnnops.gat(graph, x.reshape(2, 1, 1), zeros((2, 1)), zeros((3, 1)))
         return out.sum(), out.ravel()
 
-    grad, out = jit(jax.grad(attend, 2, has_aux=True))(
-        np.array([0, 1, 1]), np.array([2, 2, 0]), np.array([10.0, 20])
-    )
+    grad, out = jit(jax.grad(attend, 2, has_aux=True))(np.array([0, 1, 1]), np.array([2, 2, 0]), np.array([10.0, 20]))
     assert (out.tolist(), grad.tolist()) == ([20, 0, 15], [0.5, 1.5])
 
 

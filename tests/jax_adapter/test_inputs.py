@@ -143,9 +143,7 @@ def test_every_kind_of_seed_drops_what_the_int_does():
         for found in (*mask(others), gnnops.dropout(jnp.asarray(ones), 0.5, seed=seed)[1]):
             np.testing.assert_array_equal(found, expected)
     with jax.enable_x64():
-        np.testing.assert_array_equal(
-            mask([np.int64(-(2**40))])[0], gnnops.dropout(ones, 0.5, seed=-(2**40))[1]
-        )
+        np.testing.assert_array_equal(mask([np.int64(-(2**40))])[0], gnnops.dropout(ones, 0.5, seed=-(2**40))[1])
 
 
 def test_vmap_over_keys_matches_a_loop():
@@ -174,9 +172,7 @@ def test_the_gradient_of_attention_stores_nothing_per_edge_and_head(kind, wrap):
     src, dst = np.random.default_rng(0).integers(NODES, size=(2, count))
     x, score = (*lead, NODES, heads, 4), (*lead, NODES, heads)
     shapes = {"gat": (x, score, score), "gatv2": (x, x, (*lead, heads, 4)), "dot_attention": (x, x, x)}[kind]
-    ours = functools.partial(
-        getattr(gnnops, kind), Graph(src, dst, NODES), self_loops=True, dropout=0.5, seed=1
-    )
+    ours = functools.partial(getattr(gnnops, kind), Graph(src, dst, NODES), self_loops=True, dropout=0.5, seed=1)
     assert per_edge_arrays(wrap(ours), shapes, count) == []
     assert per_edge_arrays(wrap(functools.partial(ours, return_attention=True)), shapes, count)
 

@@ -22,9 +22,7 @@ def batch(seed):
     n_node, n_edge = (rng.integers(low, 9, 2 + seed % 3) for low in (1, 0))
     first, count = np.repeat(n_node.cumsum() - n_node, n_edge), np.repeat(n_node, n_edge)
     nodes = rng.normal(size=(n_node.sum(), HEADS, WIDTH)).astype(np.float32)
-    return GraphsTuple(
-        nodes, None, first + rng.integers(count), first + rng.integers(count), None, n_node, n_edge
-    )
+    return GraphsTuple(nodes, None, first + rng.integers(count), first + rng.integers(count), None, n_node, n_edge)
 
 
 def padded(graphs, nodes=40, edges=5000, count=6):

@@ -64,9 +64,7 @@ COMPOSED = {
     "jacobians": lambda f: (
         lambda xs: [mode(lambda x: f(x, *xs[1:])[:2, 0])(xs[0]) for mode in (jax.jacfwd, jax.jacrev)]
     ),
-    "transpose of vmap of linearize": lambda f: (
-        lambda xs: gradient(jax.vmap(jax.linearize(f, *xs)[1]))(stack(xs))
-    ),
+    "transpose of vmap of linearize": lambda f: lambda xs: gradient(jax.vmap(jax.linearize(f, *xs)[1]))(stack(xs)),
 }
 
 
@@ -87,9 +85,7 @@ def test_compositions(name, transform, reference_backend):
     """On the reference back end, since each number of folded heads would compile kernels of its own."""
     case, transform = CASES[name], COMPOSED[transform]
     xs = case.arrays()
-    found = jit(
-        lambda src, dst, xs: transform(functools.partial(case.ours, gnnops.Graph(src, dst, NODES)))(xs)
-    )
+    found = jit(lambda src, dst, xs: transform(functools.partial(case.ours, gnnops.Graph(src, dst, NODES)))(xs))
     assert_close(found(SRC, DST, xs), expected(case, transform, xs), 1e-3)
 
 
@@ -97,9 +93,7 @@ def test_compositions(name, transform, reference_backend):
 def test_without_jit(name):
     case = CASES[name]
     xs, transform = case.arrays(), together(with_gradient, tangent, lambda f: lambda xs: first_mapped(f)(*xs))
-    found = transform(functools.partial(case.ours, gnnops.Graph(jnp.asarray(SRC), jnp.asarray(DST), NODES)))(
-        xs
-    )
+    found = transform(functools.partial(case.ours, gnnops.Graph(jnp.asarray(SRC), jnp.asarray(DST), NODES)))(xs)
     assert all(isinstance(y, jax.Array) for y in jax.tree.leaves(found))
     assert_close(found, expected(case, transform, xs))
 

@@ -184,9 +184,7 @@ def test_it_says_which_layers_it_left_and_why():
     layers.patched.message = lambda x_j, edge_weight: -x_j
     with pytest.warns(UserWarning) as caught:
         accelerate(layers)
-    assert [name for name, layer in layers.items() if type(layer).__module__.startswith("gnnops")] == [
-        "plain"
-    ]
+    assert [name for name, layer in layers.items() if type(layer).__module__.startswith("gnnops")] == ["plain"]
     (report,) = [str(warning.message) for warning in caught]
     assert "plain" not in report
     for line in (
@@ -243,9 +241,7 @@ def test_gat_stores_nothing_per_edge():
     def saved_bytes(model, count):
         sizes = []
         index = edges(100, 100, count)
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t: sizes.append(t.nbytes * t.is_floating_point()), id
-        ):
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes * t.is_floating_point()), id):
             model(torch.ones(100, 4), index)
         return sum(sizes)
 

@@ -47,9 +47,7 @@ def dense_gat(src, tar, e_pre, slope):
 
 def exposed(layer):
     arrays = {name: getattr(layer, f"cached_{name}") for name in KEYWORDS[type(layer).__name__]}
-    return (
-        {**arrays, "edge_weight": layer.cached_edge_weight_f} if isinstance(layer, fg.garGCNConv) else arrays
-    )
+    return {**arrays, "edge_weight": layer.cached_edge_weight_f} if isinstance(layer, fg.garGCNConv) else arrays
 
 
 @pytest.mark.parametrize("flow", FLOWS)
@@ -57,9 +55,7 @@ def exposed(layer):
 @pytest.mark.parametrize("kind", ["GCN", "weighted GCN", "GAT"])
 def test_modes_agree_in_float32(kind, width, flow):
     ref, *fused = trio(kind[-3:], 8, width, flow=flow, dtype=torch.float32)
-    args = [torch.randn(40, 8), edges(40, 40, 200, seed=width)] + [weights(200).float()] * (
-        "weighted" in kind
-    )
+    args = [torch.randn(40, 8), edges(40, 40, 200, seed=width)] + [weights(200).float()] * ("weighted" in kind)
     expected = outcome(ref, *args)
     for layer in fused:
         found = outcome(layer, *args)

@@ -124,9 +124,7 @@ def test_function_transforms(name):
     def loss(layer):
         return lambda x, index: layer(x, index, **extra).square().sum()
 
-    expected = torch.stack(
-        [torch.autograd.functional.jacobian(lambda x: loss(theirs)(x, index), one) for one in x]
-    )
+    expected = torch.stack([torch.autograd.functional.jacobian(lambda x: loss(theirs)(x, index), one) for one in x])
     same(torch.vmap(torch.func.grad(loss(ours)), (0, None))(x, index), expected)
     # What the transforms left in the cache must serve ordinary calls too.
     leaf = x[0].clone().requires_grad_()

@@ -28,9 +28,7 @@ def test_it_passes(backend, capsys):
     in_full = backend.backend in ("cpu", "cuda")  # the others are slow, and `test_types` has the same cases
     status, result = check(capsys, "--device", backend.name, *([] if in_full else ["--dtype", "float32"]))
     assert (status, result["failed"], result["failures"]) == (0, 0, [])
-    assert result["passed"] == len(BASIC) * (len(TYPES) if in_full else 1) + len(SCATTERED) * (
-        backend.name != "cpu"
-    )
+    assert result["passed"] == len(BASIC) * (len(TYPES) if in_full else 1) + len(SCATTERED) * (backend.name != "cpu")
     assert result["backends"] == {backend.name: backend.backend.replace("emulated", "cuda")}
 
 

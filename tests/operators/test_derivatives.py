@@ -44,9 +44,7 @@ def compare_with_differences(call, backend):
     moves = {name: rng.normal(size=x.shape) for name, x in inputs.items()}
     given = {name: backend.put(move) for name, move in moves.items()}
     tangents = parts(gnnops.jvp(trial.function, (), given, **trial.arrays, **trial.fixed)[1])
-    after, before = (
-        run(**{n: backend.put(x + sign * h * moves[n]) for n, x in inputs.items()}) for sign in (1, -1)
-    )
+    after, before = (run(**{n: backend.put(x + sign * h * moves[n]) for n, x in inputs.items()}) for sign in (1, -1))
     for tangent, a, b in zip(tangents, after, before):
         np.testing.assert_allclose(backend.get(tangent), (a - b) / (2 * h), rtol=1e-6, atol=1e-7)
 

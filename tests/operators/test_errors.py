@@ -24,9 +24,7 @@ CALLS = (
 def refused(reference_backend, monkeypatch):
     def expect(name, function, *args, **kwargs):
         with monkeypatch.context() as patch, pytest.raises((TypeError, ValueError)) as caught:
-            patch.setattr(
-                gnnops._library, "execute", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}")
-            )
+            patch.setattr(gnnops._library, "execute", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}"))
             function(*args, **kwargs)
         assert name in str(caught.value) and "expected" in str(caught.value)
 
@@ -46,9 +44,7 @@ def test_bad_arrays(reference_backend, refused, call):
         for value in wrong:
             arguments = {**trial.arrays, **trial.fixed, name: value}
             # A count of rows can be wrong on either side.
-            named = (
-                "" if call.operator in ("scatter", "segment_reduce") and np.shape(value) != x.shape else name
-            )
+            named = "" if call.operator in ("scatter", "segment_reduce") and np.shape(value) != x.shape else name
             refused(named, trial.function, **arguments)
             refused(named, gnnops.vjp, trial.function, **arguments)
     if "graph" in trial.fixed:

@@ -68,9 +68,7 @@ PROPAGATING = (
 )
 
 
-@pytest.mark.parametrize(
-    "call", [call for call in PROPAGATING if "dropout" not in str(call)] + [gat()], ids=str
-)
+@pytest.mark.parametrize("call", [call for call in PROPAGATING if "dropout" not in str(call)] + [gat()], ids=str)
 def test_nan_reaches_the_results_that_depend_on_it_and_no_others(backend, call):
     rng = np.random.default_rng(2)
     for edges in (graphs.standard()["small"], HUBS):
@@ -93,9 +91,7 @@ def test_what_dropped_edges_hold_is_never_read(backend, call):
 
 @pytest.mark.parametrize(("reduce", "value"), [("max", -np.inf), ("min", np.inf), ("max", -3e38), ("max", 0)])
 def test_emptiness_comes_from_the_count(backend, reduce, value):
-    out, arg = gnnops.scatter(
-        floats(backend, [value] * 2), backend.put([1, 1]), 3, reduce=reduce, return_arg=True
-    )
+    out, arg = gnnops.scatter(floats(backend, [value] * 2), backend.put([1, 1]), 3, reduce=reduce, return_arg=True)
     same(backend, out, [0, value, 0])
     same(backend, arg, [-1, 0, -1])
 

@@ -150,9 +150,7 @@ def test_nothing_handed_in_or_out_can_change_a_graph(backend):
         check_members(backend, g, graphs.listed("", [0, 1, 0], [1, 2, 2], 3))
         same(backend, gnnops.spmm(g, x), [0, 2, 35])
         same(backend, gnnops.gcn(g, x), normalised)
-        same(
-            backend, gnnops.spmm(g, x, *gnnops.gcn_norm(g)[:1], self_weight=gnnops.gcn_norm(g)[1]), normalised
-        )
+        same(backend, gnnops.spmm(g, x, *gnnops.gcn_norm(g)[:1], self_weight=gnnops.gcn_norm(g)[1]), normalised)
         same(backend, batch.node_ptr, [0, 3])
     for name in ("src", "weight", "num_dst", "num_edges", "device"):
         with pytest.raises(AttributeError):
@@ -189,10 +187,7 @@ def test_copies_and_moves(backend, dtype):
 
 
 def test_lists_and_repr(reference_backend):
-    assert (
-        repr(Graph([0, 1], [2, 2], weight=[1, 2]))
-        == "Graph(num_nodes=3, num_edges=2, weighted, device='cpu')"
-    )
+    assert repr(Graph([0, 1], [2, 2], weight=[1, 2])) == "Graph(num_nodes=3, num_edges=2, weighted, device='cpu')"
     assert repr(Graph([], [])) == "Graph(num_nodes=0, num_edges=0, device='cpu')"
     assert repr(Graph.from_edge_index([[0], [1]], [np.int8(1), 2])).startswith("Graph(num_nodes=(1, 2)")
 

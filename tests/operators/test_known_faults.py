@@ -17,9 +17,7 @@ KINDS = ("gat", "gatv2", "dot")
 
 def litter(backend):
     """Leaves NaN in the allocator's free blocks."""
-    blocks = [
-        backend.xp.full(size, np.nan, np.float32) for size in (1, 2, 3, 4, 6, 12, 128) for _ in range(16)
-    ]
+    blocks = [backend.xp.full(size, np.nan, np.float32) for size in (1, 2, 3, 4, 6, 12, 128) for _ in range(16)]
     del blocks
 
 

@@ -27,9 +27,7 @@ def read(name):
     return data, Edges(name, *ends, data.num_nodes, data.num_nodes)
 
 
-@pytest.mark.parametrize(
-    "name", [CORA, "tu/MUTAG.zip", "formats/chameleon_edges.csv", "formats/netscience.mtx"]
-)
+@pytest.mark.parametrize("name", [CORA, "tu/MUTAG.zip", "formats/chameleon_edges.csv", "formats/netscience.mtx"])
 def test_every_operator(compiled_backend, name):
     edges = read(name)[1]
     graph = compiled_backend.graph(edges)
@@ -97,9 +95,7 @@ def test_a_gcn_training_step_on_cora(backend, cora):
     edges, x, targets = cora
     weights = parameters((1433, 16), (16, 7))
     on_device = [backend.put(a, "float32") for a in (x, targets, *(w.value for w in weights))]
-    step = EXAMPLE["loss_and_gradients"](
-        backend.xp, backend.graph(edges), *on_device[:2], on_device[2:], 0.5, 9
-    )
+    step = EXAMPLE["loss_and_gradients"](backend.xp, backend.graph(edges), *on_device[:2], on_device[2:], 0.5, 9)
 
     hidden = oracle.gcn(edges, matmul(Term(x), weights[0])).leaky(0)
     hidden = oracle.dropout(edges, hidden, 0.5, gnnops.dropout(hidden.value, 0.5, seed=9)[1])[0]
@@ -139,9 +135,7 @@ def test_a_gat_training_step_on_cora(backend, cora):
     _, *early = first(g * (hidden > 0))
 
     hidden = float64_gat_layer(edges, Term(x), *weights[:3], 1).leaky(0)
-    compare_step(
-        backend, loss, early + late, float64_gat_layer(edges, hidden, *weights[3:], 2), targets, weights
-    )
+    compare_step(backend, loss, early + late, float64_gat_layer(edges, hidden, *weights[3:], 2), targets, weights)
 
 
 def test_the_example_learns_the_karate_clubs(backend):

@@ -23,9 +23,7 @@ MEDIUM = graphs.random("medium", 200, 200, 600, hubs=[40, 300, 3200])
 def rough(call, edges, backend):
     """With full mantissas, so that the order of a sum shows in its bits."""
     rng = np.random.default_rng(0)
-    inputs = {
-        n: (x * rng.uniform(0.5, 1, x.shape)).astype(np.float32) for n, x in call.inputs(edges, rng).items()
-    }
+    inputs = {n: (x * rng.uniform(0.5, 1, x.shape)).astype(np.float32) for n, x in call.inputs(edges, rng).items()}
     return Trial(call, edges, backend, inputs=inputs)
 
 
@@ -120,9 +118,7 @@ def test_kinds_of_seed(backend):
         return backend.get(gnnops.dropout(x, 0.5, seed=seed)[1]).tobytes()
 
     alike = [np.int32(5), np.array([5]), backend.put(5), backend.put([[5]], "uint8")]
-    assert (
-        {mask(seed) for seed in alike} == {mask(5, backend.put(np.ones(256), t)) for t in TYPES} == {mask(5)}
-    )
+    assert {mask(seed) for seed in alike} == {mask(5, backend.put(np.ones(256), t)) for t in TYPES} == {mask(5)}
     backend.xp.random.seed(3)
     drawn = mask(None), mask(None)
     backend.xp.random.seed(3)

@@ -44,15 +44,11 @@ def test_gas(backend, case):
     check(trials(case, backend))
 
 
-@pytest.mark.parametrize(
-    "case", [SCATTERED[0], SCATTERED[3], case("spmm", x=src(2)).but(strategy="gas")], ids=str
-)
+@pytest.mark.parametrize("case", [SCATTERED[0], SCATTERED[3], case("spmm", x=src(2)).but(strategy="gas")], ids=str)
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_gas_with_and_without_wide_atomics(emulated_backend, case, capability):
     with emulator.configure(compute_capability=capability):
-        check(
-            trials(case, emulated_backend, [graphs.standard()["medium with dropped edges"]]), tangents=False
-        )
+        check(trials(case, emulated_backend, [graphs.standard()["medium with dropped edges"]]), tangents=False)
 
 
 @pytest.mark.parametrize("dtype", TYPES[1:])
@@ -83,9 +79,7 @@ def test_rows_at_the_limits_of_each_path(compiled_backend, case):
         trial.check_gradients()
 
 
-@pytest.mark.parametrize(
-    "case", [call for call in BASIC if call.operator not in ("gcn_norm", "dropout")], ids=str
-)
+@pytest.mark.parametrize("case", [call for call in BASIC if call.operator not in ("gcn_norm", "dropout")], ids=str)
 def test_clustered_graphs(backend, case):
     for edges in graphs.standard().values():
         if case.accepts(edges):
@@ -132,9 +126,7 @@ def _misaligned(xp, x):
     return xp.concatenate([flat[:1], flat])[1:].reshape(x.shape)
 
 
-@pytest.mark.parametrize(
-    "case", [*BASIC, BASIC[0].but(dtype="float16"), BASIC[8].but(dtype="float64")], ids=str
-)
+@pytest.mark.parametrize("case", [*BASIC, BASIC[0].but(dtype="float16"), BASIC[8].but(dtype="float64")], ids=str)
 def test_views(backend, case):
     class Viewing(type(backend)):
         def put(self, x, dtype=None):

@@ -103,9 +103,7 @@ CASES = {
         (_NODES, (E,), (N,)),
     ),
     "weighted": Case(gnnops.spmm, lambda x, w: reduced(w[:, None] * x[S]), (_NODES, (E,))),
-    "mean": Case(
-        lambda g, x: gnnops.spmm(g, x, reduce="mean"), lambda x: reduced(x[S], reduce="mean"), (_NODES,)
-    ),
+    "mean": Case(lambda g, x: gnnops.spmm(g, x, reduce="mean"), lambda x: reduced(x[S], reduce="mean"), (_NODES,)),
     "max": Case(
         lambda g, x, w: gnnops.spmm(g, x, w, reduce="max"),
         lambda x, w: reduced(w[:, None] * x[S], reduce="max"),

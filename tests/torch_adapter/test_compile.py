@@ -98,9 +98,7 @@ def test_members_are_of_the_graphs_kind(convert):
 def test_every_constructor_and_graphs_that_leave_compiled_code():
     def build(edges, weight, indptr):
         first = Graph(edges[0], edges[1], N, weight=weight, strategy="gas")
-        second = Graph.from_edge_index(edges, N, flow="target_to_source", strategy="gas").with_weight(
-            2 * weight
-        )
+        second = Graph.from_edge_index(edges, N, flow="target_to_source", strategy="gas").with_weight(2 * weight)
         return first, Graph.batch([first, second]), Graph.from_csr(indptr, edges[0] % 4).reverse()
 
     inputs = EDGES.clone(), torch.rand(E), cases.POINTER

@@ -39,9 +39,7 @@ def test_opcheck_passes_for_every_registered_operator():
         for case in CASES.values():
             value_and_gradients(case.pair()[0], case.inputs())
     ops, packed = torch.ops.gnnops, EDGES.int()
-    examples = {
-        (function, repr([a for a in args if isinstance(a, str)])): args for function, args in calls.seen
-    }
+    examples = {(function, repr([a for a in args if isinstance(a, str)])): args for function, args in calls.seen}
     examples = [(function, args) for (function, _), args in examples.items()] + [
         (
             ops.gcn.default,

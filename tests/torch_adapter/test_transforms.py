@@ -107,9 +107,7 @@ def test_vmap_over_edges_loops_and_says_so_once():
 
 def test_vmap_over_a_graphs_weights_and_over_pointers():
     graph, x, weights = cases.graph(), randn(N, 4), randn(3, E).abs()
-    close(
-        vmap(lambda w: gnnops.gcn(graph.with_weight(w), x))(weights), vmap(lambda w: cases.gcn(x, w))(weights)
-    )
+    close(vmap(lambda w: gnnops.gcn(graph.with_weight(w), x))(weights), vmap(lambda w: cases.gcn(x, w))(weights))
     pointers = torch.tensor([[0, 2, N], [0, N, N]])
     pool = vmap(lambda pointer: gnnops.segment_reduce(x, pointer))
     close(pool(pointers), torch.stack([torch.stack([x[:cut].sum(0), x[cut:].sum(0)]) for cut in (2, N)]))

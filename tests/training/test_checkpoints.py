@@ -107,9 +107,7 @@ def test_a_run_is_neither_overwritten_nor_continued_differently(tmp_path):
         train(data, dataclasses.replace(settings, epochs=2), folder=tmp_path, resume=True)
     for name in ("src", "features", "labels"):
         with pytest.raises(ValueError, match="the data differ"):
-            train(
-                dataclasses.replace(data, **{name: getattr(data, name)[::-1]}), folder=tmp_path, resume=True
-            )
+            train(dataclasses.replace(data, **{name: getattr(data, name)[::-1]}), folder=tmp_path, resume=True)
     assert (tmp_path / "latest.pt").read_bytes() == saved
 
 
@@ -155,9 +153,7 @@ def test_version_1_files_stay_readable(tmp_path, monkeypatch):
     result_of("predict", folder, "--out", tmp_path / "predictions.json")
     new, old = (json.loads((place / "predictions.json").read_text()) for place in (tmp_path, VERSION_1))
     assert (new["format"], new["version"], shape_of(new)) == ("gnnops-predictions", 1, shape_of(old))
-    np.testing.assert_allclose(
-        *([row["probabilities"] for row in p["predictions"]] for p in (new, old)), atol=1e-5
-    )
+    np.testing.assert_allclose(*([row["probabilities"] for row in p["predictions"]] for p in (new, old)), atol=1e-5)
 
     result_of("train", "--resume", folder, "--epochs", 5, "--device", "cpu")
     assert history_of(folder)[:3] == history_of(VERSION_1) and len(history_of(folder)) == 5
@@ -172,9 +168,7 @@ def history_of(folder):
 
 
 def test_predictions_are_the_best_epochs_and_average_over_checkpoints(tmp_path):
-    data = dataclasses.replace(
-        communities(), train=np.arange(40), val=np.arange(40, 60), test=np.arange(60, 80)
-    )
+    data = dataclasses.replace(communities(), train=np.arange(40), val=np.arange(40, 60), test=np.arange(60, 80))
     folders, singles = [tmp_path / "gcn", tmp_path / "gat"], []
     for folder in folders:
         result = train(data, Settings(**small(folder.name, epochs=15, lr=0.3)), folder=folder)
@@ -212,20 +206,14 @@ def test_graph_predictions_use_trainings_degree_features(tmp_path):
     train(rings_and_stars(), Settings(**small("gin", folds=3, epochs=2)), folder=tmp_path)
     every = predict(tmp_path, rings_and_stars())[0]
     folds = [predict(tmp_path / f"fold-{k}" / "best.pt", rings_and_stars(4))[0] for k in (1, 2, 3)]
-    np.testing.assert_allclose(
-        np.mean(folds, axis=0), every[:4], atol=1e-6
-    )  # these four have smaller degrees
+    np.testing.assert_allclose(np.mean(folds, axis=0), every[:4], atol=1e-6)  # these four have smaller degrees
 
 
 def test_tables_carry_the_users_ids_and_no_formulas(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ids = ["=1+1", "@ann", "+44", "-x", "007", "Zoë", "'tis", "-5"]
-    Path("edges.csv").write_text(
-        "source,target\n" + "".join(f"{a},{b}\n" for a, b in zip(ids, ids[1:] + ids))
-    )
-    Path("labels.csv").write_text(
-        "id,label\n" + "".join(f"{a},{'=A1' if i < 4 else 'b'}\n" for i, a in enumerate(ids))
-    )
+    Path("edges.csv").write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in zip(ids, ids[1:] + ids)))
+    Path("labels.csv").write_text("id,label\n" + "".join(f"{a},{'=A1' if i < 4 else 'b'}\n" for i, a in enumerate(ids)))
     result_of("train", "--data", "edges.csv", "--labels", "labels.csv", "--epochs", 3, "--out", "run")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")

@@ -51,9 +51,7 @@ def test_node_models_match_pyg_in_float64(kind, sparse):
     activation = torch.nn.functional.elu if attends else torch.relu
     expected = theirs[1](activation(theirs[0](torch.tensor(features).double(), *edges)), *edges)
 
-    out = model(
-        SparseFeatures(scipy.sparse.csr_array(features)) if sparse else torch.tensor(features), data.graph()
-    )
+    out = model(SparseFeatures(scipy.sparse.csr_array(features)) if sparse else torch.tensor(features), data.graph())
     torch.testing.assert_close(out, expected, **CLOSE)
     for result in (out, expected):
         result.square().mean().backward()
@@ -65,9 +63,7 @@ def test_node_models_match_pyg_in_float64(kind, sparse):
 def test_blocks_with_every_neighbour_give_the_whole_graphs_logits(kind):
     data, model, ids = communities(weighted=True), classifier(kind), [79, 5, 0, 33]
     expected = model(torch.tensor(data.features), data.graph())[ids]
-    torch.testing.assert_close(
-        model(*NeighborLoader(data, [-1, -1], batch_size=4).load(ids)), expected, **CLOSE
-    )
+    torch.testing.assert_close(model(*NeighborLoader(data, [-1, -1], batch_size=4).load(ids)), expected, **CLOSE)
 
 
 def test_a_sampled_gcn_layer_is_unbiased():

@@ -42,9 +42,7 @@ def test_gin_learns_mutag_with_folds():
     options = ["--folds", 3, "--epochs", 20, "--hidden", 16, "--batch-size", 16]
     result = result_of("train", "--data", data_path("tu/MUTAG.zip"), *options)
     assert result["model"] == "gin" and result["test_accuracy"] > 0.7  # the larger class is 66%
-    assert result["test_accuracy"] == pytest.approx(
-        np.mean([fold["test_accuracy"] for fold in result["folds"]])
-    )
+    assert result["test_accuracy"] == pytest.approx(np.mean([fold["test_accuracy"] for fold in result["folds"]]))
 
 
 @pytest.mark.parametrize("batches", [{}, {"fanouts": (4, 4), "max_edges": 400, "half": True}])
@@ -94,12 +92,7 @@ def test_records_of_a_run_that_stops_early(tmp_path):
     result = train(communities(), Settings(**options), folder=tmp_path, profile=True)
     rows = history(tmp_path)
     best = max(rows, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
-    assert (
-        result["best_epoch"]
-        == best["epoch"]
-        == len(rows) - 3
-        == load_checkpoint(tmp_path / "best.pt")["epoch"]
-    )
+    assert result["best_epoch"] == best["epoch"] == len(rows) - 3 == load_checkpoint(tmp_path / "best.pt")["epoch"]
     assert result["test_accuracy"] == best["test_accuracy"]
     assert [row["lr"] for row in rows[:4]] == pytest.approx([0.2, 0.2, 0.18, 0.18])
     events = EventAccumulator(str(tmp_path)).Reload()

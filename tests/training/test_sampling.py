@@ -20,9 +20,7 @@ def edges():
 
 
 def contents(blocks):
-    return [
-        [b.nodes.tolist(), b.num_dst, b.src.tolist(), b.dst.tolist(), b.edge_ids.tolist()] for b in blocks
-    ]
+    return [[b.nodes.tolist(), b.num_dst, b.src.tolist(), b.dst.tolist(), b.edge_ids.tolist()] for b in blocks]
 
 
 @pytest.mark.parametrize("fanouts", [(3, 2), (-1, 4), (0, 5), (50,), (2, 2, 2)])
@@ -68,9 +66,7 @@ def test_a_sample_depends_on_the_seed_and_not_on_the_batch(edges):
 
 def test_numpy_gives_the_same_blocks_after_one_warning(edges, monkeypatch):
     def draw():
-        return contents(
-            NeighborSampler(*edges, NODES, [4, -1, 0, 2]).sample(np.arange(0, NODES, 9), 2**64 - 1)
-        )
+        return contents(NeighborSampler(*edges, NODES, [4, -1, 0, 2]).sample(np.arange(0, NODES, 9), 2**64 - 1))
 
     def no_compiler(*_):
         raise compiler.CompileError("no C++ compiler was found")

@@ -23,9 +23,7 @@ from tests.training.support import NODE_MODELS, communities, rings_and_stars, sm
 
 SAMPLED = {"fanouts": (3, 3), "batch_size": 15}  # 48 nodes leave a last batch of 3, for 4 processes
 CASES = {model: small(model, dropout=0.0, epochs=5) for model in NODE_MODELS}
-CASES |= {
-    f"sampled {model}": small(model, dropout=0.0, epochs=2, **SAMPLED) for model in ("gcn", "gat", "sage")
-}
+CASES |= {f"sampled {model}": small(model, dropout=0.0, epochs=2, **SAMPLED) for model in ("gcn", "gat", "sage")}
 RESUMED = {
     "partitioned": (communities, small("gat", epochs=5)),
     "budget": (communities, small("sage", fanouts=(3, 3), max_nodes=30, epochs=2)),

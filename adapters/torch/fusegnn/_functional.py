@@ -35,9 +35,7 @@ def coo2csr(
     return src_index[order], tar_index[order], ptr.to(tar_index.dtype), weight
 
 
-def csr2csc(
-    ptr: Tensor, ind: Tensor, val: Tensor | None, num_row: int
-) -> tuple[Tensor, Tensor, Tensor | None]:
+def csr2csc(ptr: Tensor, ind: Tensor, val: Tensor | None, num_row: int) -> tuple[Tensor, Tensor, Tensor | None]:
     """Returns `ptr, ind, val` of the transpose of a square CSR matrix with `num_row` rows."""
     check_pointer("ptr", ptr, num_row)
     check_tensors(ind=ind)
@@ -70,9 +68,7 @@ def gcn_gas_edge_weight(
 
     `d` is 1 plus the weights summed by target (`flow="target_to_source"`) or by source.
     """
-    return normalise(
-        from_coo(src_index, tar_index, num_nodes, "gas"), edge_weight, flow, _float_on(src_index)
-    )
+    return normalise(from_coo(src_index, tar_index, num_nodes, "gas"), edge_weight, flow, _float_on(src_index))
 
 
 def gat_gar_edge_weight(

@@ -47,9 +47,7 @@ class _GATLayer(Layer):
         glorot_(self.dense.weight)
         glorot_(self.att)
 
-    def _given_mask(
-        self, h: Tensor, count: int, mask: Tensor | None, mask_self: Tensor | None
-    ) -> Tensor | None:
+    def _given_mask(self, h: Tensor, count: int, mask: Tensor | None, mask_self: Tensor | None) -> Tensor | None:
         """The caller's masks for `count` edges and then the loops, as one column. None outside training."""
         if mask is None and mask_self is None:
             return None
@@ -111,9 +109,7 @@ class refGATConv(_GATLayer):
 
 
 class _FusedGAT(_GATLayer):
-    def _attend(
-        self, h: Tensor, structure: Structure, mask: Tensor | None, mask_self: Tensor | None
-    ) -> Masked:
+    def _attend(self, h: Tensor, structure: Structure, mask: Tensor | None, mask_self: Tensor | None) -> Masked:
         graph = looped(structure.edges, self._strategy)
         e_pre = h @ self.att
         factor = self._given_mask(h, structure.edges.graph.num_edges, mask, mask_self)
@@ -157,16 +153,12 @@ class garGATConv(_FusedGAT):
         structure = self._kept(h)
         if structure is None and prepared:
             check_pointer("src_ptr", arrays["src_ptr"], h.shape[0])
-            structure = Structure(
-                from_coo(arrays["src_index_b"], arrays["tar_index_b"], h.shape[0]), arrays=arrays
-            )
+            structure = Structure(from_coo(arrays["src_index_b"], arrays["tar_index_b"], h.shape[0]), arrays=arrays)
         return self._attend(h, structure or Structure(self._edges(edge_index, h)), dp_mask, dp_mask_self)
 
     def _arrays(self, structure: Structure) -> dict[str, Any]:
         src, tar = (index.int() for index in structure.edges.ends())
-        return dict(
-            zip(("tar_index_b", "src_index_b", "src_ptr"), coo2csr(tar, src, structure.edges.graph.num_dst))
-        )
+        return dict(zip(("tar_index_b", "src_index_b", "src_ptr"), coo2csr(tar, src, structure.edges.graph.num_dst)))
 
 
 class gasGATConv(_FusedGAT):

@@ -50,16 +50,12 @@ class refGCNConv(_GCNLayer):
         """Maps `[N, in_channels]` to `[N, out_channels]`."""
         h = self._map(x)
         src, tar = self._unfused_ends(edge_index, h)
-        weight = (
-            h.new_ones(src.shape) if edge_weight is None else column("edge_weight", edge_weight, len(src))
-        )
+        weight = h.new_ones(src.shape) if edge_weight is None else column("edge_weight", edge_weight, len(src))
         if self.cached:
             if self._first is None:
                 self._first = (lasting_copy(src), lasting_copy(tar), lasting_copy(weight.detach()))
             if len(src) != len(self._first[0]):
-                raise ValueError(
-                    f"edge_index has {len(src)} edges; expected the {len(self._first[0])} cached"
-                )
+                raise ValueError(f"edge_index has {len(src)} edges; expected the {len(self._first[0])} cached")
             src, tar, first_weight = (tensor.to(h.device) for tensor in self._first)
             weight = weight if weight.requires_grad else first_weight
         weight = weight.to(torch.promote_types(h.dtype, torch.float32))
@@ -81,9 +77,7 @@ class _FusedGCN(_GCNLayer):
         like = h.new_empty(0, dtype=torch.promote_types(h.dtype, torch.float32))
 
         def weights() -> tuple[Tensor, Tensor]:
-            return normalise(
-                edges, None if edge_weight is None else edge_weight.to(like.dtype), self.flow, like
-            )
+            return normalise(edges, None if edge_weight is None else edge_weight.to(like.dtype), self.flow, like)
 
         def constants() -> tuple[Tensor, Tensor, gnnops.Graph]:
             weight, self_weight = weights()
@@ -118,11 +112,7 @@ class _FusedGCN(_GCNLayer):
 
 def _spent(kept: Structure) -> Structure:
     """A kept structure for another step: the history of its weights belonged to an earlier one."""
-    return (
-        kept.constant()
-        if any(w is not None and w.requires_grad for w in (kept.weight, kept.self_weight))
-        else kept
-    )
+    return kept.constant() if any(w is not None and w.requires_grad for w in (kept.weight, kept.self_weight)) else kept
 
 
 class garGCNConv(_FusedGCN):

@@ -19,18 +19,14 @@ def check_tensors(**arrays: Any) -> None:
     """Refuses any of `arrays` that is missing or no tensor."""
     for name, array in arrays.items():
         if not isinstance(array, Tensor):
-            raise TypeError(
-                f"{name} is {'None' if array is None else type(array).__name__}; expected a tensor"
-            )
+            raise TypeError(f"{name} is {'None' if array is None else type(array).__name__}; expected a tensor")
 
 
 def check_pointer(name: str, ptr: Tensor, num_nodes: int) -> None:
     """Refuses a row pointer for another number of nodes."""
     check_tensors(**{name: ptr})
     if ptr.shape != (num_nodes + 1,):
-        raise ValueError(
-            f"{name} has shape {list(ptr.shape)}; expected [{num_nodes + 1}], one more than the nodes"
-        )
+        raise ValueError(f"{name} has shape {list(ptr.shape)}; expected [{num_nodes + 1}], one more than the nodes")
 
 
 def column(name: str, values: Any, count: int) -> Tensor:

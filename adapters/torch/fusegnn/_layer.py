@@ -42,9 +42,7 @@ class Structure:
         """The same, with weights that outlive inference mode and changes to the caller's tensors."""
         if self.weighted is not None or self.weight is None or self.self_weight is None:
             return self
-        return Structure(
-            self.edges, lasting_copy(self.weight), lasting_copy(self.self_weight), None, self.arrays
-        )
+        return Structure(self.edges, lasting_copy(self.weight), lasting_copy(self.self_weight), None, self.arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         copy = self.constant()  # tensors with a history cannot be deep-copied
@@ -69,9 +67,7 @@ class Exposed:
 
     def __set__(self, layer: Any, value: None) -> None:
         if value is not None:
-            raise ValueError(
-                f"cached_{self.name} can only be set to None; pass a prepared structure by keyword"
-            )
+            raise ValueError(f"cached_{self.name} can only be set to None; pass a prepared structure by keyword")
         layer._structure = None
 
 
@@ -80,9 +76,7 @@ class Layer(torch.nn.Module):
 
     _strategy = "gar"
 
-    def __init__(
-        self, in_channels: int, out_channels: int, heads: int, cached: bool, bias: bool, flow: str
-    ) -> None:
+    def __init__(self, in_channels: int, out_channels: int, heads: int, cached: bool, bias: bool, flow: str) -> None:
         super().__init__()
         check_flow(flow)
         check_positive(in_channels=in_channels, out_channels=out_channels, heads=heads)
@@ -122,9 +116,7 @@ class Layer(torch.nn.Module):
         """Sources and targets for the `ref` layers. They check the others, so they use no gnnops operator."""
         check_tensors(edge_index=edge_index)
         if edge_index.dim() != 2 or edge_index.shape[0] != 2 or edge_index.is_floating_point():
-            raise ValueError(
-                f"edge_index is {edge_index.dtype} {list(edge_index.shape)}; expected [2, E] integers"
-            )
+            raise ValueError(f"edge_index is {edge_index.dtype} {list(edge_index.shape)}; expected [2, E] integers")
         if edge_index.numel() and not 0 <= edge_index.min() <= edge_index.max() < h.shape[0]:
             raise ValueError(
                 f"edge_index spans {edge_index.min()} to {edge_index.max()}; expected 0 to {h.shape[0] - 1}"

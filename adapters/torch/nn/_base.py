@@ -50,9 +50,7 @@ class Conv(torch.nn.Module):
             return f"decomposed_layers is {decomposed_layers!r}; expected 1, since no message is stored"
         return None
 
-    def _inputs(
-        self, x: Features, edge_index: Adjacency, size: Size = None
-    ) -> tuple[Tensor, Tensor | None, Edges]:
+    def _inputs(self, x: Features, edge_index: Adjacency, size: Size = None) -> tuple[Tensor, Tensor | None, Edges]:
         """The sources' features, the targets' if given, and the edges between them."""
         if isinstance(x, (tuple, list)) and len(x) == 2:
             x_src, x_dst = x

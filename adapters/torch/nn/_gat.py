@@ -190,13 +190,9 @@ class GATConv(_LoopedAttention):
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
             if edge_attr is not None:
                 options["edge_score"] = self._edge_score(edge_attr, batch).to(src_score.dtype)
-            return gnnops.gat(
-                graph, h_src, src_score, dst_score, negative_slope=self.negative_slope, **options
-            )
+            return gnnops.gat(graph, h_src, src_score, dst_score, negative_slope=self.negative_slope, **options)
 
-        return self._attend(
-            attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights
-        )
+        return self._attend(attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights)
 
     def _score(self, h: Tensor, att: Tensor) -> Tensor:
         if h.shape[1] != self.heads:
@@ -269,6 +265,4 @@ class GATv2Conv(_LoopedAttention):
                 options["edge_x"] = self._split(self.lin_edge(edge_attr), batch, "edge_attr")
             return gnnops.gatv2(graph, h_src, h_dst, att, negative_slope=self.negative_slope, **options)
 
-        return self._attend(
-            attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights
-        )
+        return self._attend(attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights)

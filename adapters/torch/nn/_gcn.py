@@ -154,9 +154,7 @@ class GCNConv(Conv):
                 edge_index = lasting_copy(edge_index)
             else:  # a graph is already a private copy, and other layers share its sort
                 edge_index = edges.graph if self.flow == "source_to_target" else edges.graph.reverse()
-        self._cached_edge_index = Pinned(
-            edge_index, None if edge_weight is None else lasting_copy(edge_weight)
-        )
+        self._cached_edge_index = Pinned(edge_index, None if edge_weight is None else lasting_copy(edge_weight))
 
     def _cache_on(self, device: torch.device, cache: Any) -> tuple[Adjacency, Tensor | None]:
         """The cached graph and weights, which follow the layer's input to another device."""

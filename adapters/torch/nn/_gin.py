@@ -62,9 +62,7 @@ class GINConv(_Isomorphism):
             return self._finish(reduce_neighbours(edges, x_src, weight, reduce), x_dst)
         own = weight_for(x_src, 1 + self.eps)
         weight = None if weight is None else weight.to(own.dtype)
-        out = gnnops.spmm(
-            edges.graph, rows_first(dense(x_src)), weight, self_weight=own.expand(x_src.shape[-2])
-        )
+        out = gnnops.spmm(edges.graph, rows_first(dense(x_src)), weight, self_weight=own.expand(x_src.shape[-2]))
         return self.nn(batch_first(out))
 
 
@@ -92,9 +90,7 @@ class GINEConv(_Isomorphism):
         self.lin = None if edge_dim is None else linear(edge_dim, _input_width(nn), bias=True)
         self.reset_parameters()
 
-    def forward(
-        self, x: Features, edge_index: Adjacency, edge_attr: Tensor | None = None, size: Size = None
-    ) -> Tensor:
+    def forward(self, x: Features, edge_index: Adjacency, edge_attr: Tensor | None = None, size: Size = None) -> Tensor:
         """Takes `[..., N, F]` features, or a (sources, targets) pair, and `[E, D]` edge features."""
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         edge_x = edges.features(edge_attr)
@@ -121,8 +117,6 @@ def _input_width(nn: torch.nn.Module) -> int:
     first = nn[0] if isinstance(nn, torch.nn.Sequential) else nn
     width: Any = getattr(first, "in_features", getattr(first, "in_channels", None))
     if width is None:
-        raise ValueError(
-            f"nn starts with a {type(first).__name__}; edge_dim needs its in_features or in_channels"
-        )
+        raise ValueError(f"nn starts with a {type(first).__name__}; edge_dim needs its in_features or in_channels")
     check_positive(**{"the input width of nn": width})
     return width

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from gnnops._backends import compiler, threads
 from gnnops._backends.base import HostBackend, Launch
 from gnnops._backends.cpu import pages
-from gnnops._backends.cpu.tuning import Tuning, tune
+from gnnops._backends.cpu.tuning import staged_bytes
 from gnnops._dtypes import accumulator
-from gnnops._operators.base import EDGE
+from gnnops._operators.base import EDGE, SRC
 from gnnops.kernels_cu._variant import FOLDER, Problem, Variant, struct_name
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _HERE = Path(__file__).parent
 _NO_ROWS = (0,) * 6
 
 
-def variant(op: Operator, problem: Problem, tuning: Tuning) -> Variant:
+def variant(op: Operator, problem: Problem, staged: int) -> Variant:
     operands, _, *operators, traversal = problem.files(_HERE / "vectors.h", _HERE / "traverse.h")
     files = operands, _HERE / "threads.h", _HERE / "vectors.h", _HERE / "tiles.h", *operators, traversal
     calls = (
@@ -35,7 +35,7 @@ def variant(op: Operator, problem: Problem, tuning: Tuning) -> Variant:
         for step in op.passes()
     )
     entry = "by_entry(call)" if op.kernel == "dropout" else " && ".join(calls)
-    defines = ("STORED", problem.dtype), ("TILE_BYTES", tuning.tile_bytes), ("PREFETCH_LINES", tuning.prefetch), ("DISTANCE", tuning.distance)
+    defines = ("STORED", problem.dtype), ("STAGED_BYTES", staged)
     return Variant(problem.name, files, (*problem.defines, *defines), (f"ENTRY({entry})",))
 
 
@@ -52,15 +52,11 @@ class _Launch(Launch):
         self._directions = [any(s.sorted and s.transposed == t for s in op.passes()) for t in (False, True)]
         real = "d" if accumulator(self._problem.dtype) == "float64" else "f"
         # The layout of `Call` in traverse.h.
-        self._pack = struct.Struct(
-            f"{16 + len(op.inputs) + len(op.outputs)}q{len(self._scalars)}{real}0q"
-        ).pack
+        self._pack = struct.Struct(f"{17 + len(op.inputs) + len(op.outputs)}q{len(self._scalars)}{real}0q").pack
         self._large_rows = pages.LARGE // max(*self.row_bytes, 1)
-        self._functions: dict[Tuning, Any] = {}
+        self._functions: dict[int, Any] = {}
 
-    def run(
-        self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int
-    ) -> None:
+    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
         if self.featureless or (topology is not None and not topology.complete):
             for address, size in self.to_clear(rows, addresses):
                 ctypes.memset(address, 0, size)
@@ -76,11 +72,11 @@ class _Launch(Launch):
                 graph += form.layout.addresses(form.address)
             else:
                 graph += _NO_ROWS
-        tuning = tune(self._problem, rows)
-        function = self._functions.get(tuning)
+        staged = staged_bytes(self._problem, rows[SRC], rows[EDGE])
+        function = self._functions.get(staged)
         if function is None:
-            function = self._functions[tuning] = _library(variant(self.op, self._problem, tuning)).run
-        if not function(self._pack(threads.requested(), *graph, rows[EDGE], *addresses, *self._scalars)):
+            function = self._functions[staged] = _library(variant(self.op, self._problem, staged)).run
+        if not function(self._pack(threads.requested(), rows[SRC], *graph, rows[EDGE], *addresses, *self._scalars)):
             raise MemoryError(f"gnnops could not allocate working space for {self._problem.name}")
 
 
@@ -98,12 +94,8 @@ class Cpu(HostBackend):
     def bind(self, op: Operator, signature: Signature) -> Launch:
         return _Launch(op, signature)
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
-    ) -> None:
-        if not _sorting().sort(
-            layout.rows, layout.columns, layout.edges, src, dst, form, labels, threads.requested()
-        ):
+    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
+        if not _sorting().sort(layout.rows, layout.columns, layout.edges, src, dst, form, labels, threads.requested()):
             raise MemoryError(f"gnnops could not allocate working space to sort {layout.edges} edges")
 
     def vote(self, xp: Library, form: Form, labels: Array, round: int) -> Array:

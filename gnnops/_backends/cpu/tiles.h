@@ -20,9 +20,10 @@ struct Tile {
   using Keys = Shape<COUNT, KEY_PART, KEY_WIDTH>;
   using Values = Shape<COUNT, VALUE_PART, VALUE_WIDTH>;
   int first_head, first_feature;
+  const T* staged = nullptr;  // with STAGED_BYTES: a compact copy of this tile of the gathered array
   INLINE int head() const { return COUNT == HEADS ? 0 : first_head; }
   INLINE int feature() const { return VALUE_PART == VALUE_WIDTH ? 0 : first_feature; }
-  INLINE Tile<COUNT, KEY_PART, VALUE_PART, true> ahead() const { return {first_head, first_feature}; }
+  INLINE Tile<COUNT, KEY_PART, VALUE_PART, true> ahead() const { return {first_head, first_feature, staged}; }
 };
 
 // A row's part of a tile. It is read when it is used, so it takes no registers until then.
@@ -33,6 +34,9 @@ struct Slice {
     return S::ends_run(k) ? read_cell<S::LAST>(first + S::offset(k)) : read_cell<LANES>(first + S::offset(k));
   }
 };
+
+// The processor follows a longer row by itself.
+constexpr int PREFETCH_LINES = 4;
 
 template <int BYTES>
 INLINE void prefetch(const void* first) {
@@ -53,6 +57,14 @@ INLINE Slice<S, E> load(At at, bool present, const E* array, size_t row) {
   if (!present) return {zeros};
   if (At::PREFETCHES) prefetch<S::SPAN * sizeof(E)>(place<S>(at, array, row));
   return {place<S>(at, array, row)};
+}
+
+template <class S, class At>
+INLINE Slice<S, T> gather(At at, bool present, const T* array, size_t row) {
+  if (!STAGED_BYTES) return load<S>(at, present, array, row);
+  const T* first = at.staged + row * (STAGED_BYTES / sizeof(T));
+  if (At::PREFETCHES) prefetch<divide_up(S::SPAN * sizeof(T), 64) * 64>(first);
+  return {first};
 }
 
 template <class S, class At, class E, class C>

@@ -7,7 +7,7 @@ struct Rows {
 };
 
 struct Call {
-  long long threads;
+  long long threads, sources;
   const int *src, *dst;
   Rows rows[2];  // by target and by source
   Operands operands;
@@ -15,10 +15,12 @@ struct Call {
 
 constexpr int ROW_COST = 4;        // a row costs about as much as this many edges
 constexpr int TASK_COST = 2048, MOST_TASKS = 1024;
+constexpr int AHEAD = 16;          // edges between a prefetch and its use
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
 
 // A tile fills half of the registers: with whole heads where it can, or else with a part of one.
-constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : REGISTERS / 4, most(TILE_BYTES / sizeof(T) / LANES, 1));
+constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : REGISTERS / 4,
+                                 STAGED_BYTES ? STAGED_BYTES / sizeof(T) / LANES : REGISTERS);
 constexpr int PART = DIVISIBLE ? least(WIDEST, TILE_CELLS * LANES) : WIDEST;
 constexpr int HEAD_LANES = PART == power_of_two(PART) ? PART : divide_up(PART, LANES) * LANES;
 constexpr int TILE_HEADS = PART < WIDEST ? 1 : least(least(HEADS, LANES), most(TILE_CELLS * LANES / HEAD_LANES, 1));
@@ -85,7 +87,7 @@ struct Sweep {
     const Operands operands = call.operands;
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
-    const int ahead = least(DISTANCE, rows.indptr[rows.count] - to.edge);
+    const int ahead = least(AHEAD, rows.indptr[rows.count] - to.edge);
     const auto link = [&](long long e) { return Link{size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
@@ -99,7 +101,7 @@ struct Sweep {
       if constexpr (Op::WALKS) {
         if (opens) op.open(state, own, row);
         for (; e < end; ++e) {
-          if (PREFETCH_LINES) op.fetch(at.ahead(), link(e + ahead));
+          op.fetch(at.ahead(), link(e + ahead));
           op.take(state, own, op.fetch(at, link(e)));
         }
       }
@@ -137,6 +139,19 @@ struct Sweep {
   }
 };
 
+// Cache blocking (tuning.py): copies one tile of x to where its rows are adjacent.
+template <class At>
+INLINE void stage(const Call& call, At at, int threads, T* to) {
+#if STAGED_BYTES
+  using S = typename At::Values;
+  constexpr long long SIZE = 1024;
+  parallel_for(divide_up(call.sources, SIZE), threads, [&](long long task) {
+    for (long long row = task * SIZE; row < least(call.sources, (task + 1) * SIZE); ++row)
+      __builtin_memcpy(to + row * (STAGED_BYTES / sizeof(T)), place<S>(at, call.operands.x, row), S::SPAN * sizeof(T));
+  });
+#endif
+}
+
 // Tiles are the outer loop, so that a tile's columns of the gathered array stay in cache.
 template <template <class> class Step>
 bool by_item(const Call& call, int direction) {
@@ -144,16 +159,20 @@ bool by_item(const Call& call, int direction) {
   const Tasks tasks = {rows};
   return for_tiles([&](auto tile, int tiles) {
     using S = Sweep<Step, decltype(tile(0))>;
-    constexpr int BATCH = 16;  // tiles at a time, which bounds the leftovers
+    constexpr int BATCH = STAGED_BYTES ? 1 : 16;  // tiles at a time, which bounds the leftovers
+    const Buffer<T> staged(call.sources * (STAGED_BYTES / sizeof(T)));
     const Buffer<typename S::Leftovers> left(tasks.count * least(tiles, BATCH));
-    if (!left.data) return false;
+    if (!left.data || !staged.data) return false;
     const int threads = threads_for(call, tasks.total * tiles * (sizeof(typename S::State) / sizeof(Cell) + 1));
     for (int first = 0; first < tiles; first += BATCH) {
       const int batch = least(BATCH, tiles - first);
+      stage(call, tile(first), threads, staged.data);
       parallel_for(tasks.count * batch, threads, [&](long long index) {
         auto& mine = left[index];
         mine.from = tasks.start(index % tasks.count), mine.to = tasks.start(index % tasks.count + 1);
-        S::run(call, rows, tile(first + index / tasks.count), mine.from, mine.to, mine);
+        auto at = tile(first + index / tasks.count);
+        at.staged = staged.data;
+        S::run(call, rows, at, mine.from, mine.to, mine);
       });
       for (int n = 0; n < batch; ++n) S::merge(call, rows, tile(first + n), &left[n * tasks.count], tasks.count);
     }

@@ -55,9 +55,7 @@ class Cuda(Backend):
         src, dst = None if src is None else xp.contiguous(src), xp.contiguous(dst)
         ranges = xp.empty((6,), "int64") if read else None
         variant = sorting.pack_variant(None if src is None else xp.dtype(src), xp.dtype(dst))
-        source, target, packed, report = (
-            0 if x is None else xp.address(x) for x in (src, dst, edges, ranges)
-        )
+        source, target, packed, report = (0 if x is None else xp.address(x) for x in (src, dst, edges, ranges))
         with self.entered():
             self.fill(report, 0, 48, stream)
             grid, arguments = (
@@ -73,9 +71,7 @@ class Cuda(Backend):
     def sort_scratch(self, layout: Layout) -> int:
         return sorting.scratch_bytes(layout)
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any
-    ) -> None:
+    def sort(self, layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int, stream: Any) -> None:
         with self.entered():
             for step in sorting.steps(layout, src, dst, form, scratch, labels):
                 function = runtime.kernel(sorting.SORT, step.name, self.index)

@@ -40,9 +40,7 @@ def light_length(rows: int, edges: int, clustered: bool) -> int:
     return 64 if edges < 1_500_000 else 128 if edges < 20_000_000 else 1024
 
 
-def pass_bytes(
-    problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool
-) -> int:
+def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool) -> int:
     """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph.
 
     Clustered and scattered graphs ask for `whole` rows.
@@ -92,9 +90,7 @@ class Geometry(NamedTuple):
         state = (2 * cells + 4) * ITEMSIZE[accumulator(problem.dtype)]
         held = lane_bytes * _gathers(problem) + 12 * (problem.kernel == "attention_backward")
         in_flight = 4 if held <= 32 else 3 if held <= 44 else 2 if held <= 64 else 1
-        return cls(
-            *packs, *loads, head_lanes, tile_heads, chunks, tiles, in_flight, divide_up(state, 16) * 16
-        )  # type: ignore[call-arg]
+        return cls(*packs, *loads, head_lanes, tile_heads, chunks, tiles, in_flight, divide_up(state, 16) * 16)  # type: ignore[call-arg]
 
     @property
     def lanes(self) -> int:
@@ -189,7 +185,8 @@ def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) 
     def entry(kernel: Kernel) -> str:
         arguments = f"{kernel.name}, {kernel.driver}, {struct_name(kernel.step)}"
         if kernel.planned:
-            return f"PLANNED_KERNEL({arguments}, {resident_blocks(problem, geometry) if kernel.driver == 'by_item' else 1})"
+            resident = resident_blocks(problem, geometry) if kernel.driver == "by_item" else 1
+            return f"PLANNED_KERNEL({arguments}, {resident})"
         special = {"by_entry": "ENTRY_KERNEL", "sum_totals": "TOTALS_KERNEL"}.get(kernel.driver)
         return f"{special}({kernel.name})" if special else f"UNSORTED_KERNEL({arguments})"
 
@@ -200,9 +197,7 @@ def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) 
         **{name.upper(): n for name, n in geometry._asdict().items()},
     }
     files = *problem.files(FOLDER / "lanes.cuh", FOLDER / "traverse.cuh"), FOLDER / "unsorted.cuh"
-    return Variant(
-        problem.name, files, (*problem.defines, *defines.items()), tuple(map(entry, launches)), headers
-    )
+    return Variant(problem.name, files, (*problem.defines, *defines.items()), tuple(map(entry, launches)), headers)
 
 
 def item_blocks(layout: Layout, counts: tuple[int, ...] | None, groups: int, has_total: bool) -> int:

@@ -82,9 +82,7 @@ def kernel(variant: Variant, name: str, index: int) -> Any:
             return _module(variant).get_function(name)
         except Exception as error:
             if "cuda_fp16.h" in str(error) or "cuda_bf16.h" in str(error):
-                raise CudaError(
-                    f"NVRTC cannot find the CUDA headers for half precision. {_INSTALL}"
-                ) from error
+                raise CudaError(f"NVRTC cannot find the CUDA headers for half precision. {_INSTALL}") from error
             raise
 
 
@@ -94,9 +92,7 @@ def describe() -> dict[str, Any]:
     except (ImportError, CudaError, ValueError) as error:
         return {"gpus": [], "cuda": f"unavailable: {error}"}
     cuda = import_cupy().cuda
-    names = (
-        cuda.runtime.getDeviceProperties(index)["name"] for index in range(cuda.runtime.getDeviceCount())
-    )
+    names = (cuda.runtime.getDeviceProperties(index)["name"] for index in range(cuda.runtime.getDeviceCount()))
     major, minor = cuda.nvrtc.getVersion()
     return {
         "gpus": [name.decode() if isinstance(name, bytes) else name for name in names],

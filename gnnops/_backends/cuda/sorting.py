@@ -83,9 +83,6 @@ def steps(layout: Layout, src: int, dst: int, form: int, scratch: int, labels: i
     for keyed, written, count, passes in halves:
         found.append(Step(f"sort_key_{keyed}", wide, BLOCK, job))
         for digit in range(passes):
-            found += [
-                Step(name, _blocks(count), BLOCK, (*job, count, digit))
-                for name in ("sort_count", "sort_move")
-            ]
+            found += [Step(name, _blocks(count), BLOCK, (*job, count, digit)) for name in ("sort_count", "sort_move")]
         found.append(Step(f"sort_write_{written}", wide, BLOCK, (*job, passes)))
     return found
