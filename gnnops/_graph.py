@@ -40,6 +40,8 @@ class Graph:
     _pointers: tuple[Array, Array] | None
     #: GCN's constant weights, by options and type.
     _norms: dict[Any, Any]
+    #: Launches that an adapter has made ready for this graph.
+    _calls: dict[Any, Any]
 
     @entry
     def __init__(
@@ -64,8 +66,8 @@ class Graph:
 
     def _fill(self, xp: Library, structure: Structure, weights: Weights | None, pointers: Any) -> Graph:
         self._library, self._structure, self._weights, self._pointers = xp, structure, weights, pointers
-        self._norms = {}
-        if "jax" in sys.modules:
+        self._norms, self._calls = {}, {}
+        if "jax" in sys.modules and "gnnops.adapters.jax" not in sys.modules:
             register_with_jax()
         return self
 

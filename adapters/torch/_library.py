@@ -37,6 +37,8 @@ class Torch(Library):
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
     ) -> Structure:
+        if self.device == "cpu" and _modes.is_direct((src, dst)):  # the usual case, on every step of a loader
+            return super().structure(src, dst, num_src, num_dst, gas, validate)
         if _modes.is_traced(dst) or (src is not None and _modes.is_traced(src)):
             return _traced.build(src, dst, num_src, num_dst, gas, validate)
         with self.plain():

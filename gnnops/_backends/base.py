@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from gnnops._operators.base import Operator, Signature
     from gnnops._topology import Form
 
-#: The smallest and largest source, and the same of targets; (0, -1) where there are none.
+#: Takes the addresses and the scratch of `Launch.run`.
+Runner = Callable[[list[int], int], None]
+#: For sources and for targets: the smallest index if it is negative, and the largest; (0, -1) where there are none.
 Ranges = tuple[tuple[int, int], ...]
 
 
@@ -47,6 +50,10 @@ class Launch:
     def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
         """Fills the outputs. `addresses` holds the inputs' and then the outputs', 0 for the absent ones."""
         raise NotImplementedError
+
+    def on(self, topology: Any, xp: Library, rows: Sequence[int]) -> Runner:
+        """`run` for one graph, with all that can be done beforehand done. The caller keeps `topology` alive."""
+        return functools.partial(self.run, topology, xp, rows)
 
 
 class Backend:

@@ -105,7 +105,7 @@ def test_a_missing_gradient_of_a_pair_is_zero(reference_backend, call):
         (BASIC[11], None, {"seed"}),
         (gat(), ("x",), {"src_score", "dst_score", "stats"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),  # workers must agree on the order
 )
 def test_only_what_is_needed_is_saved(backend, call, wrt, names):
     trial = Trial(call, SMALL, backend)

@@ -58,6 +58,17 @@ def test_members(backend, edges):
         check_members(backend, g.clustered(), edges)
 
 
+@pytest.mark.parametrize("keys", ["dst src", "src dst", "dst", "src"])
+@pytest.mark.parametrize("flaw", ["none", "last edge out of order", "dropped edges"])
+def test_edges_that_come_sorted(compiled_backend, keys, flaw):
+    edges = graphs.random("", 90, 70, 2000, hubs=[50])
+    edges = graphs.damaged(edges) if flaw == "dropped edges" else edges
+    order = np.lexsort([edges.ends[key == "dst"] for key in reversed(keys.split())])
+    order = np.roll(order, -1) if flaw == "last edge out of order" else order
+    edges = graphs.listed("", edges.src[order], edges.dst[order], 90, 70)
+    check_members(compiled_backend, compiled_backend.graph(edges), edges)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_index_types(backend, dtype):
     top = min(np.iinfo(dtype).max, 40_000)  # where the type is narrow, the count does not fit it

@@ -28,14 +28,9 @@ def fresh_state(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The operators that ran, in order."""
-    log = []
-    for module in (_execute, _shortcut):
-
-        def logged(backend, op, signature, bind=module.bind):
-            log.append(op)
-            return bind(backend, op, signature)
-
-        monkeypatch.setattr(module, "bind", logged)
+    log, bind, call = [], _execute.bind, _shortcut._Call.__call__
+    monkeypatch.setattr(_execute, "bind", lambda backend, op, signature: log.append(op) or bind(backend, op, signature))
+    monkeypatch.setattr(_shortcut._Call, "__call__", lambda self, *inputs: log.append(self.op) or call(self, *inputs))
     return log
 
 

@@ -1,10 +1,13 @@
 """Plain autograd: what is computed and kept, and what must not take the short path."""
 
 import copy
+import gc
 import io
+import itertools
 import pickle
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -17,6 +20,7 @@ import gnnops
 from gnnops import Graph
 from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops.adapters.torch import _ops
+from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
 
@@ -106,6 +110,30 @@ def test_only_the_wanted_gradient_is_computed(wanted, expected, launches):
             inputs[at].requires_grad_()
         torch.autograd.grad(gnnops.spmm(graph, *inputs).sum(), inputs[wanted])
     assert launches == [Reduce(), expected] * 3
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+def test_a_graphs_ready_launches_are_told_apart_and_die_with_it(name):
+    constant, given = randn(E), randn(E)
+    graph = Graph.from_edge_index(EDGES, N, weight=constant)
+    calls = itertools.product((4, 3), (torch.float32, torch.float64), ("sum", "mean"), (None, given))
+    with use_backend(name):
+        for width, dtype, reduce, weight in [*calls] * 2:
+            x = randn(N, width).to(dtype).requires_grad_()
+            matrix = torch.zeros(N, N, dtype=torch.float64)
+            matrix.index_put_((EDGES[1], EDGES[0]), (constant if weight is None else given).double(), accumulate=True)
+            if reduce == "mean":
+                matrix /= EDGES[1].bincount(minlength=N).clamp(min=1)[:, None]
+            out = gnnops.spmm(graph, x, None if weight is None else weight.to(dtype), reduce=reduce)
+            out.backward(x.detach())
+            torch.testing.assert_close(out, (matrix @ x.double()).to(dtype))
+            torch.testing.assert_close(x.grad, (matrix.T @ x.double()).to(dtype))
+        with pytest.raises(ValueError, match="x has shape"):
+            gnnops.spmm(graph, x[1:])
+    edges = weakref.ref(graph._structure.edges)
+    del graph, out
+    gc.collect()
+    assert edges() is None
 
 
 def test_each_leaf_of_attention_can_be_asked_for_alone():

@@ -3,11 +3,18 @@
 typedef unsigned long long Pair;  // column in the high half, id in the low
 
 constexpr long long least(long long a, long long b) { return a < b ? a : b; }
+// At -O2, g++ leaves loops of unknown length scalar.
+#if defined(__clang__)
+#define VECTORISED
+#else
+#define VECTORISED __attribute__((optimize("O3")))
+#endif
+
 constexpr int SHORT_ROW = 32;
 constexpr long long WORTH_THREADS = 1 << 16;  // edges
 
 // A stable sort by column. `pairs` has room for 2 * count.
-static void sort_row(int* columns, int* ids, long long count, int column_bits, Pair* pairs) {
+VECTORISED static void sort_row(int* columns, int* ids, long long count, int column_bits, Pair* pairs) {
   Pair *from = pairs, *to = pairs + count;
   for (long long e = 0; e < count; ++e) from[e] = Pair(columns[e]) << 32 | unsigned(ids[e]);
   if (count <= SHORT_ROW) {
@@ -45,6 +52,37 @@ static bool schedule(const int* labels, long long rows, long long bound, int* or
   return true;
 }
 
+// Narrows one end to int32, and returns its largest index; or a negative number if an index is negative.
+template <class I>
+VECTORISED static long long narrow(const I* from, long long edges, int* to) {
+  I highest = 0, signs = 0;
+  for (long long e = 0; e < edges; ++e) to[e] = from[e], highest = from[e] > highest ? from[e] : highest, signs |= from[e];
+  return signs < 0 ? -1 : highest;
+}
+
+// Without `src`, every edge leaves node 0.
+extern "C" void pack(const void* src, const void* dst, long long edges, long long bytes, int* packed, long long* highest) {
+  for (int end = 0; end < 2; ++end) {
+    const void* from = end ? dst : src;
+    int* to = packed + end * edges;
+    if (!from) __builtin_memset(to, 0, edges * sizeof(int));
+    else highest[end] = bytes == 8 ? narrow((const long long*)from, edges, to) : narrow((const int*)from, edges, to);
+  }
+}
+
+// Whether the edges are listed by `major`, and those with the same `major` by `minor`. Dropped edges make it false.
+VECTORISED static bool ascending(const int* major, const int* minor, long long edges) {
+  constexpr int BATCH = 1024;
+  for (long long first = 1; first < edges; first += BATCH) {
+    int descents = 0;
+    const long long end = edges < first + BATCH ? edges : first + BATCH;
+    for (long long e = first; e < end; ++e)
+      descents |= (major[e] < major[e - 1]) | ((major[e] == major[e - 1]) & (minor[e] < minor[e - 1]));
+    if (descents) return false;
+  }
+  return edges == 0 || major[0] >= 0;
+}
+
 // Fills a form as layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
 extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* form,
                     const int* labels, long long requested) {
@@ -55,6 +93,15 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
   form[0] = labels != nullptr;
   if (labels && !schedule(labels, rows, rows > columns ? rows : columns, order, places.data)) return 0;
   const auto place_of = [&](long long e) -> long long { return dst[e] < 0 ? rows : labels ? places[dst[e]] : dst[e]; };
+
+  // Edge lists often come sorted by one end. If that is the row there is nothing to move.
+  if (!labels && ascending(dst, src, edges)) {
+    __builtin_memset(indptr, 0, (rows + 1) * sizeof(int));
+    for (long long e = 0; e < edges; ++e) indptr[dst[e] + 1] = e + 1, ids[e] = e;
+    for (long long row = 0; row < rows; ++row) indptr[row + 1] = indptr[row + 1] ? indptr[row + 1] : indptr[row];
+    __builtin_memcpy(indices, src, edges * sizeof(int));
+    return 1;
+  }
 
   __builtin_memset(cursor.data, 0, (rows + 1) * sizeof(int));
   for (long long e = 0; e < edges; ++e) ++cursor[place_of(e)];
@@ -76,17 +123,20 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
   const int threads = edges < WORTH_THREADS ? 1 : available_threads(requested), movers = least(threads, 8);
   parallel_for(movers, threads, [&](long long mover) {
     const long long low = share(mover, movers), high = share(mover + 1, movers);
+    const auto move = [&](int e) {
+      const int to = cursor[place_of(e)]++;
+      indices[to] = src[e], ids[to] = e;
+    };
+    for (long long e = 0; movers == 1 && e < edges; ++e) move(e);
     constexpr int BATCH = 256;
-    for (long long first = 0; first < edges; first += BATCH) {
+    for (long long first = 0; movers > 1 && first < edges; first += BATCH) {
       int mine[BATCH + 1], count = 0;
       for (long long e = first; e < least(edges, first + BATCH); ++e)
         mine[count] = e, count += Pair(place_of(e) - low) < Pair(high - low);
-      for (int n = 0; n < count; ++n) {
-        const int e = mine[n], to = cursor[place_of(e)]++;
-        indices[to] = src[e], ids[to] = e;
-      }
+      for (int n = 0; n < count; ++n) move(mine[n]);
     }
   });
+  if (ascending(src, src, edges)) return 1;  // then each row is in column order already
 
   int column_bits = 1, failures = 0;
   while (columns > 1LL << column_bits) ++column_bits;
