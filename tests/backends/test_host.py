@@ -99,6 +99,8 @@ np.testing.assert_array_equal(gnnops.spmm(loops, halves), halves)
 for tolerance, op, *arguments in [
     (1e-5, gnnops.gatv2, draw("f4", 50, 6, 2), draw("f4", 50, 6, 2), draw("f4", 6, 2)),
     (1e-12, gnnops.dot_attention, draw("f8", 50, 2, 7), draw("f8", 50, 2, 7), draw("f8", 50, 2, 3)),
+    (1e-5, gnnops.dot_attention, draw("f4", 50, 9, 7), draw("f4", 50, 9, 7), draw("f4", 50, 9, 4)),
+    (1e-12, gnnops.dot_attention, draw("f8", 50, 5, 2), draw("f8", 50, 5, 2), draw("f8", 50, 5, 1)),
     (1e-2, gnnops.spmm, draw(ml_dtypes.bfloat16, 50, 75)),
 ]:
     results = []

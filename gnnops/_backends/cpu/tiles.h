@@ -131,21 +131,39 @@ INLINE Bits head_bits(At at, F of_head) {
 template <class S>
 INLINE Cell spread(Cell heads, int k) {
   if (S::HEAD_COUNT == 1) return heads;
-  return shuffle(heads, heads, [&](int lane) {
-    return S::SHARED ? (k * LANES + lane) / S::WIDTH % LANES : k / S::PER_RUN;
+  const auto head = [&](int lane) { return S::SHARED ? (k * LANES + lane) / S::WIDTH % LANES : k / S::PER_RUN; };
+  if (BLOCK == LANES) return shuffle(heads, heads, head);
+  // A cell's heads all lie in one block, unless they are single lanes. The compiler shares this step among cells.
+  if (S::SHARED && S::WIDTH == 1) return heads;
+  const Cell block = opaque(shuffle(heads, heads, [&](int lane) { return head(0) / BLOCK * BLOCK + lane % BLOCK; }));
+  return shuffle(block, block, [&](int lane) { return lane / BLOCK * BLOCK + head(lane) % BLOCK; });
+}
+
+// Adds the lanes that lie GAP apart, and halves the number of cells.
+template <int N, int GAP, class F>
+INLINE void add_neighbours(Cell* cells, F first) {
+  each<(N + 1) / 2>([&](int k) {
+    const Cell a = cells[2 * k], b = cells[least(2 * k + 1, N - 1)];
+    cells[k] = shuffle(a, b, first) + shuffle(a, b, [&](int lane) { return first(lane) + GAP; });
   });
 }
 
-// N cells hold runs of RUN lanes. Each round adds neighbouring lanes and joins neighbouring cells.
-template <int N, int RUN>
+// N cells hold runs of RUN lanes, of which SUMMED have been added. Blocks keep to themselves until the last step.
+template <int N, int RUN, int SUMMED = 1>
 INLINE Cell sum_runs(Cell* cells) {
-  if constexpr (RUN == 1) return cells[0];
-  else {
-    each<(N + 1) / 2>([&](int k) {
-      const Cell a = cells[2 * k], b = cells[least(2 * k + 1, N - 1)];
-      cells[k] = shuffle(a, b, [](int lane) { return 2 * lane; }) + shuffle(a, b, [](int lane) { return 2 * lane + 1; });
+  if constexpr (SUMMED < least(RUN, BLOCK)) {
+    add_neighbours<N, 1>(cells, [](int lane) {
+      return lane / BLOCK * BLOCK + 2 * lane % BLOCK + (2 * (lane % BLOCK) < BLOCK ? 0 : LANES);
     });
-    return sum_runs<(N + 1) / 2, RUN / 2>(cells);
+    return sum_runs<(N + 1) / 2, RUN, 2 * SUMMED>(cells);
+  } else if constexpr (RUN > BLOCK) {
+    add_neighbours<N, BLOCK>(cells, [](int lane) { return lane / BLOCK * LANES + lane % BLOCK; });
+    return cells[0];
+  } else {
+    constexpr int PER = BLOCK / RUN, BLOCKS = LANES / BLOCK;  // PER runs of each block of a cell stay adjacent
+    return shuffle(cells[0], cells[0], [](int run) {
+      return run / PER % BLOCKS * BLOCK + run / PER / BLOCKS * PER + run % PER;
+    });
   }
 }
 

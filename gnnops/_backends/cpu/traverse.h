@@ -18,8 +18,9 @@ constexpr int TASK_COST = 2048, MOST_TASKS = 1024;
 constexpr int AHEAD = 16;          // edges between a prefetch and its use
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
 
-// A tile fills half of the registers: with whole heads where it can, or else with a part of one.
-constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : REGISTERS / 4,
+// A tile fills half of the registers: with whole heads where it can, or else with a part of one. Attention's may
+// spill, which costs less than a second walk over the edges.
+constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : 8,
                                  STAGED_BYTES ? STAGED_BYTES / sizeof(T) / LANES : REGISTERS);
 constexpr int PART = DIVISIBLE ? least(WIDEST, TILE_CELLS * LANES) : WIDEST;
 constexpr int HEAD_LANES = PART == power_of_two(PART) ? PART : divide_up(PART, LANES) * LANES;

@@ -39,6 +39,8 @@ constexpr long long USEFUL = 64;  // dropout runs along the rows
 constexpr long long USEFUL = WIDEST == power_of_two(WIDEST) ? 1LL * HEADS * WIDEST : most(HEADS, WIDEST);
 #endif
 constexpr int LANES = least(REGISTER_BYTES / sizeof(real), most(16 / sizeof(T), power_of_two(USEFUL)));
+// Lanes among which a shuffle is cheap. An AVX2 register is two such blocks; any other is one.
+constexpr int BLOCK = REGISTER_BYTES == 32 ? least(LANES, 16 / sizeof(real)) : LANES;
 
 template <class E> struct VectorOf { typedef E type __attribute__((vector_size(LANES * sizeof(E)))); };
 template <class E> using Vector = typename VectorOf<E>::type;
@@ -64,17 +66,19 @@ INLINE Index at_least(Bits hash, real threshold) {
   return __builtin_convertvector((Vector<int>)hash, Index) >= splat_index(int(threshold));
 }
 
-INLINE Cell product(Cell a, Cell b) {
-  Cell result = a * b;
+// Keeps the compiler from fusing what made `x` with what uses it.
+INLINE Cell opaque(Cell x) {
 #if defined(__x86_64__)
-  asm("" : "+v"(result));
+  asm("" : "+v"(x));
 #elif defined(__aarch64__)
-  asm("" : "+w"(result));
+  asm("" : "+w"(x));
 #else
-  asm("" : "+m"(result));
+  asm("" : "+m"(x));
 #endif
-  return result;
+  return x;
 }
+
+INLINE Cell product(Cell a, Cell b) { return opaque(a * b); }
 
 template <class Mask>
 INLINE bool any_of(Mask mask) {
