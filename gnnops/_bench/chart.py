@@ -106,7 +106,7 @@ def draw(result: dict[str, Any], path: str) -> None:
         axes.axvline(1, color=_INK, linewidth=1, zorder=3)
         axes.spines[:].set_visible(False)
         kinds = {group[0]["compare"] for group in _shown(result["rows"])}
-        against = "the fastest peer" if kinds == {"peers"} else "the other contender"
+        against = "the fastest peer timed" if kinds == {"peers"} else "the other contender"
         figure.text(
             0.02,
             1 - 0.33 / height,
