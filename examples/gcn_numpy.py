@@ -57,7 +57,10 @@ def main(argv: list[str] | None = None) -> dict[str, Any]:
         parser.error(f"--epochs is {args.epochs}; expected at least 1")
     xp = np if args.device == "cpu" else importlib.import_module("cupy")
 
-    data = load(args.data)
+    try:
+        data = load(args.data)
+    except (ImportError, OSError, ValueError) as error:
+        parser.error(str(error))
     if data.num_graphs > 1 or any(part is None for part in (data.features, data.num_classes, data.test)):
         parser.error(f"--data is {data!r}; expected one graph with features, classes and a split")
     graph = data.graph().to(args.device)

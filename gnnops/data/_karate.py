@@ -15,7 +15,7 @@ def read_karate() -> Dataset:
     try:
         import networkx
     except ImportError as error:
-        raise ImportError("the karate club graph needs networkx: pip install 'gnnops[train]'") from error
+        raise ImportError("the karate club graph needs networkx: pip install networkx") from error
 
     graph = networkx.karate_club_graph()
     src, dst = np.array(sorted(graph.to_directed().edges), np.int32).T.copy()

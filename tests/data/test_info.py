@@ -69,7 +69,7 @@ def test_a_bare_install_reads_files_and_says_what_karate_needs(tmp_path):
     assert (done.returncode, json.loads(done.stdout)["num_edges"]) == (0, 1)
     done = bare_command("info", "karate")
     assert (done.returncode, done.stdout) == (2, "")
-    assert "gnnops[train]" in done.stderr
+    assert "pip install networkx" in done.stderr
 
 
 def test_a_broken_file_exits_2_with_its_line(tmp_path):

@@ -91,6 +91,18 @@ def test_an_earlier_optimiser_continues_and_saved_weights_load():
     same(fast(x, index), slow(x, index))
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_result_may_be_changed_in_place(name):
+    options = {} if name.startswith("GIN") else {"bias": False}
+    options |= {"root_weight": False} if name in ("TransformerConv", "SAGEConv") else {}
+    layers = pair(build(pyg, name, **options))
+    for layer in layers:
+        if name.startswith("GIN"):
+            layer.nn = torch.nn.Identity()
+        layer.register_forward_hook(lambda module, inputs, out: out.relu_())
+    agree(layers, normal(NODES, 4), edges(), **required(name))
+
+
 def test_a_graph_that_pyg_cached_is_kept():
     layer = pyg.GCNConv(4, 4, cached=True).double()
     x = normal(NODES, 4)
@@ -177,11 +189,15 @@ def test_it_says_which_layers_it_left_and_why():
             "hooked": pyg.GCNConv(4, 4),
             "tapped": pyg.GCNConv(4, 4),
             "patched": pyg.GCNConv(4, 4),
+            "swapped": pyg.SAGEConv(4, 4),
+            "watched": pyg.SAGEConv(4, 4),
         }
     )
     layers.hooked.register_forward_hook(lambda *args: None)
     layers.tapped.register_message_forward_hook(lambda *args: None)
     layers.patched.message = lambda x_j, edge_weight: -x_j
+    layers.swapped.aggr_module = pyg.MaxAggregation()
+    layers.watched.aggr_module.register_forward_hook(lambda *args: None)
     with pytest.warns(UserWarning) as caught:
         accelerate(layers)
     assert [name for name, layer in layers.items() if type(layer).__module__.startswith("gnnops")] == ["plain"]
@@ -196,6 +212,8 @@ def test_it_says_which_layers_it_left_and_why():
         "hooked (GCNConv): it has forward hooks",
         "tapped (GCNConv): it has message forward hooks",
         "patched (GCNConv): its message method was replaced",
+        "swapped (SAGEConv): its aggr_module is a MaxAggregation",
+        "watched (SAGEConv): its aggr_module has hooks",
     ):
         assert line in report
 
@@ -207,12 +225,14 @@ def test_nothing_to_accelerate():
         accelerate(pyg.GCN)
 
 
-@pytest.mark.parametrize("cause", ["hook", "edge_attr"])
+@pytest.mark.parametrize("cause", ["hook", "edge_attr", "aggr_module"])
 def test_a_call_that_needs_pyg_runs_there_and_says_so_once(cause):
     layers = pair(pyg.GATConv(4, 4))
     extra = {"edge_attr": normal(EDGES, 4)} if cause == "edge_attr" else {}
     for layer in layers if cause == "hook" else ():
         layer.register_message_forward_hook(lambda module, inputs, messages: messages.tanh())
+    for layer in layers if cause == "aggr_module" else ():
+        layer.aggr_module = pyg.MeanAggregation()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):

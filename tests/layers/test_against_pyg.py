@@ -96,6 +96,17 @@ def test_gat_bipartite_loops_with_features(name, sizes):
     agree(layers, x, index, normal(EDGES, 4), return_attention_weights=True)
 
 
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc], ids=str)
+def test_both_forms_of_a_matrixs_attention_are_differentiable(layout):
+    layer, x, index = build(nn, "GATConv").double(), normal(NODES, 4).requires_grad_(), edges().unique(dim=1)
+    matrix, alpha = layer(x, sparse(index, layout), return_attention_weights=True)[1]
+    assert matrix.layout == layout
+    same(alpha, matrix.detach().values())
+    listed = layer(x, index, return_attention_weights=True)[1][1]
+    losses = matrix.to_dense().square().sum() + alpha.pow(3).sum(), (listed.square() + listed.pow(3)).sum()
+    same(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
 @pytest.mark.parametrize("name", GATS)
 def test_gat_returns_attention_after_dropout(name):
     layer = build(nn, name, dropout=0.5, bias=False).double()

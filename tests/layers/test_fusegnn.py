@@ -119,6 +119,17 @@ def test_edge_weight_functions(flow):
         assert torch.autograd.gradcheck(gat, e_pre, fast_mode=True)
 
 
+@pytest.mark.parametrize("kind", ["GCN", "GAT"])
+@pytest.mark.parametrize("mode", ["gar", "gas"])
+def test_a_result_may_be_changed_in_place(kind, mode):
+    layers = [getattr(fg, f"{name}{kind}Conv")(4, 4).double() for name in (mode, "ref")]
+    layers[0].load_state_dict(layers[1].state_dict())
+    for layer in layers:
+        layer.register_forward_hook(lambda module, inputs, out: out.relu_())
+    x = normal(NODES, 4)
+    same(*(outcome(layer, x, edges()) for layer in layers))
+
+
 def test_a_degree_of_zero_gives_weight_zero():
     weight = torch.tensor([-1.0], dtype=torch.float64)
     edge, _ = fg.gcn_gas_edge_weight(torch.tensor([0]), torch.tensor([1]), 2, weight, "target_to_source")

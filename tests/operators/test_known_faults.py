@@ -1,4 +1,4 @@
-"""Faults that users have met in other graph libraries, each with the right value worked out on paper."""
+"""Faults that users have met in other graph libraries, each with its right value."""
 
 import math
 import os

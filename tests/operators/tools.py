@@ -1,4 +1,4 @@
-"""Small helpers for tests with values worked out on paper."""
+"""Small helpers for tests that state their expected values."""
 
 import numpy as np
 

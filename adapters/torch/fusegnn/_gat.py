@@ -7,7 +7,7 @@ from torch import Tensor
 
 import gnnops
 
-from ..nn._base import check_probability, weight_for
+from ..nn._base import changeable, check_probability, weight_for
 from ..nn._cache import lasting_copy
 from ..nn._linear import glorot_
 from ._functional import coo2csr
@@ -118,7 +118,7 @@ class _FusedGAT(_GATLayer):
                 "negative_slope": self.negative_slope,
                 "dropout": self.dropout if self.training else 0.0,
             }
-            out = gnnops.gat(graph, h.unsqueeze(1), e_pre[:, :1], e_pre[:, 1:], **options).squeeze(1)
+            out = changeable(gnnops.gat(graph, h.unsqueeze(1), e_pre[:, :1], e_pre[:, 1:], **options).squeeze(1))
         else:
             alpha = attention(graph, e_pre, self.negative_slope) * factor
             out = gnnops.spmm(graph, h, weight_for(h, alpha.squeeze(1)))

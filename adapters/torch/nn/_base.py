@@ -121,6 +121,11 @@ def dense(x: Tensor) -> Tensor:
     return x
 
 
+def changeable(out: Tensor) -> Tensor:
+    """An attention's result as a layer may return it: backward reads the original, and models work in place."""
+    return out.clone() if out.requires_grad else out
+
+
 def rows_first(x: Tensor) -> Tensor:
     """`[..., N, F]` as `[N, ..., F]`: the operators treat batch axes as more width."""
     return x if x.dim() == 2 else x.movedim(-2, 0)

@@ -10,7 +10,7 @@ from torch.nn import Parameter
 import gnnops
 
 from ._attention import Attended, Attention
-from ._base import Channels, Features, channel_pair, weight_for
+from ._base import Channels, Features, changeable, channel_pair, weight_for
 from ._edges import Adjacency, Edges, Size
 from ._linear import bare_weight, glorot_, linear
 from ._loops import append_loop_features, as_matrix, check_fill_value
@@ -94,6 +94,8 @@ class _LoopedAttention(Attention):
         res, bias = self.res, self.bias
         if res is not None and x_dst is not None:
             out = out + res(x_dst)
+        elif bias is None:
+            out = changeable(out)
         if bias is not None:
             out = out + bias
         return (out, self._with_edges(alpha, batch, edge_index, edges)) if return_attention else out
@@ -111,8 +113,8 @@ class _LoopedAttention(Attention):
             src, dst, alpha = torch.cat([src, nodes])[keep], torch.cat([dst, nodes])[keep], alpha[keep]
         if edges.adj_t is None:
             return self._stacked(src, dst), self._unbatch(alpha, batch)
-        matrix = as_matrix(src, dst, alpha, edges.adj_t)
-        return matrix, self._unbatch(matrix.values(), batch)
+        matrix, values = as_matrix(src, dst, alpha, edges.adj_t)
+        return matrix, self._unbatch(values, batch)
 
 
 class GATConv(_LoopedAttention):

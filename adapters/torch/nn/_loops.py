@@ -56,8 +56,12 @@ def append_loop_features(edges: Edges, edge_attr: Tensor, count: int, fill_value
     return batch_first(torch.cat([rows, loops]))
 
 
-def as_matrix(src: Tensor, dst: Tensor, values: Tensor, like: Tensor) -> Tensor:
-    """A sparse matrix with the size and layout of `like`, holding a row of `values` at each edge."""
+def as_matrix(src: Tensor, dst: Tensor, values: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """A sparse matrix with the size and layout of `like` and a row of `values` at each edge, and its values."""
     size = (*like.shape[:2], values.shape[1])
     matrix = torch.sparse_coo_tensor(torch.stack([dst, src]), values, size, check_invariants=False).coalesce()
-    return matrix if like.layout == torch.sparse_coo else matrix.to_sparse(layout=like.layout)
+    # Not the compressed matrix's own `values()`, whose gradient PyTorch cannot add to the matrix's.
+    values = matrix.values()
+    if like.layout == torch.sparse_csc:
+        values = values[matrix.indices()[1].argsort(stable=True)]
+    return matrix if like.layout == torch.sparse_coo else matrix.to_sparse(layout=like.layout), values

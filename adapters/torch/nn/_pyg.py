@@ -13,6 +13,7 @@ from typing import Any
 import torch_geometric.nn as pyg
 
 from .. import nn
+from ._base import REDUCTIONS
 from ._edges import UnsupportedInput
 from ._gcn import Pinned
 from ._loops import fill_value_problem
@@ -20,8 +21,24 @@ from ._loops import fill_value_problem
 _STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _STEP_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _STEPS for when in ("_pre", ""))
 _METHODS = (*_STEPS, "forward", "update", "edge_updater")
+_AGGREGATIONS = {
+    "sum": pyg.SumAggregation,
+    "mean": pyg.MeanAggregation,
+    "max": pyg.MaxAggregation,
+    "min": pyg.MinAggregation,
+}
 
 ACCELERATED: dict[type, type] = {}
+
+
+def _aggregation_problem(layer: Any) -> str | None:
+    """PyG reduces with `aggr_module`, which need not be what `aggr` names any longer."""
+    module = layer.aggr_module
+    if type(module) is not _AGGREGATIONS.get(REDUCTIONS.get(str(layer.aggr), "")):
+        return f"its aggr_module is a {type(module).__name__}, although aggr is {layer.aggr!r}"
+    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+        return "its aggr_module has hooks"
+    return None
 
 
 def obstacle(layer: Any) -> str | None:
@@ -37,7 +54,7 @@ def obstacle(layer: Any) -> str | None:
         return "it is being explained"
     fused: Any = ACCELERATED[kind]
     problem = fused._unsupported(layer.aggr, None, layer.node_dim, layer.decomposed_layers)
-    if problem := problem or fill_value_problem(state.get("fill_value")):
+    if problem := problem or fill_value_problem(state.get("fill_value")) or _aggregation_problem(layer):
         return problem
     # PyG itself rebinds `propagate` when an explanation ends.
     own = (None, getattr(kind, "_jinja_propagate", None), getattr(kind, "_orig_propagate", None))
@@ -60,6 +77,8 @@ def _accelerated(cls: type) -> type:
         for name in _STEP_HOOKS:
             if getattr(self, name):
                 return _unfused(self, original.forward, "a hook reads its messages", args, kwargs)
+        if problem := _aggregation_problem(self):
+            return _unfused(self, original.forward, problem, args, kwargs)
         try:
             return fused_forward(self, *args, **kwargs)
         except UnsupportedInput as error:

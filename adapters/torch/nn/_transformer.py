@@ -8,7 +8,7 @@ from torch import Tensor
 import gnnops
 
 from ._attention import Attended, Attention
-from ._base import Channels, Features, channel_pair
+from ._base import Channels, Features, changeable, channel_pair
 from ._edges import Adjacency
 from ._linear import linear
 
@@ -92,8 +92,7 @@ class TransformerConv(Attention):
             return_attention=return_attention,
         )
         out = self._merge(result[0] if return_attention else result, batch)
-        if self.root_weight:
-            out = self._with_root(out, self.lin_skip(x_dst))
+        out = self._with_root(out, self.lin_skip(x_dst)) if self.root_weight else changeable(out)
         if return_attention:
             return out, (self._listed(edge_index, edges), self._unbatch(result[1], batch))
         return out
