@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +52,7 @@ class Dataset:
             ``edge_ptr[g]:edge_ptr[g + 1]``. Node numbers run through the whole collection.
         edge_features: a float row for each edge.
         notes: what the reader skipped, merged or assumed, a sentence each.
+        feature_names: the name of each column of `features`, or None unless they come from a table with a header.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Dataset:
     edge_ptr: np.ndarray | None = None
     edge_features: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    feature_names: tuple[str, ...] | None = field(default=None, kw_only=True)
 
     @property
     def num_edges(self) -> int:

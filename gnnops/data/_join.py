@@ -26,7 +26,7 @@ def join(data: Dataset, features: File | None, labels: File | None, job: Job) ->
         data = _add_isolated_nodes(data, [rows for rows in (feature_rows, label_rows) if rows], job)
     fields: dict[str, Any] = {}
     if feature_rows:
-        fields["features"] = _align_features(data, feature_rows)
+        fields.update(features=_align_features(data, feature_rows), feature_names=feature_rows.names)
     if label_rows:
         if per_graph and label_rows.ids is not None:
             cause = "a collection takes one label for each graph, in order and without ids"

@@ -31,6 +31,7 @@ class Rows:
     parts: np.ndarray | None = None
     ids: np.ndarray | None = None
     table: Table | None = None
+    names: tuple[str, ...] | None = None
 
 
 def read_features(file: File, job: Job, kind: str | None, with_labels: bool) -> Rows:
@@ -49,7 +50,8 @@ def read_features(file: File, job: Job, kind: str | None, with_labels: bool) -> 
     if not columns:
         raise DataError("has no columns of numbers to use as features", file, table.sample[0][0])
     keys, values = table.read(key, columns)
-    return Rows(file, values, ids=_read_ids(table, keys, kind), table=table)
+    names = None if table.names is None else tuple(table.names[column] for column in columns)
+    return Rows(file, values, ids=_read_ids(table, keys, kind), table=table, names=names)
 
 
 def _feature_columns(table: Table, key: list[int], with_labels: bool) -> list[int]:

@@ -38,6 +38,19 @@ def test_features(text, graph):
 
 
 @pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("b,id,name,A\n1,10,x,2\n3,20,y,4\n5,30,z,6\n", {"undirected": True, "reverse": True}, ("b", "A")),
+        ("id,a,b\n10,1,2\n20,3,4\n30,5,6\n", {"feature_columns": [3, "a"]}, ("b", "a")),
+        ("10,1,2\n20,3,4\n30,5,6\n", {}, None),
+    ],
+)
+def test_feature_names(text, options, expected, graph):
+    assert load(graph, features=write(graph.parent, "f.csv", text), **options).feature_names == expected
+    assert load(graph).feature_names is None
+
+
+@pytest.mark.parametrize(
     ("text", "expected"),
     [
         ("id,label\n30,cat\n10,dog\n", ["dog", None, "cat"]),
