@@ -154,6 +154,12 @@ class Jax(Library):
             x = gathered(x).reshape(x.size)
         return super().reshape(x, shape)
 
+    def searchsorted(self, ascending: Array, values: Array) -> Array:
+        # JAX's bisection fails under a `vmap` whose axis is split.
+        if self.is_traced(ascending) and jax.typeof(ascending).sharding.mesh.explicit_axes:
+            return jnp.searchsorted(gathered(ascending), values, side="right", method="sort")
+        return super().searchsorted(ascending, values)
+
     def rsqrt(self, x: Array) -> Array:
         return jax.lax.rsqrt(x)
 

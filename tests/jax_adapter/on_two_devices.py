@@ -105,6 +105,15 @@ def test_split_arrays_outside_shard_map_are_gathered(mesh, spec):
         assert_close(jit(step(functools.partial(gnnops.gcn, graph)))(x), expected)
 
 
+def test_pooling_with_split_pointers():
+    pointers = np.array([[0, 3, NODES], [0, 0, NODES]])
+    expected = [[rows.sum(0) for rows in np.split(np.asarray(x, np.float64), p[1:2])] for x, p in zip(X, pointers)]
+    with jax.set_mesh(EXPLICIT), pytest.warns(UserWarning, match="shard_map"):
+        assert_close(
+            jit(jax.vmap(gnnops.segment_reduce))(*jax.device_put((X, pointers), P("data"))), np.array(expected)
+        )
+
+
 def test_shard_map_on_an_explicit_mesh():
     graph = gnnops.Graph(*ENDS[0], NODES)
 
