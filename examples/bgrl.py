@@ -126,7 +126,11 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.epochs < 1 or args.width < 1 or args.supervised < 0:
         parser.error("--epochs and --width must be positive, and --supervised at least 0")
-    print(json.dumps(run(load(args.data), args.epochs, args.width, args.supervised, args.seed)))
+    try:
+        data = load(args.data)
+    except (ImportError, OSError, ValueError) as error:
+        parser.error(str(error))
+    print(json.dumps(run(data, args.epochs, args.width, args.supervised, args.seed)))
 
 
 if __name__ == "__main__":

@@ -99,7 +99,10 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
 
-    data, rng = gnnops.data.load(arguments.data), np.random.default_rng(arguments.seed)
+    try:
+        data, rng = gnnops.data.load(arguments.data), np.random.default_rng(arguments.seed)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
     test, train = np.split(rng.permutation(data.num_graphs), [data.num_graphs // 5])
     parameters = jax.device_put(initialise(rng, data.features.shape[1], data.num_classes))
     state = OPTIMISER.init(parameters)

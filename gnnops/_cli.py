@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import json
 import math
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -55,6 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             result = module.run(args)
     except (ValueError, TypeError, OSError, ImportError, MemoryError, CompileError) as error:
         print(f"gnnops {args.command}: {error or type(error).__name__}", file=sys.stderr)
+        return 2
+    except RuntimeError as error:
+        # PyTorch has no type of its own for this on the host.
+        if not re.search("out of memory|can't allocate memory", cause := str(error).partition("\n")[0]):
+            raise
+        print(f"gnnops {args.command}: not enough memory: {cause}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

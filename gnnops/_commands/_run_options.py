@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from gnnops._commands._data_options import add_data_arguments, load_from_arguments
@@ -28,6 +29,9 @@ def data_source(args: argparse.Namespace, earlier: Any = None) -> dict[str, Any]
     """Which data to read, and how. Without `--data`, a checkpoint's record `earlier` fills the gaps."""
     given = {name: value for name, default in _defaults().items() if (value := getattr(args, name)) != default}
     if args.data is not None:
+        for name in ("undirected", "reverse"):
+            if earlier and earlier.get(name) and name not in given:
+                warnings.warn(f"the run's edges were read with --{name}, and these are not", stacklevel=2)
         return {"data": args.data} | given
     if earlier is None:
         return {"data": "karate"} | given
@@ -44,7 +48,9 @@ def portable(source: dict[str, Any]) -> dict[str, Any]:
     """The same, with absolute paths, so that the run can be continued from another folder."""
 
     def absolute(name: str, value: Any) -> Any:
-        if name not in ("data", "features", "labels", "data_path"):
+        if name in ("features", "labels", "data_path"):
+            return os.path.abspath(os.path.expanduser(value))
+        if name != "data" or "data_path" in source:  # the data are then looked for in that folder
             return value
         # A Planetoid set is named by its files' prefix.
         return os.path.abspath(value) if os.path.exists(value) or os.path.exists(f"{value}.graph") else value

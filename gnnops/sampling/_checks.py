@@ -39,12 +39,16 @@ def edges(src: Any, dst: Any, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return src, dst
 
 
+class OverBudget(ValueError):
+    """The first item alone exceeds the budget."""
+
+
 def count_within(what: str, nodes: np.ndarray, edges: np.ndarray, max_nodes: int | None, max_edges: int | None) -> int:
     """How many leading items fit the budget, given the nodes and edges that each adds. At least one must."""
     count = len(nodes)
     for name, sizes, budget in (("nodes", nodes, max_nodes), ("edges", edges, max_edges)):
         if budget is not None and count:
             if sizes[0] > integer(f"max_{name}", budget, 1):
-                raise ValueError(f"max_{name} is {budget}, but {what} alone needs {sizes[0]} {name}")
+                raise OverBudget(f"max_{name} is {budget}, but {what} alone needs {sizes[0]} {name}")
             count = min(count, int(np.searchsorted(np.cumsum(sizes), budget, side="right")))
     return count

@@ -1,5 +1,6 @@
 """Mini-batches: sampled neighbourhoods of one large graph, or whole graphs from a collection."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,7 @@ class Loader:
         if not [_checks.integer(name, limit, 1) for name, limit in limits.items() if limit is not None]:
             raise ValueError("a loader needs at least one of batch_size, max_nodes and max_edges")
         self._batch_size, self._max_nodes, self._max_edges = batch_size, max_nodes, max_edges
-        self._device = device
+        self._device, self._warned = device, False
 
     def batches(
         self, ids: ArrayLike, seed: int = 0, *, rank: int = 0, processes: int = 1
@@ -33,7 +34,8 @@ class Loader:
         """Yields `(batch, seed)`, the arguments of `load`, until `ids` are used up. Shuffle them first.
 
         Of several processes, each gets its share. `batch_size` counts all their ids together, so that a
-        share can be empty. The node and edge budgets are each process's own.
+        share can be empty. The node and edge budgets are each process's own. An id that exceeds them
+        alone gets a batch to itself, with one warning.
         """
         rank = _checks.integer("rank", rank, 0, _checks.integer("processes", processes, 1))
         rest, size, step = np.asarray(ids), self._batch_size, 0
@@ -43,12 +45,22 @@ class Loader:
         while len(rest):
             batch, batch_seed = rest[:size], derive_seed(seed, step)
             if budgeted:
-                batch = batch[: self._fill(batch, batch_seed)]
+                batch = batch[: self._count(batch, batch_seed)]
             yield batch if budgeted else batch[rank::processes], batch_seed
             rest, step = rest[len(batch) :], step + 1
 
     def load(self, ids: ArrayLike, seed: int = 0) -> tuple[Any, ...]:
         raise NotImplementedError
+
+    def _count(self, ids: np.ndarray, seed: int) -> int:
+        """Any draw may meet a hub, and an error then would cost the whole run."""
+        try:
+            return self._fill(ids, seed)
+        except _checks.OverBudget as error:
+            if not self._warned:
+                warnings.warn(f"{error} (numbering from 0); any that large gets a batch to itself", stacklevel=3)
+            self._warned = True
+            return 1
 
     def _fill(self, ids: np.ndarray, seed: int) -> int:
         raise NotImplementedError
@@ -134,8 +146,6 @@ class GraphLoader(Loader):
             degree = np.bincount(dataset.dst, minlength=dataset.num_nodes)
             self._table = _features.degree_table(degree, _features.degree_summary(degree))
         self.num_features: int = self._table.shape[1]
-        for sizes in (self._nodes, self._edges):  # refuse a graph over the budget now, not in mid-run
-            self._fill(np.argsort(sizes)[-1:], 0)
 
     def load(self, ids: ArrayLike, seed: int = 0) -> tuple[torch.Tensor, Graph, torch.Tensor]:
         """`(x, graph, node_ptr)`, for which the model returns one row for each of `ids`.

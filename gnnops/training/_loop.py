@@ -1,5 +1,6 @@
 """The training loop of one model on one split."""
 
+import functools
 import itertools
 import math
 import time
@@ -23,6 +24,11 @@ def seed_generators(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+def _average(decay: float, averages: Any, weights: Any, count: Any) -> None:
+    """The decay starts low, or a short run's average would be little more than its initial weights."""
+    get_ema_multi_avg_fn(min(decay, (1 + int(count)) / (10 + int(count))))(averages, weights, count)
 
 
 @dataclass
@@ -70,7 +76,7 @@ class Loop:
         )
         self._average = None
         if settings.ema:
-            self._average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(settings.ema))
+            self._average = AveragedModel(model, multi_avg_fn=functools.partial(_average, settings.ema))
         self.judged = model if self._average is None else self._average.module
         self._replay = ReplayedStep(lambda: self._step_alone(())) if cuda_graph else None
 

@@ -24,7 +24,10 @@ def latest_checkpoint(folder: Path) -> dict[str, Any]:
     found = checkpoints_in(folder, "latest.pt")
     if not found:
         raise ValueError(f"cannot resume: {folder} holds no latest.pt")
-    return load_checkpoint(found[0])
+    saved = load_checkpoint(found[0])
+    if saved["settings"].get("folds") and found[0].parent == folder:
+        raise ValueError(f"cannot resume: {folder} holds one fold; give the run's folder, {folder.resolve().parent}")
+    return saved
 
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:

@@ -14,6 +14,8 @@ from gnnops.training import _features, _fusegnn
 from gnnops.training._models import GraphClassifier, NodeClassifier
 from gnnops.training._settings import Settings, filled
 
+_PIECE, _MOST_READ = 2**20, 2**26  # values
+
 
 def class_labels(dataset: Dataset) -> np.ndarray:
     """The labels, if they are classes that a model can learn."""
@@ -22,19 +24,23 @@ def class_labels(dataset: Dataset) -> np.ndarray:
         raise ValueError(f"training needs class labels, and {dataset.name} has none; give a table with --labels")
     if labels.ndim != 1 or labels.dtype.kind not in "iu":
         raise ValueError(f"training needs one class per example, found {labels.dtype} labels of shape {labels.shape}")
+    known = labels[labels >= 0]
+    if len(known) and known.min() == known.max():
+        raise ValueError(f"training needs at least two classes, and every label of {dataset.name} is the same")
     return labels.astype(np.int64)
 
 
 def checksum(*arrays: Any) -> int:
-    """Tells data sets apart. Long arrays are read at a stride, so that a mapped file stays on disk."""
+    """Tells data sets apart. Very long arrays are read at a stride, so that a mapped file stays on disk."""
     value = 0
     for array in arrays:
         if scipy.sparse.issparse(array):
             rows = array.tocsr()
             value = zlib.crc32(checksum(rows.indptr, rows.indices, rows.data).to_bytes(4, "little"), value)
         elif array is not None:
-            stride = 1 + array.size // (1 << 20)
-            value = zlib.crc32(np.ascontiguousarray(array[::stride], "<f8").tobytes(), value)
+            pieces = 1 + array.size // _PIECE
+            for piece in np.array_split(array, pieces) if array.size <= _MOST_READ else [array[::pieces]]:
+                value = zlib.crc32(np.ascontiguousarray(piece, "<f8").tobytes(), value)
     return value
 
 
@@ -63,7 +69,7 @@ def describe(dataset: Dataset, settings: Settings) -> dict[str, Any]:
         "classes": names,
         "edge_checksum": checksum(dataset.src, dataset.dst),
         "checksum": checksum(*rest),
-    }
+    } | ({"feature_names": list(dataset.feature_names)} if dataset.feature_names else {})
 
 
 def _in_degree(dataset: Dataset, settings: Settings) -> np.ndarray:
@@ -71,10 +77,23 @@ def _in_degree(dataset: Dataset, settings: Settings) -> np.ndarray:
     return np.bincount(targets, minlength=dataset.num_nodes)
 
 
+def _columns(trained: list[str], given: tuple[str, ...], name: str) -> list[int]:
+    """Where each of the model's features lies in a table that has its columns in another order."""
+    places = {column: place for place, column in enumerate(given)}
+    if missing := [column for column in trained if column not in places]:
+        raise ValueError(f"the model was trained on a feature named {missing[0]!r}, which {name} lacks")
+    if len(places) != len(given) or len(set(trained)) != len(trained):
+        raise ValueError(f"the features of {name} repeat a name, and are not in the order that the model knows")
+    return [places[column] for column in trained]
+
+
 def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any]) -> Dataset:
     """The data set as the model reads it. `data` describes what the model is, or was, trained on."""
     changes: dict[str, Any] = {}
     features: Any = dataset.features
+    trained, given = data.get("feature_names"), dataset.feature_names
+    if trained and given and trained != list(given):
+        features = changes["features"] = features[:, _columns(trained, given, dataset.name)]
     if data["degrees"]:
         changes["features"] = _features.degree_table(_in_degree(dataset, settings), data["degrees"])
     if settings.half:

@@ -1,6 +1,7 @@
 """Seeds, and the division of labelled examples into training, validation and test."""
 
 import hashlib
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,12 @@ def choose_splits(dataset: Dataset, labels: np.ndarray, folds: int | None, seed:
         given = getattr(dataset, name)
         ids = np.unique(np.asarray([] if given is None else given, np.int64))
         parts.append(ids[labels[ids] >= 0])
-        if not len(parts[-1]):
+    train, val, test = parts
+    if not len(val) and len(test) and len(train) >= 5:
+        warnings.warn(f"{dataset.name} has no validation set, so a fifth of its training set serves", stacklevel=3)
+        val = train[stratified_folds(labels[train], 5, seed)[0].test]
+        train = np.setdiff1d(train, val)
+    for name, ids in (("train", train), ("test", test), ("val", val)):
+        if not len(ids):
             raise ValueError(f"the {name} split of {dataset.name} has no labelled example; give folds instead")
-    return [Split(*parts)]
+    return [Split(train, val, test)]

@@ -191,7 +191,8 @@ def _fit(
         late = group.total(torch.tensor(request.signal, device=group.device))
         if not loop.finished() or late:
             if recorder:
-                print(f"Stopped. The run is saved in {folder}; --resume continues it.", file=sys.stderr)
+                home = folder.parent if folder and header["settings"]["folds"] else folder
+                print(f"Stopped. The run is saved in {home}; --resume continues it.", file=sys.stderr)
             request.stop()
     result = _test_best(loop)
     if profiler:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gnnops.training import Settings, _loop, _records, load_checkpoint, predict, train
+from gnnops.training import Settings, _loop, _records, _setup, load_checkpoint, predict, train
 from tests.training.support import assert_same_run, command, communities, result_of, rings_and_stars, small
 
 VERSION_1 = Path(__file__).parent / "version_1"
@@ -184,6 +184,55 @@ def test_predictions_are_the_best_epochs_and_average_over_checkpoints(tmp_path):
         predict(folders, dataclasses.replace(data, features=data.features[:, :8]))
     with pytest.raises(ValueError, match="classifies nodes"):
         predict(folders, rings_and_stars())
+
+
+def test_features_are_found_by_name(tmp_path):
+    data = dataclasses.replace(communities(), feature_names=tuple("abcdefghijklmnop"))
+    train(data, Settings(**small("gcn")), folder=tmp_path)
+    order = np.random.default_rng(0).permutation(16)
+    names = tuple(data.feature_names[column] for column in order)
+    shuffled = dataclasses.replace(data, features=data.features[:, order], feature_names=names)
+    np.testing.assert_allclose(predict(tmp_path, shuffled)[0], predict(tmp_path, data)[0], atol=1e-6)
+    with pytest.raises(ValueError, match="a feature named 'p', which communities lacks"):
+        predict(tmp_path, dataclasses.replace(data, feature_names=tuple("abcdefghijklmnoz")))
+
+
+def test_a_node_over_the_budget_does_not_cost_the_run(tmp_path):
+    data = communities()
+    with pytest.warns(UserWarning, match="a batch to itself") as caught:
+        train(data, Settings(**small("sage", epochs=1, fanouts=(-1, -1), max_edges=40)), folder=tmp_path / "budget")
+        budgeted = predict(tmp_path / "budget", data)[0]
+    assert len(caught) == 2
+    saved = load_checkpoint(tmp_path / "budget" / "best.pt")
+    saved["settings"] |= {"max_edges": None, "fanouts": None}
+    torch.save(saved, tmp_path / "whole.pt")
+    np.testing.assert_allclose(budgeted, predict(tmp_path / "whole.pt", data)[0], atol=1e-5)
+
+
+def test_a_stopped_run_with_folds_names_the_folder_to_resume(tmp_path, monkeypatch):
+    at_step(monkeypatch, 4, lambda: signal.raise_signal(signal.SIGTERM))
+    status, _, err = command("train", "--folds", 3, "--epochs", 2, "--out", tmp_path)
+    assert status == 143 and f"saved in {tmp_path};" in err
+    status, _, err = command("train", "--resume", tmp_path / "fold-2")
+    assert status == 2 and f"give the run's folder, {tmp_path.resolve()}" in err
+
+
+def test_one_changed_value_among_millions_is_noticed():
+    features = np.zeros((3000, 1000), np.float32)
+    before, features[1, 1] = _setup.checksum(features), 1
+    assert _setup.checksum(features) != before
+
+
+def test_a_run_finds_its_data_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("v2").mkdir()
+    Path("edges.txt").write_text("0 1\n")
+    Path("v2/edges.txt").write_text("".join(f"{i} {i + 1}\n" for i in range(9)))
+    np.save("y.npy", np.arange(10) % 2)
+    data = "--data-path", "v2", "--data", "edges.txt", "--labels", "y.npy"
+    result_of("train", *data, "--undirected", "--epochs", 1, "--out", "run")
+    assert result_of("predict", "run", "--out", "p.csv")["rows"] == 10
+    assert "were read with --undirected" in command("predict", "run", *data)[2]
 
 
 def test_a_model_without_features_predicts_only_its_own_graph(tmp_path):

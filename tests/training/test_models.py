@@ -131,8 +131,9 @@ def test_graph_batches_are_filled_to_the_budget(processes):
             longer = [*ids, following[0]]
             assert nodes[longer].sum() > 24 or edges[longer].sum() > 42
     assert sorted(seen) == list(range(30))
-    with pytest.raises(ValueError, match=r"max_nodes is 8, but graph \d+ alone needs 9 nodes"):
-        GraphLoader(data, max_nodes=8)
+    with pytest.warns(UserWarning, match="max_nodes is 8, but graph 10 alone needs 9 nodes"):
+        batches = [ids.tolist() for ids, _ in GraphLoader(data, max_nodes=8).batches([0, 1, 10, 11, 2])]
+    assert batches == [[0, 1], [10], [11], [2]]
 
 
 def test_sampled_batches_stay_within_the_budget_and_cover_every_node():

@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gnnops.data import load
-from gnnops.training import NodeClassifier, Settings, _replay, load_checkpoint, predict, train
+from gnnops.training import NodeClassifier, Settings, _replay, _splits, load_checkpoint, predict, train
 from tests.datasets import data_path
 from tests.training.support import NODE_MODELS, command, communities, result_of, rings_and_stars, small
 
@@ -115,18 +115,18 @@ def test_the_rate_and_the_average_follow_their_formulas(tmp_path):
         made.append(NodeClassifier("sage", features, 8, classes, dropout=0.0))
         return made[-1]
 
-    options = {"model": "sage", "epochs": 3, "ema": 0.75, "schedule": "step", "lr_step": 1, "lr": 0.1}
+    options = {"model": "sage", "epochs": 3, "ema": 0.2, "schedule": "step", "lr_step": 1, "lr": 0.1}
     train(data, Settings(**options), folder=tmp_path, make_model=make_model, device="cpu")
     model, average = make_model(16, 4), None
     optimizer = torch.optim.Adam(model.parameters(), weight_decay=5e-4)
-    for rate in (0.1, 0.05, 0.025):
+    for rate, decay in ((0.1, 0), (0.05, 2 / 11), (0.025, 0.2)):
         optimizer.param_groups[0]["lr"] = rate
         optimizer.zero_grad()
         logits = model(torch.tensor(data.features), data.graph())[:40]
         torch.nn.functional.cross_entropy(logits, torch.tensor(data.labels[:40])).backward()
         optimizer.step()
         now = {name: value.clone() for name, value in model.state_dict().items()}
-        average = {name: 0.75 * (average or now)[name] + 0.25 * now[name] for name in now}
+        average = {name: decay * (average or now)[name] + (1 - decay) * now[name] for name in now}
     saved = load_checkpoint(tmp_path / "latest.pt")
     torch.testing.assert_close(saved["state"]["model"], now, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(saved["weights"], average, atol=1e-4, rtol=1e-4)
@@ -188,7 +188,7 @@ def test_the_default_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch)
         ("--fanouts 5,5 --layers 3", "each of 3 layers, found 2"),
         ("--fanouts 5,x", "expected counts"),
         ("--half", "give fanouts or batch_size"),
-        ("--max-nodes 1", "alone needs"),
+        ("--hidden 2000000000 --model transformer --heads 100000 --device cpu", "not enough memory"),
         ("--mode fast", "mode must be one of"),
         ("--mode gar --model sage", "gcn or gat"),
         ("--mode gar --batch-size 8", "whole graph"),
@@ -212,12 +212,21 @@ def test_bad_flags_exit_with_one_message(flags, message):
         ({"labels": None}, "has none"),
         ({"labels": np.linspace(0, 1, 80)}, "one class per example"),
         ({"labels": np.r_[0, 1, np.full(78, -1)]}, "at least 3 labelled"),
-        ({"train": np.arange(9), "val": np.arange(0), "test": np.arange(9, 20)}, "the val split"),
+        ({"labels": np.r_[-1, np.full(79, 2)]}, "at least two classes"),
+        ({"train": np.arange(9), "val": np.arange(9, 20), "test": np.arange(0)}, "the test split"),
     ],
 )
 def test_data_that_cannot_be_trained_on_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         train(dataclasses.replace(communities(), **changes))
+
+
+def test_a_split_without_validation_keeps_its_test_set():
+    data = dataclasses.replace(communities(), train=np.arange(20, 80), test=np.arange(20))
+    with pytest.warns(UserWarning, match="a fifth of its training set"):
+        (split,) = _splits.choose_splits(data, data.labels, None, 0)
+    assert split.test.tolist() == list(range(20)) and sorted([*split.train, *split.val]) == list(range(20, 80))
+    assert np.bincount(data.labels[split.val]).tolist() == [3, 3, 3, 3]
 
 
 def test_settings_that_would_go_unused_are_refused():
