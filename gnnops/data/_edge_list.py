@@ -8,7 +8,8 @@ import re
 import numpy as np
 
 from ._dataset import DataError, Dataset
-from ._fields import ENDS, IDS, SOURCES, TARGETS, WEIGHTS, is_number
+from ._edge_rows import read_sideways
+from ._fields import ENDS, IDS, SOURCES, TARGETS, WEIGHTS, counts_rows, is_number
 from ._files import File
 from ._ids import number_ids, own_ids
 from ._job import Job, option, quote
@@ -21,13 +22,16 @@ _NOT_NODES = re.compile(r"|edge(id|index)?|row|no|time(stamp)?|date|type|relatio
 def read_edge_list(file: File, job: Job) -> Dataset:
     """Read the edges as listed, with the nodes numbered in the order of their ids."""
     table = Table(file, job, of_edges=True)
-    ends, weight = _choose_columns(table)
-    table.hint = f"; choose the columns with {option('columns')}" + (
-        f" and {option('weight_column')}, which may be none" if weight else ""
-    )
-    columns, weights = table.read(ends, weight)
-    if table.names is None and job.take("header") is None and job.take("skip_rows") is None:
-        _refuse_size_line(table, columns)
+    columns, weights = read_sideways(table), None
+    if columns is None:
+        ends, weight = _choose_columns(table)
+        table.hint = f"; choose the columns with {option('columns')}" + (
+            f" and {option('weight_column')}, which may be none" if weight else ""
+        )
+        columns, numbers = table.read(ends, weight)
+        weights = numbers[:, 0] if weight else None
+        if table.names is None and job.take("header") is None and job.take("skip_rows") is None:
+            _refuse_size_line(table, columns)
     ids, (src, dst) = number_ids(table, columns, job.take("ids"))
     job.check_counts(len(ids), len(src), file)
     doubt = table.dialect.doubtful_comments.get(table.width)
@@ -38,7 +42,7 @@ def read_edge_list(file: File, job: Job) -> Dataset:
             file,
             doubt,
         )
-    return Dataset(file.stem, src, dst, len(ids), weights[:, 0] if weight else None, node_ids=own_ids(ids))
+    return Dataset(file.stem, src, dst, len(ids), weights, node_ids=own_ids(ids))
 
 
 def _choose_columns(table: Table) -> tuple[list[int], list[int]]:
@@ -95,7 +99,7 @@ def _guess_ends(table: Table, filled: list[int]) -> list[int]:
         raise DataError(cause + option("columns"), table.file, table.sample[0][0])
     other = table.named(_NOT_NODES) + table.named(IDS) + table.named(WEIGHTS)
     likely = [column for column in filled if column not in other]
-    counted = all(fields[0] == str(n + (rows[0][0] == "1")) for n, fields in enumerate(rows))
+    counted = counts_rows(table.sampled(0))
     # Without a header, row numbers before two columns of ids look like sources before targets and weights.
     maybe_counter = table.names is None and counted and len(rows) >= _LONG_RUN and len(filled) > 2
     maybe_counter = maybe_counter and all(len(fields) > 2 and fields[2].isdigit() for fields in rows)

@@ -36,9 +36,18 @@ LABELS = re.compile(r"(node)?(labels?|class|category)|(ml)?target|y")
 SPLITS = re.compile(r"split|subset")
 
 
+def bare_name(name: str) -> str:
+    """A column's name without its case, spacing and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def is_named(pattern: re.Pattern[str], name: str) -> bool:
-    """Whether a column's name matches, whatever its case, spacing and punctuation."""
-    return pattern.fullmatch(re.sub(r"[\W_]", "", name.lower())) is not None
+    return pattern.fullmatch(bare_name(name)) is not None
+
+
+def counts_rows(fields: list[str]) -> bool:
+    """Whether the fields are 0, 1, 2 and so on, or 1, 2, 3."""
+    return bool(fields) and all(to_integer(f) == n for n, f in enumerate(fields, int(to_integer(fields[0]) == 1)))
 
 
 def is_missing(field: str) -> bool:

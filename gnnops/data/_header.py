@@ -8,10 +8,11 @@ from collections import Counter
 
 from ._dataset import DataError
 from ._dialect import SAMPLE, SPACE, Dialect, Row
-from ._fields import ENDS, IDS, LABELS, SOURCES, TARGETS, is_missing, is_named, is_number
+from ._fields import ENDS, IDS, LABELS, SOURCES, TARGETS, counts_rows, is_missing, is_named, is_number
 from ._job import option, quote
 
 _TITLE_ROWS = 20
+_LONG_RUN = 20
 
 
 class Heading:
@@ -19,6 +20,7 @@ class Heading:
 
     Attributes:
         names: the header's fields, or None.
+        has_row_names: whether the header has no field above the first column, as R writes it. `names` has "" there.
         titles: the rows above the header or the data, which are skipped.
         sample: the first rows of data.
         width: the usual number of fields in a row of data.
@@ -42,7 +44,14 @@ class Heading:
         top = 0
         while top < len(rows) - 1 and self._is_title(rows[top][1]):
             top += 1
-        if header is None:
+        if flag != "header" and header is not False and self._has_empty_last_name(top):
+            rows[top][1].append("")
+        short = (index for index in range(top + 1) if header is not False and self._is_short_header(index, header))
+        above_row_names = next(short, None)
+        self.has_row_names = above_row_names is not None
+        if above_row_names is not None:
+            top, header = above_row_names, True
+        elif header is None:
             top, header = self._find(top)
             # Names that hold spaces, as in "From Node To Node", cannot be matched with the columns.
             if header and dialect.separator == SPACE and len(rows[top][1]) > max(lengths):
@@ -54,8 +63,8 @@ class Heading:
             raise DataError("holds a header but no rows of data", dialect.text.file, rows[top][0])
         if self.names is None:
             self.names = self._commented_names()
-        elif len(self.names) == self.width - 1 and self._rows_are_numbered():
-            self.names = ["", *self.names]  # R writes no name above its row names.
+        elif self.has_row_names or (len(self.names) == self.width - 1 and self._rows_are_numbered()):
+            self.names, self.has_row_names = ["", *self.names], True
 
     def _is_title(self, fields: list[str]) -> bool:
         filled = [field for field in fields if field]
@@ -63,6 +72,59 @@ class Heading:
 
     def _rows_are_numbered(self) -> bool:
         return all(fields[0] == str(count) for count, (_, fields) in enumerate(self.sample, 1))
+
+    def _has_empty_last_name(self, index: int) -> bool:
+        """Whether this row is a header that ends in a separator, above a last column that has values."""
+        (line, names), *below = self._rows[index:]
+        if len(names) != self.width - 1 or len(names) < 2 or not below or any(map(is_number, names)):
+            return False
+        if not self._has_words_over_numbers(names) or self._has_words_over_numbers(below[0][1]):
+            return False
+        return next(self._dialect.text.lines(line))[1].rstrip(" ").endswith(self._dialect.separator)
+
+    def _is_short_header(self, index: int, header: bool | None) -> bool:
+        """Whether this row names every column but a first one of row names, rather than being a title or data."""
+        (line, names), *below = self._rows[index:]
+        of_edges, separator = self._flag == "header", self._dialect.separator
+        firsts = [fields[0] for _, fields in below]
+        if len(names) != self.width - 1 or len(names) < 1 + of_edges or not below or not all(names):
+            return False
+        if len(set(firsts)) < len(firsts) or (of_edges and not all(map(str.isdecimal, firsts))):
+            return False
+        if self._is_known(below[0][1]) or self._has_words_over_numbers(below[0][1]):
+            return False
+        (_, top), *rest = itertools.takewhile(lambda row: row[0] <= below[0][0], self._dialect.text.lines(line))
+        top, row, is_counted = top.strip(" "), rest[-1][1].lstrip(), counts_rows(firsts)
+        if top.endswith(separator):
+            return False
+        # R quotes names and words, and no other numbers than the row names.
+        quotes_names = top.startswith('"') and top.endswith('"') and row.startswith('"')
+        quotes_numbers = any(is_number(field) and f'"{field}"' in row[len(firsts[0]) + 2 :] for field in below[0][1])
+        if quotes_names and self._numeric and not quotes_numbers and (len(names) > 1 or not is_number(names[0])):
+            return True
+        if len(names) == 1 or any(map(is_number, names)) or self._comes_back(index):
+            return False
+        if names == [f"V{n}" for n in range(1, self.width)] or (header and (self._numeric or quotes_names)):
+            return True
+        if self._is_shaped_like_data(index) or not (self._numeric or quotes_names):
+            return False
+        could_be_prose = separator == SPACE and not quotes_names
+        if is_counted and (self._is_known(names) or not could_be_prose):
+            return True
+        if not of_edges:
+            if could_be_prose and names[0].istitle() and len(names[0]) > 1 and "".join(names).isalpha():
+                return False
+            if is_counted or not is_named(IDS, names[0]):
+                return True
+        elif self._is_known(names) or (could_be_prose and not is_counted and len(below) < _LONG_RUN):
+            return False
+        raise DataError(
+            f"{quote(' '.join(names))} has one field fewer than the rows below; if it is a header and each row starts "
+            f"with a row name, pass {option(self._flag, True)}; "
+            + (f"if it is a title, pass {option('skip_rows', line)}" if of_edges else "if not, name every column"),
+            self._dialect.text.file,
+            line,
+        )
 
     def _is_known(self, fields: list[str]) -> bool:
         """Whether the row has the names that headers usually have."""
@@ -78,6 +140,12 @@ class Heading:
                 return True
         if any(map(is_number, fields)):
             return False
+        if len(fields) == self.width > 1 and not fields[0] and all(fields[1:]):
+            # pandas leaves the name above its row numbers empty.
+            below = itertools.dropwhile(lambda row: row is not fields, (row for _, row in self._rows))
+            firsts = [row[0] for row in below][1:]
+            if len(firsts) > 1 and firsts[0] == "0" and counts_rows(firsts):
+                return True
         if (count(SOURCES) and count(TARGETS)) or count(ENDS) == 2:
             return True
         return self._flag != "header" and len(fields) >= self.width and count(IDS) + count(LABELS) > 0

@@ -9,24 +9,28 @@ import numpy as np
 
 from ._dataset import DataError, Dataset
 from ._edges import chunks
+from ._fields import bare_name
 from ._files import File
 from ._ids import own_ids
 from ._job import Job, option
 from ._node_tables import Rows, read_features, read_labels
+from ._splits import PARTS
 
 
 def join(data: Dataset, features: File | None, labels: File | None, job: Job) -> Dataset:
     """Replace the data's features and labels with those of these files."""
-    kind = "text" if _ids(data).dtype.kind == "U" else "integer"
-    both = features == labels
-    feature_rows = None if features is None else read_features(features, job, kind, both)
-    label_rows = None if labels is None else read_labels(labels, job, kind, both)
-    per_graph = data.node_ptr is not None
+    nodes, per_graph = _ids(data), data.node_ptr is not None
+    label_rows = None if labels is None else read_labels(labels, job, nodes, features == labels)
+    # A collection is split by graphs, which a row of features is not.
+    with_split = not per_graph and (label_rows is None or label_rows.parts is None)
+    feature_rows = None if features is None else read_features(features, job, nodes, label_rows, with_split)
     if job.nodes_are_open:
         data = _add_isolated_nodes(data, [rows for rows in (feature_rows, label_rows) if rows], job)
     fields: dict[str, Any] = {}
     if feature_rows:
-        fields.update(features=_align_features(data, feature_rows), feature_names=feature_rows.names)
+        place = _places(data, feature_rows, data.num_nodes, "nodes")
+        fields.update(features=_align_features(data, feature_rows, place), feature_names=feature_rows.names)
+        fields.update(_split(feature_rows, place))
     if label_rows:
         if per_graph and label_rows.ids is not None:
             cause = "a collection takes one label for each graph, in order and without ids"
@@ -39,11 +43,41 @@ def join(data: Dataset, features: File | None, labels: File | None, job: Job) ->
         fields.update(labels=aligned, class_names=label_rows.class_names)
         if len(place) < size:
             job.note(f"{size - len(place):,} nodes have no row in {label_rows.file.name}, and so no label")
-        if label_rows.parts is not None:
-            for code, part in enumerate(("train", "val", "test")):
-                members = np.sort(place[label_rows.parts == code])
-                fields[part] = members if len(members) else None
-    return replace(data, **fields)
+        fields.update(_split(label_rows, place))
+    data = replace(data, **fields)
+    if feature_rows and label_rows and not per_graph and job.peek("feature_columns") is None:
+        data = _check_copies_of_labels(data, feature_rows, label_rows, job)
+    return data
+
+
+def _split(rows: Rows, place: np.ndarray) -> dict[str, np.ndarray | None]:
+    if rows.parts is None:
+        return {}
+    return {part: np.sort(place[mask]) if mask.any() else None for part, mask in zip(PARTS, rows.parts)}
+
+
+def _check_copies_of_labels(data: Dataset, features: Rows, labels: Rows, job: Job) -> Dataset:
+    """Leave out a column of features that has the label's values and its name; point out one that has its values."""
+    table, values = features.table, data.labels
+    if table is None or values is None or values.ndim > 1 or isinstance((data.class_names or [0])[0], str):
+        return data
+    known = np.flatnonzero(values == values if values.dtype.kind == "f" else values >= 0)
+    values = (np.array(data.class_names)[values[known]] if data.class_names else values[known]).astype(np.float32)
+    if not len(values) or (values == values[0]).all():
+        return data
+    likely = np.flatnonzero((data.features[known[:100]] == values[:100, None]).all(0)).tolist()
+    names, left_out = features.names, []
+    for place in (place for place in likely if (data.features[known, place] == values).all()):
+        where = f"column {table.title(features.columns[place])} of {features.file.name} equals the labels"
+        if names and labels.names and bare_name(names[place]) == bare_name(labels.names[0]) and len(names) > 1:
+            left_out.append(place)
+            job.note(f"{where}, and is not used as a feature; see {option('feature_columns')}")
+        else:
+            job.note(f"{where}, so a model can copy them; leave it out with {option('feature_columns')}")
+    if not (left_out and names):
+        return data
+    names = tuple(name for place, name in enumerate(names) if place not in left_out)
+    return replace(data, features=np.delete(data.features, left_out, 1), feature_names=names)
 
 
 def _ids(data: Dataset) -> np.ndarray:
@@ -106,8 +140,7 @@ def _places(data: Dataset, rows: Rows, size: int, what: str) -> np.ndarray:
     return order[np.searchsorted(ids[order], rows.ids)]
 
 
-def _align_features(data: Dataset, rows: Rows) -> Any:
-    place = _places(data, rows, data.num_nodes, "nodes")
+def _align_features(data: Dataset, rows: Rows, place: np.ndarray) -> Any:
     if rows.ids is None:
         return rows.values
     if len(place) < data.num_nodes:

@@ -19,6 +19,7 @@ from ._formats import read_path, refuse_foreign
 from ._job import MAX_BYTES, Job
 from ._join import join
 from ._karate import read_karate
+from ._splits import note_overlap
 
 PathLike = str | os.PathLike[str]
 
@@ -111,6 +112,7 @@ def load(
         data = replace(data, src=data.dst, dst=data.src)
     if undirected:
         data = make_undirected(data, job, name_or_path)
+    note_overlap(data, job)
     job.refuse_unused(name_or_path)
     return replace(data, notes=tuple(job.notes))
 

@@ -26,6 +26,13 @@ class Keys(NamedTuple):
     values: np.ndarray
     words: list[str] | None
 
+    def as_words(self) -> tuple[list[str], np.ndarray]:
+        """The distinct values as text, and each row's position among them."""
+        if self.words is not None:
+            return self.words, self.values
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        return [str(value) for value in distinct.tolist()], codes
+
 
 class Table:
     """A table whose separator, title and header have been found. Columns count from 0."""
@@ -39,17 +46,24 @@ class Table:
         self.names, self.sample = heading.names, heading.sample
         self.width = heading.width if self.names is None else len(self.names)
         self._start = self.sample[0][0]
+        self._header = self.names and self.names[heading.has_row_names :]
         # Whether columns were named by the user, who then vouches for the rest of each row.
         self.trust_ragged_rows = False
         # The end of a message about a field that does not fit: how to choose other columns.
         self.hint = ""
         for line, fields in heading.titles:
             job.note(f"line {line} of {file.name} was skipped as a title: {quote(' '.join(fields).strip())}")
+        if heading.has_row_names:
+            job.note(f"the header of {file.name} is one name short, so each row's first field was taken as its name")
 
     def filled(self) -> list[int]:
         """The columns that are not merely a margin."""
         rows = [self.names or [], *(fields for _, fields in self.sample)]
         return [c for c in range(self.width) if any(c < len(fields) and fields[c] for fields in rows)]
+
+    def sampled(self, column: int) -> list[str]:
+        """A column's fields in the first rows."""
+        return [fields[column] if column < len(fields) else "" for _, fields in self.sample]
 
     def named(self, pattern: re.Pattern[str]) -> list[int]:
         return [column for column, name in enumerate(self.names or []) if is_named(pattern, name)]
@@ -77,7 +91,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """The rows of data. Files that were joined repeat their header, which is passed over."""
-        return (row for row in self.dialect.rows(self._start) if row[1] != self.names)
+        return (row for row in self.dialect.rows(self._start) if row[1] != self._header)
 
     def error(self, cause: str, row: int) -> DataError:
         """An error at the line of a row of data."""

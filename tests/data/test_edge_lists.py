@@ -42,6 +42,17 @@ ORDINARY = {
     "pandas default names": spell("{n},{},{}", ",0,1\n"),
     "edge ids": spell("{n},{},{}", "id,a,b\n"),
     "R row names": '"from" "to"\n' + "".join(f'"{n}" {a} {b}\n' for n, (a, b) in enumerate(EDGES, 1)),
+    **{
+        f"R {kind}, separator {s!r}": (top + "".join(row.format(*e, n=n) for n, e in zip(names, EDGES))).replace(" ", s)
+        for kind, top, row, names in [
+            ("default names", '"V1" "V2"\n', '"{n}" {} {}\n', range(1, 6)),
+            ("without quotes", "V1 V2\n", "{n} {} {}\n", range(1, 6)),
+            ("subset", '"who" "whom"\n', '"{n}" {} {}\n', [9, 2, 4, 17, 5]),
+        ]
+        for s in " \t,"
+    },
+    "title above R's header": 'Friends\n"a" "b"\n' + spell('"{n}" {} {}'),
+    "title above a third column": spell("{} {} 1", "My graph\n"),
     "margin": spell(",{},{},,"),
     "quotes": spell('"{}" , "{}"'),
     "extra columns": spell("{} {} 0.5 2020-01-01"),
@@ -98,6 +109,27 @@ def test_ids(text, expected, tmp_path):
     assert data.num_nodes == len({node for edge in expected for node in edge})
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{src}\n{dst}\n",
+        "# edge_index\n{floats}",
+        "{numbers}\n{src}\n{dst}\n",
+        ",{numbers}\n0,{src}\n1,{dst}\n",
+        ",{numbers}\ntarget,{dst}\nsource,{src}\n",
+        "src,{src}\ndst,{dst}\n",
+    ],
+)
+@pytest.mark.parametrize("count", [12, 3000])
+def test_a_row_of_sources_above_a_row_of_targets(form, count, tmp_path):
+    index = np.random.default_rng(0).integers(500, size=(2, count)).tolist()
+    src, dst, numbers = (",".join(map(str, row)) for row in [*index, range(count)])
+    floats = "\n".join(" ".join(f"{node:.18e}" for node in row) for row in index)
+    data = load(write(tmp_path, "g.txt", form.format(src=src, dst=dst, numbers=numbers, floats=floats)))
+    assert edges(data) == list(zip(*index))
+    assert f"the sources and the targets of {count:,} edges" in data.notes[0]
+
+
 def test_ids_that_differ_only_in_case_are_pointed_out(tmp_path):
     data = load(write(tmp_path, "g.csv", "from,to\nann,bob\nBob,ann\n"))
     assert (data.num_nodes, data.notes) == (3, ("'Bob' and 'bob' are separate nodes",))
@@ -152,6 +184,9 @@ def test_an_unnamed_third_column_is_a_weight_only_on_request(tmp_path):
         ("0 1 0 1\n1 0 1 0\n0 1 0 0\n1 0 0 0\n", 1, "matrix"),
         ("0 1\n1", 2, "expected 2 fields, found 1"),
         ("0 1 2 3\n1 2 3 4\n2 3\n", 1, "which fields"),
+        ("1 2 " * 9 + "\n" + "3 4 " * 8, 2, "rows of 18, 16 fields"),
+        ("1 2 " * 9 + "\n" + "3 4 " * 8 + "5 6.5", 2, "'6.5' as id 18"),
+        (("1 2 " * 9 + "\n") * 3, 3, "save it transposed"),
         ("e 1 2\ne 2 3\n", 1, "which fields"),
         ("source,target\n", 1, "no rows"),
         ("1\n2\n", 1, "a source and a target"),
@@ -181,6 +216,10 @@ def test_broken_files(text, line, cause, tmp_path):
         ("a,b\nb,a\n#c,a\n", {"comments": "#"}, [("a", "b"), ("b", "a")]),
         ("a,b;c\nc;a,b\n", {"separator": ";"}, [("a,b", "c"), ("c", "a,b")]),
         ("1::2\n2::3\n", {"separator": "::"}, [(1, 2), (2, 3)]),
+        ("who whom\n1 5 6\n2 6 7\n", {"header": True}, [(5, 6), (6, 7)]),
+        ("My graph\n1 5 6\n2 6 7\n", {"skip_rows": 1}, [(1, 5), (2, 6)]),
+        ("0 1 1 2\n1 0 2 1\n", {"columns": [1, 2]}, [(0, 1), (1, 0)]),
+        ("1 2 5 70 3\n2 3 5 80 1\n", {"columns": [1, 2]}, [(1, 2), (2, 3)]),
         ("0 -> 1\n2 -> 3\n", {"columns": [1, 3]}, [(0, 1), (2, 3)]),
         ("a likes b\nb knows c\n", {"columns": [1, 3]}, [("a", "b"), ("b", "c")]),
         ("id,a,b\n5,1,2\n", {"columns": ["b", 2]}, [(2, 1)]),
