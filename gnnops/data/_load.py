@@ -162,9 +162,11 @@ def _read(name_or_path: PathLike, root: PathLike | None, job: Job) -> Dataset:
     text, path = os.fspath(name_or_path), Path(name_or_path).expanduser()
     folder = None if root is None else Path(root).expanduser()
     known = look_up(text)
-    if known and (folder or not path.exists()):
+    # A training run is often named after its data.
+    taken = path.exists() and not any((path / name).exists() for name in ("latest.pt", "best.pt", "fold-1"))
+    if known and (folder or not taken):
         return read_known(known, folder or default_root(), job)
-    if text.lower() == "karate" and not path.exists():
+    if text.lower() == "karate" and not taken:
         if folder:
             raise DataError("karate has no files, so --data-path (root=...) does not apply; leave it out")
         return read_karate()

@@ -223,6 +223,13 @@ def test_one_changed_value_among_millions_is_noticed():
     assert _setup.checksum(features) != before
 
 
+def test_a_run_may_be_named_after_its_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result_of("train", "--data", "karate", "--epochs", 1, "--out", "karate")
+    assert result_of("train", "--resume", "karate", "--epochs", 2)["epochs"] == 2
+    assert result_of("predict", "karate")["rows"] == 34
+
+
 def test_a_run_finds_its_data_again(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("v2").mkdir()
