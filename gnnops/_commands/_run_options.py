@@ -46,11 +46,12 @@ def load_source(source: dict[str, Any]) -> "Dataset":
 
 def portable(source: dict[str, Any]) -> dict[str, Any]:
     """The same, with absolute paths, so that the run can be continued from another folder."""
+    from gnnops.data._load import is_name
 
     def absolute(name: str, value: Any) -> Any:
         if name in ("features", "labels", "data_path"):
             return os.path.abspath(os.path.expanduser(value))
-        if name != "data" or "data_path" in source:  # the data are then looked for in that folder
+        if name != "data" or "data_path" in source or is_name(value):  # found from any folder
             return value
         # A Planetoid set is named by its files' prefix.
         return os.path.abspath(value) if os.path.exists(value) or os.path.exists(f"{value}.graph") else value

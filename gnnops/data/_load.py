@@ -157,16 +157,21 @@ def _found(role: str, job: Job) -> File | None:
     return files[0] if files else None
 
 
+def is_name(text: str) -> bool:
+    """Whether `text` is a known name that no path hides. A run is often named after its data, and hides nothing."""
+    path = Path(text)
+    taken = path.exists() and not any((path / name).exists() for name in ("latest.pt", "best.pt", "fold-1"))
+    return not taken and (text.lower() == "karate" or bool(look_up(text)))
+
+
 def _read(name_or_path: PathLike, root: PathLike | None, job: Job) -> Dataset:
     """A path that exists comes before a known name, unless `root` says that a name is meant."""
     text, path = os.fspath(name_or_path), Path(name_or_path).expanduser()
     folder = None if root is None else Path(root).expanduser()
     known = look_up(text)
-    # A training run is often named after its data.
-    taken = path.exists() and not any((path / name).exists() for name in ("latest.pt", "best.pt", "fold-1"))
-    if known and (folder or not taken):
+    if known and (folder or is_name(text)):
         return read_known(known, folder or default_root(), job)
-    if text.lower() == "karate" and not taken:
+    if text.lower() == "karate" and is_name(text):
         if folder:
             raise DataError("karate has no files, so --data-path (root=...) does not apply; leave it out")
         return read_karate()
