@@ -23,6 +23,14 @@ def no_plots(monkeypatch):
     monkeypatch.setattr(_records.Recorder, "plot", lambda *_: None)  # most of a tiny run's time
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored, and training then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def at_step(monkeypatch, number, action):
     """Calls `action` just before that step of the run."""
     step, calls = _loop.Loop._step, iter(range(1, 10**6))
@@ -35,6 +43,7 @@ def at_step(monkeypatch, number, action):
     monkeypatch.setattr(_loop.Loop, "_step", counted)
 
 
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize(
     ("data", "options", "step", "number"),
     [
