@@ -192,7 +192,7 @@ def test_an_unnamed_third_column_is_a_weight_only_on_request(tmp_path):
         ("1\n2\n", 1, "a source and a target"),
         ("0,1\n\0\0\0", 2, "binary"),
         ("", None, "no rows"),
-        (gzip.compress(b"0 1\n" * 1000)[:-9], None, "cut short"),
+        (gzip.compress(b"0 1\n" * 1000, mtime=0)[:-9], None, "cut short"),
     ],
 )
 def test_broken_files(text, line, cause, tmp_path):
