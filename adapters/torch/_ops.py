@@ -19,7 +19,7 @@ from gnnops._execute import execute, signature_of
 from gnnops._libraries import library_of
 from gnnops._library import Array, Library
 from gnnops._operators.attention import Attention, AttentionBackward
-from gnnops._operators.base import EDGE, SRC, Operator, row_counts
+from gnnops._operators.base import Operator, row_counts
 from gnnops._operators.dropout import Dropout
 from gnnops._operators.reduce import Degree, EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
@@ -121,12 +121,8 @@ class _Registered:
 
 def _check_operands(op: Operator, topology: Any, xp: Library, inputs: Sequence[Array]) -> None:
     """A recorded program can be given other tensors than those that the public function checked."""
-    rows, kinds = row_counts(topology, inputs), op.inputs
-    if getattr(op, "winner_at_src", False):
-        kinds = {**kinds, "winner": SRC}
-    elif isinstance(op, AttentionBackward) and not op.self_loops:
-        kinds = {**kinds, "g_attention": EDGE}
-    for (name, kind), x in zip(kinds.items(), inputs):
+    rows = row_counts(topology, inputs)
+    for (name, kind), x in zip(op.input_rows().items(), inputs):
         if x is not None and (x.shape[0] != rows[kind] or library_of(x) is not xp):
             raise ValueError(f"{name} has {x.shape[0]} rows on {x.device}; expected {rows[kind]} on {xp.device}")
 

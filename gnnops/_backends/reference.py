@@ -202,8 +202,7 @@ class _Launch(Launch):
             src, dst = (host_view(end, (rows[EDGE],), "int32") for end in topology.end_addresses(None))
             ids = np.flatnonzero(dst >= 0)
             edges = _Edges(src[ids], dst[ids], ids, rows)
-        kinds = {**op.inputs, "winner": SRC if getattr(op, "winner_at_src", False) else DST}
-        kinds["g_attention"] = EDGE_AND_LOOP if getattr(op, "self_loops", False) else EDGE
+        kinds = op.input_rows()
         with np.errstate(all="ignore"):
             inputs = {
                 name: entry and _read(address, (rows[kinds[name]], *entry[0]), entry[1])

@@ -184,6 +184,9 @@ class AttentionBackward(_Family):
     differentiable = frozenset({*_FEATURES, "g", "g_attention", *outputs[:-1]})
     per_edge = ("d_edge_x", "d_edge_score")
 
+    def input_rows(self) -> dict[str, int]:
+        return self.inputs if self.self_loops else {**self.inputs, "g_attention": EDGE}
+
     def results(self, signature: Signature) -> tuple[Result | None, ...]:
         dtype, heads, _, width = self.widths(signature)
         wanted, like = (

@@ -67,6 +67,10 @@ class Operator:
     #: The outputs with a row for each edge, which are 0 for a dropped edge.
     per_edge: ClassVar[tuple[str, ...]] = ()
 
+    def input_rows(self) -> dict[str, int]:
+        """`inputs`, corrected where what an input has a row for depends on a field."""
+        return self.inputs
+
     def results(self, signature: Signature) -> tuple[Result | None, ...]:
         raise NotImplementedError
 

@@ -68,6 +68,9 @@ class Reduce(Operator):
     outputs = ("out", "arg")
     differentiable = frozenset({"x", "weight", "edge_x", "self_weight", "out"})
 
+    def input_rows(self) -> dict[str, int]:
+        return {**self.inputs, "winner": SRC} if self.winner_at_src else self.inputs
+
     def results(self, signature: Signature) -> tuple[Result | None, ...]:
         dtype, heads, width, _ = self.widths(signature)
         return Result(DST, (heads, width), dtype), Result(DST, (heads, width), "int32") if self.arg else None
@@ -175,6 +178,9 @@ class EdgeMap(Operator):
     outputs = ("out",)
     differentiable = frozenset({"src_x", "dst_x", "edge_x", "out"})
     per_edge = ("out",)
+
+    def input_rows(self) -> dict[str, int]:
+        return {**self.inputs, "winner": SRC} if self.winner_at_src else self.inputs
 
     def results(self, signature: Signature) -> tuple[Result | None, ...]:
         dtype, heads, width, _ = self.widths(signature)
