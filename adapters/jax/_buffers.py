@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -68,12 +67,11 @@ def _entered(device: str, context: Any, buffer: Any) -> Iterator[_Site]:
     if device == "cpu":
         yield _HOST
         return
-    from gnnops._backends.cuda.runtime import import_cupy
+    from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 
     # One program may run on several GPUs, so the buffer says which one this is.
     cupy, index = import_cupy(), buffer.__dlpack_device__()[1]
-    foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
-    with cupy.cuda.Device(index), cupy.cuda.Stream.from_external(foreign) as stream:
+    with cupy.cuda.Device(index), borrowed_stream(context.stream) as stream:
         yield _Site(f"cuda:{index}", stream, lambda buffer: cupy.from_dlpack(buffer).data.ptr)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -87,12 +86,10 @@ class Torch(Library):
             return None
         pointer = torch.cuda.current_stream(self.torch_device).cuda_stream
         if pointer not in self._streams:
-            from gnnops._backends.cuda.runtime import import_cupy
+            from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 
-            cuda = import_cupy().cuda
-            with cuda.Device(self.torch_device.index):
-                foreign = types.SimpleNamespace(__cuda_stream__=lambda: (0, pointer))
-                self._streams[pointer] = cuda.Stream.from_external(foreign)
+            with import_cupy().cuda.Device(self.torch_device.index):
+                self._streams[pointer] = borrowed_stream(pointer)
         return self._streams[pointer]
 
     def address(self, x: Array) -> int:

@@ -51,7 +51,8 @@ def select(device: str) -> Backend:
     return _host(os.environ.get("GNNOPS_BACKEND")) if device == "cpu" else _device(device)
 
 
-def _installed(*names: str) -> str | None:
+def installed_version(*names: str) -> str | None:
+    """The version of the first of these packages that is installed."""
     for name in names:
         try:
             return importlib.metadata.version(name)
@@ -72,6 +73,6 @@ def describe() -> dict[str, object]:
         **host.describe(),
         **cuda,
         "python": platform.python_version(),
-        **{name: _installed(name) for name in ("numpy", "scipy", "torch", "jax")},
-        "cupy": _installed("cupy-cuda13x", "cupy-cuda12x", "cupy"),
+        **{name: installed_version(name) for name in ("numpy", "scipy", "torch", "jax")},
+        "cupy": installed_version("cupy-cuda13x", "cupy-cuda12x", "cupy"),
     }

@@ -15,7 +15,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
+from gnnops._cache_root import cache_root
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-exceptions")
 _DIGEST = hashlib.sha256().digest_size
@@ -58,7 +58,7 @@ def _processor() -> str:
 
 @functools.cache
 def _preferred_folder() -> Path:
-    return Path(os.environ.get("GNNOPS_CACHE_DIR") or platformdirs.user_cache_dir("gnnops")) / "kernels"
+    return cache_root() / "kernels"
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """What this machine has: cores, memory, a GPU and the peers."""
 
 import contextlib
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -9,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gnnops._backends import installed_version
 from gnnops._version import __version__
 
 _PACKAGES = ("numpy", "scipy", "torch", "torch-geometric", "jax", "cupy", "cupy-cuda12x", "cupy-cuda13x")
@@ -80,15 +80,8 @@ def installed(*modules: str) -> set[str]:
     return {module for module in modules if importlib.util.find_spec(module)}
 
 
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
 def versions() -> dict[str, str]:
-    found = {package: version for package in _PACKAGES if (version := _version(package))}
+    found = {package: version for package in _PACKAGES if (version := installed_version(package))}
     return {"gnnops": __version__, "python": platform.python_version()} | found
 
 
@@ -106,7 +99,7 @@ def _gpu(index: int, threads: int) -> Machine:
         import torch
 
         libraries |= installed("torch", "torch_geometric") if torch.cuda.is_available() else set()
-    if _version("jax-cuda13-plugin") or _version("jax-cuda12-plugin"):
+    if installed_version("jax-cuda13-plugin", "jax-cuda12-plugin"):
         libraries |= installed("jax")
     # Asking for the free memory would leave a context of this process on the device.
     properties: dict[str, Any] = cupy.cuda.runtime.getDeviceProperties(index)

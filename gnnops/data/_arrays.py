@@ -10,7 +10,7 @@ import scipy.sparse
 
 from ._dataset import DataError, Dataset
 from ._files import File, beside, list_zip
-from ._job import Job, option
+from ._job import Job
 from ._labels import as_float, interpret
 from ._npy import Array, check_finite
 
@@ -182,12 +182,7 @@ def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:
     values = array.read()
     if values.ndim == 2 and num_nodes in values.shape:
         masks = values if values.shape[1] == num_nodes else values.T
-        chosen = job.take("split")
-        if chosen is None and len(masks) > 1:
-            job.note(f"the first of {len(masks)} splits was taken; choose another with {option('split')}")
-        if str(chosen or 0) not in map(str, range(len(masks))):
-            raise DataError(f"expected a split from 0 to {len(masks) - 1}, found {chosen!r}", array.file)
-        values = masks[int(chosen or 0)]
+        values = masks[job.choose_split(len(masks), array.file)]
     if values.ndim == 1 and values.dtype.kind in "biuf":
         named_mask = "mask" in array.file.stem.lower()
         binary = len(values) == num_nodes and ((values == 0) | (values == 1)).all()

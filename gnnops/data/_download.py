@@ -11,8 +11,9 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
 from tqdm import tqdm
+
+from gnnops._cache_root import cache_root
 
 from . import _planetoid
 from ._dataset import DataError, Dataset
@@ -65,7 +66,7 @@ def look_up(text: str) -> Known | None:
 
 
 def default_root() -> Path:
-    return Path(os.environ.get("GNNOPS_CACHE_DIR") or platformdirs.user_cache_dir("gnnops")) / "data"
+    return cache_root() / "data"
 
 
 def read_known(known: Known, root: Path, job: Job) -> Dataset:

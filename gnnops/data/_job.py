@@ -53,6 +53,15 @@ class Job:
         """An option's value, for a reader that only steps aside for it."""
         return self._options.get(name)
 
+    def choose_split(self, count: int, file: object) -> int:
+        """Which of `count` numbered splits to take."""
+        chosen = self.take("split")
+        if chosen is None and count > 1:
+            self.note(f"the first of {count} splits was taken; choose another with {option('split')}")
+        if str(chosen or 0) not in map(str, range(count)):
+            raise DataError(f"expected a split from 0 to {count - 1}, found {chosen!r}", file)
+        return int(chosen or 0)
+
     def note_twins(self, words: Iterable[str], what: str) -> None:
         """Point out two words that differ only in case, width or a final point, as a slip would."""
         spelling: dict[str, str] = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._dataset import DataError, Dataset
 from ._fields import SPLITS, bare_name, is_missing, to_float
-from ._job import Job, option, quote
+from ._job import Job, quote
 from ._table import Keys, Table
 
 PARTS = ("train", "val", "test")
@@ -74,12 +74,8 @@ class SplitColumns:
         table, masks = self._table, self._masks
         numbers = sorted({int(match["number"]) for match in masks.values() if match["number"]})
         if len(numbers) > 1:
-            chosen = table.job.take("split")
-            if chosen is None:
-                table.job.note(f"the first of {len(numbers)} splits was taken; choose another with {option('split')}")
-            if str(chosen or 0) not in map(str, range(len(numbers))):
-                raise DataError(f"expected a split from 0 to {len(numbers) - 1}, found {chosen!r}", table.file)
-            masks = {c: m for c, m in masks.items() if not m["number"] or int(m["number"]) == numbers[int(chosen or 0)]}
+            chosen = numbers[table.job.choose_split(len(numbers), table.file)]
+            masks = {c: m for c, m in masks.items() if not m["number"] or int(m["number"]) == chosen}
         columns: dict[int, int] = {}
         for column, match in masks.items():
             first = columns.setdefault(_WORDS[match["part"]], column)

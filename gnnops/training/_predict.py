@@ -61,7 +61,7 @@ def predict(
         raise ValueError("samplings and seed need fanouts: no model here samples neighbours")
     group = Group(choose_device(device))
     group.rank, group.size = 0, 1  # each caller gets every row, whatever group it is in
-    count = dataset.num_nodes if dataset.node_ptr is None else len(dataset.node_ptr) - 1
+    count = dataset.num_nodes if dataset.node_ptr is None else dataset.num_graphs
     mean = np.zeros((count, len(classes)), np.float32)
     with torch.no_grad(), torch.random.fork_rng([]):
         for index, (content, settings) in enumerate(zip(saved, runs)):

@@ -126,7 +126,7 @@ def make_task(dataset: Dataset, settings: Settings, group: Group) -> Task:
     options: dict[str, Any] = {name: getattr(settings, name) for name in ("batch_size", "max_nodes", "max_edges")}
     if dataset.node_ptr is not None:
         graphs = GraphLoader(dataset, device=group.device, **options)
-        return BatchTask(graphs, len(dataset.node_ptr) - 1, settings.seed, group)
+        return BatchTask(graphs, dataset.num_graphs, settings.seed, group)
     if settings.fanouts:
         nodes = NeighborLoader(dataset, settings.fanouts, device=group.device, **options)
         return BatchTask(nodes, dataset.num_nodes, settings.seed, group)

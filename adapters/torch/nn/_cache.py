@@ -11,6 +11,8 @@ from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
+from .._modes import peeled
+
 T = TypeVar("T")
 Memo = dict[Hashable, Any]
 
@@ -25,8 +27,7 @@ def capturing() -> bool:
 
 def unwrapped(index: Tensor) -> Tensor | None:
     """The tensor inside `torch.func`'s wrappers, or None where `vmap` or functionalisation varies it."""
-    while _functorch.is_gradtrackingtensor(index):
-        index = _functorch.get_unwrapped(index)
+    index = peeled(index)
     return None if _functorch.is_functorch_wrapped_tensor(index) else index
 
 

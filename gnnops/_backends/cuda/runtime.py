@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import types
 from typing import Any
 
 from gnnops.kernels_cu._variant import Variant
@@ -28,6 +29,11 @@ def import_cupy() -> Any:
                 f"gnnops needs CuPy for arrays on a GPU, and could not import it ({error}). {_INSTALL}"
             ) from error
     return cupy
+
+
+def borrowed_stream(pointer: int) -> Any:
+    """Another library's stream on the current device, as CuPy's."""
+    return import_cupy().cuda.Stream.from_external(types.SimpleNamespace(__cuda_stream__=lambda: (0, pointer)))
 
 
 def _version(number: int) -> str:
