@@ -31,7 +31,7 @@ def test_an_install_is_whole_and_trains(tmp_path, route):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     if route == "wheel":  # by way of an sdist
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", source)
