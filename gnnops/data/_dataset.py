@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from gnnops import Graph
+
+Categories = tuple[tuple[int | str, ...] | None, ...]
 
 
 class DataError(ValueError):
@@ -53,6 +55,21 @@ class Dataset:
         edge_features: a float row for each edge.
         notes: what the reader skipped, merged or assumed, a sentence each.
         feature_names: the name of each column of `features`, or None unless they come from a table with a header.
+        feature_categories: for each column of `features`, None if it holds numbers, or else the values that its
+            codes 0, 1, ... stand for. None if every column holds numbers.
+        from_table: whether `features` are the columns of a user's table, each on its own scale.
+        edge_feature_names, edge_feature_categories: the same for `edge_features`.
+        graph_features, graph_feature_names, graph_feature_categories: the same for each graph of a collection.
+        graph_ids: the source's id for each graph, or None if that is the graph's number.
+        label_names: the name of each column of float `labels`, if the source gives them.
+        edge_type: each edge's relation, as int32 from 0.
+        type_names: the source's name for each relation, or None if that is the relation's number.
+        edge_split: each edge's part of the split, as int8: 0 to train, 1 to validate, 2 to test.
+        num_left: in a bipartite graph, the nodes below this number are one side and the rest are the other. Each
+            side has ids of its own, so `node_ids` may hold a value twice.
+        side_names: the names of the two sides' columns.
+        options: the arguments of `load`, given or decided, that fix what the data means. Pass them as
+            `defaults` to read other data in the same way.
     """
 
     name: str
@@ -71,7 +88,23 @@ class Dataset:
     edge_ptr: np.ndarray | None = None
     edge_features: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    feature_names: tuple[str, ...] | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    feature_names: tuple[str, ...] | None = None
+    feature_categories: Categories | None = None
+    from_table: bool = False
+    edge_feature_names: tuple[str, ...] | None = None
+    edge_feature_categories: Categories | None = None
+    graph_features: np.ndarray | None = None
+    graph_feature_names: tuple[str, ...] | None = None
+    graph_feature_categories: Categories | None = None
+    graph_ids: np.ndarray | None = None
+    label_names: tuple[str, ...] | None = None
+    edge_type: np.ndarray | None = None
+    type_names: tuple[int | str, ...] | None = None
+    edge_split: np.ndarray | None = None
+    num_left: int | None = None
+    side_names: tuple[str, str] | None = None
+    options: dict[str, Any] | None = None
 
     @property
     def num_edges(self) -> int:
@@ -89,6 +122,13 @@ class Dataset:
         if self.labels is None or self.labels.dtype.kind == "f":
             return None
         return int(self.labels.max(initial=-1)) + 1
+
+    @property
+    def num_types(self) -> int | None:
+        """The number of relations, or None if the edges have no types."""
+        if self.edge_type is None:
+            return None
+        return int(self.edge_type.max(initial=-1)) + 1 if self.type_names is None else len(self.type_names)
 
     def graph(self) -> Graph:
         """Build a new `gnnops.Graph` from the edges and weights; of a collection, the disjoint union."""
