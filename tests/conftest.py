@@ -83,3 +83,40 @@ compiled_backend = _fixture("cpu", *_GPUS)
 gpu_backend = _fixture(*_GPUS)
 emulated_backend = _fixture("emulated")
 real_gpu_backend = _fixture("cuda")
+
+
+def pytest_generate_tests(metafunc):
+    places = ["host"]
+    if has_gpu() and not metafunc.definition.get_closest_marker("host_only"):
+        places.append("cuda")
+    if "place" in metafunc.fixturenames:
+        metafunc.parametrize("place", places)
+
+
+@pytest.fixture
+def torch_device(place):
+    """The `torch.device` to put tensors and models on."""
+    import torch
+
+    if place == "cuda" and not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    return torch.device("cuda:0" if place == "cuda" else "cpu")
+
+
+@pytest.fixture
+def default_torch_device(torch_device):
+    """`torch_device`, which is also where new tensors and modules go."""
+    with contextlib.nullcontext() if torch_device.type == "cpu" else torch_device:
+        yield torch_device
+
+
+@pytest.fixture
+def jax_device(place):
+    """The JAX device, which is also where new arrays go."""
+    import jax
+
+    if place == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA plugin")
+    device = jax.devices("gpu" if place == "cuda" else "cpu")[0]
+    with jax.default_device(device):
+        yield device
