@@ -9,6 +9,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 import warnings
@@ -19,10 +20,20 @@ from gnnops._cache_root import cache_root
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-exceptions")
 _DIGEST = hashlib.sha256().digest_size
+_THREADS = Path(__file__).parent / "cpu" / "threads.h"
+#: Follows threads.h, and uses the newest things that the kernels ask of a compiler.
 _PROBE = """
-extern "C" void probe(int* out, int count) {
-#pragma omp parallel for
-  for (int i = 0; i < count; ++i) out[i] = i;
+typedef int Integers __attribute__((vector_size(16)));
+typedef float Floats __attribute__((vector_size(16)));
+
+// Returns how many of two threads it may use.
+extern "C" int probe() {
+  const int threads = available_threads(2);
+  Buffer<Floats> converted(2);
+  parallel_for(2, threads, [&](auto index) {
+    if constexpr (sizeof(index) > 1) converted[index] = __builtin_convertvector(Integers{}, Floats);
+  });
+  return threads;
 }
 """
 _lock = threading.RLock()
@@ -79,22 +90,31 @@ def cache_folder() -> Path:
     return folder
 
 
-def _open(path: Path) -> ctypes.CDLL | None:
+def _is_intact(path: Path) -> bool:
     """An entry ends with its own checksum, because loading a truncated library kills the process."""
     try:
         data = path.read_bytes()
-        intact = hashlib.sha256(data[:-_DIGEST]).digest() == data[-_DIGEST:]
-        return ctypes.CDLL(str(path)) if intact else None
     except OSError:
-        return None
+        return False
+    return hashlib.sha256(data[:-_DIGEST]).digest() == data[-_DIGEST:]
+
+
+def _publish(built: Path, entry: Path) -> None:
+    """Atomic, so builders need no lock. A sound entry stays: on NFS, another machine may have it mapped."""
+    try:
+        os.link(built, entry)
+    except OSError:  # the entry exists, or this file system has no hard links
+        if not _is_intact(entry):
+            built.replace(entry)
 
 
 def _build(command: tuple[str, ...], version: str, source: str, name: str) -> ctypes.CDLL:
     key = hashlib.sha256(repr((command, version, _processor(), source)).encode()).hexdigest()[:32]
     entry = f"{name}-{key}.so"
-    library = _open(_preferred_folder() / entry) or _open(cache_folder() / entry)
-    if library:
-        return library
+    if _is_intact(_preferred_folder() / entry):
+        return ctypes.CDLL(str(_preferred_folder() / entry))
+    if _is_intact(cache_folder() / entry):
+        return ctypes.CDLL(str(cache_folder() / entry))
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
         built = Path(folder) / entry
@@ -104,36 +124,57 @@ def _build(command: tuple[str, ...], version: str, source: str, name: str) -> ct
             raise CompileError(f"{command[0]} could not compile {name}:\n{done.stderr[-4000:]}")
         data = built.read_bytes()
         built.write_bytes(data + hashlib.sha256(data).digest())
-        built.replace(cache_folder() / entry)  # atomic, so concurrent builders need no lock
+        _publish(built, cache_folder() / entry)
     return ctypes.CDLL(str(cache_folder() / entry))
+
+
+def _probe(compiler: list[str]) -> Toolchain:
+    """Builds and runs a small kernel, with threads if the compiler can."""
+    try:
+        version = subprocess.run([*compiler, "--version"], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise CompileError(f"the C++ compiler {compiler[0]!r} does not run ({error})") from None
+    version = version.partition("\n")[0]
+    native = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
+    plain = (*compiler, *_FLAGS, *shlex.split(os.environ.get("GNNOPS_CXXFLAGS", native)))
+    # macOS has a thread pool of its own, and a second OpenMP beside PyTorch's would abort the process.
+    commands = [plain] if sys.platform == "darwin" else [(*plain, "-fopenmp"), plain]
+    for command in commands:
+        try:
+            threads = _build(command, version, _THREADS.read_text() + _PROBE, "probe").probe()
+        except (CompileError, OSError) as error:
+            reason = first_error(error)
+        else:
+            return Toolchain(command, version, threads > 1)
+    raise CompileError(f"{version} cannot build the kernels, which need GCC 9 or later, or clang ({reason})")
+
+
+def first_error(error: Exception) -> str:
+    """The one line of a compiler's output that is worth a warning."""
+    lines = str(error).splitlines()
+    return next((line for line in lines if "error" in line), lines[-1]).strip()
 
 
 @functools.cache
 def _find_toolchain() -> Toolchain | str:
-    named = os.environ.get("CXX")
-    compiler = shlex.split(named) if named else [c for c in ("g++", "c++", "clang++") if shutil.which(c)][:1]
-    if not compiler:
-        return "no C++ compiler was found"
-    try:
-        version = subprocess.run([*compiler, "--version"], capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError) as error:
-        return f"the C++ compiler {compiler[0]!r} does not run ({error})"
-    native = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
-    target = shlex.split(os.environ.get("GNNOPS_CXXFLAGS", native))
-    for threads in (True, False):
-        command = (*compiler, *_FLAGS, *target, *(["-fopenmp"] if threads else []))
+    """The first compiler that passes the probe, or why the first one found did not."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    compilers = [named] if named else [[name] for name in ("g++", "c++", "clang++") if shutil.which(name)]
+    failures = []
+    for compiler in compilers:
         try:
-            _build(command, version, _PROBE, "probe")
-        except (CompileError, OSError) as error:
-            failure = str(error)
+            found = _probe(compiler)
+        except CompileError as error:
+            failures.append(str(error))
             continue
-        if not threads:
+        if not found.threads:
             warnings.warn(
-                f"{compiler[0]} has no OpenMP, so gnnops runs on one thread. Install g++ or libomp.",
+                f"{compiler[0]} has no OpenMP, so gnnops runs on one thread. Install its OpenMP library "
+                "(libomp-dev, for Debian's clang), or name another compiler in CXX.",
                 stacklevel=2,
             )
-        return Toolchain(command, version.partition("\n")[0], threads)
-    return failure
+        return found
+    return failures[0] if failures else "no C++ compiler was found"
 
 
 def toolchain() -> Toolchain:
