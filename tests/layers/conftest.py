@@ -7,7 +7,7 @@ from tests.datasets import data_path
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _seeded(default_torch_device):
     torch.manual_seed(0)
 
 

@@ -9,14 +9,18 @@ from torch.testing import assert_close
 from gnnops.adapters.torch import nn
 
 NODES, EDGES = 13, 46
-NAMES = nn.__all__
+NAMES = ["GATConv", "GATv2Conv", "GCNConv", "GINConv", "GINEConv", "GraphConv", "SAGEConv", "TransformerConv"]
 ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 BIPARTITE = [name for name in NAMES if name != "GCNConv"]
 
 
+def seeded(seed):
+    return torch.Generator(torch.get_default_device()).manual_seed(seed)
+
+
 def edges(num_src=NODES, num_dst=NODES, count=EDGES, seed=0):
     """Shuffled directed edges with duplicates, single and repeated loops, and an isolated last node."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = seeded(seed)
     fixed = torch.tensor([[0, 1, 1, 1, 2, 2], [0, 1, 1, 1, 3, 3]])
     rows = [torch.randint(size - 1, (count - 6,), generator=generator) for size in (num_src, num_dst)]
     return torch.cat([fixed, torch.stack(rows)], 1)[:, torch.randperm(count, generator=generator)]
@@ -75,7 +79,7 @@ def outcome(layer, *args, **kwargs):
 
     results = flatten(layer(*fresh(args), **{name: fresh(value) for name, value in kwargs.items()}))
     results = [result if result.layout == torch.strided else result.detach().to_dense() for result in results]
-    generator = torch.Generator().manual_seed(1)
+    generator = seeded(1)
     loss = sum(
         (result * torch.randn(result.shape, generator=generator).to(result.dtype)).sum()
         for result in results

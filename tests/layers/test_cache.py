@@ -2,14 +2,16 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from gnnops import Graph
-from gnnops.adapters.torch import nn
-from gnnops.adapters.torch.nn import _cache
+from gnnops.adapters.torch import _cache, _checksum, nn
 
 from .support import NAMES, NODES, edges, normal, outcome, required, same, sparse, twins, weights
 
@@ -35,6 +37,74 @@ def test_a_change_in_place_is_seen(name, mode, builds):
             change()
         same(ours(x, index), theirs(x, index))
     assert len(builds) == 3
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("name", ["SAGEConv", "GCNConv", "GATConv"])
+def test_a_write_that_leaves_the_version_alone_is_seen(name):
+    ours, theirs = twins(name)
+    x, index = normal(NODES, 4), edges()
+    for change in (lambda: index.numpy()[1].put(0, 12), lambda: index.data.copy_(edges(seed=1)), lambda: None):
+        same(ours(x, index), theirs(x, index))
+        change()
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("name", ["GCNConv", "GraphConv"])
+def test_a_write_to_the_data_of_weights_or_a_matrix_is_seen(name):
+    ours, theirs = twins(name)
+    x, index, weight = normal(NODES, 4), edges(), weights()
+    adj_t = sparse(index, torch.sparse_coo)
+    for _ in range(2):
+        same(ours(x, index, weight), theirs(x, index, weight))
+        same(ours(x, adj_t), theirs(x, adj_t))
+        weight.data.mul_(3)
+        adj_t._indices()[1].numpy()[-1] = NODES - 1
+
+
+def test_on_a_gpu_such_a_write_raises_at_a_later_call(monkeypatch):
+    finished = mock.Mock(return_value=False)
+    stream = SimpleNamespace(record_event=lambda: SimpleNamespace(query=finished))
+    monkeypatch.setattr(_checksum, "on_host", lambda tensor: False)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    ours, theirs = twins("SAGEConv")
+    x, index = normal(NODES, 4), edges(count=3000)
+    ours(x, index)
+    index.data.copy_(index.roll(1024, 1) + torch.tensor([[0], [1]]))
+    with mock.patch.object(torch.Tensor, "item", side_effect=AssertionError("waited for the device")):
+        for _ in range(3):
+            ours(x, index)
+    finished.return_value = True
+    with pytest.raises(RuntimeError, match=r"changed through \.data"):
+        ours(x, index)
+    for _ in range(3):
+        same(ours(x, index), theirs(x, index))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("pair", [(0, 1), (1, 1024), (5, 1029), (2048, 2999), (7, 2999)])
+def test_the_gpus_checksum_sees_two_elements_change_places(pair, dtype):
+    values = torch.zeros(3000, dtype=dtype)
+    other = values.clone()
+    values[pair[0]] = other[pair[1]] = 1
+    assert _checksum._checksum(values) == _checksum._checksum(values.clone()) != _checksum._checksum(other)
+
+
+def test_a_trace_does_not_freeze_a_graph_that_the_cache_has_seen():
+    ours, theirs = twins("SAGEConv")
+    x, index = normal(NODES, 4), edges()
+    ours(x, index)
+    same(make_fx(ours)(x, index)(x, edges(seed=1)), theirs(x, edges(seed=1)))
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GCNConv", "GATConv"])
+def test_entries_of_a_matrix_at_one_position_are_one_edge(name):
+    ours, theirs = twins(name)
+    x = normal(NODES, 4)
+    adj_t = torch.sparse_coo_tensor(edges(), weights(), (NODES, NODES), check_invariants=True)
+    for _ in range(2):
+        same(ours(x, adj_t), theirs(x, adj_t.coalesce()))
+        adj_t._values()[0] += 1
 
 
 def test_other_sizes_and_new_storage_are_seen():

@@ -7,8 +7,8 @@ from torch import Tensor
 
 import gnnops
 
+from .._cache import lasting_copy
 from ..nn._base import changeable, check_probability, weight_for
-from ..nn._cache import lasting_copy
 from ..nn._linear import glorot_
 from ._functional import coo2csr
 from ._graphs import attention, check_pointer, column, from_coo, looped

@@ -7,8 +7,8 @@ from torch import Tensor
 
 import gnnops
 
+from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ..nn._base import weight_for
-from ..nn._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ..nn._edges import Edges
 from ._functional import coo2csr, csr2csc, either_form
 from ._graphs import column, from_coo, normalise

@@ -9,8 +9,8 @@ from torch import Tensor
 import gnnops
 from gnnops import Graph
 
+from .._cache import capturing, is_constant, memo_of_tensor, remember, remember_for
 from ..nn._base import check_flow
-from ..nn._cache import capturing, is_constant, memo_of_tensor, remember, remember_for
 from ..nn._edges import Edges
 from ..nn._gcn import scale_by_degree
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gnnops import Graph
 
+from .._cache import lasting_copy
 from ..nn._base import check_flow, check_positive
-from ..nn._cache import lasting_copy
 from ..nn._edges import Edges, resolve
 from ._graphs import check_tensors
 

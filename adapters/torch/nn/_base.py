@@ -1,11 +1,13 @@
 """What the layers share: PyG's common options, and the handling of node features."""
 
+import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._edges import Adjacency, Edges, Size, UnsupportedInput, resolve
+from ._pyg_tools import SeenByPyG
 
 Channels = int | tuple[int, int]
 Features = Tensor | tuple[Tensor, Tensor | None]
@@ -19,11 +21,13 @@ REDUCTIONS = {
 }
 
 
-class Conv(torch.nn.Module):
+class Conv(SeenByPyG):
     """A graph layer. Its attributes bear PyG's names, so that its methods also run on PyG's objects."""
 
     _reductions: tuple[str, ...] = ("sum", "mean", "max", "min")
     _node_dim = -2
+    #: With fewer edges than this, an accelerated layer is faster on PyG's code.
+    _least_edges = 2048
 
     def __init__(self, aggr: Any = "add", *, flow: str = "source_to_target", **options: Any) -> None:
         super().__init__()
@@ -146,9 +150,11 @@ def _check_features(x: Any) -> None:
 
 
 def _apply_size(size: Any, num_src: int, num_dst: int | None) -> int | None:
+    if isinstance(size, Tensor):
+        size = size.tolist()
     if not isinstance(size, (tuple, list)) or len(size) != 2:
         raise TypeError(f"size is {size!r}; expected (number of sources, number of targets)")
     for given, found in zip(size, (num_src, num_dst)):
         if given is not None and found is not None and given != found:
             raise ValueError(f"size is {tuple(size)}; expected ({num_src}, {num_dst}), the rows of x")
-    return size[1] if num_dst is None else num_dst
+    return num_dst if num_dst is not None or size[1] is None else operator.index(size[1])

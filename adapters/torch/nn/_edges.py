@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gnnops import Graph
 
-from ._cache import Memo, capturing, memo_of, memo_of_tensor, remember, unwrapped
+from .._cache import Memo, capturing, memo_of, memo_of_tensor, remember, unwrapped
+from .._modes import is_symbolic
 
 Adjacency = Tensor | Graph
 Size = tuple[int | None, int | None] | None
@@ -103,7 +104,8 @@ def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, st
     flipped = flow == "target_to_source"
     if isinstance(edge_index, Graph):
         # A graph never changes, so even a capture may use what earlier calls worked out.
-        edges = Edges(edge_index, None if torch.compiler.is_compiling() else memo_of(edge_index))
+        traced = torch.compiler.is_compiling() or is_symbolic(x)
+        edges = Edges(edge_index, None if traced else memo_of(edge_index))
         edges = _reversed(edges) if flipped else edges
     elif not isinstance(edge_index, Tensor):
         raise UnsupportedAdjacency(
@@ -163,8 +165,12 @@ def _from_sparse(adj_t: Tensor) -> Edges:
         raise ValueError(f"adj_t has layout {layout}; expected sparse COO, CSR or CSC")
     if adj_t.sparse_dim() != 2 or adj_t.dim() != 2 + adj_t.dense_dim():
         raise ValueError(f"adj_t has shape {list(adj_t.shape)}; expected one [targets, sources] matrix")
-    if layout == torch.sparse_coo and adj_t.requires_grad:
-        adj_t = adj_t.coalesce()  # only then are its values differentiable
+    traced = torch.compiler.is_compiling() or capturing() or is_symbolic(adj_t)
+    if layout == torch.sparse_coo and not adj_t.is_coalesced():
+        # Entries at one position are one edge, whose weight is their sum.
+        lasts = not (traced or adj_t.requires_grad)
+        memo = memo_of_tensor(adj_t, (adj_t._indices(), adj_t._values())) if lasts else None
+        adj_t = remember(memo, "coalesced", adj_t.coalesce)
     num_dst, num_src = adj_t.shape[:2]
     indices = _indices(adj_t)
 
@@ -175,7 +181,7 @@ def _from_sparse(adj_t: Tensor) -> Edges:
             return Graph.from_csr(indices[0], indices[1], num_dst, validate=validate).reverse()
         return Graph(indices[0][1], indices[0][0], _sizes(num_src, num_dst), validate=validate)
 
-    if torch.compiler.is_compiling() or capturing():
+    if traced:
         return Edges(build(False), None, adj_t)
     edges = remember(memo_of_tensor(adj_t, indices), (num_src, num_dst), lambda: Edges(build(True), {}))
     return Edges(edges.graph, edges.memo, adj_t)

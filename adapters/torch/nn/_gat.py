@@ -19,6 +19,9 @@ from ._loops import append_loop_features, as_matrix, check_fill_value
 class _LoopedAttention(Attention):
     """Attention that replaces a graph's loops with one per node."""
 
+    #: Before 2.8, PyG also returned attention for `return_attention_weights=False`.
+    _false_returns_attention = False
+
     def __init__(
         self,
         in_channels: Channels,
@@ -76,6 +79,8 @@ class _LoopedAttention(Attention):
     ) -> Attended:
         """Calls `attend(graph, edge_attr, **options)` with PyG's loops, and finishes the layer."""
         graph, implicit = edges.graph, self.add_self_loops
+        if self._false_returns_attention:
+            return_attention = isinstance(return_attention, bool)
         # The operators' implicit loop needs a square graph and carries no edge features.
         if implicit and (edge_attr is not None or return_attention or graph.num_src != graph.num_dst):
             count = min(graph.num_src, graph.num_dst)

@@ -9,8 +9,8 @@ from torch.nn import Parameter
 import gnnops
 from gnnops import Graph
 
+from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
-from ._cache import capturing, is_constant, lasting_copy, remember, remember_for
 from ._edges import Adjacency, Edges, as_tensor
 from ._linear import linear
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 import gnnops
 
+from .._cache import remember
 from ._base import batch_first, rows_first
-from ._cache import remember
 from ._edges import Edges, as_tensor
 
 _SUMS = ("add", "sum", "mean")

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch_geometric
 import torch_geometric.nn as pyg
 
 from .. import nn
@@ -27,6 +28,8 @@ _AGGREGATIONS = {
     "max": pyg.MaxAggregation,
     "min": pyg.MinAggregation,
 }
+
+_PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 
 ACCELERATED: dict[type, type] = {}
 
@@ -86,6 +89,9 @@ def _accelerated(cls: type) -> type:
 
     members = {
         "forward": forward,
+        "explain": original.explain,
+        "register_message_forward_hook": original.register_message_forward_hook,
+        "_false_returns_attention": _PYG_VERSION < (2, 8),
         "__init__": original.__init__,
         "reset_parameters": original.reset_parameters,  # a seed draws what it did before
         # PyG would generate code for this class on every copy, and in doing so lose what explains a layer.

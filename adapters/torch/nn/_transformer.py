@@ -60,6 +60,14 @@ class TransformerConv(Attention):
         """Draws new parameters."""
         self._reset_children()
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # Up to PyG 2.6, these maps had biases even with bias=False.
+        for name in ("lin_key", "lin_query", "lin_value"):
+            lin, saved = getattr(self, name), state_dict.get(f"{prefix}{name}.bias")
+            if saved is not None and lin.bias is None and f"{prefix}lin_skip.bias" not in state_dict:
+                lin.bias = torch.nn.Parameter(saved.new_empty(lin.out_channels).to(lin.weight.device, lin.weight.dtype))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def forward(
         self,
         x: Features,

@@ -11,7 +11,8 @@ from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from .._modes import peeled
+from . import _checksum
+from ._modes import hidden_from_dynamo, is_symbolic, is_traced, peeled
 
 T = TypeVar("T")
 Memo = dict[Hashable, Any]
@@ -26,9 +27,8 @@ def capturing() -> bool:
 
 
 def unwrapped(index: Tensor) -> Tensor | None:
-    """The tensor inside `torch.func`'s wrappers, or None where `vmap` or functionalisation varies it."""
-    index = peeled(index)
-    return None if _functorch.is_functorch_wrapped_tensor(index) else index
+    """The tensor inside `torch.func`'s wrappers, or None where `vmap` varies it or a tracer records it."""
+    return None if is_traced(index) else peeled(index)
 
 
 def is_constant(weight: Tensor) -> bool:
@@ -37,6 +37,7 @@ def is_constant(weight: Tensor) -> bool:
         weight.requires_grad
         or weight.is_inference()
         or _functorch.is_functorch_wrapped_tensor(weight)
+        or is_symbolic(weight)
         or forward_ad.unpack_dual(weight).tangent is not None
     )
 
@@ -51,16 +52,29 @@ def memo_of(owner: object, stamp: Hashable = None) -> Memo:
     return entry[2]
 
 
-def memo_of_tensor(tensor: Tensor, indices: tuple[Tensor, ...]) -> Memo:
-    """The memo of an edge list, whose structure is held in `indices`."""
-    if not tensor.is_inference():
-        return memo_of(tensor, (tensor._version, indices[-1].shape, indices[-1].data_ptr()))
-    # An inference tensor has no version, yet can be written to. Comparing costs far less than sorting.
-    memo = memo_of(tensor)
-    seen = memo.get("contents")
-    if seen is None or not all(map(torch.equal, seen, indices)):
+@hidden_from_dynamo
+def memo_of_tensor(tensor: Tensor, parts: tuple[Tensor, ...]) -> Memo:
+    """The memo of `tensor`, emptied whenever the dense `parts` that hold its contents are written to."""
+    if _checksum.on_host(tensor):
+        return memo_of(tensor, tuple(map(_checksum.digest, parts)))
+    if tensor.is_inference():
+        # It has no version, yet can be written to. Comparing costs far less than sorting.
+        memo = memo_of(tensor)
+        seen = memo.get("contents")
+        if seen is None or not all(map(torch.equal, seen, parts)):
+            memo.clear()
+            memo["contents"] = [part.clone() for part in parts]
+        return memo
+    memo = memo_of(tensor, (tensor._version, parts[-1].shape, parts[-1].data_ptr()))
+    if "watch" not in memo:
+        memo["watch"] = _checksum.Watch(parts)
+    elif memo["watch"].saw_change(parts):
         memo.clear()
-        memo["contents"] = [index.clone() for index in indices]
+        raise RuntimeError(
+            f"a tensor of edges or weights, of shape {list(tensor.shape)}, was changed through .data or another "
+            "library, and calls since then used its old contents; expected a change by PyTorch's in-place "
+            "operations, or a new tensor. The next call will use the new contents"
+        )
     return memo
 
 
@@ -80,12 +94,13 @@ def remember_for(memo: Memo, key: Hashable, tensor: Tensor, make: Callable[[], T
     """As `remember`, for a result that also depends on `tensor`. Only the latest tensor's is kept."""
     if capturing() or not is_constant(tensor):
         return make()
-    stamp = (tensor._version, tensor.data_ptr())
+    # This token lasts exactly as long as the tensor's present contents.
+    contents = memo_of_tensor(tensor, (tensor,)).setdefault("token", object())
     last = memo.get(key)
-    if last is None or last[0]() is not tensor or last[1] != stamp:
+    if last is None or last[0] is not contents:
         with _lasting():
-            last = memo[key] = (weakref.ref(tensor), stamp, make())
-    return last[2]
+            last = memo[key] = (contents, make())
+    return last[1]
 
 
 @contextlib.contextmanager
