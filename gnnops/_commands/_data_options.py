@@ -29,31 +29,40 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
         "features": ("node features: a table with ids, or a .npy file", {"metavar": "FILE"}),
         "labels": ("labels: a table with ids, or a .npy file", {"metavar": "FILE"}),
-        "undirected": ("give every connected pair one edge each way", {"action": "store_true"}),
+        "undirected": ("give every connected pair one edge each way (default: if the file says so)", _SWITCH),
         "reverse": ("turn every edge round", {"action": "store_true"}),
+        "bipartite": ("sources and targets are two kinds of node, each with its own ids", _SWITCH),
         "merge": (
             "the weight of a pair that --undirected finds with several",
             {"choices": ["sum", "mean", "min", "max"]},
         ),
         "split": ("which of the data's splits: a number from 0, or OGB's name", {"metavar": "NAME"}),
         "attributes": ("add a TU set's continuous attributes to its features", _SWITCH),
+        "like_pyg": ("read a TU set as PyG does", _SWITCH),
+        "mixed_features": ("keep the text columns and the gaps of feature tables", _SWITCH),
+        "label_kind": ("what the labels are", {"choices": ["classes", "numbers", "multilabel"]}),
         "max_bytes": (
             "limit on archives and declared sizes (default 4G)",
             {"type": _size, "metavar": "SIZE"},
         ),
     },
-    "layout of text files (found from the file unless given; a column is a name, or a number from 1)": {
+    "layout of tables (found from the file unless given; a column is a name, or a number from 1)": {
         "header": ("whether the edge list's first row holds names", _SWITCH),
         "separator": ("between the edge list's fields: a character, tab or space", {"metavar": "TEXT"}),
         "skip_rows": ("lines to pass over at the top of the edge list", {"type": int, "metavar": "N"}),
         "columns": ("the edge list's two columns of ids", {"type": _names, "metavar": "SOURCE,TARGET"}),
         "weight_column": ("the edge list's weights, or none", {"metavar": "COLUMN"}),
+        "type_column": ("the edge list's relations, or none", {"metavar": "COLUMN"}),
+        "graph_column": ("the edge list's graph ids, or none", {"metavar": "COLUMN"}),
+        "edge_feature_columns": ("the edge list's features", {"type": _names, "metavar": "COLUMN,..."}),
+        "matrix": ("whether the table is an adjacency matrix", _SWITCH),
         "ids": ("what the ids are", {"choices": ["integer", "text"]}),
         "table_header": ("as --header, for the feature and label tables", _SWITCH),
         "table_separator": ("as --separator, for the feature and label tables", {"metavar": "TEXT"}),
         "id_column": ("those tables' ids, or none if rows are in node order", {"metavar": "COLUMN"}),
         "feature_columns": ("the columns of features", {"type": _names, "metavar": "COLUMN,..."}),
-        "label_column": ("the column of labels", {"metavar": "COLUMN"}),
+        "label_column": ("the column of labels, or several", {"metavar": "COLUMN,..."}),
+        "graph_feature_columns": ("features in a collection's label table", {"type": _names, "metavar": "COLUMN,..."}),
         "missing": ("the word that stands for no label", {"metavar": "WORD"}),
         "comments": ("what starts a comment line, or none", {"metavar": "TEXT"}),
         "decimal": ("the decimal mark, a point or a comma", {"choices": [".", ","], "metavar": "MARK"}),
@@ -64,6 +73,8 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options of `gnnops.data.load`."""
+    # No flag sets `load`'s defaults; a command that has some sets them in the same way.
+    parser.set_defaults(defaults=None)
     for title, options in _GROUPS.items():
         group = parser.add_argument_group(title)
         if title == "data":
@@ -84,11 +95,14 @@ def given_data_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def load_from_arguments(name_or_path: str, args: argparse.Namespace, *, quiet: bool = False) -> Dataset:
-    """Load the data as the parsed options say. Unless `quiet`, the reader's notes go to standard error."""
+def load_from_arguments(
+    name_or_path: str, args: argparse.Namespace, *, quiet: bool = False, **defaults: Any
+) -> Dataset:
+    """Load the data as the parsed options say, or else as `defaults` do. Unless `quiet`, print the reader's notes."""
     from gnnops.data import load
 
-    data = load(name_or_path, **given_data_options(args))
+    defaults = {**(getattr(args, "defaults", None) or {}), **defaults}
+    data = load(name_or_path, defaults=defaults, **given_data_options(args))
     # Under torchrun every process loads the data, and one voice is enough.
     if not quiet and os.environ.get("RANK", "0") == "0":
         for note in data.notes:

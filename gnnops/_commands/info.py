@@ -63,21 +63,30 @@ def _summarise(data: Dataset) -> dict[str, Any]:
     in_degree = np.bincount(data.dst, minlength=data.num_nodes)
     out_degree = np.bincount(data.src, minlength=data.num_nodes)
     forward, backward = pair_keys(data.src, data.dst), pair_keys(data.dst, data.src)
-    forward.sort()
-    backward.sort()
+    if data.edge_type is None:
+        forward.sort()
+        backward.sort()
+        is_new, is_symmetric = run_starts(forward), np.array_equal(forward, backward)
+    else:
+        # An edge repeats, or mirrors, another only if both have the same type.
+        there, back = (np.lexsort((data.edge_type, keys)) for keys in (forward, backward))
+        is_new = run_starts(forward[there]) | run_starts(data.edge_type[there])
+        is_symmetric = np.array_equal([forward[there], data.edge_type[there]], [backward[back], data.edge_type[back]])
     classes = data.labels if data.num_classes is not None else None
     return {
         "name": data.name,
         "num_graphs": data.num_graphs,
         "num_nodes": data.num_nodes,
         "num_edges": data.num_edges,
+        "num_types": data.num_types,
+        "side_sizes": None if data.num_left is None else [data.num_left, data.num_nodes - data.num_left],
         "max_in_degree": int(in_degree.max(initial=0)),
         "max_out_degree": int(out_degree.max(initial=0)),
         "median_in_degree": float(np.median(in_degree)) if data.num_nodes else None,
         "isolated_nodes": int((in_degree + out_degree == 0).sum()),
         "self_loops": int((data.src == data.dst).sum()),
-        "repeated_edges": data.num_edges - int(run_starts(forward).sum()),
-        "symmetric": bool(np.array_equal(forward, backward)),
+        "repeated_edges": data.num_edges - int(is_new.sum()),
+        "symmetric": bool(is_symmetric),
         "weighted": data.weight is not None,
         "num_features": None if data.features is None else data.features.shape[1],
         "num_edge_features": None if data.edge_features is None else data.edge_features.shape[1],
@@ -88,6 +97,10 @@ def _summarise(data: Dataset) -> dict[str, Any]:
         **{
             f"num_{name}": None if part is None else len(part)
             for name, part in (("train", data.train), ("val", data.val), ("test", data.test))
+        },
+        **{
+            f"num_{name}_edges": None if data.edge_split is None else int((data.edge_split == part).sum())
+            for part, name in enumerate(("train", "val", "test"))
         },
         "notes": list(data.notes),
     }

@@ -58,6 +58,7 @@ class Dataset:
         feature_categories: for each column of `features`, None if it holds numbers, or else the values that its
             codes 0, 1, ... stand for. None if every column holds numbers.
         from_table: whether `features` are the columns of a user's table, each on its own scale.
+        published: whether `features` are as a published set gives them.
         edge_feature_names, edge_feature_categories: the same for `edge_features`.
         graph_features, graph_feature_names, graph_feature_categories: the same for each graph of a collection.
         graph_ids: the source's id for each graph, or None if that is the graph's number.
@@ -92,6 +93,7 @@ class Dataset:
     feature_names: tuple[str, ...] | None = None
     feature_categories: Categories | None = None
     from_table: bool = False
+    published: bool = False
     edge_feature_names: tuple[str, ...] | None = None
     edge_feature_categories: Categories | None = None
     graph_features: np.ndarray | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import http.client
 import os
 import re
@@ -15,14 +16,15 @@ from tqdm import tqdm
 
 from gnnops._cache_root import cache_root
 
-from . import _planetoid
+from ._checksums import PLANETOID, SHA256
 from ._dataset import DataError, Dataset
-from ._files import File, list_folder, list_zip
-from ._formats import read_path
+from ._formats import planetoid
+from ._formats.recognise import read_path
+from ._io.files import File, list_folder, list_zip
 from ._job import Job
 
 PUBLISHERS = {
-    "planetoid": "https://github.com/kimiyoung/planetoid/raw/master/data",
+    "planetoid": PLANETOID,
     "reddit": "https://data.dgl.ai/dataset",
     "tu": "https://www.chrsmrrs.com/graphkerneldatasets",
 }
@@ -55,7 +57,7 @@ def look_up(text: str) -> Known | None:
     key = text.lower()
     for name in PLANETOID_NAMES:
         if key == name.lower():
-            files = tuple(f"ind.{key}.{part}" for part in _planetoid.PARTS)
+            files = tuple(f"ind.{key}.{part}" for part in planetoid.PARTS)
             return Known(name, "planetoid", files, (f"ind.{key}.graph",))
     if key == "reddit":
         return Known("Reddit", "reddit", ("reddit.zip",), ("reddit_graph.npz", "reddit.zip"))
@@ -132,6 +134,8 @@ def _fetch(url: str, target: Path, job: Job) -> None:
             "folder and name it with --data-path (root=...)",
             url,
         ) from error
+    if url in SHA256 and hashlib.sha256(target.read_bytes()).hexdigest() != SHA256[url]:
+        raise DataError("the download is not the published file (its SHA-256 differs), and was discarded", url)
 
 
 def _unpack_reddit(archive: Path, job: Job) -> None:

@@ -13,6 +13,7 @@ from ._job import Job, option
 
 CHUNK = 1 << 20
 MERGES = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
+_PER_EDGE = ("weight", "edge_features", "edge_type", "edge_split")
 
 
 def chunks(size: int) -> Iterator[slice]:
@@ -44,7 +45,7 @@ def first_listed(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
 
 def take_edges(data: Dataset, index: np.ndarray) -> Dataset:
     """Keep the edges at `index`, with all that belongs to them."""
-    names = ("src", "dst", "weight", "edge_features")
+    names = ("src", "dst", *_PER_EDGE)
     return replace(data, **{n: getattr(data, n)[index] for n in names if getattr(data, n) is not None})
 
 
@@ -64,15 +65,16 @@ def pointers(counts: np.ndarray) -> np.ndarray:
 
 
 def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
-    """Every connected pair once in each direction, and every loop once."""
+    """Every connected pair once in each direction, and every loop once; if edges have types, once for each type."""
     keys = pair_keys(data.src, data.dst, unordered=True)
-    values = {n: getattr(data, n) for n in ("weight", "edge_features") if getattr(data, n) is not None}
+    values = {n: getattr(data, n) for n in _PER_EDGE if getattr(data, n) is not None}
     if values:
-        order = np.argsort(keys, kind="stable")
-        starts = run_starts(keys[order])
-        values = {name: _merge(data, name, order, starts, job, source) for name in values}
+        order = np.argsort(keys, kind="stable") if data.edge_type is None else np.lexsort((data.edge_type, keys))
     keys.sort()
     starts = run_starts(keys)
+    if data.edge_type is not None:
+        starts |= run_starts(data.edge_type[order])
+    values = {name: _merge(data, name, order, starts, job, source) for name in values}
     pairs = int(starts.sum())
     src, dst = np.empty(2 * pairs, np.int32), np.empty(2 * pairs, np.int32)
     end = 0
@@ -95,23 +97,34 @@ def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
 def _merge(data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job: Job, source: object) -> np.ndarray:
     """One value for each pair, from the values of all the edges that join it."""
     values = getattr(data, name)[order]
+    if name == "edge_type":
+        return values[starts]
+    if name == "edge_split":
+        # A pair that is trained on cannot be tested on too.
+        earliest, latest = (choose.reduceat(values, np.flatnonzero(starts)) for choose in (np.minimum, np.maximum))
+        if count := (earliest != latest).sum():
+            job.note(f"{count:,} pairs of nodes were in two parts of the split, and stay in the earlier one")
+        return earliest
+    # Codes of categories cannot be added or compared.
+    has_codes = name == "edge_features" and data.edge_feature_categories is not None
     how = job.take("merge")
+    how = None if has_codes else how
     if how is not None and len(values):
         first = np.flatnonzero(starts)
         merged = MERGES[how].reduceat(values.astype(np.float64), first)
         if how == "mean":
             merged = (merged.T / np.diff(first, append=len(values))).T
         return merged.astype(values.dtype)
-    differs = values[1:] != values[:-1]
+    differs = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
     clash = np.flatnonzero((differs.any(1) if differs.ndim == 2 else differs) & ~starts[1:])
     if len(clash):
         at = clash[0]
         ends = np.array([data.src[order[at]], data.dst[order[at]]])
         a, b = (ends if data.node_ids is None else data.node_ids[ends]).tolist()
+        advice = f"say what the undirected edge gets with {option('merge')}: {', '.join(MERGES)}"
         raise DataError(
             f"nodes {a!r} and {b!r} are joined more than once, with {name.replace('_', ' ')} {values[at]!s} "
-            f"and {values[at + 1]!s}; say what the undirected edge gets with {option('merge')}: "
-            f"{', '.join(MERGES)}",
+            f"and {values[at + 1]!s}; {'categories cannot be merged' if has_codes else advice}",
             source,
         )
     return values[starts]

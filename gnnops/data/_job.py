@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._dataset import DataError
@@ -12,6 +12,8 @@ MAX_BYTES = 4 << 30
 MAX_COUNT = 2**31 - 1
 # An id, two degrees and a row pointer: what any use of a node costs, however few edges it has.
 BYTES_PER_NODE = 32
+# A file may claim this many bytes or nodes outright. Beyond that, each byte or edge that it holds backs a few hundred.
+_FREE_BYTES, _FREE_NODES, _PROPORTION = 32 << 20, 10_000_000, 500
 
 
 def option(name: str, value: object = "...") -> str:
@@ -33,15 +35,15 @@ def quote(text: object) -> str:
 class Job:
     """Hands options to the readers and remembers which were asked for, so that none is ignored."""
 
-    def __init__(self, max_bytes: int = MAX_BYTES, undirected: bool = False, **options: Any) -> None:
-        self.max_bytes, self.undirected = max_bytes, undirected
+    def __init__(self, max_bytes: int = MAX_BYTES, defaults: Mapping[str, Any] | None = None, **given: Any) -> None:
+        self.max_bytes = max_bytes
         self.notes: list[str] = []
         # Whether the graph came as edges alone, so that a feature or label file may add nodes to it.
         self.nodes_are_open = False
         # Feature and label files that lay beside the edges in a folder.
         self.found: dict[str, list[Any]] = {"features": [], "labels": []}
-        self._options = options
-        self._unused = [name for name, value in options.items() if value is not None]
+        self._unused = [name for name, value in given.items() if value is not None]
+        self._options = {**(defaults or {}), **{name: given[name] for name in self._unused}}
 
     def take(self, name: str) -> Any:
         """An option's value, or None if it was not given."""
@@ -52,6 +54,12 @@ class Job:
     def peek(self, name: str) -> Any:
         """An option's value, for a reader that only steps aside for it."""
         return self._options.get(name)
+
+    def switch_on(self, name: str, reason: str) -> None:
+        """Set an option because the file says so, unless the user has spoken."""
+        if self.peek(name) is None:
+            self._options[name] = True
+            self.note(f"{reason}, so the graph was read as {name}; see {option(name, False)}")
 
     def choose_split(self, count: int, file: object) -> int:
         """Which of `count` numbered splits to take."""
@@ -72,8 +80,10 @@ class Job:
                 return
 
     def refuse_unused(self, source: object) -> None:
-        if self._unused:
-            raise DataError(f"{option(self._unused[0])} does not apply to this data; leave it out", source)
+        # Saying that the data lacks something is never wrong.
+        denials = {"bipartite": False, "matrix": False, "type_column": "none", "graph_column": "none"}
+        if unused := [name for name in self._unused if self._options[name] != denials.get(name)]:
+            raise DataError(f"{option(unused[0])} does not apply to this data; leave it out", source)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -88,6 +98,22 @@ class Job:
                 file,
                 line,
             )
+
+    def check_unpacked(self, size: int, stored: int, what: str, file: object) -> None:
+        """Refuse `size` bytes that come from `stored` bytes, if they pass the limit or are out of all proportion."""
+        self.check_size(size, what, file)
+        if size > max(_FREE_BYTES, _PROPORTION * stored):
+            self._distrust(f"{what} gives over {_PROPORTION} times its {stored:,} bytes", file)
+
+    def check_backed(self, nodes: int, entries: int, file: object, line: int | None = None) -> None:
+        """Refuse a great number of nodes that a file declares with only a few edges or values."""
+        if nodes > max(_FREE_NODES, _PROPORTION * entries):
+            self._distrust(f"it declares {nodes:,} nodes but holds only {entries:,} entries", file, line)
+
+    def _distrust(self, claim: str, file: object, line: int | None = None) -> None:
+        if self.max_bytes <= MAX_BYTES:
+            advice = f"if you trust the source, pass {option('max_bytes')} with more than the default of 4G"
+            raise DataError(f"{claim}, which is past the limit; {advice}", file, line)
 
     def check_counts(self, nodes: int, edges: int, file: object, line: int | None = None) -> None:
         """Refuse a graph's declared size if it is negative or too large."""

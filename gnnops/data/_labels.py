@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ._dataset import DataError
+from ._dataset import DataError, Dataset
+from ._job import Job, option, quote
+
+KINDS = ("classes", "numbers", "multilabel")
 
 
 def classes(values: np.ndarray, known: np.ndarray | None = None) -> dict[str, Any]:
@@ -16,11 +21,14 @@ def classes(values: np.ndarray, known: np.ndarray | None = None) -> dict[str, An
     labels = np.full(len(values), -1, np.int64)
     labels[known] = numbers
     plain = names.dtype.kind in "iu" and np.array_equal(names, np.arange(len(names)))
-    return {"labels": labels, "class_names": None if plain else tuple(names.tolist())}
+    return {"labels": labels, "class_names": None if plain else tuple(names.tolist()), "label_names": None}
 
 
-def interpret(values: np.ndarray, file: object) -> dict[str, Any]:
-    """`Dataset` fields for an array of classes, one-hot rows or float targets."""
+def interpret(
+    values: np.ndarray, file: object, job: Job, names: tuple[str, ...] | None = None, one_hot: bool = True
+) -> dict[str, Any]:
+    """`Dataset` fields for an array of classes or float targets or, if they may be `one_hot`, of such rows."""
+    kind = job.take("label_kind")
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim == 1 and values.dtype.kind in "US":
@@ -28,24 +36,77 @@ def interpret(values: np.ndarray, file: object) -> dict[str, Any]:
         return classes(values, values != "")
     if values.ndim not in (1, 2) or values.dtype.kind not in "biuf":
         raise DataError(f"expected labels of shape [N] or [N, K], found {values.dtype} {values.shape}", file)
+    targets = {"labels": as_float(values), "class_names": None, "label_names": names}
+    if kind == "numbers" or (kind == "multilabel" and values.ndim == 2):
+        return targets
     if values.ndim == 2:
-        if ((values == 0) | (values == 1)).all() and (values.sum(1) <= 1).all():
-            labels = np.where(values.any(1), values.argmax(1), -1)
-            return {"labels": labels.astype(np.int64), "class_names": None}
-        return {"labels": as_float(values), "class_names": None}
+        if not (one_hot or kind) or not ((values == 0) | (values == 1)).all() or (values.sum(1) > 1).any():
+            return targets
+        empty = f", and {count:,} rows of zeros as no label" if (count := (~values.any(1)).sum()) else ""
+        if kind is None and (empty or names):
+            job.note(f"one-hot labels were read as classes{empty}; see {option('label_kind', 'multilabel')}")
+        labels = np.where(values.any(1), values.argmax(1), -1).astype(np.int64)
+        return {"labels": labels, "class_names": names, "label_names": None}
     known = values == values
-    if values.dtype.kind == "f":
-        present = values[known].astype(np.float64)
-        if (present != np.round(present)).any() or (np.abs(present) > 2**53).any():
-            return {"labels": values, "class_names": None}
+    present = values[known].astype(np.float64)
+    if values.dtype.kind == "f" and ((present != np.round(present)).any() or (np.abs(present) > 2**53).any()):
+        return targets
     whole = np.where(known, values, 0).astype(np.int64)
     # -1 means "no label", unless it is one of the two signs or sits on a scale with other negative labels.
-    found = np.unique(whole[known])
-    if found.tolist() != [-1, 1] and found.min(initial=0) == -1:
+    found, marker = np.unique(whole[known]), job.take("missing")
+    if marker is not None:
+        known &= whole != int(marker) if re.fullmatch(r"-?\d{1,18}", marker) else True
+    elif found.tolist() != [-1, 1] and found.min(initial=0) == -1:
         known &= whole != -1
+        job.note(
+            f"{(whole == -1).sum():,} labels of -1 were read as no label; --missing '' (missing='') makes it a class"
+        )
     return classes(whole, known)
 
 
 def as_float(values: np.ndarray) -> np.ndarray:
     """Floats keep their type; anything else becomes float32."""
     return values if values.dtype.kind == "f" else values.astype(np.float32)
+
+
+def convert(data: Dataset, job: Job, source: object) -> Dataset:
+    """Give the labels the kind that was asked for, if they do not have it yet."""
+    labels = data.labels
+    kind = None if labels is None else job.take("label_kind")
+    if labels is None or kind is None or (kind == "classes" and labels.dtype.kind != "f"):
+        return data
+    asked = option("label_kind", kind)
+    if labels.dtype.kind == "f":
+        if kind == "classes":
+            raise DataError(f"{asked} needs words, whole numbers or one-hot rows, but the labels are not", source)
+        if kind == "multilabel" and not ((labels == 0) | (labels == 1) | np.isnan(labels)).all():
+            raise DataError(f"{asked} needs columns of 0 and 1, or labels like x|y|z", source)
+        return replace(data, labels=labels.astype(np.float32))
+    names = data.class_names or range(data.num_classes or 0)
+    tags = None
+    if kind == "multilabel":
+        rows, tags = _rows_of_tags(list(map(str, names)), job, source)
+    elif names and isinstance(names[0], str):
+        raise DataError(f"{asked} needs numbers, but the labels are words such as {quote(names[0])}", source)
+    else:
+        rows = np.array(names, np.float32)
+    # A label of -1 picks the last row, which is a gap.
+    rows = np.concatenate([rows, np.full((1, *rows.shape[1:]), np.nan, np.float32)])
+    job.check_size(len(labels) * rows[0].nbytes, "the labels", source)
+    return replace(data, labels=rows[labels], class_names=None, label_names=tags)
+
+
+def _rows_of_tags(names: list[str], job: Job, source: object) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """A row of 0 and 1 for each class such as x|y|z or ['x', 'y'], and the columns' tags."""
+    if set(names) <= {"0", "1"}:
+        return np.array(names, np.float32)[:, None], None
+    mark = next((mark for mark in "|;," if any(mark in name for name in names)), "|")
+    lists = [[tag.strip(" '\"") for tag in name.strip("[]{}").split(mark)] for name in names]
+    if len(set(map(len, lists))) == 1 and all(tag in ("0", "1") for tags in lists for tag in tags):
+        return np.array(lists, np.float32), None
+    columns = {tag: place for place, tag in enumerate(sorted({tag for tags in lists for tag in tags if tag}))}
+    job.check_size(4 * len(names) * len(columns), "the labels", source)
+    rows = np.zeros((len(names), len(columns)), np.float32)
+    for row, tags in zip(rows, lists):
+        row[[columns[tag] for tag in tags if tag]] = 1
+    return rows, tuple(columns)

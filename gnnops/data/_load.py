@@ -4,33 +4,43 @@ from __future__ import annotations
 
 import codecs
 import difflib
+import itertools
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ._dataset import DataError, Dataset
 from ._download import PLANETOID_NAMES, TU_NAMES, default_root, look_up, read_known
 from ._edges import MERGES, make_undirected
-from ._files import File, as_file
-from ._formats import read_path, refuse_foreign
+from ._formats.karate import read_karate
+from ._formats.recognise import read_path, refuse_foreign
+from ._io.files import File, as_file
 from ._job import MAX_BYTES, Job
-from ._join import join
-from ._karate import read_karate
-from ._splits import note_overlap
+from ._labels import KINDS, convert
+from ._tables.join import join
 
 PathLike = str | os.PathLike[str]
 
-_CHOICES = {"ids": ("integer", "text"), "decimal": (".", ","), "merge": tuple(MERGES)}
+_CHOICES = {"ids": ("integer", "text"), "decimal": (".", ","), "merge": tuple(MERGES), "label_kind": KINDS}
+# The options that fix what data means, whatever the layout of its files.
+_MEANING = ("undirected", "reverse", "merge", "bipartite", "attributes", "like_pyg", "mixed_features", "label_kind")
 _TYPES: dict[str, tuple[Any, str]] = {
     "name_or_path features labels root": (str | os.PathLike, "a path"),
-    "undirected reverse attributes header table_header": (bool, "True or False"),
+    "undirected reverse attributes header table_header bipartite matrix mixed_features like_pyg": (
+        bool,
+        "True or False",
+    ),
     "max_bytes skip_rows": (numbers.Integral, "an integer"),
-    "split weight_column id_column label_column": (str | numbers.Integral, "a name or a number"),
-    "columns feature_columns": (list | tuple, "a list of names or numbers"),
-    "separator table_separator comments encoding missing ids decimal merge": (str, "a string"),
+    "split weight_column id_column type_column graph_column": (str | numbers.Integral, "a name or a number"),
+    "label_column": (str | numbers.Integral | list | tuple, "a name, a number or a list of them"),
+    "defaults": (Mapping, "a dict of options"),
+    "columns feature_columns edge_feature_columns graph_feature_columns": (list | tuple, "a list of names or numbers"),
+    "separator table_separator comments encoding missing ids decimal merge label_kind": (str, "a string"),
 }
 
 
@@ -39,9 +49,9 @@ def load(
     *,
     features: PathLike | None = None,
     labels: PathLike | None = None,
-    undirected: bool = False,
+    undirected: bool | None = None,
     root: PathLike | None = None,
-    reverse: bool = False,
+    reverse: bool | None = None,
     merge: str | None = None,
     split: str | int | None = None,
     attributes: bool | None = None,
@@ -56,11 +66,21 @@ def load(
     table_separator: str | None = None,
     id_column: str | int | None = None,
     feature_columns: Sequence[str | int] | None = None,
-    label_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
     missing: str | None = None,
     comments: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    bipartite: bool | None = None,
+    matrix: bool | None = None,
+    type_column: str | int | None = None,
+    graph_column: str | int | None = None,
+    edge_feature_columns: Sequence[str | int] | None = None,
+    graph_feature_columns: Sequence[str | int] | None = None,
+    mixed_features: bool | None = None,
+    label_kind: str | None = None,
+    like_pyg: bool | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Read a graph, or a collection of graphs, with its features, labels and split.
 
@@ -72,7 +92,7 @@ def load(
             Reddit or a TU set's name, in any case (``tu:NAME`` for the less common ones).
         features: a table joined on the nodes' ids, a .npy file (memory-mapped) or a SciPy sparse .npz.
         labels: a table joined on the nodes' ids, or a .npy file.
-        undirected: give every connected pair one edge in each direction.
+        undirected: give every connected pair one edge in each direction. None does so if the file says to.
         root: the folder searched for a known name's files, and downloaded into. The default is the cache.
         reverse: turn every edge round.
         merge: "sum", "mean", "min" or "max", where `undirected` finds a pair with different weights.
@@ -89,39 +109,65 @@ def load(
         table_separator: as `separator`, for the feature and label tables.
         id_column: those tables' ids, or "none" if their rows are in node order.
         feature_columns: the columns of features.
-        label_column: the column of labels.
+        label_column: the column of labels, or several.
         missing: the word that stands for no label, beside an empty field.
         comments: what starts a comment line, or "none".
         decimal: the decimal mark, "." or ",".
         encoding: of text files.
+        bipartite: whether the sources and the targets are two kinds of node, each with ids of its own.
+        matrix: whether the table or array is an adjacency matrix.
+        type_column: the edge list's relations, or "none".
+        graph_column: the edge list's column that divides it into a collection of graphs, or "none".
+        edge_feature_columns: the edge list's columns of features.
+        graph_feature_columns: the columns of features in a collection's label table.
+        mixed_features: keep the text columns of feature tables, as codes, and their gaps, as NaN.
+        label_kind: "classes", "numbers" or "multilabel".
+        like_pyg: read a TU set as PyG does: no loops, a column for each label in the range, attributes as targets.
+        defaults: values for options left at None, which are ignored where they do not apply. Pass another
+            `Dataset`'s `options` to read data as that was read.
 
     Raises:
         DataError: the data is absent, broken, ambiguous or too large, or an option does not apply to it.
     """
     options = dict(locals())
     _check_options(options)
-    for name in ("name_or_path", "features", "labels", "undirected", "root", "reverse", "max_bytes"):
-        del options[name]
-    job = Job(max_bytes, undirected, **options)
+    given_apart = {
+        name: options.pop(name) for name in ("name_or_path", "features", "labels", "root", "max_bytes", "defaults")
+    }
+    if unknown := sorted(set(defaults or ()) - set(options)):
+        raise ValueError(f"defaults must hold options that say how to read, found {unknown[0]!r}")
+    _check_options({**given_apart, **options, **(defaults or {})})
+    job = Job(max_bytes, defaults, **options)
     given = [None if path is None else _table_file(path) for path in (features, labels)]
     data = _read(name_or_path, root, job)
     feature_file, label_file = (file or _found(role, job) for file, role in zip(given, job.found))
     if feature_file or label_file:
         data = join(data, feature_file, label_file, job)
-    if reverse:
+    data = convert(data, job, labels or name_or_path)
+    if job.take("reverse"):
         data = replace(data, src=data.dst, dst=data.src)
-    if undirected:
+    if job.take("undirected"):
         data = make_undirected(data, job, name_or_path)
-    note_overlap(data, job)
+    _note_overlap(data, job)
     job.refuse_unused(name_or_path)
-    return replace(data, notes=tuple(job.notes))
+    meaning = {name: job.peek(name) for name in _MEANING if job.peek(name) is not None}
+    return replace(data, notes=tuple(job.notes), options=meaning)
+
+
+def _note_overlap(data: Dataset, job: Job) -> None:
+    """Count what two parts of the split share: a score on it says little."""
+    what = "nodes" if data.node_ptr is None else "graphs"
+    parts = zip(("training", "validation", "test"), (data.train, data.val, data.test))
+    for (first, ours), (second, theirs) in itertools.combinations(parts, 2):
+        if ours is not None and theirs is not None and (shared := len(np.intersect1d(ours, theirs))):
+            job.note(f"the split overlaps: {shared:,} of the {len(theirs):,} {second} {what} are {first} {what} too")
 
 
 def _check_options(options: dict[str, Any]) -> None:
     for names, (kinds, expected) in _TYPES.items():
         for name in names.split():
             value = options[name]
-            optional = name not in ("name_or_path", "undirected", "reverse", "max_bytes")
+            optional = name not in ("name_or_path", "max_bytes")
             wrong = not isinstance(value, kinds) or (isinstance(value, bool) and kinds is not bool)
             if wrong and not (value is None and optional):
                 raise TypeError(f"{name} must be {expected}, found {type(value).__name__}")

@@ -37,6 +37,15 @@ def edges(data):
     return [(names[a], names[b]) for a, b in zip(data.src.tolist(), data.dst.tolist())]
 
 
+def noted(data, text):
+    return any(text in note for note in data.notes)
+
+
+def labels_by_id(data):
+    names = data.class_names or range(data.num_classes)
+    return {node: None if label < 0 else names[label] for node, label in zip(ids(data), data.labels)}
+
+
 def refusal(cause, *arguments, **options):
     """The DataError, matching `cause`, that `load` raises."""
     with pytest.raises(DataError, match=cause) as caught:

@@ -106,8 +106,8 @@ def test_a_header_that_lies_about_its_size(tmp_path):
 
 
 def test_large_members_are_not_copied_needlessly(tmp_path, monkeypatch):
-    monkeypatch.setattr("gnnops.data._npy.CHUNK", 1 << 14)
-    monkeypatch.setattr("gnnops.data._npy.LARGE", 1 << 20)
+    monkeypatch.setattr("gnnops.data._io.npy.CHUNK", 1 << 14)
+    monkeypatch.setattr("gnnops.data._io.npy.LARGE", 1 << 20)
     rng = np.random.default_rng(0)
     edge_index, x = rng.integers(0, 20_000, (2, 500_000)), rng.random((20_000, 64), np.float32)
     np.savez(tmp_path / "g", edge_index=edge_index, x=x)

@@ -1,5 +1,6 @@
 """Known names, fetched from a server that the test runs on loopback."""
 
+import hashlib
 import http.server
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from gnnops.data import _download, load
 from tests.data.helpers import TINY_TU, edges, refusal, write_all, write_zip
 from tests.data.test_arrays import write_reddit
 from tests.data.test_formats import tiny_planetoid
+from tests.datasets import data_path
 
 
 class Publisher(http.server.BaseHTTPRequestHandler):
@@ -92,6 +94,24 @@ def test_a_failed_download_leaves_nothing_and_the_next_works(fault, cause, serve
     assert list(root.iterdir()) == []
     server.files[name], server.lengths = good, {}
     assert load("Cora", root=root).num_edges == 3
+
+
+def test_a_download_must_match_its_checksum(server, tmp_path, monkeypatch):
+    url, root = f"{_download.PUBLISHERS['planetoid']}/ind.cora.test.index", tmp_path / "root"
+    monkeypatch.setitem(_download.SHA256, url, hashlib.sha256(b"3\n").hexdigest())
+    server.files["ind.cora.test.index"] = b"2\n"
+    assert refusal("SHA-256", "Cora", root=root).file == url
+    assert list(root.iterdir()) == []
+    server.files["ind.cora.test.index"] = b"3\n"
+    assert load("Cora", root=root).test.tolist() == [3]
+
+
+def test_the_checksums_are_those_of_the_published_files():
+    found = {
+        f"{_download.PUBLISHERS['planetoid']}/{path.name}": hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in data_path("planetoid").glob("ind.*")
+    }
+    assert found == _download.SHA256
 
 
 def test_what_a_killed_download_left_is_not_taken_for_the_set(server, tmp_path):

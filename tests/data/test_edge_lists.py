@@ -248,7 +248,7 @@ def test_a_named_encoding(tmp_path):
 @pytest.mark.parametrize("row", ["{} {}", '"{}","{}"'])
 @pytest.mark.parametrize("largest", [50, 10**12])
 def test_files_of_many_blocks(row, largest, tmp_path, monkeypatch):
-    monkeypatch.setattr("gnnops.data._text.BLOCK", 97)
+    monkeypatch.setattr("gnnops.data._io.text.BLOCK", 97)
     monkeypatch.setattr("gnnops.data._edges.CHUNK", 33)
     draw = random.Random(0)
     expected = [(draw.randrange(largest), draw.randrange(largest)) for _ in range(300)]

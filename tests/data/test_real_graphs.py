@@ -38,7 +38,7 @@ COUNTS = [
 
 @functools.cache
 def real(path):
-    return load(data_path(path))
+    return load(data_path(path), undirected=False)
 
 
 def adjacency(data):
@@ -158,7 +158,8 @@ def test_molesol_has_local_ids_float_targets_and_a_split(suffix):
 
 def test_an_undirected_collection_stays_grouped_by_graph():
     listed = real("formats/ogbg_molesol")
-    data = load(data_path("formats/ogbg_molesol"), undirected=True)
+    data = load(data_path("formats/ogbg_molesol"))
+    assert data.options == {"undirected": True}
     np.testing.assert_array_equal(data.edge_ptr, 2 * listed.edge_ptr)
     owner = np.repeat(np.arange(data.num_graphs), np.diff(data.node_ptr))
     np.testing.assert_array_equal(owner[data.dst], np.repeat(np.arange(1128), np.diff(data.edge_ptr)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gnnops.data import load
-from tests.data.helpers import refusal, write
+from tests.data.helpers import noted, refusal, write
 
 # The ids are also row numbers, and the rows are out of order, so a join on the wrong column succeeds.
 ORDER = [3, 0, 4, 1, 2]
@@ -40,10 +40,6 @@ def files(tmp_path):
 
 def split(data):
     return [None if part is None else part.tolist() for part in (data.train, data.val, data.test)]
-
-
-def noted(data, text):
-    return any(text in note for note in data.notes)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +152,7 @@ def test_a_header_that_may_lack_its_last_name(files):
     assert refusal("one field fewer .* --table-header", **files(("id,a", "{id},{a},{b}"))).line == 1
 
 
-@pytest.mark.parametrize("place", ["one file", "labels", "features"])
+@pytest.mark.parametrize("where", ["one file", "labels", "features"])
 @pytest.mark.parametrize(
     ("names", "row"),
     [
@@ -168,11 +164,11 @@ def test_a_header_that_may_lack_its_last_name(files):
         ("split,train_mask", "{part},{f[0]}"),
     ],
 )
-def test_the_split(names, row, place, files):
+def test_the_split(names, row, where, files):
     features, labels = ("id,a,b", "{id},{a},{b}"), ("id,team", "{id},{y}")
-    if place == "one file":
+    if where == "one file":
         features = labels = (f"id,a,b,label,{names}", "{id},{a},{b},{y}," + row)
-    elif place == "labels":
+    elif where == "labels":
         labels = (f"{labels[0]},{names}", f"{labels[1]},{row}")
     else:
         features = (f"{features[0]},{names}", f"{features[1]},{row}")

@@ -5,17 +5,12 @@ import pytest
 import scipy.sparse
 
 from gnnops.data import load
-from tests.data.helpers import TINY_TU, edges, ids, refusal, write, write_all
+from tests.data.helpers import TINY_TU, edges, ids, labels_by_id, refusal, write, write_all
 
 
 @pytest.fixture
 def graph(tmp_path):
     return write(tmp_path, "g.csv", "30,10\n10,20\n")
-
-
-def labels_by_id(data):
-    names = data.class_names or range(data.num_classes)
-    return {node: None if label < 0 else names[label] for node, label in zip(ids(data), data.labels)}
 
 
 @pytest.mark.parametrize(

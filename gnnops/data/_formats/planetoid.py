@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ._dataset import DataError, Dataset
-from ._edges import first_listed, take_edges
-from ._files import File, beside
-from ._job import Job, quote
-from ._numbers import read_numbers, refuse_rows
-from ._pickles import read_pickle
+from .._dataset import DataError, Dataset
+from .._edges import first_listed, take_edges
+from .._io.files import File, beside
+from .._io.numbers import read_numbers, refuse_rows
+from .._io.pickles import read_pickle
+from .._job import Job, quote
 
 PARTS = ("x", "y", "tx", "ty", "allx", "ally", "graph", "test.index")
 _VALIDATION_NODES = 500
@@ -50,6 +50,7 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
     src, dst, listed = _read_edges(parts["graph"], job)
     num_nodes = max(len(ally), int(test.max(initial=-1)) + 1, listed)
     job.check_counts(num_nodes, len(src), parts["test.index"])
+    job.check_backed(num_nodes, len(src) + len(ally), parts["test.index"])
     if len(src) and dst.max() >= num_nodes:
         raise DataError(f"names neighbour {dst.max()}, but the set has {num_nodes:,} nodes", parts["graph"])
 
@@ -70,6 +71,7 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
         train=np.arange(len(y)),
         val=np.arange(len(y), min(len(y) + _VALIDATION_NODES, len(ally))),
         test=np.sort(test),
+        published=True,
     )
     keep = first_listed(src, dst)
     return take_edges(data, keep[src[keep] != dst[keep]])

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ._dataset import DataError
-from ._files import File
-from ._job import Job, quote
+from .._dataset import DataError
+from .._job import Job, quote
+from .files import File
 
 
 class _Record:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ._dataset import DataError, Dataset
-from ._edges import first_listed, group_by_graph, pointers, take_edges
-from ._files import File, beside
-from ._job import Job, option
-from ._labels import classes
-from ._numbers import read_numbers, refuse_rows
+from .._dataset import DataError, Dataset
+from .._edges import first_listed, group_by_graph, pointers, take_edges
+from .._io.files import File, beside
+from .._io.numbers import read_numbers, refuse_rows
+from .._job import Job, option
+from .._labels import classes
 
 PARTS = r"a|graph_indicator|(?:graph|node|edge)_(?:labels|attributes)"
 
@@ -45,7 +45,12 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
     refuse_rows(owner[src] != owner[dst], "expected an edge within one graph", anchor, job)
 
     targets: dict[str, Any] = {}
-    if file := part("graph_labels"):
+    like_pyg = job.take("like_pyg")
+    as_pyg = f"{option('like_pyg', True)} reads the set as PyG does"
+    has_both = part("graph_labels") and part("graph_attributes")
+    if has_both and not like_pyg:
+        job.note(f"the graphs' labels were taken, and not their attributes; {as_pyg}")
+    if (file := part("graph_labels")) and not (has_both and like_pyg):
         targets = classes(read_numbers(file, job, np.int64, width=1, rows=num_graphs)[:, 0])
     elif file := part("graph_attributes"):
         values = read_numbers(file, job, np.float32, rows=num_graphs, missing=True)
@@ -59,14 +64,17 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
         edge_features=_features(part("edge_labels"), part("edge_attributes"), len(src), job),
         node_ids=np.arange(1, num_nodes + 1),
         node_ptr=pointers(np.bincount(owner)[1:]),
+        published=True,
         **targets,
     )
     # The file lists the entries of an adjacency matrix, so a repeat is the same edge.
     keep = first_listed(src, dst)
     if len(keep) < len(src):
         job.note(f"{len(src) - len(keep):,} repeated rows of {anchor.name} were dropped")
-        data = take_edges(data, keep)
-    return group_by_graph(data)
+    loops = src[keep] == dst[keep]
+    if loops.any() and not like_pyg:
+        job.note(f"{loops.sum():,} loops were kept; {as_pyg}")
+    return group_by_graph(take_edges(data, keep[~loops] if like_pyg else keep))
 
 
 def _features(labels: File | None, attributes: File | None, rows: int, job: Job) -> np.ndarray | None:
@@ -81,7 +89,12 @@ def _features(labels: File | None, attributes: File | None, rows: int, job: Job)
     if labels is not None:
         for column in read_numbers(labels, job, np.int64, rows=rows).T:
             names, numbers = np.unique(column, return_inverse=True)
-            width = len(names) + sum(part.shape[1] for part in columns)
+            count, span = len(names), int(names[-1]) - int(names[0]) + 1
+            if job.peek("like_pyg"):
+                count, numbers = span, column - names[0]
+            elif count < span:
+                job.note(f"values that {labels.name} skips got no column; {option('like_pyg', True)} gives them one")
+            width = count + sum(part.shape[1] for part in columns)
             job.check_size(4 * rows * width, f"{width:,} one-hot columns", labels)
-            columns.append((numbers[:, None] == np.arange(len(names))).astype(np.float32))
+            columns.append((numbers[:, None] == np.arange(count)).astype(np.float32))
     return np.hstack(columns) if columns else None

@@ -9,15 +9,15 @@ import re
 
 import numpy as np
 
-from ._dataset import DataError, Dataset
-from ._edges import pair_keys
-from ._files import File
-from ._job import Job, quote
-from ._numbers import read_numbers, refuse_rows
-from ._text import Text
+from .._dataset import DataError, Dataset
+from .._edges import pair_keys
+from .._io.files import File
+from .._io.numbers import read_numbers, refuse_rows
+from .._io.text import Text
+from .._job import Job, option, quote
 
 _BANNER = re.compile(
-    r"%%?\s*matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern)\s+"
+    r"%%?\s*matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|unsigned-integer|pattern)\s+"
     r"(general|symmetric|skew-symmetric)"
 )
 
@@ -42,26 +42,29 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
     sizes = text.partition("%")[0].split()
     if len(sizes) != (3 if layout == "coordinate" else 2) or not all(re.fullmatch(r"[0-9]{1,30}", s) for s in sizes):
         raise DataError(f"expected the numbers of rows, columns and entries, found {quote(text)}", file, line)
-    size = int(sizes[0])
-    if size != int(sizes[1]):
-        raise DataError(f"expected a square matrix, found {size:,} by {int(sizes[1]):,}", file, line)
-    count = int(sizes[2]) if layout == "coordinate" else size * size
-    job.check_counts(size, count, file, line)
+    size, width = int(sizes[0]), int(sizes[1])
+    is_bipartite = symmetry == "general" and job.take("bipartite")
+    if size != width and not is_bipartite:
+        cause = f"expected a square matrix, found {size:,} by {width:,}; if its rows and columns are two kinds of "
+        raise DataError(f"{cause}node, pass {option('bipartite', True)}", file, line)
+    count = int(sizes[2]) if layout == "coordinate" else size * width
+    job.check_counts(size + width if is_bipartite else size, count, file, line)
+    job.check_backed(max(size, width), count, file, line)
 
     start, weight = line + 1, None
     if layout == "coordinate":
         entries = read_numbers(file, job, np.float64, 2 + (field != "pattern"), count, start=start)
         places = entries[:, :2]
-        bad = ((places < 1) | (places > size) | (places != np.round(places))).any(1)
-        refuse_rows(bad, f"expected a row and a column from 1 to {size:,}", file, job, start)
+        bad = ((places < 1) | (places > [size, width]) | (places != np.round(places))).any(1)
+        refuse_rows(bad, f"expected a row from 1 to {size:,} and a column from 1 to {width:,}", file, job, start)
         row, column = np.ascontiguousarray(places.T - 1, np.int32)
         weight = None if field == "pattern" else entries[:, 2].copy()
     else:
         # Values go down the columns; of a symmetric matrix, down the lower triangle's.
-        offset = {"general": -size, "symmetric": 0, "skew-symmetric": 1}[symmetry]
+        offset = {"general": -width, "symmetric": 0, "skew-symmetric": 1}[symmetry]
         expected_count = count if symmetry == "general" else size * (size + 1 - 2 * offset) // 2
         values = read_numbers(file, job, np.float64, 1, expected_count, start=start)[:, 0]
-        column, row = (index[values != 0].astype(np.int32) for index in np.triu_indices(size, offset))
+        column, row = (index[values != 0].astype(np.int32) for index in np.triu_indices(width, offset, size))
         weight = values[values != 0]
     if symmetry != "general":
         mirrored = row != column
@@ -70,4 +73,7 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
         row, column = np.concatenate([row, column[mirrored]]), np.concatenate([column, row[mirrored]])
         if weight is not None:
             weight = np.concatenate([weight, weight[mirrored] * (1 if symmetry == "symmetric" else -1)])
+    if is_bipartite:
+        ids = np.concatenate([np.arange(1, size + 1), np.arange(1, width + 1)])
+        return Dataset(file.stem, row, column + size, size + width, weight, node_ids=ids, num_left=size)
     return Dataset(file.stem, column, row, size, weight, node_ids=np.arange(1, size + 1))

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ._dataset import DataError, Dataset
-from ._edges import pointers
-from ._files import File, beside
-from ._job import MAX_COUNT, Job, option
-from ._labels import interpret
-from ._numbers import read_numbers, refuse_rows
+from .._dataset import DataError, Dataset
+from .._edges import pointers
+from .._io.files import File, beside
+from .._io.numbers import read_numbers, refuse_rows
+from .._job import MAX_COUNT, Job, option
+from .._labels import classes, interpret
+
+_READ = re.compile(r"(edge(-feat|_weight|_reltype)?|num-(node|edge)-list|node-(feat|label)|graph-label)\.csv")
+# How many values each of a molecule's atom and bond features can take.
+_CODES = {"feature": (119, 5, 12, 12, 10, 6, 6, 2, 2), "edge_feature": (5, 6, 2)}
 
 
 def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
@@ -21,11 +26,17 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     for needed in ("edge.csv", "num-edge-list.csv"):
         if needed not in folder:
             raise DataError(f"the OGB set is incomplete: {needed}.gz not found beside it", anchor)
+    home = anchor.path.parent.parent if anchor.path.parent.name == "raw" else anchor.path.parent
+    name = Path(home).resolve().name if anchor.archive is None else home.name or anchor.archive.stem
+    if re.match(r"ogbg.code", name, re.IGNORECASE):
+        raise DataError("OGB's code sets have sequences of words as their labels, which are not read", anchor)
     nodes = _read_counts(anchor, None, job)
     edges = _read_counts(folder["num-edge-list.csv"], len(nodes), job)
     node_ptr, edge_ptr = pointers(nodes), pointers(edges)
     num_nodes, num_edges = int(node_ptr[-1]), int(edge_ptr[-1])
     job.check_counts(num_nodes, 0, anchor)
+    if "node-feat.csv" not in folder:
+        job.check_backed(num_nodes, num_edges, anchor)
     job.check_counts(0, num_edges, folder["num-edge-list.csv"])
 
     pairs = read_numbers(folder["edge.csv"], job, np.int64, 2, num_edges)
@@ -38,18 +49,36 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     collection = len(nodes) > 1 or "graph-label.csv" in folder
     if collection:
         fields.update(node_ptr=node_ptr, edge_ptr=edge_ptr)
-    for field, name, rows in (("features", "node", num_nodes), ("edge_features", "edge", num_edges)):
-        if file := folder.get(f"{name}-feat.csv"):
-            fields[field] = read_numbers(file, job, np.float32, rows=rows)
+    for field, owner, rows in (("feature", "node", num_nodes), ("edge_feature", "edge", num_edges)):
+        if file := folder.get(f"{owner}-feat.csv"):
+            fields[f"{field}s"] = read_numbers(file, job, np.float32, rows=rows)
+    is_molecules = collection and all(_are_codes(fields.get(f"{field}s"), sizes) for field, sizes in _CODES.items())
+    if is_molecules:
+        for field, sizes in _CODES.items():
+            fields[f"{field}_categories"] = tuple(tuple(range(size)) for size in sizes)
+    if "edge_weight.csv" in folder and job.peek("weight_column") in (None, "none") and not job.take("weight_column"):
+        fields["weight"] = read_numbers(folder["edge_weight.csv"], job, np.float32, 1, num_edges)[:, 0]
+    if "edge_reltype.csv" in folder and job.peek("type_column") in (None, "none") and not job.take("type_column"):
+        types = classes(read_numbers(folder["edge_reltype.csv"], job, np.int64, 1, num_edges)[:, 0])
+        fields.update(edge_type=types["labels"].astype(np.int32), type_names=types["class_names"])
+    if unused := [other for other in folder if not _READ.fullmatch(other)]:
+        job.note(f"files that were not used: {', '.join(unused[:8])}")
     size = len(nodes) if collection else num_nodes
     if file := folder.get("graph-label.csv" if collection else "node-label.csv"):
-        fields.update(interpret(read_numbers(file, job, np.float32, rows=size, missing=True), file))
+        # Several columns are several tasks, even if no row has two positives.
+        fields.update(interpret(read_numbers(file, job, np.float32, rows=size, missing=True), file, job, one_hot=False))
     fields.update(_read_split(anchor, files, size, job))
-    if not job.undirected:
+    if is_molecules or re.match(r"ogbg.mol", name, re.IGNORECASE):
+        job.switch_on("undirected", "OGB lists each bond of a molecule once")
+    elif job.peek("undirected") is None:
         job.note(f"OGB lists each edge of an undirected set once; {option('undirected', True)} adds the reverses")
-    home = anchor.path.parent.parent if anchor.path.parent.name == "raw" else anchor.path.parent
-    name = Path(home).resolve().name if anchor.archive is None else home.name or anchor.archive.stem
-    return Dataset(name, src, dst, num_nodes, **fields)
+    return Dataset(name, src, dst, num_nodes, published=True, **fields)
+
+
+def _are_codes(values: np.ndarray | None, sizes: tuple[int, ...]) -> bool:
+    if values is None or values.shape[1] != len(sizes):
+        return False
+    return bool(((values >= 0) & (values < sizes) & (values == np.round(values))).all())
 
 
 def _read_counts(file: File, rows: int | None, job: Job) -> np.ndarray:

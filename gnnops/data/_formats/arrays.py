@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from ._dataset import DataError, Dataset
-from ._files import File, beside, list_zip
-from ._job import Job
-from ._labels import as_float, interpret
-from ._npy import Array, check_finite
+from .._dataset import DataError, Dataset
+from .._io.files import File, beside, list_zip
+from .._io.members import Members, read_sparse, sparse_features
+from .._io.npy import Array, check_finite
+from .._job import Job
+from .._labels import as_float, classes, interpret
+from .matrices import from_matrix
 
 EDGE_NAMES = ("edge_index", "edges", "edge_list", "edgelist", "src", "source", "senders", "row")
 _ENDS = (("src", "dst"), ("source", "target"), ("senders", "receivers"))
@@ -22,37 +23,17 @@ _SPLITS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": (
 _SPLIT_FORMS = ("{}", "{}_mask", "{}_masks", "{}_idx", "{}_index", "{}_indices", "{}_ids", "idx_{}")
 
 
-class _Members:
-    """Arrays by name. Each is handed out once, so that what is left was not used."""
-
-    def __init__(self, files: list[File], source: object, job: Job) -> None:
-        self.left = {file.stem.lower(): file for file in files if file.name.lower().endswith(".npy")}
-        self.source, self.job = source, job
-
-    def pop(self, *names: str) -> Array | None:
-        found = [name for name in names if name in self.left]
-        if len(found) > 1:
-            raise DataError(f"holds both {found[0]} and {found[1]}; keep one of them", self.source)
-        return Array(self.left.pop(found[0]), self.job) if found else None
-
-    def need(self, name: str) -> Array:
-        array = self.pop(name)
-        if array is None:
-            raise DataError(f"expected an array named {name}", self.source)
-        return array
-
-
 def read_arrays(files: list[File], name: str, source: object, job: Job) -> Dataset:
     """Read one graph from .npy files or members."""
-    members = _Members(files, source, job)
+    members = Members(files, source, job)
     src, dst, weight, num_nodes = _read_edges(members)
     fields: dict[str, Any] = {"weight": weight}
     if array := members.pop(*_FEATURES):
         fields["features"] = array.read_features()
     elif "attr_indptr" in members.left:
-        fields["features"] = _sparse_features(members, "attr_")
+        fields["features"] = sparse_features(members, "attr_")
     if array := members.pop(*_LABELS):
-        fields.update(interpret(array.read(), array.file))
+        fields.update(interpret(array.read(), array.file, job))
     if array := members.pop("node_ids"):
         ids = fields["node_ids"] = array.read()
         if ids.ndim != 1 or ids.dtype.kind not in "iuU" or len(np.unique(ids)) < len(ids):
@@ -85,6 +66,13 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
     job.nodes_are_open = not sizes and not any(splits.values())
     job.check_counts(num_nodes, len(src), source)
+    if not (masks or sizes.keys() & {"features", "labels", "node_ids"}):
+        job.check_backed(num_nodes, len(src), source)
+    if job.peek("type_column") is None and (array := members.pop("edge_type", "edge_types", "etype")):
+        if array.shape != (len(src),):
+            raise DataError(f"expected a type for each of {len(src):,} edges, found shape {array.shape}", array.file)
+        types = classes(array.read())
+        fields.update(edge_type=types["labels"].astype(np.int32), type_names=types["class_names"])
     if largest >= num_nodes:
         raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
     fields.update({part: _read_split(array, num_nodes, job) for part, array in splits.items() if array})
@@ -93,10 +81,10 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     return Dataset(name, src, dst, num_nodes, **fields)
 
 
-def _read_edges(members: _Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int | None]:
+def _read_edges(members: Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int | None]:
     """Sources and targets; of a matrix, also its weights and its size."""
     if array := members.pop(*EDGE_NAMES[:4]):
-        return *read_edge_array(array), None, None
+        return *_read_edge_array(array), None, None
     for first, second in _ENDS:
         if first in members.left:
             src, dst = members.need(first).read(np.int32), members.need(second).read(np.int32)
@@ -106,7 +94,7 @@ def _read_edges(members: _Members) -> tuple[np.ndarray, np.ndarray, np.ndarray |
             return src, dst, None, None
     for prefix in ("", "adj_"):
         if f"{prefix}shape" in members.left:
-            row, column, values, shape = _read_sparse(members, prefix)
+            row, column, values, shape = read_sparse(members, prefix)
             if shape[0] != shape[1]:
                 raise DataError(f"expected a square matrix, found shape {shape}", members.source)
             return column, row, None if (values == 1).all() else as_float(values), shape[0]
@@ -117,7 +105,24 @@ def _read_edges(members: _Members) -> tuple[np.ndarray, np.ndarray, np.ndarray |
     )
 
 
-def read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
+def read_lone_array(file: File, job: Job) -> Dataset:
+    """Read one .npy file: edges, or an adjacency matrix."""
+    array = Array(file, job)
+    is_square = len(array.shape) == 2 and array.shape[0] == array.shape[1] > 2
+    wanted = job.take("matrix")
+    if (is_square if wanted is None else wanted) and len(array.shape) == 2 and array.dtype.kind in "biuf":
+        matrix = array.read()
+        check_finite(matrix, file)
+        return from_matrix(matrix, file.stem, file, job)
+    src, dst = _read_edge_array(array)
+    num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
+    job.check_counts(num_nodes, len(src), file)
+    job.check_backed(num_nodes, len(src), file)
+    job.nodes_are_open = True
+    return Dataset(file.stem, src, dst, num_nodes)
+
+
+def _read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
     """Sources and targets from an array of shape [2, E] or [E, 2]."""
     name = array.file.stem.lower()
     if len(array.shape) != 2 or 2 not in array.shape:
@@ -128,53 +133,6 @@ def read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
     by_rows = array.shape[1] == 2 and not (array.shape[0] == 2 and name == "edge_index")
     src, dst = edges.T if by_rows else edges
     return np.ascontiguousarray(src), np.ascontiguousarray(dst)
-
-
-def _read_sparse(members: _Members, prefix: str = "") -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, int]]:
-    """Rows, columns, values and shape of what `scipy.sparse.save_npz` writes.
-
-    SciPy's own loader would allocate whatever the headers declare.
-    """
-    job, source = members.job, members.source
-    size = members.need(f"{prefix}shape").read(np.int32)
-    stored = members.pop(f"{prefix}format")
-    members.left.pop("_is_array", None)
-    layout = "csr" if stored is None else "".join(stored.read().astype("U").flat)
-    if size.shape != (2,) or layout not in ("coo", "csr", "csc"):
-        raise DataError(f"expected a COO, CSR or CSC matrix, found {layout!r} of shape {size.tolist()}", source)
-    shape = (int(size[0]), int(size[1]))
-    job.check_counts(max(shape), 0, source)
-    array = members.need(f"{prefix}data")
-    values = array.read(np.float32 if array.dtype.kind in "biu" else None)
-    if layout == "coo":
-        row, column = members.need("row").read(np.int32), members.need("col").read(np.int32)
-    else:
-        indptr = members.need(f"{prefix}indptr").read(np.int32).ravel()
-        column = members.need(f"{prefix}indices").read(np.int32)
-        fits = len(indptr) == shape[layout == "csc"] + 1 and indptr[0] == 0 and indptr[-1] == column.size
-        if not fits or (np.diff(indptr) < 0).any():
-            raise DataError(f"{prefix}indptr does not fit the matrix's shape and indices", source)
-        row = np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
-        row, column = (column, row) if layout == "csc" else (row, column)
-    if values.dtype.kind != "f" or not row.shape == column.shape == values.shape == (values.size,):
-        raise DataError("expected one number for each of the matrix's indices", source)
-    if row.max(initial=-1) >= shape[0] or column.max(initial=-1) >= shape[1]:
-        raise DataError(f"an entry lies outside the matrix's shape {shape}", source)
-    check_finite(values, array.file)
-    return row, column, values, shape
-
-
-def _sparse_features(members: _Members, prefix: str) -> scipy.sparse.csr_array:
-    row, column, values, shape = _read_sparse(members, prefix)
-    return scipy.sparse.csr_array((values.astype(np.float32), (row, column)), shape)
-
-
-def read_sparse_features(file: File, job: Job) -> scipy.sparse.csr_array:
-    """Features from a file that `scipy.sparse.save_npz` wrote."""
-    members = _Members(list_zip(file, job), file, job)
-    if "shape" not in members.left:
-        raise DataError("expected a SciPy sparse matrix; save dense features with numpy.save", file)
-    return _sparse_features(members, "")
 
 
 def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:
@@ -201,7 +159,7 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     if table is None:
         raise DataError("the Reddit set is incomplete: reddit_data.npz not found beside it", anchor)
     data = read_arrays(list_zip(anchor, job), "reddit", anchor, job)
-    members = _Members(list_zip(table, job), table, job)
+    members = Members(list_zip(table, job), table, job)
     features, labels, types = (members.need(name) for name in ("feature", "label", "node_types"))
     for array, rank in ((features, 2), (labels, 1), (types, 1)):
         if len(array.shape) != rank or array.shape[0] != data.num_nodes or array.dtype.kind in "US":
@@ -212,4 +170,5 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     # The publisher stores float64, twice what training needs.
     fields["features"] = features.read(np.float32)
     check_finite(fields["features"], features.file)
-    return replace(data, **fields, **interpret(labels.read(), labels.file))
+    # The matrix's values are no weights: only its entries' places count.
+    return replace(data, weight=None, published=True, **fields, **interpret(labels.read(), labels.file, job))

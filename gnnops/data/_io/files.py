@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
@@ -12,12 +13,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from ._dataset import DataError
-from ._job import Job
+from .._dataset import DataError
+from .._job import Job
 
 _PACKED_SUFFIX = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
 _UNPACKERS: dict[bytes, Any] = {
@@ -32,11 +33,15 @@ _FOLDER_DEPTH = 3
 
 @dataclass(frozen=True)
 class File:
-    """A file on disk or, if it has an `archive`, a member of that zip file."""
+    """A file on disk or, if it has an `archive`, a member of that zip file.
+
+    `contents` stand in for the file's own, as when a spreadsheet has been turned into CSV.
+    """
 
     path: Path | PurePosixPath
     archive: File | None = None
     member: zipfile.ZipInfo | None = None
+    contents: bytes | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return str(self.path) if self.archive is None else f"{self.archive}/{self.path}"
@@ -51,7 +56,18 @@ class File:
         return PurePosixPath(self.name).stem
 
     @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix.lower()
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether this is a folder of Parquet parts, which counts as one file."""
+        return self.archive is None and Path(self.path).is_dir()
+
+    @property
     def size(self) -> int:
+        if self.is_folder:
+            return sum(part.stat().st_size for part in Path(self.path).rglob("*"))
         return Path(self.path).stat().st_size if self.member is None else self.member.file_size
 
     @contextmanager
@@ -67,7 +83,20 @@ class File:
                 raise DataError(f"cannot be read: {error.strerror}", self) from error
             raise DataError(f"is damaged or cut short: {error}", self) from error
 
+    def chunks(self, job: Job) -> Iterator[bytes]:
+        """The contents piece by piece, refused as soon as they unpack to too much."""
+        size, is_packed = 0, self.is_packed()
+        stored = self.size if self.member is None else self.member.compress_size
+        with self.open() as stream:
+            while chunk := stream.read(1 << 20):
+                size += len(chunk)
+                if is_packed and self.contents is None:
+                    job.check_unpacked(size, stored, "unpacking this file", self)
+                yield chunk
+
     def head(self, size: int = 512) -> bytes:
+        if self.is_folder:
+            return b""
         with self.open() as stream:
             return stream.read(size)
 
@@ -92,6 +121,8 @@ class File:
             return outer[0], start + 30 + sum(struct.unpack("<HH", stream.read(4)))
 
     def _open_stored(self, stack: ExitStack) -> IO[bytes]:
+        if self.contents is not None:
+            return io.BufferedReader(io.BytesIO(self.contents))
         if self.archive is None or self.member is None:
             return stack.enter_context(Path(self.path).open("rb"))
         if self.member.flag_bits & 1:
@@ -110,10 +141,20 @@ def as_file(path: str | os.PathLike[str]) -> File:
     path = Path(path).expanduser()
     if not path.exists():
         raise DataError("no such file", path)
-    if not path.is_file():
+    if not path.is_file() and not is_parquet_folder(path):
         kind = "a folder" if path.is_dir() else "a pipe or a device, which cannot be read twice"
         raise DataError(f"expected a file, found {kind}", path)
     return File(path)
+
+
+def is_parquet_folder(path: Path) -> bool:
+    """Whether this is one table in parts, as Spark, Dask and pyarrow write it."""
+    if not path.is_dir() or not os.access(path, os.R_OK):
+        return False
+    names = [entry.name.lower() for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
+    if not names or not all(name.endswith((".parquet", ".pq")) or "=" in name for name in names):
+        return False
+    return path.suffix.lower() == ".parquet" or all(re.search(r"\d|=", name) for name in names)
 
 
 def is_zip(file: File) -> bool:
@@ -141,9 +182,11 @@ def list_folder(folder: Path, depth: int = _FOLDER_DEPTH) -> list[File]:
         entries = sorted(entry for entry in folder.iterdir() if not _is_litter(entry.name))
     except OSError as error:
         raise DataError(f"cannot be read: {error.strerror}", folder) from error
-    files = [File(entry) for entry in entries if entry.is_file()]
-    for entry in entries:
-        if depth and entry.is_dir() and os.access(entry, os.R_OK):
+    files = []
+    for entry in sorted(entries, key=Path.is_dir):
+        if entry.is_file() or is_parquet_folder(entry):
+            files.append(File(entry))
+        elif depth and entry.is_dir() and os.access(entry, os.R_OK):
             files += list_folder(entry, depth - 1)
     return files
 

@@ -4,32 +4,37 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from . import _planetoid, _tu
-from ._arrays import EDGE_NAMES, read_arrays, read_edge_array, read_reddit
-from ._dataset import DataError, Dataset
-from ._edge_list import read_edge_list
-from ._files import File, as_file, beside, is_zip, list_folder, list_zip
-from ._job import Job
-from ._matrix_market import is_matrix_market, read_matrix_market
-from ._npy import Array, is_npy
-from ._ogb import read_ogb
+from .._dataset import DataError, Dataset
+from .._io.files import File, as_file, beside, is_parquet_folder, is_zip, list_folder, list_zip
+from .._io.graph_files import is_graph_file
+from .._io.npy import is_npy
+from .._job import Job
+from .._tables.sources import is_typed_table
+from . import planetoid, tu
+from .arrays import EDGE_NAMES, read_arrays, read_lone_array, read_reddit
+from .edge_list import read_edge_list
+from .graph_files import read_networkx_file
+from .matrix_market import is_matrix_market, read_matrix_market
+from .ogb import read_ogb
+from .triples import find_parts, read_triples
 
 Reader = Callable[[File, list[File], Job], Dataset]
 
-_PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, _planetoid.PARTS))})", re.IGNORECASE)
-_TU = re.compile(rf"(.+)_({_tu.PARTS})\.txt", re.IGNORECASE)
-_EDGE_TABLE = re.compile(r"(.*[-_.])?(edges?|edge[-_]?list|links)\.(csv|tsv|txt)|.*\.(cites|edges|edgelist|mtx)")
-_FEATURE_TABLE = re.compile(r"(node[-_])?features\.(csv|tsv|txt|npy)")
-_LABEL_TABLE = re.compile(r"(node[-_])?labels\.(csv|tsv|txt|npy)")
+_PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, planetoid.PARTS))})", re.IGNORECASE)
+_TU = re.compile(rf"(.+)_({tu.PARTS})\.txt", re.IGNORECASE)
+_TABLE = "csv|tsv|txt|parquet|feather|xlsx"
+_EDGE_TABLE = re.compile(rf"(.*[-_.])?(edges?|edge[-_]?list|links)\.({_TABLE})|.*\.(cites|edges|edgelist|mtx)|out\..+")
+_FEATURE_TABLE = re.compile(rf"(node[-_])?features\.({_TABLE}|npy)")
+_LABEL_TABLE = re.compile(rf"((node|graph)[-_])?labels\.({_TABLE}|npy)")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e).*|.*\.md")
 _FOREIGN = {
-    ".xlsx .xls .ods": "a spreadsheet; save it as CSV",
-    ".parquet .feather .arrow .h5 .hdf5 .mat": "in a binary format that is not read; save it as CSV or .npz",
+    ".xls .ods": "a spreadsheet; save it as .xlsx or CSV",
+    ".h5 .hdf5 .mat": "in a binary format that is not read; save it as Parquet, CSV or .npz",
     ".pt .pth .pkl .pickle .gpickle": "a pickle, which could run code and is never loaded; save it as .npz",
     ".tar .tgz .7z .rar .zst": "an archive that is not a zip file; unpack it first",
-    ".json .jsonl .xml .html .gml .graphml .gexf .dot .gv .net": "not a table; save its edges as CSV",
+    ".json .jsonl .xml .html .dot .gv .net": "not a table; save its edges as CSV",
 }
 _NESTING = 2
 
@@ -44,9 +49,9 @@ def reader_for(file: File) -> Reader | None:
     """The reader of the set of several files that this file anchors, if it does."""
     name = file.name.lower()
     if name.startswith("ind.") and name.endswith(".graph"):
-        return _planetoid.read_planetoid
+        return planetoid.read_planetoid
     if name.endswith("_a.txt"):
-        return _tu.read_tu
+        return tu.read_tu
     if name == "num-node-list.csv":
         return read_ogb
     if name == "reddit_graph.npz":
@@ -57,7 +62,7 @@ def reader_for(file: File) -> Reader | None:
 
 def read_path(path: Path, job: Job) -> Dataset | None:
     """Read what lies at the path, or return None if nothing does."""
-    if path.is_dir():
+    if path.is_dir() and not is_parquet_folder(path):
         files = list_folder(path)
         if path.resolve().name == "raw" and any(reader_for(file) is read_ogb for file in files):
             files = _ogb_files(path.resolve())
@@ -68,13 +73,13 @@ def read_path(path: Path, job: Job) -> Dataset | None:
         files = list_folder(path.parent, 0)
         parts = (f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower())
         part = next(parts, None)
-        return None if part is None else _planetoid.read_planetoid(part, files, job)
+        return None if part is None else planetoid.read_planetoid(part, files, job)
 
     # One file of a set stands for the whole set.
     file = as_file(path)
     name = file.name.lower()
     if _PLANETOID.fullmatch(name):
-        return _planetoid.read_planetoid(file, list_folder(path.parent, 0), job)
+        return planetoid.read_planetoid(file, list_folder(path.parent, 0), job)
     anchors: list[str] = []
     if match := _TU.fullmatch(name):
         anchors = [f"{match[1]}_a.txt", f"{match[1]}_graph_indicator.txt"]
@@ -100,30 +105,28 @@ def _ogb_files(raw: Path) -> list[File]:
 
 def refuse_foreign(file: File) -> None:
     """Refuse by name a format that would otherwise be misread, or get a puzzling message."""
-    suffix = PurePosixPath(file.name).suffix.lower()
     for suffixes, cause in _FOREIGN.items():
-        if suffix in suffixes.split():
+        if file.suffix in suffixes.split():
             raise DataError(f"is {cause}", file)
 
 
 def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
     """Read a graph that is all in one file."""
     refuse_foreign(file)
+    if is_typed_table(file):
+        return read_edge_list(file, job)
+    if is_graph_file(file):
+        return read_networkx_file(file, job)
     if is_zip(file):
         if depth == _NESTING:
             raise DataError("is an archive nested too deeply; unpack it first", file)
         return _read_files(list_zip(file, job), file, job, depth + 1)
-    if PurePosixPath(file.name).suffix.lower() in (".zip", ".npz"):
+    if file.suffix in (".zip", ".npz"):
         raise DataError("is not a zip archive, as its name says it should be", file)
     if is_npy(file) or file.name.lower().endswith(".npy"):
-        src, dst = read_edge_array(Array(file, job))
-        num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
-        job.check_counts(num_nodes, len(src), file)
-        job.nodes_are_open = True
-        return Dataset(file.stem, src, dst, num_nodes)
+        return read_lone_array(file, job)
     if is_matrix_market(file):
         return read_matrix_market(file, job)
-    job.nodes_are_open = True
     return read_edge_list(file, job)
 
 
@@ -133,7 +136,7 @@ def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0
     for file in files:
         reader = reader_for(file)
         indicator = f"{file.name[:-6]}_graph_indicator.txt".lower()
-        if reader and (reader is not _tu.read_tu or len(files) == 1 or indicator in beside(file, files)):
+        if reader and (reader is not tu.read_tu or len(files) == 1 or indicator in beside(file, files)):
             sets.setdefault(file.path.parent if reader is _read_array_folder else file, (file, reader))
     if len(sets) == 1:
         ((anchor, reader),) = sets.values()
@@ -145,6 +148,8 @@ def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0
     if not choices:
         choices = [file for file in files if not _NOT_DATA.fullmatch(file.name.lower())]
         tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]
+        if not tables and (parts := find_parts(choices)):
+            return read_triples(parts, files, job)
         choices = tables or choices
         if any("relations" in file.path.parts for file in tables):
             raise DataError("holds a graph with several kinds of node and edge, which is not supported", source)

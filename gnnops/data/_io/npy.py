@@ -8,10 +8,10 @@ from typing import IO
 
 import numpy as np
 
-from ._dataset import DataError
-from ._edges import CHUNK
-from ._files import File
-from ._job import MAX_COUNT, Job
+from .._dataset import DataError
+from .._edges import CHUNK
+from .._job import MAX_COUNT, Job
+from .files import File
 
 # Above this size, features that lie uncompressed in an archive are mapped, and mapped ones are not scanned.
 LARGE = 16 << 20

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ._dataset import Dataset
-from ._labels import classes
+from .._dataset import Dataset
+from .._labels import classes
 
 _PER_CLUB = 4
 
@@ -25,4 +25,6 @@ def read_karate() -> Dataset:
     clubs = [np.split(order[targets["labels"][order] == c], [_PER_CLUB, 2 * _PER_CLUB]) for c in (0, 1)]
     train, val, test = (np.sort(np.concatenate(part)) for part in zip(*clubs))
     features = np.eye(len(graph), dtype=np.float32)
-    return Dataset("karate", src, dst, len(graph), features=features, train=train, val=val, test=test, **targets)
+    return Dataset(
+        "karate", src, dst, len(graph), features=features, train=train, val=val, test=test, published=True, **targets
+    )

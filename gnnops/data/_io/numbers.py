@@ -7,27 +7,27 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ._dataset import DataError
-from ._fields import CELL_ERROR, is_missing, to_float, to_integer
-from ._files import File
-from ._job import Job, quote
-from ._text import Text
+from .._dataset import DataError
+from .._job import Job, quote
+from .fields import CELL_ERROR, is_missing, to_float, to_integer
+from .files import File
+from .text import Text
 
 _COMMENT = re.compile(rf"(?!{CELL_ERROR.pattern})[#%].*")
 _FIELD = re.compile(r'(?:^|\s*[,;]\s*|\s+)(?:"([^"]*)"|([^\s,;]*))')
 
 
-def parse_block(block: str, dtype: Any, separator: str | None, ndmin: Literal[1, 2]) -> np.ndarray | None:
+def _parse_block(block: str, dtype: Any) -> np.ndarray | None:
     """A block of clean lines through NumPy's compiled parser, or None if it needs a closer look."""
     with warnings.catch_warnings():
         # NumPy before 2.3 only warns when it cuts a float down to an integer.
         warnings.simplefilter("error")
         try:
-            return np.loadtxt(block.split("\n"), dtype, delimiter=separator, comments=None, ndmin=ndmin)
+            return np.loadtxt(block.split("\n"), dtype, delimiter="," if "," in block else None, comments=None, ndmin=2)
         except (ValueError, OverflowError, Warning):
             return None
 
@@ -53,7 +53,7 @@ def read_numbers(
     """A matrix with a row for each line from `start` on. With `missing`, empty fields are NaN."""
     parts, size = [], 0
     for first, block in Text(file, job).blocks(start):
-        part = parse_block(block, dtype, "," if "," in block else None, 2)
+        part = _parse_block(block, dtype)
         if part is None or part.shape[1] != (width or part.shape[1]) or not np.isfinite(part).all():
             parsed = []
             for line, fields in _split(first, block, missing):
@@ -77,8 +77,9 @@ def _parse(field: str, dtype: Any, missing: bool, file: File, line: int) -> floa
     if missing and is_missing(field):
         return math.nan
     whole = np.dtype(dtype).kind == "i"
-    value = to_integer(field) if whole else to_float(field, ".", dtype)
-    if value is None:
+    # Fortran writes an exponent as D+00.
+    value = to_integer(field) if whole else to_float(field.lower().replace("d", "e"), ".")
+    if value is None or not (whole or abs(value) <= float(np.finfo(dtype).max)):
         raise DataError(f"expected {'a whole' if whole else 'a finite'} number, found {quote(field)}", file, line)
     return value
 

@@ -1,0 +1,191 @@
+"""Edge lists: a table with a source and a target in each row."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._dataset import DataError, Dataset
+from .._edges import group_by_graph, take_edges
+from .._io.fields import MISSING
+from .._io.files import File
+from .._job import Job, option, quote
+from .._tables.delimited import Delimited
+from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
+from .._tables.ids import as_ids, matches, number, own_ids
+from .._tables.names import LIKE_AN_ID, SOURCES, bare_name, is_named
+from .._tables.sources import open_table
+from .._tables.splits import SplitColumns
+from .._tables.table import Keys, Table
+from .._tables.values import read_values
+from .matrices import read_adjacency, read_sideways
+
+_KONECT = re.compile(r"% *(sym|asym|bip) +(\w+)")
+_KONECT_WEIGHTS = ("posweighted", "weighted", "signed", "multiweighted", "multiposweighted", "multisigned")
+_KINDS_OF_NODE = re.compile(r"user|customer|author|item|movie|product|book|paper|song|artist")
+
+
+def read_edge_list(file: File, job: Job) -> Dataset:
+    """Read the edges as listed, with the nodes numbered in the order of their ids."""
+    table, weight = open_table(file, job), None
+    if (data := read_adjacency(table) or read_sideways(table)) is not None:
+        return data
+    if isinstance(table, Delimited) and (konect := _KONECT.match(next(table.dialect.text.lines())[1])):
+        if konect[1] != "asym":
+            job.switch_on("bipartite" if konect[1] == "bip" else "undirected", f"{file.name} says '% {konect[1]}'")
+        weight = 2 if konect[2] in _KONECT_WEIGHTS and table.width > 2 else None
+    return read_edges(table, choose_roles(table, weight=weight), file.stem)
+
+
+def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None) -> Dataset:
+    """The graph in these columns. `nodes` are ids that the source lists apart from its edges."""
+    job = table.job
+    job.nodes_are_open = True
+    table.least_fields = max(roles.ends) + 1
+    table.hint = f"; choose the columns with {option('columns')}"
+    table.hint += f" and {option('weight_column')}, which may be none" if roles.weight else ""
+    split = SplitColumns(table, roles.used, has_labels=False)
+    unused = [column for column in table.filled() if column not in roles.used + split.columns]
+    if unused and job.peek("columns") is None and job.peek("weight_column") is None:
+        job.note(
+            f"edges run from column {table.titles(roles.ends[0])} to column {table.titles(roles.ends[1])}; not used: "
+            f"{table.titles(*unused)}; see {option('columns')} and {option('weight_column')}"
+        )
+    data = _read_ends(table, roles, name, nodes)
+    fields: dict[str, Any] = {}
+    if roles.weight:
+        fields["weight"] = _read_weights(table, roles.weight[0])
+    if roles.relation:
+        types = number(_plain_ids(table, roles.relation[0]))
+        names = own_ids(types.ids)
+        fields.update(edge_type=types.places[0], type_names=None if names is None else tuple(names.tolist()))
+        if job.peek("type_column") is None:
+            job.note(f"edge types were taken from column {table.titles(*roles.relation)}; see {option('type_column')}")
+    if roles.features:
+        mixed = bool(job.take("mixed_features"))
+        fields.update(read_values(table, roles.features, mixed, mixed).fields("edge_"))
+    if (parts := split.read()) is not None:
+        fields["edge_split"] = parts.argmax(0).astype(np.int8)
+        if count := (~parts.any(0)).sum():
+            job.note(f"{count:,} edges are in no part of the split, and count as training edges")
+    data = replace(data, **fields)
+    return group_by_graph(_follow_directions(data, table, roles.direction[0]) if roles.direction else data)
+
+
+def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dataset:
+    job, columns = table.job, table.keys(*roles.ends)
+    if isinstance(table, Delimited):
+        _refuse_doubtful_lines(table, columns)
+    advice = f"; if it is an id, pass {option('ids', 'text')}"
+    columns = as_ids(table, columns + ([nodes] if nodes else []), job.take("ids"), advice)
+    spaces = [re.search(r"_ID\((.+)\)$", table.name(column)) for column in roles.ends]
+    if spaces[0] and spaces[1] and spaces[0][1] != spaces[1][1]:
+        job.switch_on("bipartite", "the two ends have different id spaces")
+    groups = None
+    if roles.graph:
+        groups = _plain_ids(table, roles.graph[0]) * 2
+        job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
+    elif not nodes and job.take("bipartite"):
+        groups = [Keys(pa.array([side]), np.broadcast_to(0, len(columns[0].codes))) for side in (0, 1)]
+    else:
+        _note_two_kinds(table, roles.ends, columns)
+    _note_odd_ids(columns, job)
+    ids, (src, dst, *_), group_ids, group_ptr = number(columns, groups)
+    del columns, groups
+    job.check_counts(len(ids), len(src), table.file)
+    data = Dataset(name, src, dst, len(ids), node_ids=own_ids(ids))
+    if group_ptr is None:
+        return data
+    if roles.graph:
+        return replace(data, node_ptr=group_ptr, graph_ids=own_ids(group_ids))
+    names = (table.name(roles.ends[0]), table.name(roles.ends[1])) if table.names else None
+    return replace(data, num_left=int(group_ptr[1]), side_names=names)
+
+
+def _plain_ids(table: Table, column: int) -> list[Keys]:
+    """A column that names relations or graphs: integers if they all are, and otherwise text."""
+    (keys,) = table.keys(column)
+    is_whole = matches(keys, r"-?[1-9]\d{0,17}|0").all()
+    return [Keys(keys.values.cast(pa.int64()), keys.codes) if is_whole else keys]
+
+
+def _read_weights(table: Table, column: int) -> np.ndarray:
+    if not holds_weight_attribute(table, column):
+        return table.numbers(column)[:, 0]
+    (keys,) = table.keys(column)
+    found = pc.extract_regex(keys.values, r"'weight': (?:np\.\w+\()?(?P<weight>[^,)}]*)").flatten()[0]
+    if count := found.is_null().to_numpy(zero_copy_only=False)[keys.codes].sum():
+        table.job.note(f"{count:,} edges have no weight among their attributes, and were given 1")
+    weights = table.to_floats(found.fill_null("1"))
+    table.refuse(keys, ~(np.abs(weights) <= np.finfo(np.float32).max), "expected a finite weight, found {}")
+    return weights.astype(np.float32)[keys.codes]
+
+
+def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:
+    """Give the edges that Gephi's Type calls Undirected both directions."""
+    job, (keys,) = table.job, table.keys(column)
+    both_ways = matches(keys, "(?i)undirected")[keys.codes]
+    if both_ways.all():
+        job.switch_on("undirected", f"column {table.titles(column)} says Undirected")
+    mirrored = np.flatnonzero(both_ways & (data.src != data.dst))
+    if not len(mirrored) or job.peek("undirected") is not None:
+        return data
+    job.note(f"{len(mirrored):,} edges are marked Undirected, and were given both directions")
+    longer = take_edges(data, np.concatenate([np.arange(data.num_edges), mirrored]))
+    longer.src[data.num_edges :], longer.dst[data.num_edges :] = data.dst[mirrored], data.src[mirrored]
+    return longer
+
+
+def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
+    """Ask about a line that could be a comment, or the numbers of nodes and edges, as well as an edge."""
+    job, line = table.job, table.dialect.first_marked
+    # Where targets start with a mark too, it is part of the ids.
+    if line and not matches(columns[1], "(?s)(#|%|//).*").any():
+        cause = "cannot tell whether this line is a comment or an edge between text ids; give the comment mark with "
+        raise DataError(f"{cause}{option('comments')}, or {option('comments', 'none')}", table.file, line)
+    first = table.sample[0]
+    if table.names or job.take("header") is not None or job.take("skip_rows") is not None:
+        return
+    if first[-1] != str(len(columns[0].codes) - 1) or len(columns[0].codes) < 3 or len({*first[:-1]}) != 1:
+        return
+    rest = {word for keys in columns for word in Keys(keys.values.take(np.unique(keys.codes[1:])), keys.codes).words}
+    if all(map(str.isdecimal, [*first, *rest])) and len(rest) <= float(first[0]) and not {*first} <= rest:
+        error = table.error("")
+        raise table.error(
+            f"{quote(' '.join(first))} could be an edge or the numbers of nodes and edges; pass "
+            f"{option('skip_rows', error.line)} to skip it, or {option('header', False)} to keep it"
+        )
+
+
+def _note_two_kinds(table: Table, ends: list[int], columns: list[Keys]) -> None:
+    """Point out that user 1 and movie 1 became one node."""
+    names = [table.name(column) for column in ends]
+    kinds = {re.sub(r"\d|id$", "", bare_name(name)) for name in names}
+    are_kinds = all(LIKE_AN_ID.fullmatch(name) for name in names) or all(map(_KINDS_OF_NODE.fullmatch, kinds))
+    if not are_kinds or len(kinds) < 2 or is_named(SOURCES, names[0]) or table.job.peek("bipartite") is not None:
+        return
+    first, second = (keys.values.unique() for keys in columns[:2])
+    if shared := len(first) + len(second) - len(Keys.of([first, second]).values):
+        table.job.note(
+            f"{shared:,} ids are in both {table.titles(ends[0])} and {table.titles(ends[1])}, and each is one node; "
+            f"if these are two kinds of node, pass {option('bipartite', True)}"
+        )
+
+
+def _note_odd_ids(columns: list[Keys], job: Job) -> None:
+    """Point out ids that may stand for a gap, or be slips for one another."""
+    if columns[0].values.type != pa.string():
+        return
+    gaps = [matches(keys, "(?i)" + "|".join(map(re.escape, MISSING))) for keys in columns[:2]]
+    if count := (gaps[0][columns[0].codes] | gaps[1][columns[1].codes]).sum():
+        word = next(keys.values[gap.argmax()].as_py() for keys, gap in zip(columns, gaps) if gap.any())
+        job.note(f"{count:,} edges have an end such as {quote(word)}, which may mean a gap but was read as a node")
+    ids = pa.chunked_array([keys.values for keys in columns])
+    folded = pc.utf8_rtrim(pc.utf8_lower(ids), ".")
+    if not folded.equals(ids) and len(folded.unique()) < len(ids.unique()):
+        job.note_twins(ids.to_pylist(), "nodes")

@@ -1,0 +1,157 @@
+"""Tables that are not a list of edges: an adjacency matrix, or a row of sources above a row of targets."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from .._dataset import DataError, Dataset
+from .._io.fields import counts_rows, is_number, to_float, to_integer
+from .._job import Job, option, quote
+from .._tables.delimited import Delimited
+from .._tables.ids import as_ids, number, own_ids
+from .._tables.layout import SAMPLE
+from .._tables.names import SOURCES, TARGETS, is_named
+from .._tables.table import Keys, Table
+
+# An edge's row often has up to four fields (a weight and a time), and hardly ever ten.
+_USUAL, _MANY = 4, 10
+
+
+def from_matrix(matrix: np.ndarray, name: str, file: object, job: Job) -> Dataset:
+    """Entry (i, j) is the edge from j to i. In a bipartite graph it joins the row's node to the column's."""
+    row, column = (index.astype(np.int32) for index in np.nonzero(matrix))
+    values = matrix[row, column]
+    weight = None if (values == 1).all() else values if values.dtype.kind == "f" else values.astype(np.float32)
+    rows, columns = matrix.shape
+    if job.take("bipartite"):
+        ids = np.concatenate([np.arange(rows), np.arange(columns)])
+        return Dataset(name, row, column + rows, rows + columns, weight, node_ids=ids, num_left=rows)
+    if rows != columns:
+        cause = f"expected a square matrix, found {rows:,} by {columns:,}; if its rows and columns are two kinds of "
+        raise DataError(f"{cause}node, pass {option('bipartite', True)}", file)
+    direction = f", whose entry (i, j) is the edge from j to i; see {option('reverse', True)} and"
+    direction = "; see" if np.array_equal(matrix, matrix.T) else direction
+    job.note(f"the data was read as an adjacency matrix{direction} {option('matrix', False)}")
+    return Dataset(name, column, row, rows, weight)
+
+
+def read_adjacency(table: Table) -> Dataset | None:
+    """The graph, or None if the table is no adjacency matrix."""
+    job, names = table.job, table.names
+    wanted = job.take("matrix")
+    has_edge_names = table.named(SOURCES) and table.named(TARGETS)
+    if wanted is False or (wanted is None and (job.peek("columns") or job.peek("weight_column") or has_edge_names)):
+        return None
+    firsts = table.sampled(0)
+    is_labelled = names is not None and names[1 : len(firsts) + 1] == firsts and len(firsts) > 1
+    has_row_names = is_labelled or (names is not None and not names[0]) or not any(map(is_number, firsts))
+    columns = list(range(has_row_names, table.width))
+    # pandas, told to leave out its index, still writes 0, 1, 2 and so on above the columns.
+    skip = names is None and len(firsts) != len(columns) and table.sample[0] == list(map(str, columns))
+    if wanted is None and not _looks_like_a_matrix(table, columns, skip, is_labelled):
+        return None
+    table.hint = f"; if this is no adjacency matrix, pass {option('matrix', False)}"
+    matrix = table.numbers(*columns, gaps=True)[skip:]
+    if count := np.isnan(matrix).sum():
+        job.note(f"{count:,} empty entries of the matrix were read as no edge")
+    data = from_matrix(np.nan_to_num(matrix, copy=False), table.file.stem, table.file, job)
+    own = table.keys(0) if has_row_names else []
+    named = [Keys.of([pa.array(names[has_row_names:])])] if names else []
+    if data.num_left is not None:
+        sides = [own or [_counted(len(matrix))], named or [_counted(len(columns))]]
+        groups = [Keys(pa.array([side]), np.zeros(len(keys.codes), int)) for side, (keys,) in enumerate(sides)]
+        numbered = number(as_ids(table, [*sides[0], *sides[1]], job.take("ids"), ""), groups)
+        src = dst = np.concatenate(numbered.places)
+    elif own or named:
+        # R calls its columns V1, V2 and so on, whatever its rows are called.
+        is_matched = own and named and set(own[0].words) == set(named[0].words)
+        numbered = number(as_ids(table, own + named if is_matched else own or named, job.take("ids"), ""))
+        src, dst = numbered.places[-1], numbered.places[0]
+    else:
+        return data
+    if len(numbered.ids) != data.num_nodes:
+        raise DataError("expected a different name for each row and column of the matrix", table.file)
+    ends = (src[data.src], dst[data.dst])
+    return Dataset(
+        data.name, *ends, data.num_nodes, data.weight, node_ids=own_ids(numbered.ids), num_left=data.num_left
+    )
+
+
+def _counted(count: int) -> Keys:
+    return Keys.of([pa.array(np.arange(count))])
+
+
+def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool, is_labelled: bool) -> bool:
+    """Whether the numbers form a square that a list of edges would not. A small one is asked about."""
+    rows, size = table.sample[skip:], len(columns)
+    if size < 2 or not (len(rows) == size or SAMPLE - 1 <= len(rows) < size):
+        return False
+    cells = [[fields[c] if c < len(fields) else "" for c in columns[: len(rows)]] for fields in rows]
+    if not all(not cell or is_number(cell) or to_float(cell, ".") is not None for row in cells for cell in row):
+        return False
+    if is_labelled or size >= _MANY:
+        return True
+    has_no_loops = all(not row[place] or to_integer(row[place]) == 0 for place, row in enumerate(cells))
+    if size == 2 or not (has_no_loops or cells == list(map(list, zip(*cells)))):
+        return False
+    if size <= _USUAL and not skip and table.names is None:
+        choices = f"{option('matrix', True)} or {option('matrix', False)}"
+        raise table.error(f"these {size} rows could be an adjacency matrix or {size} edges; say which with {choices}")
+    return True
+
+
+def read_sideways(table: Table) -> Dataset | None:
+    """The graph of a saved `edge_index`, or None if the table has an edge in each row."""
+    job = table.job
+    if len(table.sample) > 4 or job.peek("columns") or job.peek("weight_column") or not isinstance(table, Delimited):
+        return None
+    first, rows = _without_headings(table)
+    width = max(map(len, rows), default=0)
+    if width < 3 or any(2 * sum(map(is_number, fields[:100])) <= len(fields[:100]) for fields in rows):
+        return None
+    settle = f"if each row is one edge, pass {option('columns')}; if each column is, save it transposed"
+    ids = [[None if re.fullmatch(r"0\d+", value) else to_integer(value) for value in fields] for fields in rows]
+    is_even = len(rows) == 2 and len(rows[0]) == len(rows[1])
+    if width < _MANY and (not is_even or None in ids[0] + ids[1]):
+        return None
+    if not is_even:
+        lengths = ", ".join(f"{len(fields):,}" for fields in rows)
+        cause = f"expected an edge in each row, or two rows of one length, found rows of {lengths} fields"
+        raise table.error(f"{cause}; {settle}", len(table.sample) - 1)
+    if None in ids[0] + ids[1]:
+        row, place = divmod((ids[0] + ids[1]).index(None), width)
+        cause = f"expected a plain whole number in a row of ids, found {quote(rows[row][place])} as id {place + 1:,}"
+        raise table.error(f"{cause}; {settle}", first + row)
+    numbered = number([Keys.of([pa.array(values, pa.int64())]) for values in ids])
+    if width < _MANY:
+        # Node numbers leave no gaps, where weights and times would.
+        distinct = numbered.ids.to_pylist()
+        are_nodes = distinct[0] in (0, 1) and distinct[-1] - distinct[0] < len(distinct)
+        if width <= _USUAL and not are_nodes:
+            return None
+        if width <= _USUAL or not are_nodes:
+            raise table.error(f"two rows of {width} whole numbers could be 2 edges or {width}; {settle}")
+    job.note(
+        f"the two rows of {table.file.name} were read as the sources and the targets of {width:,} edges; "
+        f"if each row is one edge, pass {option('columns')}"
+    )
+    job.nodes_are_open = True
+    src, dst = numbered.places
+    return Dataset(table.file.stem, src, dst, len(numbered.ids), node_ids=own_ids(numbered.ids))
+
+
+def _without_headings(table: Table) -> tuple[int, list[list[str]]]:
+    """The index of the first row of ids, and those rows without a data frame's numbers or names around them."""
+    rows, names = table.sample, table.names
+    if names is not None and not counts_rows([name.removeprefix("V") for name in names[not names[0] :]]):
+        return 0, []
+    first = int(names is None and len(rows) == 3 and len(rows[0]) >= _MANY and counts_rows(rows[0]))
+    rows = rows[first:]
+    if len(rows) == 2 and is_named(TARGETS, rows[0][0]) and is_named(SOURCES, rows[1][0]):
+        rows = rows[::-1]
+    is_labelled = len(rows) == 2 and is_named(SOURCES, rows[0][0]) and is_named(TARGETS, rows[1][0])
+    has_margin = not names[0] if names else not any(fields[0] for fields in rows)
+    return first, [fields[is_labelled or has_margin :] for fields in rows]

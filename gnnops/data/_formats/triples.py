@@ -1,0 +1,97 @@
+"""A knowledge graph as a folder of train, valid and test triples."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .._dataset import DataError, Dataset
+from .._io.files import File, beside
+from .._io.text import Text
+from .._job import Job, option
+from .._tables.delimited import Delimited
+from .._tables.edge_columns import choose_roles
+from .._tables.sources import Stacked, is_typed_table, open_table
+from .._tables.splits import WORDS
+from .._tables.table import Table
+from .edge_list import read_edges
+
+_PART = re.compile(rf"(?:.*[-_.])?({'|'.join(WORDS)})(2id|[-_]triples)?(\.(txt|tsv|csv|del|parquet|feather))?")
+
+
+def find_parts(files: list[File]) -> dict[int, File]:
+    """The file of each part of the split, if one folder has one for training and another; otherwise nothing."""
+    found = [(file, match) for file in files if (match := _PART.fullmatch(file.name.lower()))]
+    # OpenKE keeps its numbered files beside the named ones that they were made from.
+    found = [(file, match) for file, match in found if match[2] == "2id"] or found
+    parts = {WORDS[match[1]]: file for file, match in found}
+    is_one_set = len(parts) == len(found) and len({file.path.parent for file in parts.values()}) == 1
+    return dict(sorted(parts.items())) if is_one_set and 0 in parts and len(parts) > 1 else {}
+
+
+def read_triples(parts: dict[int, File], files: list[File], job: Job) -> Dataset:
+    """One graph of all the parts' edges, with the part that each came from."""
+    opened = [_open(file, job) for file in parts.values()]
+    table = Stacked([table for table, _ in opened])
+    relation = None
+    if table.width == 3 and job.peek("type_column") is None and job.peek("columns") is None:
+        is_open_ke = opened[0][1] is not None and "2id" in parts[0].name.lower()
+        relation = 2 if is_open_ke else _guess_relation(table)
+    home = parts[0].path.parent
+    name = Path(home).resolve().name if parts[0].archive is None else home.name or parts[0].archive.stem
+    if job.peek("graph_column") not in (None, "none"):
+        raise DataError(f"{option('graph_column')} does not apply to a folder of triples", home)
+    roles = replace(choose_roles(table, relation=relation), graph=[], direction=[])
+    data = read_edges(table, roles, name)
+    counts = np.diff([*table.starts, data.num_edges])
+    for (part, declared), count in zip(opened, counts):
+        if declared not in (None, count):
+            raise DataError(f"declares {declared:,} triples, but holds {count:,}", part.file, 1)
+    data = replace(data, edge_split=np.repeat(np.array(list(parts), np.int8), counts))
+    folder = beside(parts[0], files)
+    if "2id" not in parts[0].name.lower():
+        return data
+    if data.edge_type is not None and (file := folder.get("relation2id.txt")):
+        data = replace(data, type_names=tuple(_look_up(file, data.type_names or range(data.num_types or 0), job)))
+    if data.num_left is None and (file := folder.get("entity2id.txt")):
+        ids = range(data.num_nodes) if data.node_ids is None else data.node_ids.tolist()
+        data = replace(data, node_ids=np.array(_look_up(file, ids, job), object))
+    return data
+
+
+def _open(file: File, job: Job) -> tuple[Table, int | None]:
+    """The table, and the number of rows that its first line declares, as OpenKE's do."""
+    if is_typed_table(file):
+        return open_table(file, job), None
+    line, text = next(Text(file, job).lines(), (0, ""))
+    is_count = re.fullmatch(r"\s*\d{1,18}\s*", text) is not None
+    table = Delimited(file, job, skip=line if is_count else 0, presume_data=True)
+    return table, int(text) if is_count else None
+
+
+def _guess_relation(table: Table) -> int | None:
+    """Without a header, the column that shares far fewer values with the other two than they do with each other."""
+    if table.names:
+        return None
+    values = [set(keys.words) for keys in table.keys(0, 1, 2)]
+    # The pairs come without column 2, 1 and 0 in turn.
+    shared = [len(first & second) / len(first | second) for first, second in itertools.combinations(values, 2)][::-1]
+    *_, runner_up, best = sorted(shared)
+    if best <= 2 * runner_up:
+        raise table.error(f"cannot tell which column holds the relation; give its number with {option('type_column')}")
+    return shared.index(best)
+
+
+def _look_up(file: File, numbers: Iterable[object], job: Job) -> list[str]:
+    """The names that OpenKE's list of "name number" gives to these numbers."""
+    pairs = (line.strip().rsplit(None, 1) for _, line in Text(file, job).lines())
+    names = {pair[1]: pair[0] for pair in pairs if len(pair) == 2}
+    try:
+        return [names[str(number)] for number in numbers]
+    except KeyError as error:
+        raise DataError(f"has no name for the number {error.args[0]}", file) from None

@@ -1,0 +1,85 @@
+"""A text file as blocks of numbered lines."""
+
+from __future__ import annotations
+
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from .._dataset import DataError
+from .._job import Job, option
+from .files import File
+
+BLOCK = 1 << 20
+_LONGEST_LINE = 16 << 20
+_LINES_IN_A_FIELD = 10_000
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
+_INVISIBLE = "\ufeff\u200b\x1a"
+# A zero, or a byte that did not decode.
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+class Text:
+    """A text file that has been checked against the size limits and can be read any number of times."""
+
+    def __init__(self, file: File, job: Job) -> None:
+        self.file = file
+        # ASCII reads alike in UTF-8 and Windows-1252, so the sample is the first chunk that is more than that.
+        sample = b""
+        for chunk in file.chunks(job):
+            if not sample or (sample.isascii() and not chunk.isascii()):
+                sample = chunk
+        self.encoding = job.take("encoding") or _detect(sample)
+        if self.encoding == "Windows-1252" and not job.take("encoding"):
+            job.note(f"{file.name} is not UTF-8 and was read as Windows-1252; see {option('encoding')}")
+
+    def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines from line `start` on, each with its first line's number. Lines end in LF."""
+        line = 1
+        with self.file.open() as stream:
+            text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
+            while block := self._read_block(text, line):
+                end = line + block.count("\n")
+                if end > start:
+                    yield max(line, start), block.split("\n", max(start - line, 0))[-1]
+                line = end
+
+    def lines(self, start: int = 1) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers."""
+        for first, block in self.blocks(start):
+            yield from ((number, line) for number, line in enumerate(block.split("\n"), first) if line.strip())
+
+    def _read_block(self, text: io.TextIOWrapper, line: int) -> str:
+        invalid = f"the text is not valid {self.encoding}; name its encoding with {option('encoding')}"
+        try:
+            parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
+            # A quoted field may hold line breaks, and must stay in one block.
+            quotes = parts[0].count('"') + parts[1].count('"')
+            while quotes % 2 and parts[-1].endswith("\n") and len(parts) < _LINES_IN_A_FIELD:
+                parts.append(text.readline(_LONGEST_LINE))
+                quotes += parts[-1].count('"')
+        except UnicodeError as error:
+            raise DataError(invalid, self.file) from error
+        block = "".join(parts)
+        if len(parts[-1]) == _LONGEST_LINE:
+            cause = f"the line is longer than the limit of {_LONGEST_LINE:,} characters"
+            raise DataError(cause, self.file, line + block.count("\n", 0, -1))
+        if ("\0" in block or not block.isascii()) and (bad := _NOT_TEXT.search(block)):
+            cause = "expected text, found binary data (a zero byte)" if bad[0] == "\0" else invalid
+            raise DataError(cause, self.file, line + block.count("\n", 0, bad.start()))
+        for character in _INVISIBLE:
+            block = block.replace(character, "")
+        # macOS writes an accent apart from its letter, which must not make a second node.
+        block = unicodedata.normalize("NFC", block)
+        return block + "\n" if block and not block.endswith("\n") else block
+
+
+def _detect(sample: bytes) -> str:
+    """The encoding. Plain ASCII, as in the published sets, does not even need chardet to be installed."""
+    if sample.isascii() and b"\0" not in sample:
+        return "utf-8"
+    import chardet
+
+    return chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)["encoding"] or "utf-8"

@@ -1,0 +1,115 @@
+"""Decide whether ids are integers or text, and number them in sorted order."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._edges import chunks, pair_keys, pointers
+from .._io.fields import CELL_ERROR, NUMBER, to_integer
+from .._job import option
+from .table import Keys, Table
+
+# A spreadsheet shortens a long number to 1.23457E+11, and in 1.000 the point may mark thousands.
+_ROUNDED = r"\d[.,]\d{4,5}E\+\d\d"
+_GROUPED = r"[1-9]\d{0,2}\.000"
+_PIECE_OF_A_LIST = r"[\[({]+\s*(\d+|'[^']*')|\d+\s*[\])}]+"
+
+
+class Numbered(NamedTuple):
+    """The distinct ids in order, and each column's rows as positions among them; of groups, their ids and starts."""
+
+    ids: pa.Array
+    places: list[np.ndarray]
+    group_ids: pa.Array = None
+    group_ptr: np.ndarray | None = None
+
+
+def matches(keys: Keys, pattern: str) -> np.ndarray:
+    """Which of a column's distinct values are text that fits the pattern."""
+    if keys.values.type != pa.string():
+        return np.zeros(len(keys.values), bool)
+    return pc.match_substring_regex(keys.values, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+def as_ids(table: Table, columns: list[Keys], kind: str | None, advice: str) -> list[Keys]:
+    """The columns as all integers or all text. `kind` is "integer", "text" or None to tell from the ids."""
+    for keys in columns:
+        table.refuse(keys, matches(keys, f"|{CELL_ERROR.pattern}"), "expected an id, found {}")
+    integers = [] if kind == "text" else [_as_integers(table, keys, kind == "integer", advice) for keys in columns]
+    as_text = [
+        Keys(keys.values.cast(pa.string()), keys.codes) for keys in columns if kind == "text" or None in integers
+    ]
+    if as_text:
+        return as_text
+    whole = [keys for keys in integers if keys]
+    if kind is None and any(matches(keys, r"0\d+").any() for keys in columns):
+        # Ids with leading zeros stay as written, which is safe unless a number is written in two ways.
+        spelling: dict[int, str] = {}
+        cause = f"the id {{}} is also written in another way; say whether they are one node with {option('ids')}"
+        for keys, numbers in zip(columns, whole):
+            pairs = zip(numbers.values.to_pylist(), keys.words)
+            table.refuse(keys, [spelling.setdefault(value, word) != word for value, word in pairs], cause)
+        return as_ids(table, columns, "text", advice)
+    return whole
+
+
+def _as_integers(table: Table, keys: Keys, required: bool, advice: str) -> Keys | None:
+    """The column as integers, or None if it is text. What lies between is refused."""
+    if keys.values.type != pa.string():
+        return keys
+    cause = "expected an id, found {}, which looks like part of a list"
+    table.refuse(keys, matches(keys, _PIECE_OF_A_LIST), cause + advice)
+    numeric = matches(keys, "|".join(grammar.pattern for grammar in NUMBER.values()))
+    if not required and 2 * numeric[keys.codes].sum() < len(keys.codes):
+        return None
+    words = keys.words
+    values = [to_integer(word) for word in words]
+    # Digits too many for int64 are an id all the same.
+    odd = [value is None and (required or not re.fullmatch(r"\d+", word)) for word, value in zip(words, values)]
+    table.refuse(keys, odd, "expected a whole number as the id, found {}" + advice)
+    if not required:
+        doubtful = matches(keys, _ROUNDED) | (matches(keys, _GROUPED) & ~matches(keys, r".*\.000").all())
+        cause = "the id {} may have been rounded or grouped by a spreadsheet; write it in plain digits, or pass "
+        table.refuse(keys, doubtful, cause + option("ids", "integer"))
+    return None if None in values else Keys(pa.array(values, pa.int64()), keys.codes)
+
+
+def number(columns: list[Keys], groups: list[Keys] | None = None) -> Numbered:
+    """Number the ids of these columns together. With `groups`, such as graphs, each group has ids of its own."""
+    merged = Keys.of([keys.values for keys in columns])
+    order = pc.sort_indices(merged.values).to_numpy()
+    rank = np.empty(len(order), np.int32)
+    rank[order] = np.arange(len(order), dtype=np.int32)
+    own_ranks = np.split(rank[merged.codes], np.cumsum([len(keys.values) for keys in columns])[:-1])
+    ids, places = merged.values.take(order), [np.empty(len(keys.codes), np.int32) for keys in columns]
+    for keys, ranks, place in zip(columns, own_ranks, places):
+        for part in chunks(len(place)):
+            place[part] = ranks[keys.codes[part]]
+    if groups is None:
+        return Numbered(ids, places)
+    owners = number(groups)
+    pairs = number([Keys.of([pa.array(pair_keys(*both))]) for both in zip(owners.places, places)])
+    distinct = pairs.ids.to_numpy()
+    return Numbered(ids.take(distinct & 0xFFFFFFFF), pairs.places, owners.ids, pointers(np.bincount(distinct >> 32)))
+
+
+def keys_of(ids: np.ndarray | None, count: int) -> Keys:
+    """A `Dataset`'s ids as a column. None stands for 0, 1, 2 and so on."""
+    ids = np.arange(count) if ids is None else ids
+    values = pa.array(ids.astype(np.int64)) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
+    return Keys(values, np.arange(count))
+
+
+def own_ids(ids: pa.Array) -> np.ndarray | None:
+    """The ids as a `Dataset` holds them: None if they are 0, 1, 2 and so on."""
+    values = ids.to_numpy(zero_copy_only=False)
+    if ids.type != pa.string():
+        return None if np.array_equal(values, np.arange(len(values))) else values.astype(np.int64)
+    # NumPy pads every string to the longest, so a few long ids would take most of the memory.
+    lengths = pc.utf8_length(ids).to_numpy()
+    return values.astype(f"U{lengths.max()}") if lengths.max() <= 64 + 4 * lengths.mean() else values

@@ -1,0 +1,33 @@
+"""The usual names of columns, by what they hold."""
+
+from __future__ import annotations
+
+import re
+
+_END = r"(node|vertex|user|entity)?(id|name|index)?"
+SOURCES = re.compile(rf"(source|src|from|start|origin|head|sender|subject){_END}|u|i")
+TARGETS = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail|receiver|object){_END}|v|j")
+ENDS = re.compile(r"(node|vertex|id|user|nodeid|userid|entity)[012ab]")
+WEIGHTS = re.compile(r"(edge)?weights?|w")
+TYPES = re.compile(r"(edge|link|rel|relation|relationship|e)?type|(rel|relation|relationship|predicate)(id|name)?")
+GRAPHS = re.compile(r"graph(id|idx|index|name)?|gid|mol(ecule)?id")
+IDS = re.compile(r"(node|vertex)?(id|idx|index)|node|vertex|unnamed0")
+INDEX = re.compile(r"|unnamed0\d*|index|level0|indexlevel0")
+LABELS = re.compile(r"(node|graph)?(labels?|class|category)|(ml)?target|y")
+SPLITS = re.compile(r"split|subset")
+# Matched against the name as it is written: user_id and userId, but not "valid".
+LIKE_AN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])|(?i:id)[\W_].*|id[A-Z].*|(?i:(user|item|paper|u|g?uu?)id)")
+
+# Neo4j puts a role or a type after a colon, as in personId:ID(Person) and weight:float.
+_NEO4J_ROLE = re.compile(r":(id|start_id|end_id|label|type)(\([^()]*\))?$")
+_NEO4J_TYPE = re.compile(r":(int|long|short|byte|float|double|boolean|char|string)(\[\])?$")
+
+
+def bare_name(name: str) -> str:
+    """A column's name without its case, spacing and punctuation."""
+    role = _NEO4J_ROLE.search(name.lower())
+    return re.sub(r"[\W_]", "", role[1] if role else _NEO4J_TYPE.sub("", name.lower()))
+
+
+def is_named(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.fullmatch(bare_name(name)) is not None

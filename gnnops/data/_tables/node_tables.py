@@ -1,0 +1,153 @@
+"""Feature and label files that come apart from the graph: tables with ids, or rows in node order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._io.fields import is_missing, is_number, to_integer
+from .._io.files import File, is_zip
+from .._io.members import read_sparse_features
+from .._io.npy import Array, is_npy
+from .._job import Job, option
+from .._labels import classes, interpret
+from .ids import as_ids
+from .names import GRAPHS
+from .node_columns import feature_columns, id_column, label_columns
+from .sources import is_typed_table, open_table
+from .splits import SplitColumns
+from .table import Keys, Table
+from .values import holds_vectors, read_values
+
+NO_IDS = f"; if the table has no ids and its rows are in node order, pass {option('id_column', 'none')}"
+
+
+@dataclass
+class Rows:
+    """What one file holds. Without `ids`, row `i` belongs to node `i`.
+
+    Attributes:
+        fields: of a `Dataset`. Those that are arrays have a row for each of the file's.
+        parts: a mask of the rows for each part of the split.
+        graphs: each row's graph, where the ids are local to the graphs of a collection.
+        key: the name of the column of ids.
+        columns: the table's columns of features; or of the labels and the split.
+    """
+
+    file: File
+    fields: dict[str, Any]
+    parts: np.ndarray | None = None
+    ids: Keys | None = None
+    graphs: Keys | None = None
+    table: Table | None = None
+    key: str = ""
+    columns: Sequence[int] = ()
+
+    @property
+    def count(self) -> int:
+        return self.fields["features" if "features" in self.fields else "labels"].shape[0]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.table.name(column) for column in self.columns] if self.table else []
+
+
+def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None, labels: Rows | None) -> Rows:
+    """Features, less the columns that `labels` came from. `nodes` and `graphs` are the ids of those."""
+    if is_npy(file):
+        return Rows(file, {"features": Array(file, job).read_features()})
+    if is_zip(file) and not is_typed_table(file):
+        return Rows(file, {"features": read_sparse_features(file, job)})
+    table = _open(file, job, nodes)
+    columns = [table.find(column, "feature_columns") for column in job.take("feature_columns") or ()]
+    taken = list(labels.columns) if labels and labels.file == file else []
+    owner = [] if graphs is None else _graph_column(table)
+    split = SplitColumns(table, [*columns, *taken[:1]], has_labels=False)
+    key = id_column(table, nodes, split.columns + owner)
+    # A collection is split by graphs, which a row of features is not.
+    parts = split.read() if graphs is None and (labels is None or labels.parts is None) else None
+    taken += owner + ([] if parts is None else split.columns)
+    columns = columns or feature_columns(table, key, taken, split.columns, labels.names if labels else ())
+    table.hint = f"; choose the columns of features with {option('feature_columns')}"
+    mixed = bool(job.take("mixed_features"))
+    fields = {**read_values(table, columns, mixed, mixed).fields(), "from_table": True}
+    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs)
+    return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
+
+
+def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_features: bool) -> Rows:
+    """Labels, and the split if the file gives one. `owners` are the ids of the nodes or, `per_graph`, the graphs."""
+    if is_npy(file):
+        return Rows(file, interpret(Array(file, job).read(), file, job))
+    table = _open(file, job, owners)
+    wanted = job.take("label_column")
+    if isinstance(wanted, str) and wanted not in (table.names or []):
+        wanted = wanted.split(",")
+    wanted = wanted if isinstance(wanted, list | tuple) else [] if wanted is None else [wanted]
+    columns = [table.find(column, "label_column") for column in wanted]
+    described = job.take("graph_feature_columns") if per_graph else None
+    described = [table.find(column, "graph_feature_columns") for column in described or ()]
+    split = SplitColumns(table, columns + described)
+    key = (_graph_column(table) if per_graph else []) or id_column(table, owners, split.columns + columns + described)
+    columns = columns or label_columns(table, key + split.columns + described, with_features)
+    if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
+        values = read_values(table, columns, gaps=True, text=False)
+        fields = interpret(values.matrix, file, job, values.names)
+    else:
+        fields = _interpret_column(table, columns[0])
+    if described:
+        mixed = bool(job.take("mixed_features"))
+        fields.update(read_values(table, described, mixed, mixed).fields("graph_"))
+    parts, ids = split.read(), _read_ids(table, key, owners)
+    return Rows(file, fields, parts, ids, None, table, table.name(key[0]) if key else "", columns + split.columns)
+
+
+def _open(file: File, job: Job, ids: pa.Array) -> Table:
+    known = functools.cache(lambda: set(map(str, ids.to_pylist())))
+    return open_table(file, job, lambda field: field in known())
+
+
+def _graph_column(table: Table) -> list[int]:
+    """The column that has the name of the edge list's column of graphs, or one of the usual names."""
+    wanted = str(table.job.peek("graph_column")).lower()
+    return ([c for c in range(table.width) if table.name(c).lower() == wanted] or table.named(GRAPHS))[:1]
+
+
+def _read_ids(table: Table, column: list[int], known: pa.Array) -> Keys | None:
+    if not column:
+        return None
+    kind = "text" if known.type == pa.string() else "integer"
+    return as_ids(table, table.keys(*column), kind, f"; name the ids with {option('id_column')}{NO_IDS}")[0]
+
+
+def _interpret_column(table: Table, column: int) -> dict[str, Any]:
+    """Numbers are read as an array of them would be, and anything else names a class."""
+    job, (keys,) = table.job, table.keys(column)
+    marker, kind, words = job.take("missing"), job.peek("label_kind"), keys.words
+    gap = np.array([is_missing(word) if marker is None else word in ("", marker) for word in words])
+    numeric = np.array([is_number(word) for word in words]) & ~gap
+    if gap.all():
+        raise table.error(f"column {table.titles(column)} holds no labels")
+    if kind == "numbers" or ((numeric | gap).all() and kind != "multilabel"):
+        values = table.to_floats(pa.array(words, mask=gap).fill_null(""))
+        table.refuse(keys, ~np.isfinite(values) & ~gap, "expected a finite number as the label, found {}")
+        if kind != "numbers" and (np.abs(values) > 2**53).any():
+            whole = [0 if absent else to_integer(word) for word, absent in zip(words, gap)]
+            if None not in whole:
+                return classes(np.array(whole)[keys.codes], ~gap[keys.codes])
+        fields = interpret(values[keys.codes], table.file, job, (table.name(column),) if table.names else None)
+        is_float = fields["labels"].dtype.kind == "f"
+        return {**fields, "labels": fields["labels"].astype(np.float32)} if is_float else fields
+    if marker is None:
+        settle = f"; give the word for no label with {option('missing')}, or '' if every word is a class"
+        if 2 * numeric[keys.codes].sum() > len(keys.codes) and kind != "multilabel":
+            table.refuse(keys, ~numeric & ~gap, "the label {} is a word among numbers" + settle)
+        table.refuse(keys, gap & [word != "" for word in words], "the label {} could be a class or a gap" + settle)
+    job.note_twins(words, "classes")
+    fields = classes(np.array(words, object), ~gap)
+    return {**fields, "labels": fields["labels"][keys.codes]}

@@ -1,0 +1,190 @@
+"""A table of any format, read by columns: as ids or words, or as numbers."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .._dataset import DataError
+from .._io.fields import MISSING, is_missing, marks, to_float
+from .._io.files import File
+from .._job import Job, option, quote
+from .names import is_named
+
+_GAPS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())} | {"NaN"})
+
+# pyarrow looks for pandas once, and trips over a program that has blocked it by putting None in its place.
+if sys.modules.get("pandas", sys) is None:
+    with contextlib.suppress(AttributeError):
+        pa.scalar(0)
+
+
+class Keys(NamedTuple):
+    """A column as its distinct values, which are integers or text, and each row's position among them."""
+
+    values: pa.Array
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, pieces: Sequence[pa.Array]) -> Keys:
+        kinds = {piece.type for piece in pieces}
+        kind = pa.string() if pa.string() in kinds else pa.int64() if len(kinds) > 1 else pieces[0].type
+        chunks = pa.chunked_array([piece.cast(kind) for piece in pieces]).dictionary_encode().chunks
+        if not chunks:
+            return cls(pa.array([], kind), np.empty(0, np.int32))
+        return cls(chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
+
+    @property
+    def words(self) -> list[str]:
+        return self.values.cast(pa.string()).to_pylist()
+
+
+class Table(abc.ABC):
+    """Columns count from 0.
+
+    Attributes:
+        names: the header's fields, or None.
+        sample: the first rows as text, without the empty fields at their ends.
+        least_fields: a shorter row is refused rather than filled with gaps.
+        hint: the end of a message about a field that does not fit: how to choose other columns.
+    """
+
+    file: File
+    job: Job
+    names: list[str] | None
+    width: int
+    sample: list[list[str]]
+    least_fields = 0
+    hint = ""
+    _decimal_mark: str | None = None
+
+    @abc.abstractmethod
+    def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """These columns, for one run of rows after another."""
+
+    @abc.abstractmethod
+    def error(self, cause: str, row: int = 0) -> DataError:
+        """An error at a row of data."""
+
+    def filled(self) -> list[int]:
+        """The columns that are not merely a margin."""
+        rows = [self.names or [], *self.sample]
+        return [c for c in range(self.width) if any(c < len(fields) and fields[c] for fields in rows)]
+
+    def sampled(self, column: int) -> list[str]:
+        return [fields[column] if column < len(fields) else "" for fields in self.sample]
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else ""
+
+    def named(self, pattern: re.Pattern[str]) -> list[int]:
+        return [column for column, name in enumerate(self.names or []) if is_named(pattern, name)]
+
+    def titles(self, *columns: int) -> str:
+        """How a message names these columns."""
+        shown = [quote(self.name(column)) if self.name(column) else str(column + 1) for column in columns[:8]]
+        return ", ".join(shown) + ", ..." * (len(columns) > 8)
+
+    def find(self, wanted: str | int, argument: str) -> int:
+        """The column with this name, or with this number counted from 1."""
+        text = str(wanted).strip().lower()
+        found = [c for c, name in enumerate(self.names or []) if text in (name.lower(), name.lower().split(":")[0])]
+        if len(found) == 1 and isinstance(wanted, str):
+            return found[0]
+        if text.isdecimal() and 1 <= int(text) <= self.width:
+            return int(text) - 1
+        names = f" or the name of one of {self.titles(*range(self.width))}" if self.names else ""
+        cause = f"{option(argument)} asks for column {wanted!r}; expected a number from 1 to {self.width}{names}"
+        raise DataError(cause, self.file)
+
+    def refuse(self, keys: Keys, bad: np.ndarray | list[bool], cause: str) -> None:
+        """Raise at the first row whose value is `bad`, if there is one. The cause has {} for the value."""
+        if np.any(bad):
+            row = int(np.asarray(bad)[keys.codes].argmax())
+            value = str(keys.values[keys.codes[row]].as_py())
+            raise self.error(cause.replace("{}", quote(value) if value else "nothing"), row)
+
+    def keys(self, *columns: int) -> list[Keys]:
+        """Columns of ids or words."""
+        pieces: list[list[pa.Array]] = [[] for _ in columns]
+        size = 0
+        for piece in self.pieces(columns):
+            for kept, values in zip(pieces, piece):
+                kept.append(_narrowed(as_text(values)))
+                size += kept[-1].nbytes
+            self.job.check_size(size, "the table", self.file)
+        return [Keys.of(pieces.pop(0)) for _ in columns]
+
+    def numbers(self, *columns: int, gaps: bool = False) -> np.ndarray:
+        """A float32 matrix. With `gaps`, a missing value is NaN."""
+        matrices, count = [], 0
+        for piece in self.pieces(columns):
+            if all(pa.types.is_floating(values.type) or pa.types.is_integer(values.type) for values in piece):
+                cells = pa.concat_arrays([values.cast(pa.float32(), safe=False) for values in piece])
+            else:
+                is_text = all(values.type == pa.string() for values in piece)
+                cells = as_text(pa.concat_arrays(piece if is_text else list(map(as_text, piece))))
+            with np.errstate(over="ignore"):
+                matrix = self.to_floats(cells).astype(np.float32).reshape(len(columns), -1).T
+            bad = np.isinf(matrix) if gaps else ~np.isfinite(matrix)
+            if bad.any():
+                row, place = np.argwhere(bad)[0].tolist()
+                value = as_text(piece[place])[row].as_py()
+                found = f"column {self.titles(columns[place])}, found {quote(value) if value else 'nothing'}"
+                raise self.error(f"expected a finite number in {found}{self.hint}", count + row)
+            matrices.append(np.ascontiguousarray(matrix))
+            count += len(matrix)
+            self.job.check_size(4 * count * len(columns), "the table", self.file)
+        return np.concatenate(matrices)
+
+    def to_floats(self, cells: pa.Array) -> np.ndarray:
+        """Each cell's value: NaN for a gap, and infinity for what is no number."""
+        if cells.type != pa.string():
+            return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        self._decimal_mark = self._decimal_mark or self.job.take("decimal")
+        if self._decimal_mark != "," and not pc.any(pc.match_substring(cells, ",")).as_py():
+            if self._decimal_mark is None and pc.any(pc.match_substring(cells, ".")).as_py():
+                self._decimal_mark = "."
+            with contextlib.suppress(pa.ArrowInvalid):
+                return self.to_floats(pc.if_else(pc.is_in(cells, pa.array(_GAPS)), None, cells).cast(pa.float64()))
+        keys = Keys.of([cells])
+        words = keys.words
+        self._decimal_mark = self._decimal_mark or self._guess_decimal_mark(words)
+        values = (np.nan if is_missing(word) else to_float(word, self._decimal_mark or ".") for word in words)
+        return np.array([np.inf if value is None else value for value in values])[keys.codes]
+
+    def _guess_decimal_mark(self, words: list[str]) -> str | None:
+        """The mark of the first number that can only be read in one way."""
+        sure = next((found[0] for found in map(marks, words) if len(found) == 1), None)
+        doubtful = next((word for word in words if "," in word and marks(word)), None)
+        if doubtful and not sure:
+            choices = f"{option('decimal', ',')} or {option('decimal', '.')}"
+            cause = f"the comma in {quote(doubtful)} could mark decimals or thousands; give the decimal mark with "
+            raise DataError(cause + choices, self.file)
+        return sure
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Cells of any type as text without blanks around it. A gap is empty."""
+    if pa.types.is_nested(values.type):
+        values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+
+
+def _narrowed(text: pa.Array) -> pa.Array:
+    """Integers in place of the text, which take less memory, if that loses nothing."""
+    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+        return text
+    lengths = pc.binary_length(text)
+    longest = pc.max(lengths).as_py()
+    if longest > 18 or pc.any(pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1))).as_py():
+        return text
+    return text.cast(pa.int32() if longest < 10 else pa.int64())
