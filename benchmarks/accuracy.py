@@ -1,33 +1,55 @@
-"""Test accuracy of `gnnops train`'s default settings on Planetoid and TU sets.
+"""Test results of `gnnops train` on public data sets.
 
     python benchmarks/accuracy.py DATA_FOLDER [CASE ...]
 
-DATA_FOLDER holds planetoid/ind.cora.*, planetoid/ind.citeseer.*, tu/MUTAG.zip and tu/PROTEINS.zip.
-Node sets are run with five seeds on their public split, and graph sets once over ten folds.
+DATA_FOLDER holds the files that CASES names. Planetoid's nodes are run with five seeds, the TU sets once over ten
+folds, FB15k-237 once, and the rest with three seeds.
 """
 
 import argparse
 import statistics
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gnnops.data import load
 from gnnops.training import Settings, train
 
-CORA, CITESEER = "planetoid/ind.cora", "planetoid/ind.citeseer"
-CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "cora-gcn": (CORA, {"model": "gcn"}),
-    "cora-gat": (CORA, {"model": "gat"}),
-    "cora-gatv2": (CORA, {"model": "gatv2"}),
-    "cora-transformer": (CORA, {"model": "transformer"}),
-    "cora-sage": (CORA, {"model": "sage"}),
-    "cora-sage-sampled": (CORA, {"model": "sage", "fanouts": (10, 5), "batch_size": 64}),
-    "citeseer-gcn": (CITESEER, {"model": "gcn"}),
-    "citeseer-gat": (CITESEER, {"model": "gat"}),
-    "mutag-gin": ("tu/MUTAG.zip", {"model": "gin"}),
-    "mutag-gcn": ("tu/MUTAG.zip", {"model": "gcn"}),
-    "proteins-gin": ("tu/PROTEINS.zip", {"model": "gin"}),
+
+class Case(NamedTuple):
+    path: str
+    settings: dict[str, Any]
+    seeds: int
+    undirected: bool = False
+
+
+CORA, CITESEER, TOLOKERS = "planetoid/ind.cora", "planetoid/ind.citeseer", "graphs/tolokers.npz"
+CASES = {
+    "cora-gcn": Case(CORA, {"model": "gcn"}, 5),
+    "cora-gat": Case(CORA, {"model": "gat"}, 5),
+    "cora-gatv2": Case(CORA, {"model": "gatv2"}, 5),
+    "cora-transformer": Case(CORA, {"model": "transformer"}, 5),
+    "cora-sage": Case(CORA, {"model": "sage"}, 5),
+    "cora-sage-sampled": Case(CORA, {"model": "sage", "fanouts": (10, 5), "batch_size": 64}, 5),
+    "citeseer-gcn": Case(CITESEER, {"model": "gcn"}, 5),
+    "citeseer-gat": Case(CITESEER, {"model": "gat"}, 5),
+    "mutag-gin": Case("tu/MUTAG.zip", {"model": "gin"}, 1),
+    "mutag-gcn": Case("tu/MUTAG.zip", {"model": "gcn"}, 1),
+    "proteins-gin": Case("tu/PROTEINS.zip", {"model": "gin"}, 1),
+    "tolokers-sage": Case(TOLOKERS, {"model": "sage"}, 3, undirected=True),
+    "tolokers-sage-deep": Case(
+        TOLOKERS, {"model": "sage", "layers": 3, "residual": True, "norm": "layer", "preprocess": True}, 3, True
+    ),
+    "esol-gin": Case("formats/ogbg_molesol", {}, 3),
+    "cora-links": Case(CORA, {"task": "link"}, 3),
+    "umls-rgcn": Case("triples/umls", {}, 3),
+    "fb15k-237-rgcn": Case("triples/fb15k-237", {"epochs": 10}, 1),
 }
+
+
+def summary(values: list[float]) -> str:
+    spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.3f}{spread}"
 
 
 def main() -> None:
@@ -37,16 +59,16 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
-    for case in args.cases or CASES:
-        path, options = CASES[case]
-        dataset = load(args.folder / path)
-        seeds = range(5 if dataset.node_ptr is None else 1)
-        results = [train(dataset, Settings(seed=seed, **options)) for seed in seeds]
+    for name in args.cases or CASES:
+        case, start = CASES[name], time.process_time()
+        dataset = load(args.folder / case.path, **({"undirected": True} if case.undirected else {}))
+        results = [train(dataset, Settings(seed=seed, **case.settings)) for seed in range(case.seeds)]
         runs = results[0].get("folds", results)
-        test, val = ([100 * run[f"{split}_accuracy"] for run in runs] for split in ("test", "val"))
+        test, val, baseline = (summary([run[key] for run in runs]) for key in ("test_metric", "val_metric", "baseline"))
         print(
-            f"{case:<18} test {statistics.mean(test):.1f} ± {statistics.stdev(test):.1f}  "
-            f"validation {statistics.mean(val):.1f}  {len(runs)} runs  {results[0]['backend']} back end",
+            f"{name:<19} {results[0]['metric']}: test {test}  validation {val}  baseline {baseline}  "
+            f"{len(runs)} runs in {time.process_time() - start:.0f} CPU seconds on the {results[0]['backend']} "
+            f"back end, peak memory so far {results[-1]['peak_memory_bytes'] / 2**30:.2f} GiB",
             flush=True,
         )
 

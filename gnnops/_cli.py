@@ -16,7 +16,7 @@ from gnnops._version import __version__
 
 _COMMANDS = {
     "train": "train and evaluate a model",
-    "predict": "write predictions from checkpoints",
+    "predict": "write predictions or embeddings from checkpoints",
     "info": "show back ends and versions, or a graph file's summary",
     "check": "compare every operator with float64 on this machine's devices",
     "bench": "measure time and memory beside the installed peers",

@@ -185,18 +185,18 @@ class _Script(torch.nn.Module):
 def epoch_trial(case: Case, graphs: Graphs) -> Trial:
     """An epoch is one step, and one evaluation of the three parts of the split."""
     from gnnops.training import Settings, _setup
+    from gnnops.training._experiment import Experiment
     from gnnops.training._group import Group
     from gnnops.training._loop import Loop
-    from gnnops.training._splits import choose_splits
-    from gnnops.training._tasks import make_task
 
     data, device = graphs.datasets[case.graph], _device(graphs)
-    settings: Any = Settings(model=case.model, seed=graphs.seed).for_dataset(data)
-    labels, summary = _setup.class_labels(data), _setup.describe(data, settings)
-    (split,) = choose_splits(data, labels, None, graphs.seed)
-    data = _setup.prepare(data, settings, summary)
+    plain: dict[str, Any] = {"task": "classify", "metric": "accuracy", "ignore_edge_features": True}  # as the peer
+    settings: Any = Settings(model=case.model, seed=graphs.seed, **plain).for_dataset(data)
+    experiment = Experiment(data, settings)
+    labels, summary, (split,) = data.labels, experiment.data, experiment.splits
+    data = _setup.prepare(data, settings, summary, experiment.fitted[0])
     torch.manual_seed(graphs.seed)
-    model = _setup.build_model(settings, summary).to(device)
+    model = experiment.model(0).to(device)
     weights = {name: value.clone() for name, value in model.state_dict().items()}
     x, y = _dense(data.features).to(device), torch.tensor(labels, device=device)
     graph = [torch.tensor(np.stack([data.src, data.dst]), dtype=torch.int64, device=device)]
@@ -216,10 +216,9 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
 
     def ours() -> Entry:
         group = Group(device)
-        task = make_task(data, settings, group)
-        task.use(split, labels)
-        loop = Loop(model, task, settings, group, graphs.seed, cuda_graph=False)
-        probe = torch.no_grad()(lambda: next(task.logits(model.eval(), 0)))
+        feed: Any = experiment.feed(0, group)
+        loop = Loop(model, feed, settings, group, graphs.seed, cuda_graph=False)
+        probe = torch.no_grad()(lambda: next(feed.outputs(model.eval(), 0)))
         return Entry(partial(loop.run_epoch, lambda: False, lambda: None), probe, verify)
 
     def theirs() -> Entry:

@@ -2,13 +2,14 @@
 
 import argparse
 import os
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from gnnops._commands._data_options import add_data_arguments, load_from_arguments
 
 if TYPE_CHECKING:
     from gnnops.data import Dataset
+
+_LABELS = {"classify": "classes", "multilabel": "multilabel", "regress": "numbers"}  # each task's `label_kind`
 
 
 def fanouts(text: str) -> tuple[int, ...]:
@@ -25,23 +26,38 @@ def _defaults() -> dict[str, Any]:
     return vars(parser.parse_args([]))
 
 
-def data_source(args: argparse.Namespace, earlier: Any = None) -> dict[str, Any]:
-    """Which data to read, and how. Without `--data`, a checkpoint's record `earlier` fills the gaps."""
+def data_source(args: argparse.Namespace, saved: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Which data to read, and with which flags. For the data of the checkpoint `saved`, its flags fill the gaps."""
     given = {name: value for name, default in _defaults().items() if (value := getattr(args, name)) != default}
+    if not saved:
+        return {"data": args.data or "karate"} | given
+    earlier = saved.get("notes", {})
     if args.data is not None:
-        for name in ("undirected", "reverse"):
-            if earlier and earlier.get(name) and name not in given:
-                warnings.warn(f"the run's edges were read with --{name}, and these are not", stacklevel=2)
-        return {"data": args.data} | given
-    if earlier is None:
-        return {"data": "karate"} | given
+        source = {"data": args.data} | given
+        return earlier | source if portable(source)["data"] == earlier.get("data") else source
     if not isinstance(earlier.get("data"), str):
         raise ValueError("the checkpoint does not say where its data came from; give --data")
     return earlier | given
 
 
-def load_source(source: dict[str, Any]) -> "Dataset":
-    return load_from_arguments(source["data"], argparse.Namespace(**_defaults() | source))
+def reading_for(task: str | None, preprocess: bool | None) -> dict[str, Any]:
+    """The `defaults` of `load` that suit a new run."""
+    return {"mixed_features": preprocess is not False} | ({"label_kind": _LABELS[task]} if task in _LABELS else {})
+
+
+def reading_of(saved: dict[str, Any]) -> dict[str, Any]:
+    """The `defaults` of `load` under which any data means what the checkpoint's did."""
+    flags = saved.get("notes", {})
+    return saved["reading"] | {name: value for name, value in flags.items() if _is_about_meaning(name)}
+
+
+def _is_about_meaning(name: str) -> bool:
+    """Other flags name a file, or say how one file is laid out."""
+    return name in ("undirected", "reverse", "merge", "attributes", "ids") or name.endswith(("column", "columns"))
+
+
+def load_source(source: dict[str, Any], reading: dict[str, Any]) -> "Dataset":
+    return load_from_arguments(source["data"], argparse.Namespace(**_defaults() | source), **reading)
 
 
 def portable(source: dict[str, Any]) -> dict[str, Any]:

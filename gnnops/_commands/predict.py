@@ -1,28 +1,34 @@
-"""Write each node's or graph's predicted class, from one checkpoint or averaged over several."""
+"""Write predictions or embeddings, from one checkpoint or averaged over several."""
 
 import argparse
-import csv
-import io
-import json
-import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gnnops._commands import _run_options
 from gnnops._commands._data_options import add_data_arguments
+from gnnops._commands._pairs import read_pairs
+from gnnops._commands._prediction_files import Output, write_csv, write_json, write_npy
 
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+if TYPE_CHECKING:
+    from gnnops.data import Dataset
+
+_WRITERS = {"out": {".csv": write_csv, ".json": write_json}, "embeddings": {".csv": write_csv, ".npy": write_npy}}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoints", nargs="+", metavar="CHECKPOINT", help="a checkpoint, or a run's folder for its best")
-    add("--data", metavar="NAME_OR_PATH", help="what to classify (default: the first checkpoint's data)")
+    add("--data", metavar="NAME_OR_PATH", help="what to predict on (default: the first checkpoint's data)")
     add_data_arguments(parser)
-    add("--out", type=Path, default=Path("predictions.csv"), metavar="FILE", help="a .csv or .json file")
+    add("--out", type=Path, metavar="FILE", help="a .csv or .json file (default: predictions.csv)")
+    add("--embeddings", type=Path, metavar="FILE", help="write the last hidden vectors to a .csv or .npy file")
     add("--overwrite", action="store_true", help="replace FILE if it exists")
+    add("--pairs", metavar="FILE", help="for links: score the pairs in this edge list")
+    add("--top", type=int, metavar="K", help="for links: list each node's K best new links (default: 10)")
     add("--samplings", type=int, default=1, metavar="N", help="average over N draws of the neighbours")
     add(
         "--fanouts",
@@ -35,71 +41,111 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from gnnops.training import load_checkpoint, predict
+    from gnnops.training import embed, load_checkpoint, predict
     from gnnops.training._files import atomic_write
     from gnnops.training._predict import find_checkpoints
 
-    write = {".csv": _write_csv, ".json": _write_json}.get(args.out.suffix.lower())
-    if write is None:
-        raise ValueError(f"--out must end in .csv or .json, found {args.out}")
-    if args.out.exists() and not args.overwrite:
-        raise ValueError(f"{args.out} exists: choose another --out, or give --overwrite")
+    if args.out is None and (args.embeddings is None or args.pairs is not None or args.top is not None):
+        args.out = Path("predictions.csv")
+    writers = _writers(args)
     paths = find_checkpoints(args.checkpoints)
-    with atomic_write(args.out) as file:  # opened first, so that a bad path fails before the work
-        source = _run_options.data_source(args, load_checkpoint(paths[0]).get("notes", {}))
-        dataset = _run_options.load_source(source)
-        options = {name: getattr(args, name) for name in ("samplings", "fanouts", "seed", "device")}
-        probabilities, classes = predict(paths, dataset, **options)
-        unit = "node" if dataset.node_ptr is None else "graph"
-        own_ids = dataset.node_ids if unit == "node" else None
-        ids = range(len(probabilities)) if own_ids is None else own_ids.tolist()
-        write(file, unit, ids, probabilities, classes)
+    saved = load_checkpoint(paths[0])
+    task = saved["settings"]["task"]
+    _check_options(args, task)
+    dataset = _run_options.load_source(_run_options.data_source(args, saved), _run_options.reading_of(saved))
+    options = {name: getattr(args, name) for name in ("samplings", "fanouts", "seed", "device")}
+    outputs = {}
+    if args.out and task == "link":
+        outputs["out"] = _links(args, paths, dataset)
+    elif args.out:
+        outputs["out"] = Output(task, _keys(dataset), *predict(paths, dataset, **options))
+    if args.embeddings:
+        if len(paths) > 1:
+            warnings.warn(f"embeddings cannot be averaged, so they are those of {paths[0]}", stacklevel=1)
+        vectors = embed(paths[0], dataset, **options)
+        outputs["embeddings"] = Output(
+            "embeddings", _keys(dataset), vectors, [f"e{k}" for k in range(vectors.shape[1])]
+        )
+    for flag, output in outputs.items():
+        with atomic_write(getattr(args, flag)) as file:
+            writers[flag](file, output)
+    first = next(iter(outputs.values()))
     return {
-        "out": str(args.out),
-        "rows": len(probabilities),
-        "unit": unit,
-        "classes": classes,
+        "out": args.out and str(args.out),
+        "embeddings": args.embeddings and str(args.embeddings),
+        "task": task,
+        "rows": len(first.values),
+        "unit": "link" if first.kind == "link" else "node" if dataset.node_ptr is None else "graph",
+        "classes": saved["data"]["classes"],
         "checkpoints": [str(path) for path in paths],
         "samplings": args.samplings,
     }
 
 
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, so such text gets a leading apostrophe.
+def _writers(args: argparse.Namespace) -> dict[str, Callable[..., None]]:
+    """The writer of each file that is asked for. A bad path fails here, before the work."""
+    from gnnops.training._files import check_writable
 
-    So does text that starts with an apostrophe, which keeps the change reversible.
-    """
-    if not isinstance(cell, str) or _NEGATIVE_NUMBER.fullmatch(cell):
-        return cell
-    risky = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r", "\n", "'"))
-    return f"'{cell}" if risky else cell
-
-
-def _rounded(row: np.ndarray) -> list[float]:
-    return row.astype(np.float64).round(6).tolist()
-
-
-def _write_csv(file: BinaryIO, unit: str, ids: Any, probabilities: np.ndarray, classes: list[str]) -> None:
-    text = io.TextIOWrapper(file, encoding="utf-8", newline="", write_through=True)
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow([unit, "prediction", *(f"p({name})" for name in classes)])
-    names = [_as_text(name) for name in classes]
-    for name, best, row in zip(ids, probabilities.argmax(1), probabilities):
-        writer.writerow([_as_text(name), names[best], *_rounded(row)])
-    text.detach()
+    writers = {}
+    for flag, by_suffix in _WRITERS.items():
+        if (path := getattr(args, flag)) is not None:
+            if path.suffix.lower() not in by_suffix:
+                raise ValueError(f"--{flag} must end in {' or '.join(by_suffix)}, found {path}")
+            if path.exists() and not args.overwrite:
+                raise ValueError(f"{path} exists: choose another --{flag}, or give --overwrite")
+            check_writable(path)
+            writers[flag] = by_suffix[path.suffix.lower()]
+    if len(writers) == 2 and args.out.resolve() == args.embeddings.resolve():
+        raise ValueError(f"--out and --embeddings both name {args.out}")
+    return writers
 
 
-def _write_json(file: BinaryIO, unit: str, ids: Any, probabilities: np.ndarray, classes: list[str]) -> None:
-    rows = [
-        {unit: name, "prediction": classes[best], "probabilities": _rounded(row)}
-        for name, best, row in zip(ids, probabilities.argmax(1), probabilities)
-    ]
-    content = {"format": "gnnops-predictions", "version": 1, "classes": classes, "predictions": rows}
-    file.write(json.dumps(content).encode())
+def _check_options(args: argparse.Namespace, task: str) -> None:
+    if task != "link" and (args.pairs is not None or args.top is not None):
+        raise ValueError(f"--pairs and --top need a model of links, and this one's task is {task}")
+    if args.pairs is not None and args.top is not None:
+        raise ValueError("give --pairs or --top, not both")
+    if task == "link" and (args.samplings, args.seed, args.fanouts) != (1, 0, None):
+        raise ValueError("--samplings, --seed and --fanouts cannot be used here: a model of links samples nothing")
+
+
+def _ids(dataset: "Dataset", nodes: np.ndarray) -> list[Any]:
+    return (nodes if dataset.node_ids is None else dataset.node_ids[nodes]).tolist()
+
+
+def _keys(dataset: "Dataset") -> dict[str, Any]:
+    """The user's name for every node, or for every graph."""
+    if dataset.node_ptr is not None:
+        return {"graph": range(dataset.num_graphs) if dataset.graph_ids is None else dataset.graph_ids.tolist()}
+    keys = {"node": _ids(dataset, np.arange(dataset.num_nodes))}
+    if (left := dataset.num_left) is not None:  # an id alone could mean either side
+        first, second = dataset.side_names or ("source", "target")
+        keys["side"] = [first] * left + [second] * (dataset.num_nodes - left)
+    return keys
+
+
+def _links(args: argparse.Namespace, paths: list[Path], dataset: "Dataset") -> Output:
+    from gnnops.training import best_links, score_links
+
+    if args.pairs is None:
+        top = 10 if args.top is None else args.top
+        src, dst, types, scores = best_links(paths, dataset, top, device=args.device)
+    else:
+        src, dst, types = read_pairs(args.pairs, dataset)
+        scores = score_links(paths, dataset, src, dst, types, device=args.device)
+    keys = {"source": _ids(dataset, src), "target": _ids(dataset, dst)}
+    if types is not None:
+        keys["type"] = [dataset.type_names[t] for t in types] if dataset.type_names else types.tolist()
+    return Output("link", keys, scores[:, None], ["score"])
 
 
 def describe(result: dict[str, Any]) -> str:
     count = len(result["checkpoints"])
     source = result["checkpoints"][0] if count == 1 else f"the mean of {count} checkpoints"
     draws = f", over {result['samplings']} samplings" if result["samplings"] > 1 else ""
-    return f"wrote predictions for {result['rows']:,} {result['unit']}s to {result['out']}, from {source}{draws}"
+    rows, lines = f"{result['rows']:,} {result['unit']}s", []
+    if result["out"]:
+        lines.append(f"wrote predictions for {rows} to {result['out']}, from {source}{draws}")
+    if result["embeddings"]:
+        lines.append(f"wrote embeddings to {result['embeddings']}, from {result['checkpoints'][0]}{draws}")
+    return "\n".join(lines)

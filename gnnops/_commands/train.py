@@ -1,4 +1,4 @@
-"""Train a node or graph classifier, and test the epoch with the best validation accuracy."""
+"""Train a model of nodes, graphs or links, and test the epoch with the best validation metric."""
 
 import argparse
 import dataclasses
@@ -10,18 +10,32 @@ from typing import Any
 from gnnops._commands import _run_options
 from gnnops._commands._data_options import add_data_arguments
 
+_METRICS = "accuracy, macro_f1, roc_auc, average_precision, rmse, mae, r2, mrr or hits@10"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", metavar="NAME_OR_PATH", help="a known name, a file or a folder (default: karate)")
     add_data_arguments(parser)
 
+    switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+    add = parser.add_argument_group("task").add_argument
+    add("--task", help="classify, multilabel, regress or link (default: the labels decide)")
+    add("--metric", help=f"picks the epoch: {_METRICS}")
+    add("--class-weights", **switch, help="weigh each class, or each label's positives, by its rarity")
+    add("--negatives", type=int, metavar="N", help="non-links drawn for each end of a link (default: 1; typed: 32)")
+    add("--preprocess", **switch, help="scale numbers, encode categories and fill gaps (default: for tables)")
+    add("--ignore-edge-features", action="store_true", default=None, help="keep them from a model that could use them")
+
     add = parser.add_argument_group("model", "Defaults depend on the model.").add_argument
-    add("--model", help="gcn, gat, gatv2, sage or transformer for nodes; gin or gcn for graphs")
+    add("--model", help="gcn, gat, gatv2 or transformer; sage or rgcn for nodes and links; gin or gine for graphs")
     add("--layers", type=int, metavar="N")
     add("--hidden", type=int, metavar="N", help="width of a hidden layer, or of one of its heads")
     add("--heads", type=int, metavar="N", help="attention heads")
     add("--dropout", type=float, metavar="P")
+    add("--residual", **switch, help="add each layer's input to its output (nodes and links)")
+    add("--norm", help="layer, batch or none: normalise between the layers (nodes and links)")
+    add("--pooling", help="scaled (a sum over the mean graph size), sum or mean (graphs)")
     add("--flow", help="source_to_target, or target_to_source to send messages against the edges")
 
     add = parser.add_argument_group("optimisation").add_argument
@@ -43,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="25,10",
         help="edges kept per node at each hop, or all",
     )
-    add("--batch-size", type=int, metavar="N", help="labelled nodes or graphs in a step, over all processes")
+    add("--batch-size", type=int, metavar="N", help="labelled nodes, graphs or links in a step, over all processes")
     add("--max-nodes", type=int, metavar="N", help="fill each process's batch up to this many nodes")
     add("--max-edges", type=int, metavar="N", help="fill each process's batch up to this many edges")
     add("--half", action="store_true", default=None, help="keep the features as float16 in a mapped file")
@@ -71,17 +85,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
     from gnnops.training import Settings, train
-    from gnnops.training._records import latest_checkpoint
+    from gnnops.training._folder import latest_checkpoint
 
     folder = _folder(args)
     saved = latest_checkpoint(folder) if args.resume and folder else {}
     names = [field.name for field in dataclasses.fields(Settings)]
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     settings = Settings(**saved.get("settings", {}) | given)
-    source = _run_options.data_source(args, saved.get("notes"))
+    source = _run_options.data_source(args, saved)
+    reading = _run_options.reading_of(saved) if saved else _run_options.reading_for(settings.task, settings.preprocess)
     del saved
     result = train(
-        _run_options.load_source(source),  # not kept here, so that a partitioned run can let it go
+        _run_options.load_source(source, reading),  # not kept here, so that a partitioned run can let it go
         settings,
         folder=folder,
         resume=bool(args.resume),
@@ -129,15 +144,30 @@ def _size(count: int) -> str:
     return f"{count / 2**20:,.1f} MiB"
 
 
+def _figure(metric: str, value: float | None) -> str:
+    if value is None:
+        return "undefined"
+    if metric in ("rmse", "mae"):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+    return f"{value:.1%}" if metric == "accuracy" else f"{value:.3f}"
+
+
 def describe(result: dict[str, Any]) -> str:
-    accuracy = f"{result['model']} on {result['data']}: test accuracy {result['test_accuracy']:.1%}"
+    metric = result["metric"]
+    headline = f"{result['model']} on {result['data']}: test {metric} {_figure(metric, result['test_metric'])}"
     if "folds" in result:
-        accuracy += f" ± {result['test_accuracy_std']:.1%} over {len(result['folds'])} folds"
+        headline += f" ± {_figure(metric, result['test_metric_std'])} over {len(result['folds'])} folds"
     else:
-        accuracy += f" at epoch {result['best_epoch']} of {result['epochs']}"
+        headline += f" at epoch {result['best_epoch']} of {result['epochs']}"
+    guess = "random scores" if result["task"] == "link" else "constant guess"
     lines = [
-        accuracy,
-        f"validation accuracy {result['val_accuracy']:.1%}, last training loss {result['train_loss']:.4f}",
+        headline,
+        f"  {'':<18}{'test':>10}{guess:>16}",
+        *(
+            f"  {name:<18}{_figure(name, value):>10}{_figure(name, result['baselines'][name]):>16}"
+            for name, value in result["metrics"].items()
+        ),
+        f"validation {metric} {_figure(metric, result['val_metric'])}, last training loss {result['train_loss']:.4f}",
         f"{result['seconds_per_epoch'] * 1e3:,.1f} ms an epoch on the {result['backend']} back end, "
         f"peak memory {_size(result['peak_memory_bytes'])}",
     ]

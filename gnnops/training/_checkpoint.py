@@ -1,14 +1,13 @@
 """The checkpoint format."""
 
 import os
+import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
-from gnnops.training._files import atomic_write
-
-FORMAT, VERSION = "gnnops-checkpoint", 1
+FORMAT, VERSION = "gnnops-checkpoint", 2
 _KEYS = {"settings": dict, "data": dict, "epoch": int, "weights": dict}
 _DATA_KEYS = (
     "name",
@@ -19,36 +18,65 @@ _DATA_KEYS = (
     "has_features",
     "degrees",
     "edge_checksum",
+    "checksum",
 )
 
 
-def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
-    """Replaces `path` atomically."""
-    with atomic_write(path) as file:
+def write_checkpoint(file: BinaryIO, content: dict[str, Any]) -> None:
+    """Writes a checkpoint with the checksums that `load_checkpoint` verifies, even if PyTorch's are turned off."""
+    before = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
         torch.save({"format": FORMAT, "version": VERSION, **content}, file)
+    finally:
+        torch.serialization.set_crc32_options(before)
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Reads a checkpoint onto the CPU. Only tensors and plain values are accepted, so no code runs.
+    """Verifies a checkpoint and reads it onto the CPU. Only tensors and plain values are accepted, so no code runs.
 
     `weights` is the model's `state_dict` after `epoch` epochs, `settings` holds the fields of `Settings`,
-    and `data` describes the training data. `latest.pt` also has `state`, from which a run continues.
+    `data` describes the training data, `reading` holds the `defaults` with which `load` reads new data alike,
+    and `fitted` is what was measured on the training rows. `latest.pt` also has `state`, from which a run continues.
     """
-    with open(path, "rb") as file:
-        try:
-            content = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # a damaged file can fail in any part of the zip or pickle reader
-            raise ValueError(
-                f"{path} is damaged, or is no gnnops checkpoint: expected only tensors and plain values"
-            ) from error
+    content = _read(Path(path))
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{path} is not a gnnops checkpoint: it has no format mark")
-    if content.get("version") != VERSION:
-        raise ValueError(f"{path} has format version {content.get('version')}; this gnnops reads version {VERSION}")
-    for key, kind in _KEYS.items():
+    version = content.get("version")
+    if version not in (1, VERSION):
+        raise ValueError(f"{path} has format version {version}; this gnnops reads versions 1 to {VERSION}")
+    for key, kind in (_KEYS if version == 1 else _KEYS | {"fitted": dict, "reading": dict}).items():
         if not isinstance(content.get(key), kind):
             raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks {key!r}")
     for key in _DATA_KEYS:
         if key not in content["data"]:
             raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks 'data.{key}'")
+    return _from_version_1(content) if version == 1 else content
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # PyTorch reads neither the checksums, nor the content of a part that is marked as a folder.
+                intact = not any(part.external_attr & 0x10 for part in archive.infolist()) and not archive.testzip()
+            file.seek(0)
+            content = torch.load(file, map_location="cpu", weights_only=True) if intact else None
+        except Exception as error:  # a damaged file can fail in any part of the zip or pickle reader
+            raise ValueError(
+                f"{path} is damaged, or is no gnnops checkpoint: expected only tensors and plain values"
+            ) from error
+    if not intact:
+        raise ValueError(f"{path} is damaged: its content does not match its checksums")
     return content
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Spells out what version 1 always did, so that today's defaults change nothing in such a run."""
+    data = content["data"]
+    always = {"task": "classify", "metric": "accuracy", "preprocess": False, "ignore_edge_features": True}
+    if data["task"] == "graph":
+        always["pooling"] = "sum"
+    fitted = {"widths": {"features": data["num_features"]}, "encodings": {}, "task": {}}
+    reading = {"undirected": False, "bipartite": False, "type_column": "none", "graph_column": "none"}
+    return content | {"settings": always | content["settings"], "fitted": fitted, "reading": reading}

@@ -12,7 +12,7 @@ import torch
 
 import gnnops
 from gnnops.training._files import atomic_write
-from gnnops.training._hops import Device, make_graph
+from gnnops.training._hops import Device, make_graph, to_device
 
 _SPARSE_SHARE = 0.05  # of non-zeros, below which a matrix in memory is treated as sparse
 _CHUNK = 1 << 22  # elements converted at a time
@@ -52,24 +52,27 @@ def dropout(x: Any, p: float, training: bool) -> Any:
 
 
 def node_table(features: Any, num_nodes: int) -> Any:
-    """The matrix whose rows feed a node classifier. Without features, each node learns its own vector."""
+    """The matrix whose rows feed a node model. Without features, each node learns its own vector."""
     if features is None:
         return scipy.sparse.eye_array(num_nodes, dtype=np.float32, format="csr")
     if scipy.sparse.issparse(features):
         return scipy.sparse.csr_array(features)
     if isinstance(features, np.memmap) or features.dtype == np.float16:
         return features
-    if np.count_nonzero(features) < _SPARSE_SHARE * features.size:
-        return scipy.sparse.csr_array(features)
-    return features
+    return scipy.sparse.csr_array(features) if is_mostly_zero(features) else features
+
+
+def is_mostly_zero(matrix: Any) -> bool:
+    count = matrix.nnz if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix)
+    return count < _SPARSE_SHARE * matrix.shape[0] * matrix.shape[1]
 
 
 def dense_rows(table: Any, rows: np.ndarray | None, device: Device) -> torch.Tensor:
     """Rows of a table (all, for `None`) as float32. Halves cross to the device before they are widened."""
     chosen = table if rows is None else table[rows]
     chosen = chosen.toarray() if scipy.sparse.issparse(chosen) else chosen
-    chosen = np.require(chosen, np.float16 if chosen.dtype == np.float16 else np.float32, ["C", "W", "E"])
-    return torch.from_numpy(chosen).to(device).float()
+    chosen = chosen[:, None] if chosen.ndim == 1 else chosen
+    return to_device(chosen, device, np.float16 if chosen.dtype == np.float16 else np.float32).float()
 
 
 def feature_rows(table: Any, rows: np.ndarray | None, device: Device) -> Features:

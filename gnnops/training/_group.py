@@ -13,10 +13,14 @@ import torch.distributed as dist
 from gnnops.training._hops import Device
 
 
+def default_device() -> Device:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def choose_device(device: Device | None) -> torch.device:
     """The device asked for; by default a GPU if there is one, and under `torchrun` this process's own."""
     try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        chosen = torch.device(device or default_device())
     except RuntimeError:
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
@@ -72,11 +76,12 @@ class Group:
             for tensor in tensors:
                 dist.broadcast(tensor, 0)
 
-    def gather(self, counts: dict[str, int]) -> list[dict[str, Any]]:
-        """Every process's counts, by rank."""
-        table = torch.zeros(self.size, len(counts), dtype=torch.int64, device=self.device)
-        table[self.rank] = torch.tensor(list(counts.values()))
-        return [dict(zip(counts, row)) for row in self.total(table).tolist()]
+    def collect(self, value: Any) -> list[Any]:
+        """Every process's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
 
 
 def peak_memory() -> int:

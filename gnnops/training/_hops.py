@@ -13,14 +13,20 @@ from gnnops import Graph
 Device = str | torch.device
 
 
+def to_device(array: np.ndarray, device: Device, dtype: Any = None) -> torch.Tensor:
+    """A host array as a tensor. On the CPU they share their memory where PyTorch allows it."""
+    return torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(device)
+
+
 def make_graph(src: np.ndarray, dst: np.ndarray, size: Any, device: Device, weight: Any = None) -> Graph:
     """A graph on `device`, from host edges that are known to be in range."""
-    weight = None if weight is None else np.asarray(weight, np.float32)
-    if torch.device(device).type == "cpu":
-        return Graph(src, dst, size, weight=weight, validate=False)
-    ends = [torch.tensor(end, device=device) for end in (src, dst)]
-    weight = None if weight is None else torch.tensor(weight, device=device)
-    return Graph(ends[0], ends[1], size, weight=weight, validate=False)
+    weight = None if weight is None else to_device(weight, device, np.float32)
+    return Graph(to_device(src, device), to_device(dst, device), size, weight=weight, validate=False)
+
+
+def pick_rows(x: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+    """`x[rows]`, with a gradient that repeats bit for bit on a GPU too."""
+    return gnnops.spmm(make_graph(rows, np.arange(len(rows)), (len(x), len(rows)), x.device), x)
 
 
 def gcn_scales(src: np.ndarray, dst: np.ndarray, weight: Any, num_dst: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +80,14 @@ class PartialHop:
         return gnnops.spmm(self._normalised, x)
 
     def attend(self, operator: Callable[..., Any], *arrays: torch.Tensor, **options: Any) -> torch.Tensor:
+        for name in ("edge_score", "edge_x"):
+            if (term := options.get(name)) is not None:  # the added loops have no edge term
+                options[name] = torch.cat([term[self._not_loops], term.new_zeros(self.num_dst, *term.shape[1:])])
         return operator(self._looped, *arrays, **options)
+
+    @cached_property
+    def _not_loops(self) -> torch.Tensor:
+        return torch.tensor(np.flatnonzero(self.src != self.dst), device=self.device)
 
     @cached_property
     def graph(self) -> Graph:

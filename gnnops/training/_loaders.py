@@ -9,13 +9,18 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from gnnops import Graph
 from gnnops.data import Dataset
 from gnnops.sampling import Block, NeighborSampler, _checks
 from gnnops.sampling._numpy import ranges
 from gnnops.training import _features
 from gnnops.training._hops import Device, PartialHop, gcn_scales, make_graph
 from gnnops.training._splits import derive_seed
+
+
+def _asked_for(dataset: Dataset, name: str, wanted: bool) -> Any:
+    if wanted and getattr(dataset, name) is None:
+        raise ValueError(f"{name} is True, but {dataset.name} has none")
+    return getattr(dataset, name) if wanted else None
 
 
 class Loader:
@@ -82,17 +87,25 @@ class NeighborLoader(Loader):
         max_nodes: int | None = None,
         max_edges: int | None = None,
         device: Device = "cpu",
+        edge_features: bool = False,
     ) -> None:
         super().__init__(batch_size, max_nodes, max_edges, device)
         self._dataset = dataset
+        self._edge_table = _asked_for(dataset, "edge_features", edge_features)
         self._sampler = NeighborSampler(dataset.src, dataset.dst, dataset.num_nodes, fanouts)
         self._table = _features.node_table(dataset.features, dataset.num_nodes)
 
-    def load(self, ids: ArrayLike, seed: int = 0) -> tuple[_features.Features, list[Any]]:
-        """`(x, hops)`, for which the model returns one row for each of `ids`."""
+    def load(self, ids: ArrayLike, seed: int = 0) -> tuple[Any, ...]:
+        """`(x, hops)`, for which the model returns one row for each of `ids`.
+
+        With `edge_features`, a third item lists the features of each hop's edges.
+        """
         blocks = self._sampler.sample(ids, seed)
         x = _features.feature_rows(self._table, blocks[0].nodes, self._device)
-        return x, [_SampledHop(self, block) for block in blocks]
+        hops = [_SampledHop(self, block) for block in blocks]
+        if self._edge_table is None:
+            return x, hops
+        return x, hops, [_features.dense_rows(self._edge_table, block.edge_ids, self._device) for block in blocks]
 
     def _fill(self, ids: np.ndarray, seed: int) -> int:
         return self._sampler.fill(ids, seed, max_nodes=self._max_nodes, max_edges=self._max_edges)
@@ -135,8 +148,12 @@ class GraphLoader(Loader):
         max_nodes: int | None = None,
         max_edges: int | None = None,
         device: Device = "cpu",
+        edge_features: bool = False,
+        graph_features: bool = False,
     ) -> None:
         super().__init__(batch_size, max_nodes, max_edges, device)
+        self._edge_table = _asked_for(dataset, "edge_features", edge_features)
+        self._graph_table = _asked_for(dataset, "graph_features", graph_features)
         if dataset.node_ptr is None or dataset.edge_ptr is None:
             raise ValueError(f"dataset must be a collection of graphs, but {dataset.name} is a single graph")
         self._dataset, self._node_ptr, self._edge_ptr = dataset, dataset.node_ptr, dataset.edge_ptr
@@ -147,9 +164,10 @@ class GraphLoader(Loader):
             self._table = _features.degree_table(degree, _features.degree_summary(degree))
         self.num_features: int = self._table.shape[1]
 
-    def load(self, ids: ArrayLike, seed: int = 0) -> tuple[torch.Tensor, Graph, torch.Tensor]:
+    def load(self, ids: ArrayLike, seed: int = 0) -> tuple[Any, ...]:
         """`(x, graph, node_ptr)`, for which the model returns one row for each of `ids`.
 
+        With `edge_features`, `edge_x` follows. With `graph_features`, `edge_x` (or None) and `graph_x` follow.
         Whole graphs involve no chance: `seed` is there so that both loaders are called alike.
         """
         data, ids = self._dataset, _checks.ids("ids", ids, len(self._nodes))
@@ -162,7 +180,11 @@ class GraphLoader(Loader):
         weight = None if data.weight is None else data.weight[edges]
         graph = make_graph(data.src[edges] + shift, data.dst[edges] + shift, len(nodes), self._device, weight)
         x = _features.dense_rows(self._table, nodes, self._device)
-        return x, graph, torch.from_numpy(node_ptr).to(self._device)
+        batch = (x, graph, torch.from_numpy(node_ptr).to(self._device))
+        edge_x = None if self._edge_table is None else _features.dense_rows(self._edge_table, edges, self._device)
+        if self._graph_table is not None:
+            return *batch, edge_x, _features.dense_rows(self._graph_table, ids, self._device)
+        return batch if edge_x is None else (*batch, edge_x)
 
     def _fill(self, ids: np.ndarray, seed: int) -> int:
         ids = ids[: self._max_nodes]  # graphs have nodes, so no more than this many can fit

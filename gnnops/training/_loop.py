@@ -4,19 +4,20 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from gnnops.training._build import decayed_parameters
+from gnnops.training._feeds import Feed
 from gnnops.training._group import Group
+from gnnops.training._metrics import merit
 from gnnops.training._replay import ReplayedStep
 from gnnops.training._settings import Settings, filled, learning_rate
-from gnnops.training._setup import decayed_parameters
 from gnnops.training._splits import derive_seed
-from gnnops.training._tasks import Task
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
@@ -51,15 +52,18 @@ class Loop:
     def __init__(
         self,
         model: torch.nn.Module,
-        task: Task,
+        feed: Feed,
         settings: Settings,
         group: Group,
         seed: int,
         cuda_graph: bool,
     ) -> None:
         self.progress = Progress()
-        self._model, self._task, self._group, self._seed = model, task, group, seed
+        self._model, self._feed, self._group, self._seed = model, feed, group, seed
         self._settings = filled(settings)
+        always = ("accuracy",) if settings.task == "classify" else ()  # the one metric that costs nothing
+        self._monitored: dict[str, tuple[str, ...]] = dict.fromkeys(feed.monitored, always)
+        self._monitored["val"] = tuple(dict.fromkeys([*always, self._settings.metric]))
         self._parameters: list[Any] = [p for p in model.parameters() if p.requires_grad]
         decayed = {id(p) for p in decayed_parameters(model)}
         groups: list[dict[str, Any]] = [
@@ -107,8 +111,8 @@ class Loop:
         rate = learning_rate(self._settings, epoch)
         self._rate.fill_(rate)
         self._model.train()
-        batches = itertools.islice(self._task.batches(derive_seed(self._seed, epoch)), progress.steps, None)
-        while progress.examples < self._task.num_train:
+        batches = itertools.islice(self._feed.batches(derive_seed(self._seed, epoch)), progress.steps, None)
+        while progress.examples < self._feed.num_train:
             seed_generators(derive_seed(self._seed, epoch, progress.steps, group.rank), group.device)
             loss, count, stop = self._step(next(batches, None), wants_stop)
             self._check_finite("loss", loss)
@@ -122,21 +126,20 @@ class Loop:
             if stop:
                 return False
             start = time.perf_counter()
-        row = {"epoch": epoch + 1, "lr": rate} | self.evaluate(self._task.monitored)
+        row = {"epoch": epoch + 1, "lr": rate} | self.evaluate(self._monitored)
         row["train_loss"] = progress.loss / progress.examples  # as optimised, with dropout
         row["seconds"] = progress.seconds + time.perf_counter() - start
         self._record(row)
         return True
 
-    def evaluate(self, names: Sequence[str]) -> dict[str, float]:
+    def evaluate(self, wanted: dict[str, tuple[str, ...]], final: bool = False) -> dict[str, Any]:
+        """The loss and the wanted metrics of each named part of the split, under keys such as `val_loss`."""
         self._group.copy_from_first(self.judged.buffers())  # each process has its own running statistics
         self.judged.eval()
         with torch.no_grad():
-            scores = self._group.total(self._task.score(self.judged, names)).tolist()
-        row: dict[str, float] = {}
-        for name, (loss, hits, count) in zip(names, scores):
-            self._check_finite(f"{name} loss", loss)
-            row |= {f"{name}_loss": loss / count, f"{name}_accuracy": hits / count}
+            row = self._feed.evaluate(self.judged, wanted, final)
+        for name in wanted:
+            self._check_finite(f"{name} loss", row[f"{name}_loss"])
         return row
 
     def _check_finite(self, name: str, loss: float) -> None:
@@ -148,13 +151,14 @@ class Loop:
             )
 
     def _record(self, row: dict[str, Any]) -> None:
-        def merit(row: dict[str, Any]) -> tuple[float, float]:
-            return row["val_accuracy"], -row["val_loss"]
+        def standing(row: dict[str, Any]) -> tuple[float, float]:
+            metric = self._settings.metric
+            return merit(metric, row[f"val_{metric}"]), -row["val_loss"]
 
         old = self.progress
         self.progress = new = Progress(old.history, old.best_epoch, old.best_weights)
         new.history.append(row)
-        if not old.best_epoch or merit(row) > merit(old.history[old.best_epoch - 1]):
+        if not old.best_epoch or standing(row) > standing(old.history[old.best_epoch - 1]):
             new.best_epoch = row["epoch"]
             new.best_weights = {name: value.clone() for name, value in self.judged.state_dict().items()}
 
@@ -164,7 +168,7 @@ class Loop:
             loss, count = self._replay() if self._replay else self._step_alone(batch)
             return float(loss), count, wants_stop()
         self._optimizer.zero_grad()
-        loss, count = self._task.loss(self._model, batch)
+        loss, count = self._feed.loss(self._model, batch)
         if loss is not None:
             loss.backward()
         # The count travels in two parts, since float32 holds integers only up to 2^24.
@@ -180,7 +184,7 @@ class Loop:
         """Never waits for the device, so that it can be captured."""
         self._optimizer.zero_grad()
         loss: Any
-        loss, count = self._task.loss(self._model, batch)
+        loss, count = self._feed.loss(self._model, batch)
         (loss / count).backward()
         self._optimizer.step()
         return loss.detach(), count

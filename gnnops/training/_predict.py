@@ -1,8 +1,8 @@
-"""Predictions from checkpoints."""
+"""Predictions, embeddings and scores of links from checkpoints."""
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +10,26 @@ import numpy as np
 import torch
 
 from gnnops.data import Dataset
-from gnnops.sampling._checks import integer
+from gnnops.sampling import _checks
 from gnnops.training import _setup
+from gnnops.training._build import MakeModel, build_model
 from gnnops.training._checkpoint import load_checkpoint
+from gnnops.training._feeds import labelled_feed
+from gnnops.training._folder import checkpoints_in
 from gnnops.training._group import Group, choose_device
 from gnnops.training._hops import Device
-from gnnops.training._records import checkpoints_in
-from gnnops.training._settings import Settings
+from gnnops.training._link_feed import Messages
+from gnnops.training._link_model import Scorer
+from gnnops.training._links import Links
+from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import derive_seed
-from gnnops.training._tasks import make_task
+from gnnops.training._tasks import TASKS
 
 PathLike = str | os.PathLike[str]
+Checkpoints = PathLike | Sequence[PathLike]
 
 
-def find_checkpoints(given: PathLike | Sequence[PathLike]) -> list[Path]:
+def find_checkpoints(given: Checkpoints) -> list[Path]:
     """The files meant. A run's folder stands for its `best.pt`, or for that of each fold."""
     paths = []
     for path in map(Path, [given] if isinstance(given, str | os.PathLike) else given):
@@ -36,74 +42,154 @@ def find_checkpoints(given: PathLike | Sequence[PathLike]) -> list[Path]:
     return paths
 
 
+class Trained:
+    """One checkpoint's model, on its device, and a data set that is known to suit it."""
+
+    def __init__(
+        self,
+        path: Path,
+        dataset: Dataset,
+        device: Device | None,
+        make_model: MakeModel | None,
+        fanouts: Sequence[int] | None = None,
+    ) -> None:
+        content = load_checkpoint(path)
+        self.path, self.data, self.fitted = path, content["data"], content["fitted"]
+        self._check(dataset)
+        dataset = _setup.as_first_read(dataset, content)
+        settings = Settings(**content["settings"])
+        if fanouts is not None:
+            settings = dataclasses.replace(settings, fanouts=tuple(fanouts)).for_dataset(dataset)
+        self.settings, self._dataset, self.device = filled(settings), dataset, choose_device(device)
+        types = self.data.get("types") if settings.task == "link" else None
+        self.output_columns = {"task": settings.task, "classes": self.data["classes"], "types": types}
+        with torch.random.fork_rng([]):
+            self.model: Any = build_model(settings, self.data, self.fitted, make_model)
+        try:
+            self.model.load_state_dict(content["weights"])
+        except RuntimeError as error:
+            raise ValueError(f"the weights in {path} do not fit the model: {error}") from error
+        self.model.to(self.device).eval()
+
+    def _check(self, dataset: Dataset) -> None:
+        data = self.data
+        if (data["task"] == "graph") != (dataset.node_ptr is not None):
+            job = f"classifies {data['task']}s" if data["task"] != "link" else "predicts links"
+            kind = "a single graph" if dataset.node_ptr is None else "a collection of graphs"
+            raise ValueError(f"{self.path} {job}, but {dataset.name} is {kind}")
+        if data["task"] == "link" and (data["num_left"] is None) != (dataset.num_left is None):
+            raise ValueError(f"only one of {dataset.name} and the graph of {self.path} is bipartite")
+        if data["task"] != "graph" and not data["has_features"] and dataset.features is None:
+            graph = (dataset.num_nodes, _setup.checksum(dataset.src, dataset.dst))
+            if graph != (data["num_nodes"], data["edge_checksum"]):
+                raise ValueError(
+                    f"{self.path} learnt a vector for each node of {data['name']}, so it fits no other graph"
+                )
+
+    def prepared(self) -> Dataset:
+        return _setup.prepare(self._dataset, self.settings, self.data, self.fitted)
+
+    def add_outputs(self, total: np.ndarray | None, function: Any, convert: Any, seeds: list[int]) -> np.ndarray:
+        """Adds to `total` the mean over the seeds of `convert(function(...))`, which has a row for each example."""
+        group = Group(self.device)
+        group.rank, group.size = 0, 1  # each caller gets every row, whatever group it is in
+        dataset = self.prepared()
+        feed = labelled_feed(dataset, self.settings, group)
+        count = dataset.num_nodes if dataset.node_ptr is None else dataset.num_graphs
+        seeds = seeds if self.settings.fanouts else seeds[:1]
+        for seed in seeds:
+            start = 0
+            for rows in map(convert, feed.outputs(function, seed)):
+                total = np.zeros((count, rows.shape[1]), rows.dtype) if total is None else total
+                total[start : start + len(rows)] += rows / len(seeds)
+                start += len(rows)
+        return check_finite(total, dataset)
+
+    def scorer(self) -> tuple[Scorer, Links]:
+        """Every link of the data carries messages here, those that training held out too."""
+        if self.settings.task != "link":
+            raise ValueError(f"{self.path} was trained to {self.settings.task}, and scores no links")
+        dataset = self.prepared()
+        links = Links(dataset)
+        scorer = self.model(*Messages(dataset, links, self.settings, self.device).along(np.arange(len(links))))
+        check_finite(scorer.vectors.cpu().numpy(), dataset)
+        return scorer, links
+
+
+def check_finite(values: Any, dataset: Dataset) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError(f"the predictions hold NaN: look for NaN in the features and weights of {dataset.name}")
+    return values
+
+
+def load_all(checkpoints: Checkpoints, *arguments: Any) -> list[Trained]:
+    """Models whose outputs can be averaged."""
+    models = [Trained(path, *arguments) for path in find_checkpoints(checkpoints)]
+    first = models[0]
+    for other in models[1:]:
+        for key, expected in first.output_columns.items():
+            if (found := other.output_columns[key]) != expected:
+                raise ValueError(f"checkpoints must share their {key}, but {other.path} has {found}, not {expected}")
+    return models
+
+
+def _seeds(models: list[Trained], samplings: int, seed: int) -> Iterator[list[int]]:
+    """For each model, the seeds of its draws of the neighbours."""
+    chance = (_checks.integer("samplings", samplings, 1), _checks.integer("seed", seed, 0, 2**63))
+    if chance != (1, 0) and not any(model.settings.fanouts for model in models):
+        raise ValueError("samplings and seed need fanouts: no model here samples neighbours")
+    return ([derive_seed(seed, index, draw) for draw in range(samplings)] for index in range(len(models)))
+
+
+@torch.no_grad()
 def predict(
-    checkpoints: PathLike | Sequence[PathLike],
+    checkpoints: Checkpoints,
     dataset: Dataset,
     *,
     samplings: int = 1,
     fanouts: Sequence[int] | None = None,
     seed: int = 0,
     device: Device | None = None,
-    make_model: Callable[[int, int], torch.nn.Module] | None = None,
+    make_model: MakeModel | None = None,
 ) -> tuple[np.ndarray, list[str]]:
-    """Each node's, or each graph's, class probabilities, and the classes that the columns stand for.
+    """Each node's, or each graph's, predictions, and the classes, labels or targets that the columns stand for.
 
-    The probabilities are averaged over `checkpoints` (files, or run folders for their best weights) and,
-    for a model that samples neighbours, over `samplings` draws. `fanouts` replaces those of training.
-    `dataset` needs no labels, and may be new data with the same features. `make_model` is as in `train`.
+    They are probabilities, or for regression values in the targets' units. They are averaged over
+    `checkpoints` (files, or run folders for their best weights) and, for a model that samples neighbours,
+    over `samplings` draws. `fanouts` replaces those of training. `dataset` needs no labels, and may be new
+    data with the same features. `make_model` is as in `train`.
     """
-    paths = find_checkpoints(checkpoints)
-    saved = [load_checkpoint(path) for path in paths]
-    classes = saved[0]["data"]["classes"]
-    runs = [_settings(content, dataset, path, classes, fanouts) for path, content in zip(paths, saved)]
-    chance = (integer("samplings", samplings, 1), integer("seed", seed, 0, 2**63))
-    if chance != (1, 0) and not any(settings.fanouts for settings in runs):
-        raise ValueError("samplings and seed need fanouts: no model here samples neighbours")
-    group = Group(choose_device(device))
-    group.rank, group.size = 0, 1  # each caller gets every row, whatever group it is in
-    count = dataset.num_nodes if dataset.node_ptr is None else dataset.num_graphs
-    mean = np.zeros((count, len(classes)), np.float32)
-    with torch.no_grad(), torch.random.fork_rng([]):
-        for index, (content, settings) in enumerate(zip(saved, runs)):
-            data = content["data"]
-            model = make_model(data["num_features"], len(classes)) if make_model else None
-            model = _setup.build_model(settings, data) if model is None else model
-            try:
-                model.load_state_dict(content["weights"])
-            except RuntimeError as error:
-                raise ValueError(f"the weights in {paths[index]} do not fit the model: {error}") from error
-            model.to(group.device).eval()
-            task = make_task(_setup.prepare(dataset, settings, data), settings, group)
-            draws = samplings if settings.fanouts else 1
-            for draw in range(draws):
-                start = 0
-                for logits in task.logits(model, derive_seed(seed, index, draw)):
-                    mean[start : start + len(logits)] += logits.softmax(1).cpu().numpy() / (draws * len(saved))
-                    start += len(logits)
-    if not np.isfinite(mean).all():
-        raise ValueError(f"the predictions hold NaN: look for NaN in the features and weights of {dataset.name}")
-    return mean, list(classes)
+    models = load_all(checkpoints, dataset, device, make_model, fanouts)
+    if models[0].settings.task == "link":
+        raise ValueError(f"{models[0].path} predicts links: call score_links or best_links")
+    total: Any = None
+    for trained, seeds in zip(models, _seeds(models, samplings, seed)):
+        task = TASKS[trained.settings.task](trained.fitted["task"], trained.device)
+        total = trained.add_outputs(total, trained.model, task.predictions, seeds)
+    total /= len(models)
+    return total, list(models[0].data["classes"])
 
 
-def _settings(
-    content: dict[str, Any], dataset: Dataset, path: Path, classes: list[str], fanouts: Sequence[int] | None
-) -> Settings:
-    """The checkpoint's settings, once it is known to suit the data."""
-    data = content["data"]
-    if data["classes"] != classes:
-        raise ValueError(f"checkpoints must share their classes, but {path} has {data['classes']}, not {classes}")
-    if (data["task"] == "graph") != (dataset.node_ptr is not None):
-        kind = "a single graph" if dataset.node_ptr is None else "a collection of graphs"
-        raise ValueError(f"{path} classifies {data['task']}s, but {dataset.name} is {kind}")
-    expected = data["num_features"] if data["has_features"] else "no"
-    found = "no" if dataset.features is None else dataset.features.shape[1]
-    if found != expected:
-        raise ValueError(f"{path} was trained on {expected} features, but {dataset.name} has {found} features")
-    if data["task"] == "node" and not data["has_features"]:
-        graph = (dataset.num_nodes, _setup.checksum(dataset.src, dataset.dst))
-        if graph != (data["num_nodes"], data["edge_checksum"]):
-            raise ValueError(f"{path} learnt a vector for each node of {data['name']}, so it fits no other graph")
-    settings = Settings(**content["settings"])
-    if fanouts is not None:
-        settings = dataclasses.replace(settings, fanouts=tuple(fanouts)).for_dataset(dataset)
-    return settings
+@torch.no_grad()
+def embed(
+    checkpoint: PathLike,
+    dataset: Dataset,
+    *,
+    samplings: int = 1,
+    fanouts: Sequence[int] | None = None,
+    seed: int = 0,
+    device: Device | None = None,
+    make_model: MakeModel | None = None,
+) -> np.ndarray:
+    """Each node's, or each graph's, last hidden vector; of a link model, the vectors that it scores.
+
+    Two models' vectors cannot be averaged, so a run with folds gives those of its first. Your own model
+    needs a method `embed` with the arguments of its `forward`. The rest is as in `predict`.
+    """
+    trained = Trained(find_checkpoints(checkpoint)[0], dataset, device, make_model, fanouts)
+    (seeds,) = _seeds([trained], samplings, seed)
+    if trained.settings.task == "link":
+        return trained.scorer()[0].vectors.cpu().numpy()
+    if not hasattr(trained.model, "embed"):
+        raise ValueError(f"embeddings need a model with a method embed, and {type(trained.model).__name__} has none")
+    return trained.add_outputs(None, trained.model.embed, lambda rows: rows.cpu().numpy(), seeds)

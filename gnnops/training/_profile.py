@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from gnnops.training._folder import TRACE_MARK
+
 _STEPS, _ROWS = 5, 15
 
 
@@ -23,6 +25,7 @@ class StepProfile:
             if self._on_gpu:  # marks the same range for an outside profiler such as Nsight
                 self._running.enter_context(torch.cuda.profiler.profile())
             self._profiler = self._running.enter_context(torch.profiler.profile(acc_events=True))
+            self._profiler.add_metadata("format", TRACE_MARK)
         elif self._steps == 1 + _STEPS:
             self.close()
 

@@ -1,4 +1,4 @@
-"""Everything that decides the result of a run, with each model's defaults."""
+"""Everything that decides the result of a run."""
 
 import dataclasses
 import math
@@ -8,20 +8,12 @@ from typing import Any
 
 from gnnops.data import Dataset
 from gnnops.sampling._checks import integer
-from gnnops.training import _fusegnn
+from gnnops.training._defaults import defaults_for
 
-_PLAIN = {"layers": 2, "dropout": 0.5, "lr": 0.01, "weight_decay": 5e-4}
-_ATTENTION = {"layers": 2, "hidden": 8, "heads": 8, "dropout": 0.6, "lr": 0.005, "weight_decay": 5e-4}
-_POOLED = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.003, "weight_decay": 0.0, "epochs": 50}
-_NODE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "gcn": _PLAIN | {"hidden": 16},
-    "sage": _PLAIN | {"hidden": 64},
-    "gat": _ATTENTION,
-    "gatv2": _ATTENTION,
-    "transformer": _ATTENTION,
-}
-_GRAPH_DEFAULTS: dict[str, dict[str, Any]] = {"gin": _POOLED, "gcn": _POOLED}
 _CHOICES = {
+    "task": (None, "classify", "multilabel", "regress", "link"),
+    "norm": (None, "none", "layer", "batch"),
+    "pooling": (None, "scaled", "sum", "mean"),
     "schedule": ("constant", "step"),
     "flow": ("source_to_target", "target_to_source"),
     "mode": (None, "geo", "ref", "gas", "gar"),
@@ -36,7 +28,9 @@ _COUNTS = (
     "batch_size",
     "max_nodes",
     "max_edges",
+    "negatives",
 )
+_SWITCHES = ("class_weights", "preprocess", "residual", "ignore_edge_features")
 _REALS = {
     "dropout": ("at least 0 and below 1", lambda v: 0 <= v < 1),
     "lr": ("positive and finite", lambda v: 0 < v < math.inf),
@@ -75,6 +69,15 @@ class Settings:
     half: bool = False
     flow: str = "source_to_target"
     mode: str | None = None
+    task: str | None = None
+    metric: str | None = None
+    class_weights: bool | None = None
+    preprocess: bool | None = None
+    residual: bool | None = None
+    norm: str | None = None
+    pooling: str | None = None
+    negatives: int | None = None
+    ignore_edge_features: bool | None = None
 
     def __post_init__(self) -> None:
         # Values become plain Python ones, since a checkpoint can hold no others.
@@ -89,6 +92,11 @@ class Settings:
                 if not holds(value):
                     raise ValueError(f"{name} must be {expected}, found {value}")
                 plain[name] = float(value)
+        for name in _SWITCHES:
+            if (value := getattr(self, name)) is not None:
+                if value not in (True, False):
+                    raise TypeError(f"{name} must be True or False, found {value!r}")
+                plain[name] = bool(value)
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 found = getattr(self, name)
@@ -98,47 +106,20 @@ class Settings:
             if not plain["fanouts"]:
                 raise ValueError("fanouts must hold one count for each layer, found none")
         if self.model is not None:
-            plain["model"] = str(self.model).lower().replace("graphsage", "sage")
+            plain["model"] = str(self.model).lower().replace("graphsage", "sage").replace("r-gcn", "rgcn")
+        if self.metric is not None:
+            plain["metric"] = str(self.metric).lower().replace("-", "_")
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 
     def for_dataset(self, dataset: Dataset) -> "Settings":
         """A copy with the defaults filled in. Raises `ValueError` for a field that this run cannot use."""
-        pooled = dataset.node_ptr is not None
-        table = _GRAPH_DEFAULTS if pooled else _NODE_DEFAULTS
-        model = self.model or next(iter(table))
-        if model not in table:
-            job = "graph" if pooled else "node"
-            raise ValueError(f"model must be one of {', '.join(table)} for {job} classification, found {model!r}")
-        defaults: dict[str, Any] = {"model": model, "epochs": 200} | table[model]
-        if "heads" not in defaults:
-            self._refuse(f"{model} has no attention", "heads")
-        if self.schedule == "step":
-            defaults |= {"lr_step": 50, "lr_decay": 0.5}
-        else:
-            self._refuse("the schedule is constant; choose the step schedule", "lr_step", "lr_decay")
-        budgeted = bool(self.max_nodes or self.max_edges)
-        if pooled:
-            self._refuse("graph classification uses whole graphs and gnnops's own models", "fanouts", "mode")
-            defaults |= {} if budgeted else {"batch_size": 32}
-            defaults |= {"folds": 10} if dataset.train is None else {}
-        elif self.mode:
-            unused = ("fanouts", "batch_size", "max_nodes", "max_edges")
-            self._refuse("fuseGNN's models train on the whole graph", *unused)
-            defaults |= _fusegnn.defaults(model, dataset.name, self.layers)
-        elif self.fanouts or self.batch_size or budgeted:
-            layers = len(self.fanouts) if self.fanouts else self.layers or defaults["layers"]
-            if self.layers not in (None, layers):
-                raise ValueError(f"fanouts must hold one count for each of {self.layers} layers, found {layers}")
-            defaults |= {"layers": layers, "fanouts": (25,) + (10,) * (layers - 1)}
-            defaults |= {} if budgeted else {"batch_size": 1024}
-        if self.half and not (pooled or "fanouts" in defaults):
-            raise ValueError("half stores features for mini-batches; give fanouts or batch_size too")
+        defaults = defaults_for(self, dataset)
         return dataclasses.replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
 
     def _refuse(self, reason: str, *names: str) -> None:
         for name in names:
-            if getattr(self, name) is not None:
+            if (value := getattr(self, name)) is not None and value is not False:
                 raise ValueError(f"{name} cannot be used here: {reason}")
 
 

@@ -1,4 +1,4 @@
-"""From a data set and settings to a model and its input, alike for training and prediction."""
+"""From a data set to a model's input, alike for training and prediction."""
 
 import dataclasses
 import warnings
@@ -7,27 +7,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import torch
 
 from gnnops.data import Dataset
-from gnnops.training import _features, _fusegnn
-from gnnops.training._models import GraphClassifier, NodeClassifier
-from gnnops.training._settings import Settings, filled
+from gnnops.training import _columns, _features
+from gnnops.training._columns import Table
+from gnnops.training._settings import Settings
 
+FEATURE_FIELDS = ("features", "edge_features", "graph_features")
 _PIECE, _MOST_READ = 2**20, 2**26  # values
-
-
-def class_labels(dataset: Dataset) -> np.ndarray:
-    """The labels, if they are classes that a model can learn."""
-    labels = dataset.labels
-    if labels is None:
-        raise ValueError(f"training needs class labels, and {dataset.name} has none; give a table with --labels")
-    if labels.ndim != 1 or labels.dtype.kind not in "iu":
-        raise ValueError(f"training needs one class per example, found {labels.dtype} labels of shape {labels.shape}")
-    known = labels[labels >= 0]
-    if len(known) and known.min() == known.max():
-        raise ValueError(f"training needs at least two classes, and every label of {dataset.name} is the same")
-    return labels.astype(np.int64)
 
 
 def checksum(*arrays: Any) -> int:
@@ -44,12 +31,11 @@ def checksum(*arrays: Any) -> int:
     return value
 
 
-def describe(dataset: Dataset, settings: Settings) -> dict[str, Any]:
-    """What a checkpoint records of the training data."""
-    labels, pooled = class_labels(dataset), dataset.node_ptr is not None
-    names = [] if dataset.class_names is None else [str(name) for name in dataset.class_names]
-    names = names or [str(label) for label in range(labels.max(initial=-1) + 1)]
-    degrees = None
+def describe(
+    dataset: Dataset, settings: Settings, targets: np.ndarray | None, names: list[str], fields: list[str]
+) -> dict[str, Any]:
+    """What a checkpoint records of the training data. `fields` are the feature matrices that the model reads."""
+    pooled, degrees = dataset.node_ptr is not None, None
     if dataset.features is not None:
         width = dataset.features.shape[1]
     elif pooled:
@@ -57,10 +43,9 @@ def describe(dataset: Dataset, settings: Settings) -> dict[str, Any]:
         width = _features.degree_table(np.zeros(1, int), degrees).shape[1]
     else:
         width = dataset.num_nodes
-    rest = (dataset.weight, dataset.features, labels, dataset.train, dataset.val, dataset.test)
-    return {
+    data = {
         "name": str(dataset.name),
-        "task": "graph" if pooled else "node",
+        "task": "link" if settings.task == "link" else "graph" if pooled else "node",
         "num_nodes": int(dataset.num_nodes),
         "num_edges": len(dataset.src),
         "num_features": int(width),
@@ -68,8 +53,36 @@ def describe(dataset: Dataset, settings: Settings) -> dict[str, Any]:
         "degrees": degrees,
         "classes": names,
         "edge_checksum": checksum(dataset.src, dataset.dst),
-        "checksum": checksum(*rest),
-    } | ({"feature_names": list(dataset.feature_names)} if dataset.feature_names else {})
+        "checksum": checksum(dataset.weight, dataset.features, targets, dataset.train, dataset.val, dataset.test),
+    }
+    for field in fields:
+        table, stem = Table.of(dataset, field), field.removesuffix("s")
+        if table.names:
+            data[f"{stem}_names"] = [str(name) for name in table.names]
+        if field != "features":
+            data |= {f"num_{field}": table.values.shape[1], f"{stem}_checksum": checksum(table.values)}
+    if settings.task == "link":
+        data |= {"num_left": dataset.num_left and int(dataset.num_left), "split_checksum": checksum(dataset.edge_split)}
+    if dataset.edge_type is not None and (settings.task == "link" or settings.model == "rgcn"):
+        data |= {"types": type_names(dataset), "type_checksum": checksum(dataset.edge_type)}
+    return data
+
+
+def as_first_read(dataset: Dataset, saved: dict[str, Any]) -> Dataset:
+    """Drops the edge weights of a version 1 run's data if the readers of its day missed them, and records that."""
+    if saved["version"] > 1 or dataset.weight is None:
+        return dataset
+    if (
+        checksum(dataset.features, dataset.labels, dataset.train, dataset.val, dataset.test)
+        != saved["data"]["checksum"]
+    ):
+        return dataset
+    saved["reading"]["weight_column"] = "none"
+    return dataclasses.replace(dataset, weight=None)
+
+
+def type_names(dataset: Dataset) -> list[str]:
+    return [str(name) for name in dataset.type_names or range(dataset.num_types or 0)]
 
 
 def _in_degree(dataset: Dataset, settings: Settings) -> np.ndarray:
@@ -77,25 +90,16 @@ def _in_degree(dataset: Dataset, settings: Settings) -> np.ndarray:
     return np.bincount(targets, minlength=dataset.num_nodes)
 
 
-def _columns(trained: list[str], given: tuple[str, ...], name: str) -> list[int]:
-    """Where each of the model's features lies in a table that has its columns in another order."""
-    places = {column: place for place, column in enumerate(given)}
-    if missing := [column for column in trained if column not in places]:
-        raise ValueError(f"the model was trained on a feature named {missing[0]!r}, which {name} lacks")
-    if len(places) != len(given) or len(set(trained)) != len(trained):
-        raise ValueError(f"the features of {name} repeat a name, and are not in the order that the model knows")
-    return [places[column] for column in trained]
-
-
-def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any]) -> Dataset:
-    """The data set as the model reads it. `data` describes what the model is, or was, trained on."""
-    changes: dict[str, Any] = {}
-    features: Any = dataset.features
-    trained, given = data.get("feature_names"), dataset.feature_names
-    if trained and given and trained != list(given):
-        features = changes["features"] = features[:, _columns(trained, given, dataset.name)]
+def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any], fitted: dict[str, Any]) -> Dataset:
+    """The data set as the model reads it. `data` and `fitted` describe what the model is, or was, trained on."""
+    changes = {field: _matrix(dataset, field, data, fitted) for field in FEATURE_FIELDS}
+    features = changes["features"]
     if data["degrees"]:
         changes["features"] = _features.degree_table(_in_degree(dataset, settings), data["degrees"])
+    one_hot = "features" in fitted["encodings"] and scipy.sparse.issparse(features)
+    # A collection's batches are made dense one at a time. One graph's table is sparse only where that pays.
+    if one_hot and (settings.half or (dataset.node_ptr is None and not _features.is_mostly_zero(features))):
+        features = changes["features"] = features.toarray()
     if settings.half:
         if features is None or scipy.sparse.issparse(features):
             raise ValueError(f"half needs dense features, but those of {dataset.name} are sparse or absent")
@@ -106,23 +110,32 @@ def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any]) -> Datas
     if dataset.weight is not None and settings.model not in ("gcn", "sage"):
         warnings.warn(f"{settings.model} does not use the edge weights of {dataset.name}", stacklevel=3)
         changes["weight"] = None
-    if dataset.edge_features is not None:
-        warnings.warn(f"{settings.model} does not use the edge features of {dataset.name}", stacklevel=3)
+    changes |= _types(dataset, data["types"]) if "types" in data else {"edge_type": None, "type_names": None}
     return dataclasses.replace(dataset, **changes)
 
 
-def build_model(settings: Settings, data: dict[str, Any]) -> torch.nn.Module:
-    s, width, classes = filled(settings), data["num_features"], len(data["classes"])
-    if s.mode:
-        return _fusegnn.build_model(s, width, classes)
-    if data["task"] == "graph":
-        return GraphClassifier(s.model, width, s.hidden, classes, layers=s.layers, dropout=s.dropout)
-    return NodeClassifier(s.model, width, s.hidden, classes, layers=s.layers, heads=s.heads or 1, dropout=s.dropout)
+def _matrix(dataset: Dataset, field: str, data: dict[str, Any], fitted: dict[str, Any]) -> Any:
+    """One feature matrix, in the model's order of columns and encoded; None if the model does not read it."""
+    table = Table.of(dataset, field)
+    if field != "features" and field not in fitted["widths"]:
+        return None
+    if table.values is not None:
+        table = table.in_order(data.get(f"{field.removesuffix('s')}_names"), dataset.name)
+    expected = data[f"num_{field}"] if field != "features" or data["has_features"] else "no"
+    found = "no" if table.values is None else table.values.shape[1]
+    if found != expected:
+        what = field.replace("_", " ")
+        raise ValueError(f"the model was trained on {expected} {what}, but {dataset.name} has {found} {what}")
+    encoding = fitted["encodings"].get(field)
+    return table.values if encoding is None else _columns.encode(table, encoding)
 
 
-def decayed_parameters(model: Any) -> list[torch.Tensor]:
-    """GCN's paper, and fuseGNN for both its models, apply weight decay to the first layer alone."""
-    if hasattr(model, "reg_params"):
-        return list(model.reg_params)
-    first_only = isinstance(model, NodeClassifier) and model.kind == "gcn"
-    return list((model.convs[0] if first_only else model).parameters())
+def _types(dataset: Dataset, trained: list[str]) -> dict[str, Any]:
+    """The edges' types, numbered as they were in training."""
+    if dataset.edge_type is None:
+        raise ValueError(f"the model was trained on edges with types, and those of {dataset.name} have none")
+    numbers = {name: number for number, name in enumerate(trained)}
+    if unknown := [name for name in type_names(dataset) if name not in numbers]:
+        raise ValueError(f"{dataset.name} has edges of the type {unknown[0]!r}, which the model was not trained on")
+    renumbered = np.array([numbers[name] for name in type_names(dataset)], np.int32)
+    return {"edge_type": renumbered[dataset.edge_type], "type_names": tuple(trained)}

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop answers between two steps."""
+"""Turns Ctrl-C, SIGTERM and a closed terminal into a request that the loop answers between two steps."""
 
 import signal
 import threading
@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 _ECHO_SECONDS = 1.0  # torchrun passes on a Ctrl-C that the terminal has already delivered
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class StopRequest:
@@ -19,7 +20,7 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._previous[number] = signal.signal(number, self._receive)
         return self
@@ -38,4 +39,4 @@ class StopRequest:
         """Ends as the signal would have; as for SIGTERM if only another process received one."""
         if self.signal == signal.SIGINT:
             raise KeyboardInterrupt
-        raise SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + (self.signal or signal.SIGTERM))

@@ -1,34 +1,34 @@
-"""A whole run: every fold, its records and its result."""
+"""A whole run: every round, its records and its result."""
 
 import contextlib
 import dataclasses
 import json
 import os
-import statistics
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-import gnnops
 from gnnops.data import Dataset
 from gnnops.sampling._checks import integer
-from gnnops.training import _records, _setup
+from gnnops.training import _folder, _result
+from gnnops.training._build import MakeModel
 from gnnops.training._checkpoint import load_checkpoint
-from gnnops.training._group import Group, choose_device, joined, peak_memory
+from gnnops.training._experiment import Experiment
+from gnnops.training._feeds import WholeGraphFeed
+from gnnops.training._group import Group, choose_device, joined
 from gnnops.training._hops import Device
 from gnnops.training._loop import Loop, seed_generators
 from gnnops.training._profile import StepProfile
+from gnnops.training._records import Recorder, write_json
 from gnnops.training._settings import Settings
+from gnnops.training._setup import as_first_read
 from gnnops.training._signals import StopRequest
-from gnnops.training._splits import choose_splits, derive_seed
-from gnnops.training._tasks import WholeGraphTask, make_task
+from gnnops.training._splits import derive_seed
 
 _MAY_CHANGE = ("epochs", "patience")  # they decide only when a run ends
-_AVERAGED = ("train_loss", "val_loss", "val_accuracy", "test_loss", "test_accuracy", "seconds_per_epoch")
 
 
 def train(
@@ -39,74 +39,94 @@ def train(
     resume: bool = False,
     save_every: int | None = None,
     device: Device | None = None,
-    make_model: Callable[[int, int], torch.nn.Module] | None = None,
+    make_model: MakeModel | None = None,
     cuda_graph: bool = False,
     profile: bool = False,
     progress: bool = False,
     notes: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Trains a classifier, and tests the weights of the epoch with the best validation accuracy.
+    """Trains a model, and tests the weights of the epoch with the best validation metric.
 
     Under `torchrun` or in a process group, every process calls it and gets the same result: the object
     that `gnnops train --json` prints. PyTorch's random state is left as it was found.
 
     Args:
-        folder: where checkpoints and logs go. Ctrl-C and SIGTERM then save before they stop the run.
+        folder: where checkpoints and logs go. Ctrl-C, SIGTERM and SIGHUP then save before they stop the run.
         resume: continues the run in `folder`, with its settings if none are given.
         save_every: epochs between checkpoints; 10 by default.
-        make_model: builds your own model from the numbers of features and classes. It is called as
-            `NodeClassifier` or `GraphClassifier` is.
+        make_model: builds your own model from the numbers of features and outputs. It is called as
+            `NodeClassifier` or `GraphClassifier` is. If it has an argument `edge_dim` or `graph_dim`, it is
+            told that width, and the model is given those features.
         cuda_graph: replays the step as a CUDA graph (whole graph, one GPU).
         profile: adds the costliest operations of a few steps to the result.
-        progress: shows a bar on standard error.
+        progress: says on standard error what is done to the features, and shows a bar if that is a terminal.
         notes: JSON values to keep in the checkpoints and the log.
     """
     home = None if folder is None else Path(folder)
-    settings, saved = _check_folder(home, resume, save_every, settings)
+    settings, saved = _starting_point(home, resume, save_every, settings)
     if make_model and not resume:
         settings._refuse("make_model builds the model", "hidden", "heads", "dropout", "mode")
+        settings._refuse("make_model builds the model", "residual", "norm", "pooling")
+    dataset = as_first_read(dataset, saved) if saved else dataset
     settings = settings.for_dataset(dataset)
-    labels, data = _setup.class_labels(dataset), _setup.describe(dataset, settings)
+    experiment = Experiment(dataset, settings, make_model)
     header: dict[str, Any] = {
         "settings": dataclasses.asdict(settings),
-        "data": data,
+        "data": experiment.data,
+        "reading": saved["reading"] if saved else json.loads(json.dumps(dataset.options or {})),
         "notes": json.loads(json.dumps(notes or {})),
     }
+    del dataset
     if saved:
         _check_same_run(saved, header)
-    splits = choose_splits(dataset, labels, settings.folds, settings.seed)
+    del saved
     chosen = choose_device(device)
     gpus = [chosen.index] if chosen.type == "cuda" else []
-    with joined(chosen) as group, torch.random.fork_rng(gpus):
-        task = make_task(_setup.prepare(dataset, settings, data), settings, group)
-        del dataset  # a process of a partitioned run needs only its own rows from here on
-        if cuda_graph and not (gpus and group.size == 1 and isinstance(task, WholeGraphTask)):
-            raise ValueError("cuda_graph needs a single process that trains on a whole graph on a GPU")
-        results = []
-        for fold, split in enumerate(splits, 1):
-            seed = derive_seed(settings.seed, fold)
+    with joined(chosen) as group, torch.random.fork_rng(gpus), contextlib.ExitStack() as stack:
+        if home:
+            stack.enter_context(_folder.claimed(home, group, folds=settings.folds, resume=resume, profile=profile))
+        speaks = progress and group.rank == 0
+        for sentence in experiment.preprocessing if speaks else ():
+            print(f"note: {sentence} (--no-preprocess turns this off)", file=sys.stderr)
+        rounds = []
+        for index, fitted in enumerate(experiment.fitted):
+            feed = experiment.feed(index, group)
+            if cuda_graph and not (gpus and group.size == 1 and isinstance(feed, WholeGraphFeed)):
+                raise ValueError("cuda_graph needs a single process that trains on a whole graph's nodes on a GPU")
+            seed = derive_seed(settings.seed, index + 1)
             seed_generators(seed, chosen)
-            if make_model is None:
-                model = _setup.build_model(settings, data)
-            else:
-                model = make_model(data["num_features"], len(data["classes"]))
-            task.use(split, labels)
-            loop = Loop(model.to(chosen), task, settings, group, seed, cuda_graph)
-            place = home and (home / f"fold-{fold}" if settings.folds else home)
-            if place and resume and (place / "latest.pt").exists():
-                _restore(loop, place / "latest.pt", header["settings"]["epochs"])
-            title = f"fold {fold}/{len(splits)}" if settings.folds else f"{settings.model} on {data['name']}"
-            shown = title if progress and group.rank == 0 else None
-            results.append(_fit(loop, group, header, place, save_every or 10, shown, profile and fold == 1))
-        result = _summarise(results, header, group, task.traffic()) | {"folder": home and str(home)}
-        if home and group.rank == 0:
-            _records.write_json(home / "result.json", "result", result)
+            loop = Loop(experiment.model(index).to(chosen), feed, settings, group, seed, cuda_graph)
+            recorder = place = None
+            if home:
+                place = _folder.round_folders(home, settings.folds)[index]
+                if resume and (place / "latest.pt").exists():
+                    _restore(loop, place / "latest.pt", header["settings"]["epochs"])
+                if group.rank == 0:
+                    recorder = Recorder(home, place, header, fitted, save_every or 10, loop.progress.history)
+            profiler = None
+            if profile and index == 0:
+                profiler = StepProfile(chosen, place / "trace.json" if place and recorder else None)
+                stack.callback(profiler.close)
+            title = f"{settings.model} on {experiment.data['name']}"
+            title = f"fold {index + 1}/{settings.folds}" if settings.folds else title
+            _fit(loop, group, header["settings"], home, recorder, profiler, title if speaks else None)
+            extras = {"profile": profiler.finish()} if profiler else {}
+            rounds.append(_result.judge_best(loop, feed, header["settings"]) | extras)
+            if recorder:
+                recorder.plot(loop.progress.history, loop.progress.best_epoch)
+        result = _result.summarise(rounds, header, group, feed.traffic())
+        result |= {"preprocessing": experiment.preprocessing, "folder": home and str(home)}
+        if group.rank == 0:
+            if home:
+                write_json(home / "result.json", "result", result)
+            _result.warn_if_useless(result)
     return result
 
 
-def _check_folder(
+def _starting_point(
     home: Path | None, resume: bool, save_every: int | None, settings: Settings | None
 ) -> tuple[Settings, dict[str, Any] | None]:
+    """The settings, and the checkpoint to resume from."""
     if not isinstance(settings, Settings | None):
         raise TypeError(f"settings must be a Settings, found {type(settings).__name__}")
     if home is None:
@@ -115,21 +135,23 @@ def _check_folder(
         return settings or Settings(), None
     if save_every is not None:
         integer("save_every", save_every, 1)
-    _records.check_libraries()
-    if resume:
-        saved = _records.latest_checkpoint(home)
-        return settings or Settings(**saved["settings"]), saved
-    if _records.checkpoints_in(home, "latest.pt") or _records.checkpoints_in(home, "best.pt"):
-        raise ValueError(f"{home} already holds a run: continue it with --resume, or choose another folder")
-    return settings or Settings(), None
+    _folder.check_libraries()
+    if not resume:
+        return settings or Settings(), None
+    saved = _folder.latest_checkpoint(home)
+    if settings is None:
+        return Settings(**saved["settings"]), saved
+    # What is left open stays as it was, even if its default has changed since.
+    open_fields = [name for name, value in vars(settings).items() if value is None and name not in _MAY_CHANGE]
+    return dataclasses.replace(settings, **{name: saved["settings"].get(name) for name in open_fields}), saved
 
 
 def _check_same_run(saved: dict[str, Any], header: dict[str, Any]) -> None:
     for name, value in header["settings"].items():
         if name not in _MAY_CHANGE and value != (old := saved["settings"].get(name)):
             raise ValueError(f"cannot resume with {name} {value!r}: the run was started with {old!r}")
-    for name, value in header["data"].items():
-        if name != "name" and value != saved["data"].get(name):
+    for name in header["data"] | saved["data"]:
+        if name != "name" and header["data"].get(name) != saved["data"].get(name):
             raise ValueError(f"cannot resume: the data differ from {saved['data'].get('name')} in {name}")
 
 
@@ -145,15 +167,14 @@ def _restore(loop: Loop, path: Path, epochs: int) -> None:
 def _fit(
     loop: Loop,
     group: Group,
-    header: dict[str, Any],
-    folder: Path | None,
-    save_every: int,
+    settings: dict[str, Any],
+    home: Path | None,
+    recorder: Recorder | None,
+    profiler: StepProfile | None,
     title: str | None,
-    profile: bool,
-) -> dict[str, Any]:
-    """Runs one fold to its end, then tests its best weights."""
-    recorder = profiler = None
-    request = StopRequest()
+) -> None:
+    """Runs one round to its end, or until a signal stops it."""
+    request, metric = StopRequest(), settings["metric"]
 
     def save() -> None:
         if recorder:
@@ -165,78 +186,24 @@ def _fit(
         if recorder and recorder.due():
             save()
 
-    with contextlib.ExitStack() as stack:
-        if folder:
-            stack.enter_context(request)
-        if folder and group.rank == 0:
-            recorder = _records.Recorder(folder, header, save_every, loop.progress.history)
-            stack.callback(recorder.close)
-        if profile:
-            profiler = StepProfile(group.device, folder / "trace.json" if folder and recorder else None)
-            stack.callback(profiler.close)
-        total, done = header["settings"]["epochs"], len(loop.progress.history)
-        bar = stack.enter_context(tqdm(desc=title, total=total, initial=done, unit="epoch", disable=not title))
-        while not loop.finished() and loop.run_epoch(lambda: bool(request.signal), after_step):
-            row = loop.progress.history[-1]
-            bar.set_postfix_str(f"loss {row['train_loss']:.4f}, validation {row['val_accuracy']:.1%}", False)
-            bar.update()
-            if recorder:
-                recorder.add(row)
-                if recorder.due(row["epoch"]) and not loop.finished():
-                    save()
-        save()
-        bar.close()
+    done, hidden = len(loop.progress.history), None if title else True  # None hides the bar unless on a terminal
+    with request if home else contextlib.nullcontext():
+        with tqdm(desc=title, total=settings["epochs"], initial=done, unit="epoch", disable=hidden) as bar:
+            while not loop.finished() and loop.run_epoch(lambda: bool(request.signal), after_step):
+                row = loop.progress.history[-1]
+                if (value := row[f"val_{metric}"]) is not None:
+                    bar.set_postfix_str(f"loss {row['train_loss']:.4f}, validation {metric} {value:.4g}", False)
+                bar.update()
+                if recorder:
+                    recorder.add(row)
+                    if recorder.due(row["epoch"]) and not loop.finished():
+                        save()
+            save()
         # This shares a signal that came during the last evaluation. It also keeps the other processes
         # alive until the first has saved, since torchrun ends them all when one ends.
         late = group.total(torch.tensor(request.signal, device=group.device))
         if not loop.finished() or late:
             if recorder:
-                home = folder.parent if folder and header["settings"]["folds"] else folder
-                print(f"Stopped. The run is saved in {home}; --resume continues it.", file=sys.stderr)
+                with contextlib.suppress(OSError):  # after SIGHUP there is no terminal to write to
+                    print(f"Stopped. The run is saved in {home}; --resume continues it.", file=sys.stderr)
             request.stop()
-    result = _test_best(loop)
-    if profiler:
-        result["profile"] = profiler.finish()
-    if recorder:
-        recorder.plot(loop.progress.history, loop.progress.best_epoch)
-    return result
-
-
-def _test_best(loop: Loop) -> dict[str, Any]:
-    history, best_epoch = loop.progress.history, loop.progress.best_epoch
-    best = history[best_epoch - 1]
-    if "test_accuracy" not in best:
-        loop.judged.load_state_dict(loop.progress.best_weights)
-        best = best | loop.evaluate(["test"])
-    return {
-        **{name: best[name] for name in ("test_accuracy", "test_loss", "val_accuracy", "val_loss")},
-        "train_loss": history[-1]["train_loss"],
-        "epochs": len(history),
-        "best_epoch": best_epoch,
-        "seconds_per_epoch": statistics.median(row["seconds"] for row in history),  # the first one compiles
-    }
-
-
-def _summarise(
-    folds: list[dict[str, Any]], header: dict[str, Any], group: Group, traffic: dict[str, int]
-) -> dict[str, Any]:
-    result = folds[0]
-    if len(folds) > 1:
-        result = {name: statistics.fmean(fold[name] for fold in folds) for name in _AVERAGED}
-        result["test_accuracy_std"] = statistics.stdev(fold["test_accuracy"] for fold in folds)
-        result |= {"profile": folds[0].pop("profile")} if "profile" in folds[0] else {}
-        result["folds"] = folds
-    counts = {"peak_memory_bytes": peak_memory(), "gradient_bytes": group.gradient_bytes} | traffic
-    if group.device.type == "cuda":
-        counts["peak_device_memory_bytes"] = torch.cuda.max_memory_allocated(group.device)
-    per_process = group.gather(counts)
-    return result | {
-        "data": header["data"]["name"],
-        "model": header["settings"]["model"],
-        "backend": gnnops.backend(str(group.device)),
-        "device": str(group.device),
-        "processes": group.size,
-        "peak_memory_bytes": max(process["peak_memory_bytes"] for process in per_process),
-        "per_process": per_process,
-        "settings": header["settings"],
-    }

@@ -1,6 +1,8 @@
 """Small data sets and a way to call the commands, for the training tests."""
 
 import contextlib
+import csv
+import dataclasses
 import io
 import json
 
@@ -9,6 +11,7 @@ import torch
 
 from gnnops._cli import main
 from gnnops.data import Dataset
+from gnnops.training import _loop
 
 NODE_MODELS = ("gcn", "sage", "gat", "gatv2", "transformer")
 
@@ -46,6 +49,48 @@ def rings_and_stars(count=30):
     return Dataset("shapes", src, dst, int(node_ptr[-1]), labels=labels, node_ptr=node_ptr, edge_ptr=edge_ptr)
 
 
+def labelled(data, task):
+    """The same examples with targets for that task, which follow their classes. A few are missing."""
+    if task == "classify":
+        return data
+    classes, rng = data.labels, np.random.default_rng(1)
+    if task == "multilabel":
+        targets = np.stack([classes % 2, classes == 0, classes != 1], 1).astype(np.float32)
+    else:
+        targets = np.stack([5e5 + 1e5 * classes, -0.01 * (classes % 2)], 1) * rng.normal(1, 0.01, (len(classes), 2))
+    targets[rng.random(targets.shape) < 0.1] = np.nan
+    return dataclasses.replace(data, labels=targets)
+
+
+def with_split(data):
+    """Half of the examples train, and a quarter each validate and test."""
+    train, val, test = np.split(np.arange(len(data.labels)), [len(data.labels) // 2, len(data.labels) * 3 // 4])
+    return dataclasses.replace(data, train=train, val=val, test=test)
+
+
+def write_table(path, columns):
+    """A CSV file from a dict of columns; None is an empty cell."""
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values())])
+
+
+def read_table(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def at_step(monkeypatch, number, action):
+    """Calls `action` just before that step of the run."""
+    step, calls = _loop.Loop._step, iter(range(1, 10**6))
+
+    def counted(*arguments):
+        if next(calls) == number:
+            action()
+        return step(*arguments)
+
+    monkeypatch.setattr(_loop.Loop, "_step", counted)
+
+
 def command(*arguments):
     """Runs the command line in this process. Returns the exit status, standard output and standard error."""
     out, err = io.StringIO(), io.StringIO()
@@ -71,7 +116,7 @@ def assert_same_run(first, second):
             return {key: comparable(item) for key, item in value.items() if key not in ("seconds", "notes")}
         if isinstance(value, list):
             return [comparable(item) for item in value]
-        return value.numpy().tobytes() if isinstance(value, torch.Tensor) else value
+        return value.cpu().numpy().tobytes() if isinstance(value, torch.Tensor) else value
 
     names = [sorted(path.relative_to(folder) for path in folder.rglob("*.pt")) for folder in (first, second)]
     assert names[0] == names[1] != []

@@ -1,7 +1,6 @@
 import csv
 import dataclasses
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,35 +11,31 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gnnops.training import Settings, _loop, _records, _setup, load_checkpoint, predict, train
-from tests.training.support import assert_same_run, command, communities, result_of, rings_and_stars, small
+from gnnops.training import Settings, _setup, load_checkpoint, predict, train
+from tests.training.support import (
+    assert_same_run,
+    at_step,
+    command,
+    communities,
+    labelled,
+    result_of,
+    rings_and_stars,
+    small,
+)
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    monkeypatch.setattr(_records.Recorder, "plot", lambda *_: None)  # most of a tiny run's time
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 @pytest.fixture
 def ctrl_c():
-    """A shell's background job starts with SIGINT ignored, and training then leaves it so."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """A background job may start with SIGINT or SIGHUP ignored, and training then leaves them so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler), signal.signal(signal.SIGHUP, signal.SIG_DFL)
     yield
-    signal.signal(signal.SIGINT, inherited)
-
-
-def at_step(monkeypatch, number, action):
-    """Calls `action` just before that step of the run."""
-    step, calls = _loop.Loop._step, iter(range(1, 10**6))
-
-    def counted(*arguments):
-        if next(calls) == number:
-            action()
-        return step(*arguments)
-
-    monkeypatch.setattr(_loop.Loop, "_step", counted)
+    signal.signal(signal.SIGINT, inherited[0])
+    signal.signal(signal.SIGHUP, inherited[1])
 
 
 @pytest.mark.usefixtures("ctrl_c")
@@ -52,6 +47,9 @@ def at_step(monkeypatch, number, action):
         (communities(), small("sage", fanouts=(3, 3), batch_size=16), 5, signal.SIGTERM),
         (communities(), small("gcn", fanouts=(3, 3), max_nodes=50), 1, signal.SIGINT),
         (rings_and_stars(), small("gin", epochs=2, folds=3, batch_size=4, ema=0.5), 8, signal.SIGINT),
+        (labelled(communities(), "regress"), small("sage", preprocess=True, folds=3, epochs=2), 3, signal.SIGHUP),
+        (labelled(rings_and_stars(), "multilabel"), small("gin", folds=3, epochs=2), 2, signal.SIGTERM),
+        (communities(), small("gcn", task="link", epochs=3), 6, signal.SIGHUP),
     ],
 )
 def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, data, options, step, number):
@@ -60,7 +58,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, data,
     at_step(monkeypatch, step, lambda: signal.raise_signal(number))
     with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit) as stopped:
         train(data, Settings(**options), folder=tmp_path / "broken")
-    assert number == signal.SIGINT or stopped.value.code == 143
+    assert number == signal.SIGINT or stopped.value.code == 128 + number
     assert signal.getsignal(number) == handler
     resumed = train(data, folder=tmp_path / "broken", resume=True)
     assert_same_run(tmp_path / "unbroken", tmp_path / "broken")
@@ -80,6 +78,7 @@ def test_a_crash_costs_only_the_epochs_since_the_last_save(tmp_path, monkeypatch
     assert [event.step for event in events] == list(range(1, 9))
 
 
+@pytest.mark.host_only
 def test_a_kill_during_a_save_leaves_the_previous_checkpoint(tmp_path):
     result_of("train", "--epochs", 6, "--out", tmp_path / "unbroken")
     result_of("train", "--epochs", 2, "--out", tmp_path / "killed")
@@ -93,13 +92,13 @@ def die_half_way(content, file):
     os.kill(os.getpid(), signal.SIGKILL)
 
 torch.save = die_half_way
-main(["train", "--epochs", "6", "--resume", sys.argv[1]])
+main(["train", "--epochs", "6", "--device", "cpu", "--resume", sys.argv[1]])
 """
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "killed"]).returncode == -signal.SIGKILL
     assert list((tmp_path / "killed").glob(".*.partial"))
     result_of("train", "--epochs", 6, "--out", tmp_path / "killed", "--resume")
     assert_same_run(tmp_path / "unbroken", tmp_path / "killed")
-    assert not list((tmp_path / "killed").glob(".*.partial"))
+    assert not list((tmp_path / "killed").glob(".*"))  # neither half a checkpoint nor the lock
 
 
 def test_a_run_is_neither_overwritten_nor_continued_differently(tmp_path):
@@ -132,7 +131,7 @@ def test_foreign_checkpoints_are_refused_and_run_nothing(tmp_path):
     good, path = load_checkpoint(VERSION_1 / "best.pt"), tmp_path / "x.pt"
     cases = [
         (good | {"notes": MakesAFolder(tmp_path / "made")}, "only tensors and plain values"),
-        (good | {"version": 2}, "format version 2"),
+        (good | {"version": 3}, "format version 3"),
         (good | {"weights": None}, "lacks 'weights'"),
         (good | {"data": {}}, "lacks 'data"),
         (good["weights"], "no format mark"),
@@ -146,34 +145,6 @@ def test_foreign_checkpoints_are_refused_and_run_nothing(tmp_path):
     status, _, err = command("predict", path, "--out", tmp_path / "p.csv")
     assert status == 2 and "is damaged" in err
     assert not (tmp_path / "p.csv").exists()
-
-
-def shape_of(value):
-    """The keys of nested JSON, without the values."""
-    if isinstance(value, dict):
-        return {key: shape_of(item) for key, item in value.items()}
-    return [shape_of(value[0])] if isinstance(value, list) and value else None
-
-
-def test_version_1_files_stay_readable(tmp_path, monkeypatch):
-    """version_1/ holds a three-epoch run on a generated graph, as first written. Never make it again."""
-    folder = shutil.copytree(VERSION_1, tmp_path / "run")
-    monkeypatch.chdir(folder)
-    result_of("predict", folder, "--out", tmp_path / "predictions.json")
-    new, old = (json.loads((place / "predictions.json").read_text()) for place in (tmp_path, VERSION_1))
-    assert (new["format"], new["version"], shape_of(new)) == ("gnnops-predictions", 1, shape_of(old))
-    np.testing.assert_allclose(*([row["probabilities"] for row in p["predictions"]] for p in (new, old)), atol=1e-5)
-
-    result_of("train", "--resume", folder, "--epochs", 5, "--device", "cpu")
-    assert history_of(folder)[:3] == history_of(VERSION_1) and len(history_of(folder)) == 5
-    for name in ("log", "result"):
-        new, old = (json.loads((place / f"{name}.json").read_text()) for place in (folder, VERSION_1))
-        assert (new["format"], new["version"]) == (f"gnnops-training-{name}", 1)
-        assert shape_of(new) == shape_of(old)
-
-
-def history_of(folder):
-    return json.loads((folder / "log.json").read_text())["history"]
 
 
 def test_predictions_are_the_best_epochs_and_average_over_checkpoints(tmp_path):
@@ -248,7 +219,6 @@ def test_a_run_finds_its_data_again(tmp_path, monkeypatch):
     data = "--data-path", "v2", "--data", "edges.txt", "--labels", "y.npy"
     result_of("train", *data, "--undirected", "--epochs", 1, "--out", "run")
     assert result_of("predict", "run", "--out", "p.csv")["rows"] == 10
-    assert "were read with --undirected" in command("predict", "run", *data)[2]
 
 
 def test_a_model_without_features_predicts_only_its_own_graph(tmp_path):

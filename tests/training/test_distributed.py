@@ -14,6 +14,7 @@ from tests.datasets import data_path
 from tests.training import workers
 from tests.training.support import assert_same_run, communities, result_of
 
+pytestmark = pytest.mark.host_only
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
@@ -46,8 +47,8 @@ def by_rank(folder, size, key):
 def test_several_processes_reproduce_one(folder, alone, name, size):
     for result in by_rank(folder, size, name):
         assert result["processes"] == len(result["per_process"]) == size
-        for key in ("train_loss", "val_loss", "test_loss", "test_accuracy"):
-            assert result[key] == pytest.approx(alone[name][key], abs=1e-4), key
+        for key in ("train_loss", "val_loss", "test_loss", "test_metric", "metrics"):
+            assert result[key] == pytest.approx(alone[name][key], abs=1e-4, rel=1e-4), key
         assert all(p["peak_memory_bytes"] > 0 and p["gradient_bytes"] > 0 for p in result["per_process"])
 
 
@@ -73,6 +74,10 @@ def test_the_exchange_is_exact_differentiable_and_sends_only_boundary_rows(folde
 def test_a_signal_to_one_process_stops_all_and_the_run_resumes_exactly(folder, name):
     assert by_rank(folder, 2, name) == [143, 143]
     assert_same_run(folder / name / "unbroken", folder / name / "broken")
+
+
+def test_a_folder_that_is_taken_is_refused_in_every_process(folder):
+    assert all("already holds a run" in message for message in by_rank(folder, 2, "refusal"))
 
 
 def test_a_process_lets_go_of_the_other_rows(folder):

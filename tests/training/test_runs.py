@@ -2,6 +2,7 @@ import contextlib
 import dataclasses
 import json
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from gnnops.data import load
 from gnnops.training import NodeClassifier, Settings, _replay, _splits, load_checkpoint, predict, train
 from tests.datasets import data_path
-from tests.training.support import NODE_MODELS, command, communities, result_of, rings_and_stars, small
+from tests.training.support import NODE_MODELS, command, communities, labelled, result_of, rings_and_stars, small
 
 
 def history(folder):
@@ -25,10 +26,10 @@ def cora():
 
 
 @pytest.mark.parametrize("model", ["gcn", "GAT"])
-def test_the_command_trains_on_cora(model):
+def test_the_command_trains_on_cora(model, torch_device):
     result = result_of("train", "--data", data_path("planetoid/ind.cora"), "--model", model)
     assert result["test_accuracy"] > 0.795  # one seed; benchmarks/accuracy.py has the mean of five
-    assert (result["backend"], result["processes"]) == ("cuda" if torch.cuda.is_available() else "cpu", 1)
+    assert (result["backend"], result["processes"]) == (torch_device.type, 1)
     assert 0 < result["train_loss"] < 1 and result["seconds_per_epoch"] > 0
     assert result["peak_memory_bytes"] > 10**7
 
@@ -164,11 +165,17 @@ def test_fusegnns_settings_follow_the_data(name, model, expected):
     assert (s.hidden, s.dropout, s.weight_decay, s.lr) == expected
 
 
+def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    train(communities(), Settings(**small("gcn")), progress=True)
+    assert "4/4" in capsys.readouterr().err
+
+
 def test_the_default_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, out, err = command("train", "--epochs", 20, "--profile")
     assert status == 0 and "gcn on karate: test accuracy" in out and "CPU ms" in out
-    assert "20/20" in err and "20/20" not in out
+    assert "epoch/s" not in out + err and "\r" not in err  # no bar, since neither is a terminal
     assert not list(tmp_path.iterdir())
 
 
@@ -187,6 +194,16 @@ def test_the_default_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch)
         ("--folds 35", "35 folds need as many labelled examples"),
         ("--fanouts 5,5 --layers 3", "each of 3 layers, found 2"),
         ("--fanouts 5,x", "expected counts"),
+        ("--task cluster", "task must be one of classify, multilabel, regress, link"),
+        ("--metric rmse", "metric must be one of accuracy, macro_f1, roc_auc, average_precision for classify"),
+        ("--negatives 3", "only link prediction draws negatives"),
+        ("--pooling mean", "only a collection's graphs are pooled"),
+        ("--norm group", "norm must be one of"),
+        ("--mode gar --residual", "fixed layers"),
+        ("--task link --fanouts 5,5", "encodes the whole graph"),
+        ("--task link --class-weights", "link has no classes"),
+        ("--task link --batch-size 500", "batch_size must be below the 66 training links"),
+        ("--task link --cuda-graph", "cuda_graph needs"),
         ("--half", "give fanouts or batch_size"),
         ("--hidden 2000000000 --model transformer --heads 100000 --device cpu", "not enough memory"),
         ("--mode fast", "mode must be one of"),
@@ -210,7 +227,7 @@ def test_bad_flags_exit_with_one_message(flags, message):
     ("changes", "message"),
     [
         ({"labels": None}, "has none"),
-        ({"labels": np.linspace(0, 1, 80)}, "one class per example"),
+        ({"labels": np.r_[np.inf, np.linspace(0, 1, 79)]}, "finite targets"),
         ({"labels": np.r_[0, 1, np.full(78, -1)]}, "at least 3 labelled"),
         ({"labels": np.r_[-1, np.full(79, 2)]}, "at least two classes"),
         ({"train": np.arange(9), "val": np.arange(9, 20), "test": np.arange(0)}, "the test split"),
@@ -274,11 +291,12 @@ def test_replay_takes_exactly_one_step_for_each_call(monkeypatch):
     assert log == ["eager", "eager", "eager", "capture", "replay", "replay"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", ["gcn", "gat"])
-def test_a_replayed_run_equals_an_eager_one(model):
-    settings = Settings(**small(model, epochs=12, schedule="step", lr_step=3))
-    eager, replayed = (train(communities(), settings, cuda_graph=flag) for flag in (False, True))
+@pytest.mark.parametrize(("model", "task"), [("gcn", "classify"), ("gat", "multilabel"), ("sage", "regress")])
+def test_a_replayed_run_equals_an_eager_one(model, task, torch_device):
+    if torch_device.type != "cuda":
+        pytest.skip("needs a GPU")
+    data, settings = labelled(communities(), task), Settings(**small(model, epochs=12, schedule="step", lr_step=3))
+    eager, replayed = (train(data, settings, cuda_graph=flag) for flag in (False, True))
     assert replayed["train_loss"] == pytest.approx(eager["train_loss"], abs=1e-4)
 
 

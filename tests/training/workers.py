@@ -11,19 +11,24 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import sklearn.metrics  # noqa: F401
 import torch
 import torch._dynamo
 import torch.distributed as dist
 import torch.multiprocessing
-import torch.utils.tensorboard
 
 import gnnops
 from gnnops.training import NodeClassifier, PartitionedGraph, Settings, _loop, _records, train
-from tests.training.support import NODE_MODELS, communities, rings_and_stars, small
+from tests.training.support import NODE_MODELS, communities, labelled, rings_and_stars, small
 
 SAMPLED = {"fanouts": (3, 3), "batch_size": 15}  # 48 nodes leave a last batch of 3, for 4 processes
 CASES = {model: small(model, dropout=0.0, epochs=5) for model in NODE_MODELS}
 CASES |= {f"sampled {model}": small(model, dropout=0.0, epochs=2, **SAMPLED) for model in ("gcn", "gat", "sage")}
+CASES |= {
+    "regress": small("sage", task="regress", norm="layer"),
+    "sampled multilabel": small("sage", task="multilabel", dropout=0.0, epochs=2, class_weights=True, **SAMPLED),
+    "edge features": small("gat", dropout=0.0, preprocess=True, metric="roc_auc"),
+}
 RESUMED = {
     "partitioned": (communities, small("gat", epochs=5)),
     "budget": (communities, small("sage", fanouts=(3, 3), max_nodes=30, epochs=2)),
@@ -32,7 +37,18 @@ RESUMED = {
 
 
 def run_case(name):
-    return train(communities(weighted="gcn" in name), Settings(**CASES[name]), device="cpu")
+    data = labelled(communities(weighted="gcn" in name), CASES[name].get("task", "classify"))
+    if name == "edge features":
+        data = dataclasses.replace(data, edge_features=np.float32(np.stack([data.src % 3, data.dst % 5], 1)))
+    return train(data, Settings(**CASES[name]), device="cpu")
+
+
+def refusal(folder):
+    """Only the first process looks at the folder, and the others must not wait for it in vain."""
+    try:
+        train(communities(), Settings(epochs=1), folder=folder, device="cpu")
+    except ValueError as error:
+        return str(error)
 
 
 def exchange(owner):
@@ -92,6 +108,7 @@ def work(rank, size, folder):
     results["last owns nothing"] = exchange(np.arange(80) % (size - 1))
     if size == 2:
         results |= {name: interrupt_and_resume(name, folder / name) for name in RESUMED}
+        results["refusal"] = refusal(folder / "budget" / "unbroken")
         results["features kept"] = features_outlive_the_partition()
     torch.save(results, folder / f"{size}-{rank}.results")
     dist.destroy_process_group()

@@ -1,0 +1,132 @@
+"""Each model's defaults, and the settings that a kind of run cannot use."""
+
+from typing import Any
+
+from gnnops.data import Dataset
+from gnnops.training import _fusegnn
+from gnnops.training._links import METRICS as LINK_METRICS
+from gnnops.training._task_choice import is_unbalanced, task_of
+from gnnops.training._tasks import TASKS
+
+ATTENTION_MODELS = ("gat", "gatv2", "transformer")
+
+# The first model of each table is its default.
+_PLAIN = {"layers": 2, "dropout": 0.5, "lr": 0.01, "weight_decay": 5e-4, "epochs": 200}
+_ATTENTION = _PLAIN | {"hidden": 8, "heads": 8, "dropout": 0.6, "lr": 0.005}
+_NODE: dict[str, dict[str, Any]] = {
+    "gcn": _PLAIN | {"hidden": 16},
+    "sage": _PLAIN | {"hidden": 64},
+    **dict.fromkeys(ATTENTION_MODELS, _ATTENTION),
+}
+_POOLED = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.003, "weight_decay": 0.0, "epochs": 50}
+_GRAPH: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("gin", "gine", "gcn"), _POOLED),
+    **dict.fromkeys(ATTENTION_MODELS, _POOLED | {"hidden": 16, "heads": 4}),
+}
+_ENCODER = {"layers": 2, "hidden": 64, "dropout": 0.2, "lr": 0.01, "weight_decay": 0.0, "epochs": 100}
+_LINK: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("gcn", "sage"), _ENCODER),
+    **dict.fromkeys(ATTENTION_MODELS, _ENCODER | {"hidden": 16, "heads": 4}),
+}
+_FEW_COLUMNS = 32
+_SAMPLING = ("fanouts", "batch_size", "max_nodes", "max_edges")
+
+
+def defaults_for(settings: Any, dataset: Dataset) -> dict[str, Any]:
+    """A value for each field of `settings` that has a default on this data."""
+    task = settings.task or task_of(dataset)
+    if task == "link":
+        found = _for_links(settings, dataset)
+    else:
+        settings._refuse("only link prediction draws negatives", "negatives")
+        found = (_for_nodes if dataset.node_ptr is None else _for_graphs)(settings, dataset, task)
+    if "heads" not in found:
+        settings._refuse(f"{found['model']} has no attention", "heads")
+    if found["model"] == "rgcn":
+        if dataset.edge_type is None:
+            raise ValueError(f"rgcn needs edges with types, and those of {dataset.name} have none")
+        settings._refuse("rgcn has its own residual connections, and no normalisation", "residual", "norm")
+    if task in ("regress", "link"):
+        settings._refuse(f"{task} has no classes", "class_weights")
+    if settings.schedule == "step":
+        found |= {"lr_step": 50, "lr_decay": 0.5}
+    else:
+        settings._refuse("the schedule is constant; choose the step schedule", "lr_step", "lr_decay")
+    if settings.half and not (dataset.node_ptr is not None or "fanouts" in found):
+        raise ValueError("half stores features for mini-batches of nodes or graphs; give fanouts or batch_size too")
+    return found | {"task": task, "metric": _metric(settings, dataset, task)}
+
+
+def _metric(settings: Any, dataset: Dataset, task: str) -> str:
+    metrics = LINK_METRICS if task == "link" else TASKS[task].metrics
+    if settings.metric is not None:
+        if settings.metric not in metrics:
+            raise ValueError(f"metric must be one of {', '.join(metrics)} for {task}, found {settings.metric!r}")
+        return settings.metric
+    if task == "link" and dataset.edge_type is not None:
+        return "mrr"
+    return "roc_auc" if task == "classify" and is_unbalanced(dataset) else metrics[0]
+
+
+def _model(name: str | None, table: dict[str, dict[str, Any]], job: str) -> dict[str, Any]:
+    name = name or next(iter(table))
+    if name not in table:
+        raise ValueError(f"model must be one of {', '.join(table)} for {job}, found {name!r}")
+    return {"model": name} | table[name]
+
+
+def _for_nodes(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
+    found = _model(settings.model, _NODE, "node regression" if task == "regress" else "node classification")
+    settings._refuse("only a collection's graphs are pooled", "pooling")
+    if settings.mode:
+        if task != "classify":
+            raise ValueError(f"mode cannot be used here: fuseGNN's models classify, and the task is {task}")
+        settings._refuse("fuseGNN's models train on the whole graph", *_SAMPLING)
+        settings._refuse("fuseGNN's models have fixed layers", "residual", "norm")
+        return found | _fusegnn.defaults(found["model"], dataset.name, settings.layers)
+    # The published settings above are for bags of words: they drop half of the input, and blur a node with its
+    # neighbours. A few columns cannot stand in for each other, and a quantity or one label among many is easily lost.
+    if dataset.features is not None and dataset.features.shape[1] < _FEW_COLUMNS:
+        found["dropout"] = 0.1
+    if task != "classify":
+        found["dropout"] = 0.0 if task == "regress" else 0.1
+        if found["model"] != "rgcn":
+            found |= {"residual": True} | ({"hidden": 64} if found["model"] == "gcn" else {})
+    if found["model"] == "rgcn":
+        settings._refuse("rgcn trains on the whole graph", *_SAMPLING)
+    elif any(getattr(settings, name) for name in _SAMPLING):
+        layers = len(settings.fanouts) if settings.fanouts else settings.layers or found["layers"]
+        if settings.layers not in (None, layers):
+            raise ValueError(f"fanouts must hold one count for each of {settings.layers} layers, found {layers}")
+        found |= {"layers": layers, "fanouts": (25,) + (10,) * (layers - 1)} | _batch_size(settings, 1024)
+    return found
+
+
+def _for_graphs(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
+    found = _model(settings.model, _GRAPH, "graph regression" if task == "regress" else "graph classification")
+    settings._refuse("a collection trains on whole graphs, with gnnops's own models", "fanouts", "mode")
+    settings._refuse("the graph models normalise every layer, and pool each one's output", "residual", "norm")
+    if found["model"] == "gine" and (dataset.edge_features is None or settings.ignore_edge_features):
+        raise ValueError(f"gine needs edge features, and none of {dataset.name} are in use; choose gin")
+    if task == "regress":
+        found |= {"dropout": 0.0, "epochs": 100}
+    found |= {"pooling": "scaled"} | _batch_size(settings, 32)
+    return found | ({"folds": 10} if dataset.train is None else {})
+
+
+def _for_links(settings: Any, dataset: Dataset) -> dict[str, Any]:
+    if dataset.node_ptr is not None:
+        raise ValueError(f"link prediction needs a single graph, but {dataset.name} is a collection")
+    typed = dataset.edge_type is not None
+    found = _model(settings.model, _LINK, "link prediction")
+    unused = ("fanouts", "max_nodes", "max_edges", "half", "mode", "pooling")
+    settings._refuse("link prediction encodes the whole graph's nodes, with gnnops's own models", *unused)
+    if settings.flow != "source_to_target":
+        raise ValueError("flow cannot be used here: link prediction sends messages both ways")
+    if found["model"] != "rgcn":
+        found["norm"] = "batch"
+    return found | {"negatives": 32 if typed else 1}
+
+
+def _batch_size(settings: Any, default: int) -> dict[str, int]:
+    return {} if settings.max_nodes or settings.max_edges else {"batch_size": default}

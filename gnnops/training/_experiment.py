@@ -1,0 +1,133 @@
+"""The rounds of a run: each one's split, what is fitted on its training rows, its feed and its model."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+from gnnops.data import Dataset
+from gnnops.sampling._numpy import ranges
+from gnnops.training import _columns, _setup
+from gnnops.training._build import MakeModel, build_model, usable_features
+from gnnops.training._columns import Table
+from gnnops.training._feeds import Feed, labelled_feed
+from gnnops.training._group import Group
+from gnnops.training._link_feed import LinkFeed
+from gnnops.training._links import Links
+from gnnops.training._settings import Settings, filled
+from gnnops.training._splits import Split, choose_splits
+from gnnops.training._tasks import TASKS
+
+
+class Experiment:
+    """Nothing here reads a validation or test example, other than to split the data.
+
+    Attributes:
+        data: what a checkpoint records of the data.
+        splits: one for each round.
+        fitted: for each round, the plain values that a checkpoint needs to treat new data in the same way.
+        preprocessing: what is done to the features, a sentence for each matrix.
+    """
+
+    def __init__(self, dataset: Dataset, settings: Settings, make_model: MakeModel | None = None) -> None:
+        self._dataset: Any = dataset
+        self._settings, self._make_model = filled(settings), make_model
+        self._feed: Any = None
+        self._targets: Any = None
+        names: list[str] = []
+        if settings.task == "link":
+            self._links = Links(dataset)
+            self.splits = self._links.splits(settings.folds, settings.seed)
+        else:
+            self._task = TASKS[self._settings.task]
+            self._targets, names = self._task.read(dataset)
+            self.splits = choose_splits(dataset, self._task.strata(self._targets), settings.folds, settings.seed)
+        fields = self._fields_in_use()
+        self.data = _setup.describe(dataset, settings, self._targets, names, fields)
+        encoded = [field for field in fields if self._needs_encoding(field)]
+        self.fitted = [self._fit(split, fields, encoded) for split in self.splits]
+        self.preprocessing = [
+            f"{field.replace('_', ' ')}: {actions}"
+            for field, encoding in self.fitted[0]["encodings"].items()
+            if (actions := _columns.describe(Table.of(dataset, field), encoding))
+        ]
+
+    def feed(self, index: int, group: Group) -> Feed:
+        """The feed of a round. Take them in order: the data set is let go as soon as no later round needs it."""
+        settings, split, fitted = self._settings, self.splits[index], self.fitted[index]
+        if settings.task == "link":
+            if group.size > 1:
+                raise ValueError(f"link prediction runs in one process, found {group.size}")
+            prepared = _setup.prepare(self._dataset, settings, self.data, fitted)
+            return LinkFeed(prepared, self._links, split, settings, group.device)
+        if self._dataset is not None:
+            self._feed = labelled_feed(_setup.prepare(self._dataset, settings, self.data, fitted), settings, group)
+            if all(later["encodings"] == fitted["encodings"] for later in self.fitted[index:]):
+                self._dataset = None  # a process of a partitioned run needs only its own rows from here on
+        self._feed.use(split, self._task(fitted["task"], group.device), self._targets)
+        return self._feed
+
+    def model(self, index: int) -> torch.nn.Module:
+        return build_model(self._settings, self.data, self.fitted[index], self._make_model)
+
+    def _fields_in_use(self) -> list[str]:
+        """The feature matrices that the model reads. Warns of what it leaves unused."""
+        dataset, settings = self._dataset, self._settings
+        present = [field for field in _setup.FEATURE_FIELDS if getattr(dataset, field) is not None]
+        if settings.ignore_edge_features:
+            present = [field for field in present if field != "edge_features"]
+        usable = ["features", *usable_features(settings, self._make_model)]
+        unused = [field.replace("_", " ") for field in present if field not in usable]
+        if dataset.edge_type is not None and settings.model != "rgcn" and settings.task != "link":
+            unused.append("edge types")
+        for what in unused:
+            model = "make_model's model" if self._make_model else settings.model
+            warnings.warn(f"{model} does not use the {what} of {dataset.name}", stacklevel=4)
+        return [field for field in present if field in usable]
+
+    def _needs_encoding(self, field: str) -> bool:
+        dataset, wish, table = self._dataset, self._settings.preprocess, Table.of(self._dataset, field)
+        if scipy.sparse.issparse(table.values):
+            if wish:
+                raise ValueError(f"preprocess needs dense features, but those of {dataset.name} are sparse")
+            return False
+        if wish is not None:
+            return wish
+        from_table = dataset.from_table if field == "features" else table.names is not None
+        if from_table or table.categories is not None:
+            return True
+        return not dataset.published and _columns.is_out_of_scale(table.values)
+
+    def _fit(self, split: Split, fields: list[str], encoded: list[str]) -> dict[str, Any]:
+        dataset = self._dataset
+        tables = {field: Table.of(dataset, field) for field in fields}
+        encodings = {field: _columns.fit(tables[field], self._training_rows(field, split)) for field in encoded}
+        widths = {"features": self.data["num_features"]} | {field: tables[field].values.shape[1] for field in fields}
+        for field, encoding in encodings.items():
+            widths[field] = _columns.width_of(encoding)
+            if not widths[field]:
+                raise ValueError(
+                    f"the {field.replace('_', ' ')} of {dataset.name} are all text, of which no value repeats "
+                    "among the training rows; train without them"
+                )
+        fitted: dict[str, Any] = {"widths": widths, "encodings": encodings}
+        if self._targets is not None:
+            weighted = bool(self._settings.class_weights)
+            fitted["task"] = self._task.fit(self._targets[split.train], self.data["classes"], weighted)
+        if dataset.node_ptr is not None:
+            fitted["graph_size"] = max(1.0, float(np.diff(dataset.node_ptr)[split.train].mean()))
+        return fitted
+
+    def _training_rows(self, field: str, split: Split) -> np.ndarray:
+        """The rows of a feature matrix that belong to the training examples."""
+        dataset, ids = self._dataset, split.train
+        if self._settings.task == "link":
+            return np.unique(self._links.both_ways(ids).anchor) if field == "features" else self._links.edge[ids]
+        if dataset.node_ptr is not None and field != "graph_features":
+            pointers = dataset.node_ptr if field == "features" else dataset.edge_ptr
+            return ranges(pointers[ids], np.diff(pointers)[ids])
+        if field == "edge_features":
+            return np.flatnonzero(np.isin(dataset.dst, ids) | np.isin(dataset.src, ids))
+        return ids

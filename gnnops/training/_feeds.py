@@ -1,0 +1,187 @@
+"""How examples reach a model in steps and in evaluation: a whole graph at once, or mini-batches."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from gnnops.data import Dataset
+from gnnops.training import _features, _fusegnn
+from gnnops.training._group import Group
+from gnnops.training._hops import make_graph
+from gnnops.training._loaders import GraphLoader, Loader, NeighborLoader
+from gnnops.training._partition import PartitionedGraph
+from gnnops.training._settings import Settings
+from gnnops.training._splits import Split, derive_seed
+from gnnops.training._tasks import Task
+
+Model = Callable[..., torch.Tensor]
+Wanted = dict[str, tuple[str, ...]]  # the metrics to take on each named part of the split
+
+
+class Feed(Protocol):
+    """All that the loop knows of the data and the task."""
+
+    monitored: tuple[str, ...]  # the parts of the split that every epoch evaluates
+    num_train: int
+
+    def batches(self, seed: int) -> Iterator[Any]:
+        """This process's batches of one epoch."""
+
+    def loss(self, model: Any, batch: Any) -> tuple[torch.Tensor | None, int]:
+        """The summed loss of a batch, and the number of examples in it."""
+
+    def evaluate(self, model: Any, wanted: Wanted, final: bool) -> dict[str, Any]:
+        """`PART_loss` and `PART_METRIC`, alike in every process. Unless `final`, a costly one may be estimated."""
+
+    def baselines(self, chosen: str) -> dict[str, float | None]:
+        """The test value of a guess, for each metric that the result reports."""
+
+    def traffic(self) -> dict[str, int]:
+        """What this process holds and has sent."""
+
+
+class LabelledFeed:
+    """Examples that have targets: nodes, or a collection's graphs."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    def use(self, split: Split, task: Task, targets: np.ndarray) -> None:
+        self.num_train, self._split, self._task, self._targets = len(split.train), split, task, targets
+
+    def evaluate(self, model: Model, wanted: Wanted, final: bool) -> dict[str, Any]:
+        own: dict[str, list[Any]] = {name: [] for name in wanted}
+        for name, ids, outputs, goal in self._judge(model, list(wanted)):
+            evidence = self._task.evidence(outputs, wanted[name]) if wanted[name] else None
+            own[name].append((self._task.loss(outputs, goal).item(), ids, evidence))
+        processes = self._group.collect(own)
+        row: dict[str, Any] = {}
+        for name, metrics in wanted.items():
+            losses, ids, pieces = zip(*(batch for process in processes for batch in process[name]))
+            loss = row[f"{name}_loss"] = math.fsum(losses) / sum(map(len, ids))
+            if metrics and math.isfinite(loss):
+                targets, evidence = self._targets[np.concatenate(ids)], np.concatenate(pieces)
+                row |= {f"{name}_{metric}": self._task.measure(metric, targets, evidence) for metric in metrics}
+        return row
+
+    def baselines(self, chosen: str) -> dict[str, float | None]:
+        targets = self._targets[self._split.test]
+        return {metric: self._task.baseline(metric, targets) for metric in self._task.reported(chosen)}
+
+    def traffic(self) -> dict[str, int]:
+        return {}
+
+    def _judge(self, model: Model, names: Sequence[str]) -> Iterator[tuple[str, Any, torch.Tensor, torch.Tensor]]:
+        """Yields the part's name, some of its examples, the model's outputs for them, and their goal."""
+        raise NotImplementedError
+
+
+class WholeGraphFeed(LabelledFeed):
+    """One step an epoch, on the whole graph or on this process's share of it."""
+
+    monitored: tuple[str, ...] = ("train", "val", "test")  # one forward pass gives all three
+
+    def __init__(self, dataset: Dataset, settings: Settings, group: Group) -> None:
+        super().__init__(group)
+        device = group.device
+        self._part: PartitionedGraph | None = None
+        table = _features.node_table(dataset.features, dataset.num_nodes)
+        src, dst, count, weight = dataset.src, dataset.dst, dataset.num_nodes, dataset.weight
+        self._inputs: tuple[Any, ...]
+        if group.size > 1 and (settings.mode or settings.model == "rgcn"):
+            what = "mode runs fuseGNN's models" if settings.mode else "rgcn runs"
+            raise ValueError(f"{what} in one process, found {group.size}")
+        if settings.mode:
+            self._inputs = (_fusegnn.data_object(dataset, _features.dense_rows(table, None, device)),)
+        elif group.size > 1:
+            self._part = PartitionedGraph(src, dst, count, weight=weight, device=device)
+            self._inputs = (_features.feature_rows(table, self._part.nodes, device), self._part)
+        else:
+            graph = make_graph(src, dst, count, device, weight)
+            self._inputs = (_features.feature_rows(table, None, device), graph.prepare())
+        if dataset.edge_features is not None:
+            edges = None if self._part is None else self._part.edge_ids
+            self._inputs = (*self._inputs, _features.dense_rows(dataset.edge_features, edges, device))
+
+    def use(self, split: Split, task: Task, targets: np.ndarray) -> None:
+        super().use(split, task, targets)
+        self._own = {}
+        for name, ids in split._asdict().items():
+            rows = ids
+            if self._part is not None:
+                ids, rows, _ = np.intersect1d(self._part.nodes, ids, return_indices=True)
+            self._own[name] = ids, torch.tensor(rows, device=self._group.device), task.goal(targets[ids])
+
+    def batches(self, seed: int) -> Iterator[Any]:
+        return iter([()])
+
+    def loss(self, model: Model, batch: Any) -> tuple[torch.Tensor | None, int]:
+        ids, rows, goal = self._own["train"]
+        return self._task.loss(model(*self._inputs).index_select(0, rows), goal), len(ids)
+
+    def outputs(self, model: Model, seed: int) -> Iterator[torch.Tensor]:
+        """Every example's outputs, in order."""
+        yield model(*self._inputs)
+
+    def traffic(self) -> dict[str, int]:
+        if self._part is None:
+            return {}
+        part = self._part
+        return {"nodes": len(part.nodes), "halo_nodes": len(part.halo), "row_bytes_sent": part.bytes_sent}
+
+    def _judge(self, model: Model, names: Sequence[str]) -> Iterator[tuple[str, Any, torch.Tensor, torch.Tensor]]:
+        outputs = model(*self._inputs)
+        for name in names:
+            ids, rows, goal = self._own[name]
+            yield name, ids, outputs.index_select(0, rows), goal
+
+
+class BatchFeed(LabelledFeed):
+    """Shuffled mini-batches, of which each process takes its share."""
+
+    monitored: tuple[str, ...] = ("val",)
+
+    def __init__(self, loader: Loader, count: int, seed: int, group: Group) -> None:
+        super().__init__(group)
+        self._loader, self._count = loader, count
+        self._evaluation_seed = derive_seed(seed, "evaluation")  # the same sample judges every epoch
+
+    def batches(self, seed: int) -> Iterator[Any]:
+        return self._share(np.random.default_rng(seed).permutation(self._split.train), seed)
+
+    def loss(self, model: Model, batch: Any) -> tuple[torch.Tensor | None, int]:
+        if batch is None or not len(batch[0]):  # the other processes have more to do
+            return None, 0
+        return self._task.loss(*self._forward(model, *batch)), len(batch[0])
+
+    def outputs(self, model: Model, seed: int) -> Iterator[torch.Tensor]:
+        """Every example's outputs, in order."""
+        for batch in self._loader.batches(np.arange(self._count), seed):
+            yield model(*self._loader.load(*batch))
+
+    def _judge(self, model: Model, names: Sequence[str]) -> Iterator[tuple[str, Any, torch.Tensor, torch.Tensor]]:
+        for name in names:
+            for ids, seed in self._share(getattr(self._split, name), self._evaluation_seed):
+                if len(ids):
+                    yield name, ids, *self._forward(model, ids, seed)
+
+    def _share(self, ids: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, int]]:
+        return self._loader.batches(ids, seed, rank=self._group.rank, processes=self._group.size)
+
+    def _forward(self, model: Model, ids: np.ndarray, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return model(*self._loader.load(ids, seed)), self._task.goal(self._targets[ids])
+
+
+def labelled_feed(dataset: Dataset, settings: Settings, group: Group) -> WholeGraphFeed | BatchFeed:
+    """The feed of a data set that `_setup.prepare` returned."""
+    options: dict[str, Any] = {name: getattr(settings, name) for name in ("batch_size", "max_nodes", "max_edges")}
+    options |= {"device": group.device, "edge_features": dataset.edge_features is not None}
+    if dataset.node_ptr is not None:
+        graphs = GraphLoader(dataset, graph_features=dataset.graph_features is not None, **options)
+        return BatchFeed(graphs, dataset.num_graphs, settings.seed, group)
+    if settings.fanouts:
+        return BatchFeed(NeighborLoader(dataset, settings.fanouts, **options), dataset.num_nodes, settings.seed, group)
+    return WholeGraphFeed(dataset, settings, group)

@@ -1,0 +1,87 @@
+"""What earlier versions stored. The commit that introduced a format wrote its fixtures: never make them again.
+
+version_1/ is a whole-graph run. version_1_runs/ has a sampled run on a table with words, large numbers and a rare
+class, and a run with folds on graphs with edge labels: today's defaults would treat each of those differently.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gnnops.data import load
+from gnnops.training import Settings, train
+from tests.training.support import result_of
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def assert_holds(new, old, where="the top"):
+    """Everything in `old` is in `new`, apart from the time and memory taken."""
+    if isinstance(old, dict):
+        for key in old.keys() - {"seconds_per_epoch", "peak_memory_bytes", "folder", "backend", "device"}:
+            assert_holds(new[key], old[key], key)
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for pair in zip(new, old):
+            assert_holds(*pair, where)
+    else:
+        assert new == (pytest.approx(old, rel=1e-4, abs=1e-5) if isinstance(old, float) else old), where
+
+
+@pytest.fixture
+def enter(tmp_path, monkeypatch):
+    """Works in a copy of a fixture's folder."""
+    return lambda name: monkeypatch.chdir(shutil.copytree(HERE / name, tmp_path / "copy"))
+
+
+@pytest.mark.parametrize(
+    ("name", "run"), [("version_1", "."), ("version_1_runs/sampled", "run"), ("version_1_runs/graphs", "run")]
+)
+def test_stored_runs_predict_as_they_did(enter, name, run):
+    enter(name)
+    result_of("predict", run, "--out", "again.json")
+    new, old = read("again.json"), read("predictions.json")
+    assert new.keys() == old.keys()
+    assert_holds(new, old)
+
+
+@pytest.mark.host_only  # dropout draws other numbers on a GPU
+@pytest.mark.parametrize("name", ["version_1_runs/sampled", "version_1_runs/graphs"])
+def test_stored_runs_resume_as_they_did(enter, name):
+    enter(name)
+    result_of("train", "--resume", "run", "--epochs", 4)
+    assert_holds(read("run/result.json"), read("result_after_4_epochs.json") | {"version": 2})
+    assert result_of("train", "--resume", "run", "--epochs", 5)["settings"]["epochs"] == 5  # from today's format
+
+
+def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
+    enter("version_1")
+    old = read("log.json")
+    result_of("train", "--resume", ".")
+    assert_holds(read("result.json"), read(HERE / "version_1" / "result.json") | {"version": 2})
+    result_of("train", "--resume", ".", "--epochs", 5)
+    new = read("log.json")
+    assert (
+        new["history"][:3] == old["history"]
+        and [row.keys() for row in new["history"]] == [old["history"][0].keys()] * 5
+    )
+    assert_holds(
+        new, old | {"version": 2, "history": new["history"], "notes": {}, "settings": old["settings"] | {"epochs": 5}}
+    )
+
+
+@pytest.mark.host_only
+def test_a_released_program_resumes_with_the_settings_that_it_started_with(enter):
+    enter("version_1_runs/sampled")
+    data = load("edges.csv", features="people.csv", labels="people.csv", undirected=True)
+    settings = Settings(model="sage", hidden=8, fanouts=(3, 3), batch_size=8, epochs=4)
+    result = train(data, settings, folder="run", resume=True)
+    np.testing.assert_allclose(result["train_loss"], read("result_after_4_epochs.json")["train_loss"], rtol=1e-4)
