@@ -1,12 +1,12 @@
 """Fused sparse operators for graph neural networks, on CuPy, NumPy, PyTorch and JAX arrays."""
 
+from gnnops._functions.aggregation import aggregate, edge_softmax, sddmm, spmm
 from gnnops._functions.attention import dot_attention, gat, gatv2
 from gnnops._functions.derivatives import jvp, vjp
 from gnnops._functions.gcn import gcn, gcn_norm
+from gnnops._functions.graph import Graph
 from gnnops._functions.groups import dropout, scatter, segment_reduce
-from gnnops._functions.messages import aggregate, edge_softmax, sddmm, spmm
-from gnnops._graph import Graph
-from gnnops._settings import backend, get_num_threads, set_num_threads
+from gnnops._functions.settings import backend, get_num_threads, set_num_threads
 from gnnops._version import __version__
 
 __all__ = [

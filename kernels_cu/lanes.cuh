@@ -13,7 +13,7 @@ typedef unsigned Bits;
 constexpr int LANES = TILE_HEADS * HEAD_LANES, GROUPS = BLOCK / LANES;
 static_assert(LANES <= 32 && (LANES & (LANES - 1)) == 0, "a group is a power of two of one warp's lanes");
 
-// Longer loops would index the cells, which puts them in local memory; by then they do not fit registers anyway.
+// Unrolling keeps cells in registers. More than 64 would not fit there anyway, so a longer loop stays a loop.
 template <int N, class F>
 INLINE void each(F f) {
   if constexpr (N <= 64) {
@@ -43,13 +43,14 @@ struct Shape {
   static_assert(WIDTH % PACK == 0 && CHUNKS * LOADS * HEAD_LANES >= PACKS, "the lanes cover a head");
 };
 
-// In bytes, from the lane's own column, so that an address is one widening multiply-add.
+// The lane's column in another row. Counting in bytes makes the address one widening multiply-add.
 template <int WIDTH, class E>
 INLINE E* in_row(E* column, unsigned row) {
   return (E*)((const char*)column + size_t(row) * unsigned(WIDTH * sizeof(E)));
 }
 
-// Left to itself the compiler adds the column anew for every edge, which doubles the address arithmetic.
+// The same for loads. The empty asm makes the compiler keep `column` in a register; otherwise it works the column
+// out again for every edge, which doubles the address arithmetic.
 template <int WIDTH, class E>
 INLINE const E* in_row(const E* column, unsigned row) {
 #ifdef __CUDACC_VER_MAJOR__
@@ -148,8 +149,8 @@ INLINE void store_head(Lane at, real* array, unsigned row, Cell value) {
 
 INLINE void expect_store(Lane, real*, unsigned) {}
 
-// One 16-byte word in float32.
-struct Packed { Cell score, top, share, delta; };
+// What attention's backward pass gathers for each head of a target: one 16-byte word in float32.
+struct Packed { Cell score, shift, normaliser, delta; };
 
 INLINE Packed load_packed(Lane at, const real* array, unsigned row) {
   Pack<real, 4> pack = {};
@@ -159,7 +160,10 @@ INLINE Packed load_packed(Lane at, const real* array, unsigned row) {
 
 INLINE void store_packed(Lane at, real* array, unsigned row, Packed value) {
   Pack<real, 4> pack;
-  pack.set(0, value.score), pack.set(1, value.top), pack.set(2, value.share), pack.set(3, value.delta);
+  pack.set(0, value.score);
+  pack.set(1, value.shift);
+  pack.set(2, value.normaliser);
+  pack.set(3, value.delta);
   if (at.has_head() && at.first == 0) pack.write(at.head_in<4>(array, row));
 }
 
@@ -169,7 +173,7 @@ INLINE Bits head_bits(Lane at, F of_head) { return of_head(at.has_head() ? at.he
 template <class S>
 INLINE Cell spread(Cell head, int) { return head; }
 
-// Every lane of the head gets the same sum. The whole group must be here.
+// Every lane of the head gets the same sum. All lanes of the group must call this together.
 template <class S, class A, class B>
 INLINE Cell dot(const A& a, const B& b) {
   Cell sum = product(a[0], b[0]);

@@ -8,8 +8,12 @@ typedef unsigned long long Size;
 template <class I>
 __device__ bool within(I index, long long count, Size* range) {
   const bool negative = I(-1) < I(0) && (long long)index < 0;
-  if (negative) range[0] = max(range[0], 0 - Size(index));
-  else range[1] = max(range[1], Size(index)), range[2] = 1;
+  if (negative) {
+    range[0] = max(range[0], 0 - Size(index));
+  } else {
+    range[1] = max(range[1], Size(index));
+    range[2] = 1;
+  }
   return !negative && Size(index) < Size(count);
 }
 
@@ -20,7 +24,8 @@ extern "C" __global__ void pack(const SRC_TYPE* src, const DST_TYPE* dst, long l
     const SRC_TYPE from = HAS_SRC ? src[e] : 0;
     const DST_TYPE to = dst[e];
     const bool kept = (!HAS_SRC || within(from, num_src, found)) & within(to, num_dst, found + 3);
-    packed[e] = kept ? int(from) : -1, packed[edges + e] = kept ? int(to) : -1;
+    packed[e] = kept ? int(from) : -1;
+    packed[edges + e] = kept ? int(to) : -1;
   }
   if (!ranges) return;
   for (int k = 0; k < 6; ++k) {

@@ -37,8 +37,10 @@ struct Radix {
     __syncthreads();
     if (threadIdx.x >= DIGITS) return;
     unsigned sum = 0;
-    for (int w = 0; w < WARPS; ++w)
-      tables.warps[(blockIdx.x * WARPS + w) * DIGITS + threadIdx.x] = sum, sum += counters[w][threadIdx.x];
+    for (int w = 0; w < WARPS; ++w) {
+      tables.warps[(blockIdx.x * WARPS + w) * DIGITS + threadIdx.x] = sum;
+      sum += counters[w][threadIdx.x];
+    }
     tables.blocks[blockIdx.x * DIGITS + threadIdx.x] = sum;
   }
 
@@ -48,7 +50,8 @@ struct Radix {
       unsigned total = 0;
       for (unsigned block = 0; block < gridDim.x; ++block) {
         const unsigned found = tables.blocks[block * DIGITS + threadIdx.x];
-        total += found, start += block < blockIdx.x ? found : 0;
+        total += found;
+        start += block < blockIdx.x ? found : 0;
       }
       totals[threadIdx.x] = total;
     }
@@ -71,7 +74,10 @@ struct Radix {
       __syncwarp();
       if (live && rank == 0) counters[warp][digit] += __popc(peers);
       __syncwarp();
-      if (live) to.keys[place] = key, to.values[place] = from.values[first + lane];
+      if (live) {
+        to.keys[place] = key;
+        to.values[place] = from.values[first + lane];
+      }
     }
   }
 };

@@ -2,10 +2,10 @@
 //
 // A worker (a GPU lane, or a CPU thread) holds part of a tile of heads, as a few cells. A Cell is a scalar on a
 // GPU and a vector on a CPU, so operators use only arithmetic, comparisons and ?: on it. A value for each head
-// is a Cell too. The vocabulary that a back end supplies, where `at` says which tile and S is its Keys or Values:
+// is a Cell too. A back end supplies this vocabulary, where `at` says which tile and S is its Keys or Values:
 //
 //   load<S>(at, present, array, row)[k]   cell k of a row; zeros unless `present`
-//   gather<S>                             the same for Reduce's x, of which a CPU may have staged a copy
+//   gather<S>                             the same for a pass's staged operand, of which a CPU may hold a copy
 //   store<S>(at, array, row, cells)
 //   load_head, store_head                 the same for [rows, heads] arrays
 //   load_packed, store_packed             four values for each head, in a layout of the back end's choice
@@ -13,32 +13,37 @@
 //   dot<S>(a, b)                          for each head, the sum of products over its cells
 //   product(a, b)                         a * b, never fused with a sum
 //
-// A pass is a template on the tile type with a State that can be merged, and these steps:
+// A pass is a template on the tile type. It has a State that can be merged, and these steps:
 //
-//   own(row)                              what all of a row's edges need
-//   open(state, own, row)                 once for each row, before its edges
-//   fetch(at, link)                       an edge's loads, apart so that they can be issued early
-//   take(state, own, edge)
-//   finish(state, own, row, count)
-
-enum { SUM, MEAN, MAX, MIN, ADD, SUB, MUL, DOT, GATE_ADD, GATE_MUL, GAT, GATV2 };
+//   own(row)                              loads what all of a row's edges need
+//   open(state, own, row)                 runs once for each row, before its edges
+//   fetch(at, link)                       loads what one edge needs; apart from `take`, so that loads start early
+//   take(state, own, edge)                adds one edge to the state
+//   finish(state, own, row, count)        stores the row's results
+//
+// The operator's Python class declares the rest, from which gnnops/_backends/variant.py generates:
+//
+//   OPERANDS(X)                           the type and name of each operand and scalar
+//   HAS_<NAME>                            whether an operand is present; an absent one is null
+//   WALKS, MERGES, SUMS_TOTAL             each pass's traits, in a struct derived from it
 
 #define FIELD(Type, name) Type name;
 struct Operands {
-  long long edges;
+  long long num_edges;
   OPERANDS(FIELD)
 };
 
-// An edge: its place in row order, the caller's number for it, and its far end.
+// One edge, as a traversal presents it.
 struct Link {
-  size_t position;
-  unsigned id;
-  int node;
+  size_t position;  // in row order
+  unsigned id;      // in the caller's order
+  int node;         // the end that is not the row
 };
 
 constexpr real LOWEST = sizeof(real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
 
-// A softmax keeps its reference score until a new one exceeds it by this much, so it rarely rescales.
+// A running softmax subtracts a shift from each score. It keeps the shift until a score exceeds it by this much,
+// so that it rarely has to rescale its sums.
 constexpr real HEADROOM = 8;
 
 // So that a GPU moves a state 16 bytes at a time.
@@ -46,7 +51,7 @@ constexpr int STATE_ALIGNMENT = alignof(Cell) > 16 ? alignof(Cell) : 16;
 
 template <int N>
 struct Cells {
-  Cell cell[N ? N : 1];
+  Cell cell[N ? N : 1];  // C++ has no empty array
   INLINE Cell& operator[](int k) { return cell[k]; }
   INLINE Cell operator[](int k) const { return cell[k]; }
   INLINE void clear() { each<(N ? N : 1)>([&](int k) { cell[k] = splat(0); }); }
@@ -73,15 +78,13 @@ INLINE void scale(Cells<N>& to, Cell head) {
   each<N>([&](int k) { to[k] *= spread<S>(head, k); });
 }
 
-INLINE Cell inverse(Cell mass) { return mass == splat(0) ? splat(0) : splat(1) / mass; }
+// 1 / x, or 0 for the empty sum of a row without edges.
+INLINE Cell inverse(Cell x) { return x == splat(0) ? splat(0) : splat(1) / x; }
 
 // The defaults of a pass.
 template <class At>
 struct Pass {
-  static constexpr bool WALKS = true;        // visits the edges, rather than only the rows
-  static constexpr bool REDUCES = true;      // has a state, and finishes rows
-  static constexpr bool READS_ID = true;
-  static constexpr bool HAS_TOTAL = false;   // sums `total` over the whole graph
+  static constexpr bool READS_ID = true;  // false spares the load of Link::id
   struct State {
     INLINE void clear() {}
     INLINE void merge(const State&) {}
@@ -94,29 +97,8 @@ struct Pass {
   template <class S, class O> INLINE void finish(S&, const O&, int, int) const {}
 };
 
-// Passes are aggregates with one base or two.
+// A pass is an aggregate whose innermost base is Pass.
 template <class Op, class At>
 INLINE Op make(const Operands& operands, At at) {
   return Op{Pass<At>{operands, at}};
-}
-
-// Dropout: a hash of seed, edge and head. Bits is an unsigned for each head.
-template <class Word>
-INLINE Word mix(Word x) {
-  x = (x ^ (x >> 16)) * 0x7feb352du;
-  x = (x ^ (x >> 15)) * 0x846ca68bu;
-  return x ^ (x >> 16);
-}
-
-template <class Word>
-struct Key {
-  Word first, second;
-  INLINE Word hash(Word low, Word high) const { return mix((mix(low ^ first) ^ high) + second) >> 8; }
-};
-
-INLINE Key<unsigned> key_of(const unsigned* seed, int head) {
-  constexpr unsigned GOLDEN = 0x9e3779b9u;
-  constexpr int RUN = HEADS / SEEDS;
-  const unsigned first = mix(seed[head / RUN * 2] + GOLDEN);
-  return {first, mix(seed[head / RUN * 2 + 1] ^ first) + unsigned(head % RUN) * GOLDEN};
 }

@@ -1,4 +1,4 @@
-// The one traversal under every operator on a GPU.
+// The traversal of sorted edges on a GPU.
 //
 // The plan (sort.cu) lists items, longest first: pieces of split rows, then heavy rows, then light ones. A piece
 // or a heavy row gets a whole block, whose groups merge through shared memory; a light row gets one group. A
@@ -25,7 +25,9 @@ INLINE void merge_block(State& state) {
   constexpr int WORDS = (sizeof(State) + 15) / 16, SLICE = WORDS < 8 ? WORDS : 8;
   __shared__ uint4 shared[SLICE][BLOCK / 2];
   for (int half = BLOCK / 2; half >= LANES; half /= 2) {
-    const bool gives = threadIdx.x >= half && threadIdx.x < 2 * half, takes = threadIdx.x < half;
+    // The upper half of the threads hands its states to the lower half, SLICE words at a time.
+    const bool gives = threadIdx.x >= half && threadIdx.x < 2 * half;
+    const bool takes = threadIdx.x < half;
     uint4 words[WORDS] = {};
     memcpy(words, &state, sizeof(State));
     each<(WORDS + SLICE - 1) / SLICE>([&](int round) {
@@ -72,7 +74,8 @@ INLINE void by_item(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
   const unsigned group = threadIdx.x / LANES;
   const bool known = plan.count >= 0;
-  const unsigned heavy = known ? plan.heavy : __ldg(plan.header + 1), count = known ? plan.count : __ldg(plan.header + 2);
+  const unsigned heavy = known ? plan.heavy : __ldg(plan.header + 1);
+  const unsigned count = known ? plan.count : __ldg(plan.header + 2);
   const unsigned blocks = heavy + (count - heavy + GROUPS - 1) / GROUPS;
 #pragma unroll 1
   for (unsigned block = blockIdx.x; block < blocks; block += gridDim.x) {
@@ -84,18 +87,19 @@ INLINE void by_item(const Plan& plan, const Operands& operands) {
     const auto own = op.own(item.row);
     typename Op::State state;
     state.clear();
+    // Exactly one group opens a row: of a shared row, the first group of its first piece.
     if (!whole_block || (group == 0 && (!is_piece || item.begin == __ldg(plan.indptr + item.row))))
       op.open(state, own, item.row);
     walk(op, state, own, plan, item.begin + (whole_block ? group * IN_FLIGHT : 0), item.end,
          whole_block ? GROUPS * IN_FLIGHT : IN_FLIGHT);
-    if constexpr (Op::REDUCES) {
+    if constexpr (Op::MERGES) {
       if (whole_block) merge_block(state);
       if (whole_block && group) continue;
       if (is_piece) partial_of<typename Op::State>(plan, index) = state;
       else op.finish(state, own, item.row, item.length);
     }
   }
-  if constexpr (Op::HAS_TOTAL) {
+  if constexpr (Op::SUMS_TOTAL) {
     merge_block(op.total);
     if (group == 0) store<Lane::Keys>(op.at, plan.totals, blockIdx.x, op.total);
   }
@@ -105,7 +109,8 @@ INLINE void by_item(const Plan& plan, const Operands& operands) {
 template <class Op>
 INLINE void by_split_row(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
-  const unsigned pieces = plan.count >= 0 ? plan.pieces : __ldg(plan.header), piece = plan.piece;
+  const unsigned pieces = plan.count >= 0 ? plan.pieces : __ldg(plan.header);
+  const unsigned piece = plan.piece;
   for (unsigned first = blockIdx.x; first < pieces; first += gridDim.x) {
     const Item item = plan.items[first];
     if (item.begin != __ldg(plan.indptr + item.row)) continue;
@@ -146,8 +151,8 @@ INLINE void sum_totals(const real* totals, long long rows, real* out) {
 // Kernels take flat arguments, because CuPy is slow to pass a struct.
 #define PARAMETER(Type, name) , Type name##_
 #define ARGUMENT(Type, name) , name##_
-#define OPERAND_PARAMETERS long long edges OPERANDS(PARAMETER)
-#define OPERAND_ARGUMENTS Operands{edges OPERANDS(ARGUMENT)}
+#define OPERAND_PARAMETERS long long num_edges OPERANDS(PARAMETER)
+#define OPERAND_ARGUMENTS Operands{num_edges OPERANDS(ARGUMENT)}
 
 // Turing holds at most four blocks.
 #if __CUDA_ARCH__ < 800
@@ -165,5 +170,7 @@ INLINE void sum_totals(const real* totals, long long rows, real* out) {
                        OPERAND_ARGUMENTS);                                                                        \
   }
 
-#define TOTALS_KERNEL(name) \
-  extern "C" __global__ void name(const real* totals, long long rows, real* out) { sum_totals(totals, rows, out); }
+#define TOTALS_KERNEL(name, Step)                                                           \
+  extern "C" __global__ void name(long long rows, const real* totals, OPERAND_PARAMETERS) { \
+    sum_totals(totals, rows, Step<Lane>::total_array(OPERAND_ARGUMENTS));                   \
+  }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,54 +11,46 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from gnnops import _backends
-from gnnops._backends.base import host_view
-from gnnops._backends.layout import Layout
-from gnnops._execute import bind
-from gnnops._library import Array, Library
-from gnnops._operators.base import Operator, Signature, row_counts
-from gnnops._structure import Structure
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.streams import Stream
+from gnnops._backends.base import GraphAt, SortedAt
+from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
+from gnnops._backends.selection import select
+from gnnops._graph.edge_list import EdgeList, SortedEdges
+from gnnops._graph.layout import Layout
+from gnnops._graph.structure import Sizes
+from gnnops._graph.topology import Topology
+from gnnops._operators.base import Operator
+from gnnops._operators.declarations import Role, Signature, row_counts
+from gnnops._runtime.binding import Composite, bind, row_order_variant
+from gnnops._runtime.libraries import EagerLibrary, plain_library
+from gnnops.adapters.jax import _known
 
-#: The operands that hold a graph's ends, and its forms by `transposed`.
-ENDS, FORMS = ("src", "dst"), ("by_dst", "by_src")
-
-#: Constant weights in the row order of each form, which spares a launch a random read for each edge.
-ORDERED = ("weight_by_dst", "weight_by_src")
-_OPPOSITE = {pair[at]: pair[1 - at] for pair in (ENDS, FORMS, ORDERED) for at in (0, 1)}
+# A graph's parts travel among an operator's operands. The dot keeps their names apart from any operand's.
+#: Its ends.
+ENDS = ("graph.src", "graph.dst")
+#: Its sorted edges, by whether rows are sources.
+SORTED = ("graph.by_dst", "graph.by_src")
+#: Its constant weights in the order of each of those.
+ORDERED = ("graph.weight_by_dst", "graph.weight_by_src")
+_OPPOSITE = {pair[at]: pair[1 - at] for pair in (ENDS, SORTED, ORDERED) for at in (0, 1)}
 
 
 def reversed_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
     return {_OPPOSITE[name]: x for name, x in parts.items() if name in _OPPOSITE}
 
 
-class Sizes(NamedTuple):
-    """All that a compiled program knows of a graph."""
-
-    num_src: int
-    num_dst: int
-    num_edges: int
-    gas: bool
-
-    def reverse(self) -> Sizes:
-        return self._replace(num_src=self.num_dst, num_dst=self.num_src)
-
-    def layout(self, device: str, transposed: bool) -> Layout:
-        sizes = self.reverse() if transposed else self
-        return Layout.of(device, sizes.num_dst, sizes.num_src, sizes.num_edges)
-
-
 class _Site(NamedTuple):
-    """Where a callback runs. A launch takes it for a library, of which it asks only the stream."""
+    """Where a callback runs."""
 
-    device: str
-    cuda_stream: Any
-    address: Callable[[Any], int]
+    #: NumPy, or CuPy with XLA's stream as its current one.
+    xp: EagerLibrary
+    stream: Stream | None
+    #: Gives one of XLA's buffers as an array of `xp`.
+    view: Callable[[Any], Array]
 
-    def stream(self) -> Any:
-        return self.cuda_stream
 
-
-_HOST = _Site("cpu", None, lambda buffer: buffer.__array__().ctypes.data)
+_HOST = _Site(plain_library("cpu"), None, lambda buffer: buffer.__array__())
 
 
 @contextlib.contextmanager
@@ -67,60 +58,23 @@ def _entered(device: str, context: Any, buffer: Any) -> Iterator[_Site]:
     if device == "cpu":
         yield _HOST
         return
-    from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
-
     # One program may run on several GPUs, so the buffer says which one this is.
     cupy, index = import_cupy(), buffer.__dlpack_device__()[1]
     with cupy.cuda.Device(index), borrowed_stream(context.stream) as stream:
-        yield _Site(f"cuda:{index}", stream, lambda buffer: cupy.from_dlpack(buffer).data.ptr)
-
-
-class _Form(NamedTuple):
-    layout: Layout
-    address: int
-    counts: None = None
-
-    def read_on(self, stream: Any) -> int:
-        return self.address  # XLA has ordered the stream after whatever filled it
-
-
-class Borrowed(Structure):
-    """The part of a `Topology` that operators read, over the addresses of one call."""
-
-    complete = False
-
-    def __init__(self, sizes: Sizes, device: str, addresses: Mapping[str, int]) -> None:
-        self.num_src, self.num_dst, self.num_edges, self.gas = self._sizes = sizes
-        self.device, self._addresses = device, addresses
-
-    def reverse(self) -> Borrowed:
-        return Borrowed(self._sizes.reverse(), self.device, reversed_parts(self._addresses))
-
-    def ends(self, xp: Library) -> tuple[Array, Array]:
-        """On the host only."""
-        src, dst = (host_view(end, (self.num_edges,), "int32") for end in self.end_addresses(None))
-        return src, dst
-
-    def end_addresses(self, stream: Any) -> tuple[int, int]:
-        return self._addresses["src"], self._addresses["dst"]
-
-    def form(self, xp: Any, transposed: bool = False) -> _Form:
-        return _Form(self._sizes.layout(self.device, transposed), self._addresses[FORMS[transposed]])
-
-
-def forms_read(device: str, op: Operator, gas: bool) -> set[str]:
-    if not _backends.select(device).needs_forms(op, gas):
-        return set()
-    return {FORMS[sweep.transposed] for sweep in op.passes() if sweep.sorted}
+        yield _Site(plain_library(f"cuda:{index}"), stream, cupy.from_dlpack)
 
 
 def signature_of(op: Operator, operands: Mapping[str, Any]) -> Signature:
-    inputs = map(operands.get, op.inputs)
+    inputs = map(operands.get, op.input_names)
     return tuple(None if x is None else (tuple(x.shape[1:]), x.dtype.name) for x in inputs)
 
 
+def sorted_parts_read(device: str, op: Operator, signature: Signature, gas: bool) -> set[str]:
+    return {SORTED[transposed] for transposed in bind(select(device), op, signature).directions(gas)}
+
+
 def _rows(op: Operator, sizes: Sizes | None, operands: Mapping[str, Any]) -> tuple[int, ...]:
-    return row_counts(sizes, [operands.get(name) for name in op.inputs])
+    return row_counts(sizes, [operands.get(name) for name in op.input_names])
 
 
 def results(op: Operator, sizes: Sizes | None, operands: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,13 +82,41 @@ def results(op: Operator, sizes: Sizes | None, operands: Mapping[str, Any]) -> d
     rows = _rows(op, sizes, operands)
     return {
         name: jax.ShapeDtypeStruct((rows[result.rows], *result.tail), result.dtype)
-        for name, result in zip(op.outputs, op.results(signature_of(op, operands)))
+        for name, result in zip(op.output_names, op.results(signature_of(op, operands)))
         if result
     }
 
 
 def _scratch(size: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((max(size, 1),), np.uint8)
+
+
+def _graph_at(device: str, sizes: Sizes, at: Mapping[str, int]) -> GraphAt:
+    directions = ((sizes.layout(device, bool(transposed)), name) for transposed, name in enumerate(SORTED))
+    places = tuple(SortedAt(layout, at[name]) if name in at else None for layout, name in directions)
+    return GraphAt(sizes, at[ENDS[0]], at[ENDS[1]], places)
+
+
+def _topology(xp: EagerLibrary, sizes: Sizes, arrays: Mapping[str, Array]) -> Topology:
+    """The known graph behind these buffers, or else one that lasts for this call."""
+    src, dst = (arrays[name] for name in ENDS)
+    if known := _known.topology_at(sizes, xp.address(src), xp.address(dst)):
+        return known
+    edges = EdgeList(xp, select(xp.device), xp.module.stack([src, dst]), (sizes.num_src, sizes.num_dst), False)
+    for by_source, name in zip((False, True), SORTED):
+        if name in arrays:
+            edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source), None)
+    return Topology(edges, sizes.gas)
+
+
+def _run_composite(xp: EagerLibrary, op: Composite, sizes: Sizes, arrays: Mapping[str, Array]) -> None:
+    inputs = {name: arrays[name] for name in op.input_names if name in arrays}
+    for operand in op.inputs:
+        x = inputs.get(operand.name)
+        if operand.role is Role.GRAPH and x is not None and (constant := _known.constant_at(len(x), xp.address(x))):
+            inputs[operand.name] = constant.array
+    outputs = {name: arrays[name] for name in op.output_names if name in arrays}
+    op.run(xp, _topology(xp, sizes, arrays), inputs, outputs)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -146,32 +128,34 @@ def _launcher(
     rows: tuple[int, ...],
     names: tuple[str, ...],
 ) -> Callable[..., None]:
-    """The callback for buffers called `names`: the operands, then the outputs."""
-    order = (*op.inputs, *op.outputs)
+    """The callback for buffers called `names`: the operands, then the outputs. The scratch comes last."""
 
     def callback(context: Any, outputs: Sequence[Any], *operands: Any) -> None:
-        with _entered(device, context, outputs[-1]) as site:
-            *addresses, scratch = (site.address(x) for x in (*operands, *outputs))
-            at = dict(zip(names, addresses))
-            topology = sizes and Borrowed(sizes, site.device, at)
-            launch: Any = bind(_backends.select(site.device), op, signature)
-            launch.run(topology, site, rows, [at.get(name, 0) for name in order], scratch)
+        with _entered(device, context, outputs[-1]) as (xp, stream, view):
+            *arrays, scratch = map(view, (*operands, *outputs))
+            if isinstance(op, Composite) and sizes:
+                return _run_composite(xp, op, sizes, dict(zip(names, arrays)))
+            at = dict(zip(names, map(xp.address, arrays)))
+            launch = bind(select(xp.device), op, signature)
+            schedule = launch.schedule(sizes and _graph_at(xp.device, sizes, at), rows)
+            schedule.run([at[name] for name in launch.positions], xp.address(scratch), stream)
 
     return callback
 
 
 def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, Array]) -> list[Array]:
-    """The outputs of `results`. Forms that go unread are left out, so that their sorts are dead code."""
+    """The outputs of `results`. Sorted edges that go unread are left out, so that their sorts are dead code."""
     made, signature = results(op, sizes, operands), signature_of(op, operands)
     if not any(result.size for result in made.values()):
         return [jax.numpy.zeros(result.shape, result.dtype) for result in made.values()]
-    unread = set(FORMS) - forms_read(device, op, sizes.gas) if sizes else ()
-    read = {name: x for name, x in operands.items() if name not in (*unread, *ORDERED)}
-    backend = _backends.select(device)
-    # `vmap` may have spread the weights over the heads, and the ordered copy has one.
-    if ORDERED[0] in operands and FORMS[0] in read and read["weight"].shape[1] == 1 and backend.reads_row_order:
-        op, read["weight"] = dataclasses.replace(op, ordered=True), operands[ORDERED[0]]  # type: ignore[call-arg]
-    scratch = bind(backend, op, signature).scratch(sizes, None)
+    backend, gas = select(device), sizes is not None and sizes.gas
+    unread = {*ORDERED, *SORTED} - sorted_parts_read(device, op, signature, gas)
+    read = {name: x for name, x in operands.items() if name not in unread}
+    if ORDERED[0] in operands and (variant := row_order_variant(backend, bind(backend, op, signature), gas)):
+        name, op = variant
+        read[name] = operands[ORDERED[0]]
+    launch = bind(backend, op, signature)
+    scratch = launch.scratch_bound(sizes) if sizes else 0
     callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))
     return buffer_callback(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]
 
@@ -179,15 +163,15 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
 @functools.lru_cache(maxsize=4096)
 def _sorter(device: str, layout: Layout) -> Callable[..., None]:
     def callback(context: Any, outputs: Sequence[Any], *ends: Any) -> None:
-        with _entered(device, context, outputs[-1]) as site:
-            src, dst, form, scratch = (site.address(x) for x in (*ends, *outputs))
-            _backends.select(site.device).sort(layout, src, dst, form, scratch, 0, site.stream())
+        with _entered(device, context, outputs[-1]) as (xp, stream, view):
+            src, dst, out, scratch = (xp.address(view(x)) for x in (*ends, *outputs))
+            select(xp.device).sort(layout, src, dst, out, scratch, 0, stream)
 
     return callback
 
 
 def sort(device: str, layout: Layout, src: Array, dst: Array) -> Array:
-    """The form by target."""
-    form = jax.ShapeDtypeStruct((layout.words,), np.int32)
-    scratch = _scratch(_backends.select(device).sort_scratch(layout))
-    return buffer_callback(_sorter(device, layout), [form, scratch])(src, dst)[0]
+    """The edges sorted by target."""
+    out = jax.ShapeDtypeStruct((layout.words,), np.int32)
+    scratch = _scratch(select(device).sort_scratch(layout))
+    return buffer_callback(_sorter(device, layout), [out, scratch])(src, dst)[0]

@@ -1,7 +1,7 @@
 """Derivatives, from the operators' own statements.
 
 JAX finds gradients by transposing tangents. So an operator's tangent is one linear primitive, which
-evaluates as `op.tangent` and transposes as `op.backward`: `grad` never sees attention's composed form.
+evaluates as `op.tangent` and transposes as `op.backward`: `grad` never sees unfused attention.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import ad
 
-from gnnops._library import Array
-from gnnops.adapters.jax._kernel import GRAPH, Call, kernel_p
+from gnnops._arrays.arrays import Array
+from gnnops.adapters.jax._kernel import GRAPH, Application, kernel_p
 from gnnops.adapters.jax._primitives import define, is_zero, vary_alike, zero
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class _Linear(NamedTuple):
     """An operator's derivative at one point. Its operands are what `at` names, and then the tangents."""
 
     #: Names the graph's parts and the values that the operator saves.
-    at: Call
+    at: Application
     #: The inputs that have tangents.
     moving: tuple[str, ...]
     #: The outputs that have tangents, with their shapes and types outside any `vmap`.
@@ -105,7 +105,7 @@ def _tangent_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: _L
 tangent_p: Primitive = define("gnnops_tangent", _shapes, _push, _batch)
 
 
-def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: Call) -> Any:
+def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: Application) -> Any:
     moving = {n: t for n, t in call.named(tangents).items() if n in call.op.differentiable and not is_zero(t)}
     full = call._replace(op=call.op.for_gradients(moving)) if moving else call
     op, results = full.op, full.results(operands)
@@ -121,7 +121,7 @@ def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: Cal
     return [values[n] for n in names], [moved[n] if n in moved else zero(values[n]) for n in names]
 
 
-def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Array]:
+def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Application) -> list[Array]:
     """For `jax.linear_transpose`, and the linear solvers built on it."""
     named = call.named(operands)
     needs = [name for name, x in named.items() if ad.is_undefined_primal(x)]

@@ -1,4 +1,4 @@
-"""A graph's edges and sorted forms as JAX arrays, which may be traced."""
+"""A graph's edges, listed and sorted, as JAX arrays, which may be traced."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gnnops._backends.layout import Layout
-from gnnops._library import Array, Library
-from gnnops._structure import Structure
-from gnnops._topology import Topology
+from gnnops._arrays.arrays import Array, Arrays
+from gnnops._graph.layout import Layout
+from gnnops._graph.structure import Sizes, Structure
+from gnnops._graph.topology import Topology
+from gnnops._operators.base import Library
 from gnnops.adapters.jax import _buffers
-from gnnops.adapters.jax._buffers import ENDS, FORMS, ORDERED, Sizes
+from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 from gnnops.adapters.jax._views import constant_of, view
 
@@ -38,8 +39,8 @@ sort_p: Primitive = define(
 )
 
 
-def sizes_of(structure: Structure) -> Sizes:
-    return Sizes(structure.num_src, structure.num_dst, structure.num_edges, structure.gas)
+def leaf_name(part: str) -> str:
+    return part.removeprefix("graph.")
 
 
 def _in_range(index: Array, count: int) -> Array:
@@ -52,35 +53,35 @@ def _in_range(index: Array, count: int) -> Array:
 class Traced(Structure):
     """Edges that JAX holds. It never changes once made, so it cannot keep a tracer beyond its trace.
 
-    `parts` has the names in `ENDS` and perhaps those in `FORMS`. They are whatever a pytree was given as
+    `parts` has the names in `ENDS` and perhaps those in `SORTED`. They are whatever a pytree was given as
     leaves, and so are checked on use.
     """
 
     tracer: Library
 
     def __init__(self, xp: Library, sizes: Sizes, parts: Mapping[str, Any], weight: Array = None) -> None:
-        self.tracer, self.device, self.sizes, self.parts = xp, xp.device, sizes, parts
+        self.tracer, self.device, self.parts = xp, xp.device, parts
         self.num_src, self.num_dst, self.num_edges, self.gas = sizes
         #: Inside a derivative rule, the weights of which `parts` may have the copies in `ORDERED`.
         self.weight = weight
 
     @classmethod
     def build(cls, xp: Library, src: Array, dst: Array, sizes: Sizes) -> Traced:
-        """Drops the edges that are out of range, and sorts. A form that nothing reads is dead code."""
-        wanted = FORMS[:1] if src is None else FORMS
+        """Drops the edges that are out of range, and sorts. A sort that nothing reads is dead code."""
+        wanted = SORTED[:1] if src is None else SORTED
         src = jnp.zeros(dst.shape, np.int32) if src is None else src
         kept = _in_range(src, sizes.num_src) & _in_range(dst, sizes.num_dst)
         ends = {name: jnp.where(kept, end.astype(np.int32), -1) for name, end in zip(ENDS, (src, dst))}
         return cls(xp, sizes, cls(xp, sizes, ends).operands(wanted))
 
-    def operands(self, forms: Collection[str], spare: Collection[str] = ()) -> dict[str, Array]:
-        """The ends, the `forms`, and those of the `spare` forms that are sorted already."""
+    def operands(self, needed: Collection[str], optional: Collection[str] = ()) -> dict[str, Array]:
+        """The ends, the `needed` sorted edges, and those of the `optional` ones that are there already."""
         found = {name: self._part(name, self.num_edges) for name in ENDS}
-        for transposed, name in enumerate(FORMS):
+        for transposed, name in enumerate(SORTED):
             layout = self.sizes.layout(self.device, bool(transposed))
-            if name in self.parts and (name in forms or name in spare):
+            if name in self.parts and (name in needed or name in optional):
                 found[name] = self._part(name, layout.words)
-            elif name in forms:
+            elif name in needed:
                 ends = vary_alike(gathered(found[end]) for end in (ENDS[::-1] if transposed else ENDS))
                 (found[name],) = sort_p.bind(*ends, call=_Sort(self.device, layout))
         return found
@@ -90,53 +91,54 @@ class Traced(Structure):
         shape, dtype = getattr(x, "shape", None), getattr(x, "dtype", type(x).__name__)
         if shape != (length,) or dtype != np.int32:
             raise ValueError(
-                f"graph has a leaf {name} of shape {shape} and type {dtype}; expected ({length},) and int32. "
-                "Use a stack of graphs through vmap, pmap or scan, or pick one with jax.tree.map"
+                f"graph has a leaf {leaf_name(name)} of shape {shape} and type {dtype}; expected ({length},) and "
+                "int32. Use a stack of graphs through vmap, pmap or scan, or pick one with jax.tree.map"
             )
         return x
 
     def reverse(self) -> Traced:
         return Traced(self.tracer, self.sizes.reverse(), _buffers.reversed_parts(self.parts), self.weight)
 
-    def ends(self, xp: Library) -> tuple[Array, Array]:
+    def ends(self, xp: Arrays) -> tuple[Array, Array]:
         src, dst = map(jnp.asarray, self.operands(()).values())
         return src, dst
 
-    def csr(self, xp: Library) -> tuple[Array, Array, Array]:
-        words, at = jnp.asarray(self.operands(FORMS[:1])[FORMS[0]]), self.sizes.layout(self.device, False)
+    def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
+        words, at = jnp.asarray(self.operands(SORTED[:1])[SORTED[0]]), self.sizes.layout(self.device, False)
         return words[at.indptr : at.indices], words[at.indices : at.edge_ids], words[at.edge_ids :]
 
     def known(self) -> Structure:
-        """A `Topology` of these edges if their values are there, as in a graph that `jit` returned."""
         src, dst = self.operands(()).values()
         return self.tracer.structure(src, dst, self.num_src, self.num_dst, self.gas, False)
 
-    def clustered(self, xp: Library) -> Structure:
-        known = self.known()
-        return super().clustered(xp) if known.tracer else known.clustered(xp)
+
+class HostLeaves(Traced):
+    """The edges of a graph that was put together from a pytree's leaves, on the host. See `_known.py`."""
+
+    known_at_launch = True
 
 
-def operands(xp: Library, structure: Any, forms: Collection[str], spare: Collection[str]) -> dict[str, Array]:
-    """`Traced.operands` for any structure. Known edges sort their spare forms now, once for all calls."""
+def operands(xp: Library, structure: Any, needed: Collection[str], optional: Collection[str]) -> dict[str, Array]:
+    """`Traced.operands` for any structure. Known edges sort the optional directions now, once for all calls."""
     if not isinstance(structure, Topology):
-        return structure.operands(forms, spare)
+        return structure.operands(needed, optional)
     found = {name: view(xp, structure.edges, at ^ structure.flipped) for at, name in enumerate(ENDS)}
     scatters = structure.gas and structure.device != "cpu"
-    for transposed, name in enumerate(FORMS):
-        if name in forms or (name in spare and not scatters):
-            found[name] = view(xp, structure.form(xp, bool(transposed)))
+    for transposed, name in enumerate(SORTED):
+        if name in needed or (name in optional and not scatters):
+            found[name] = view(xp, structure.sorted_edges(xp, bool(transposed)))
     return found
 
 
-def row_ordered(xp: Library, structure: Any, weight: Array, forms: Collection[str]) -> dict[str, Array]:
-    """Where `weight` is a graph's constant, its copies in the row order of each of `forms`."""
+def row_ordered(xp: Library, structure: Any, weight: Array, parts: Collection[str]) -> dict[str, Array]:
+    """Where `weight` is a graph's constant, its copy in the order of each of the sorted edges among `parts`."""
     if not isinstance(structure, Topology):
-        held = structure.parts if weight is structure.weight else ()
-        return {name: structure.parts[name] for name in ORDERED if name in held}
+        copies = structure.parts if weight is structure.weight else ()
+        return {name: structure.parts[name] for name in ORDERED if name in copies}
     constant, found = constant_of(xp, weight), {}
     for transposed, name in enumerate(ORDERED):
-        if constant is not None and FORMS[transposed] in forms:
-            ordered = constant.in_row_order(structure.form(xp, bool(transposed)), xp)
+        if constant is not None and SORTED[transposed] in parts:
+            ordered = constant.in_row_order(xp, structure.sorted_edges(xp, bool(transposed)))
             if ordered is not None:
                 found[name] = view(xp, ordered)
     return found

@@ -8,11 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from gnnops import _checks
-from gnnops._graph import Graph
-from gnnops._libraries import library_of
-from gnnops._library import Array, Library
-from gnnops._topology import IndexRangeError
+from gnnops._arrays.arrays import Array
+from gnnops._functions import checks
+from gnnops._functions.graph import Graph
+from gnnops._graph.topology import IndexRangeError
+from gnnops._operators.base import Library
+from gnnops._runtime.adapters import library_of
 
 _FIELDS = ("nodes", "senders", "receivers", "n_node", "n_edge")
 
@@ -34,15 +35,15 @@ def from_jraph(graphs_tuple: Any, num_nodes: int | None = None, **options: Any) 
             f"graphs_tuple is a {type(graphs_tuple).__name__} without {', '.join(missing)}; expected the "
             "fields of a jraph.GraphsTuple"
         )
-    named = {name: _checks.listed(getattr(graphs_tuple, name)) for name in _FIELDS[1:]}
+    named = {name: checks.listed(getattr(graphs_tuple, name)) for name in _FIELDS[1:]}
     if named["senders"] is None and named["receivers"] is None:  # jraph's way to say that there are no edges
         named["senders"] = named["receivers"] = np.zeros(0, np.int32)
-    _checks.given(**named)
-    xp, (senders, receivers, n_node, n_edge) = _checks.arrays(None, named)
+    checks.given(**named)
+    xp, (senders, receivers, n_node, n_edge) = checks.arrays(None, named)
     for name, x in zip(named, (senders, receivers, n_node, n_edge)):
-        _checks.indices(xp, name, x)
-    _checks.shape("receivers", receivers, "the shape of senders", senders.shape[0])
-    _checks.shape("n_edge", n_edge, "the shape of n_node", n_node.shape[0])
+        checks.indices(xp, name, x)
+    checks.shape("receivers", receivers, "the shape of senders", senders.shape[0])
+    checks.shape("n_edge", n_edge, "the shape of n_node", n_node.shape[0])
     num_nodes = _count_nodes(xp, graphs_tuple.nodes, n_node, num_nodes)
     if options.get("validate", True):
         _check_counts(xp, "n_node", n_node, num_nodes, "nodes")
@@ -56,7 +57,7 @@ def from_jraph(graphs_tuple: Any, num_nodes: int | None = None, **options: Any) 
 
 
 def _pointer(xp: Library, counts: Array) -> Array:
-    with contextlib.nullcontext() if xp.is_traced(counts) else xp.plain():
+    with contextlib.nullcontext() if xp.is_traced(counts) else xp.untraced():
         return xp.concat([xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")])
 
 
@@ -64,15 +65,15 @@ def _count_nodes(xp: Library, nodes: Any, n_node: Array, given: int | None) -> i
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(nodes)]
     rows = {shape[0] if shape else None for shape in shapes}
     if given is not None:
-        rows.add(_checks.count("num_nodes", given))
+        rows.add(checks.count("num_nodes", given))
     if len(rows) > 1 or None in rows:
         expected = "the same number of rows" if given is None else f"num_nodes = {given} rows"
         raise ValueError(f"nodes holds arrays of shapes {shapes}; expected {expected} in each")
     if rows:
-        return _checks.count("the number of nodes", rows.pop())
+        return checks.count("the number of nodes", rows.pop())
     if xp.is_traced(n_node):
         raise ValueError("num_nodes is None, with no nodes to count and a traced n_node; expected a count")
-    return _checks.count("the sum of n_node", library_of(n_node).to_numpy(n_node).sum())
+    return checks.count("the sum of n_node", library_of(n_node).to_numpy(n_node).sum())
 
 
 def _check_counts(xp: Library, name: str, counts: Array, total: int, what: str) -> None:

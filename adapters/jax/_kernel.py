@@ -7,21 +7,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
-from gnnops import _backends
-from gnnops._library import Array, Library
-from gnnops._operators.base import SRC, Operator
-from gnnops._operators.batching import apply_batched
+from gnnops._arrays.arrays import Array
+from gnnops._backends.selection import select
+from gnnops._graph.structure import Sizes, Structure
+from gnnops._operators.base import Library, Operator
+from gnnops._operators.batching import apply_batched, can_fold
+from gnnops._operators.declarations import SRC
 from gnnops.adapters.jax import _buffers, _edges
-from gnnops.adapters.jax._buffers import ENDS, FORMS, ORDERED, Sizes
+from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
 
-GRAPH = frozenset((*ENDS, *FORMS, *ORDERED))
+GRAPH = frozenset((*ENDS, *SORTED, *ORDERED))
 
 
-class Call(NamedTuple):
+def _orderable(op: Operator, named: Mapping[str, Array]) -> Array:
+    """The input that `op` could read in row order, or None."""
+    return op.in_row_order and named.get(op.input_names[op.in_row_order[0]])
+
+
+class Application(NamedTuple):
     """The static side of one application of an operator."""
 
     op: Operator
@@ -41,7 +48,7 @@ class Call(NamedTuple):
 
     def graph(self, named: Mapping[str, Array]) -> Any:
         parts = {name: x for name, x in named.items() if name in GRAPH}
-        return self.sizes and _edges.Traced(self.xp, self.sizes, parts, named.get("weight"))
+        return self.sizes and _edges.Traced(self.xp, self.sizes, parts, _orderable(self.op, named))
 
     def results(self, operands: Sequence[Any]) -> dict[str, Any]:
         return _buffers.results(self.op, self.sizes, self.named(operands))
@@ -50,17 +57,17 @@ class Call(NamedTuple):
         return f"{self.op!r} of {' '.join(self.names)}"
 
 
-def _batch(call: Call, operands: Sequence[Array], axes: Sequence[int | None], size: int) -> tuple[Any, int]:
-    named, at = call.named(operands), call.named(axes)
-    if any(at.get(name) is not None for name in GRAPH):
+def _batch(call: Application, operands: Sequence[Array], axes: Sequence[int | None], size: int) -> tuple[Any, int]:
+    op, named, at = call.op, call.named(operands), call.named(axes)
+    inputs, input_axes = list(map(named.get, op.input_names)), list(map(at.get, op.input_names))
+    if any(at.get(name) is not None for name in GRAPH) or not can_fold(op, input_axes):
         return loop(kernel_p, call, operands, axes)
 
     def run(*inputs: Array) -> Any:
-        folded = {**named, **dict(zip(call.op.inputs, inputs))}
+        folded = {**named, **dict(zip(op.input_names, inputs))}
         return kernel_p.bind(*(folded[name] for name in call.names), call=call)
 
-    inputs, input_axes = ([of.get(name) for name in call.op.inputs] for of in (named, at))
-    return apply_batched(call.xp, call.op, run, inputs, input_axes, size), 1
+    return apply_batched(call.xp, op, run, inputs, input_axes, size), 1
 
 
 kernel_p: Primitive = define(
@@ -71,20 +78,21 @@ kernel_p: Primitive = define(
 )
 
 
-def apply(xp: Library, op: Operator, structure: Any, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    named = {name: x for name, x in zip(op.inputs, inputs) if x is not None}
-    sizes = structure and _edges.sizes_of(structure)
+def apply(xp: Library, op: Operator, structure: Structure | None, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    named = {name: x for name, x in zip(op.input_names, inputs) if x is not None}
+    signature = _buffers.signature_of(op, named)
     if structure is not None:
-        # Derivative rules see only the operands, so the forms that they may read go along: the one by
-        # source only for an input with a row for each source.
-        spare: Sequence[str] = ()
+        # Derivative rules see only the operands, so the sorted edges that they may read go along. Only an input
+        # with a row for each source has a gradient that is summed by source.
+        optional: Sequence[str] = ()
         if any(isinstance(x, jax.core.Tracer) for x in named.values()):
-            spare = FORMS if any(op.inputs[name] == SRC for name in named) else FORMS[:1]
-        forms = _buffers.forms_read(xp.device, op, structure.gas)
-        parts = _edges.operands(xp, structure, forms, spare)
-        if "weight" in named:
-            parts |= _edges.row_ordered(xp, structure, named["weight"], parts)
+            by_source = any(operand.rows == SRC and operand.name in named for operand in op.inputs)
+            optional = SORTED if by_source else SORTED[:1]
+        needed = _buffers.sorted_parts_read(xp.device, op, signature, structure.gas)
+        parts = _edges.operands(xp, structure, needed, optional)
+        if (weight := _orderable(op, named)) is not None:
+            parts |= _edges.row_ordered(xp, structure, weight, parts)
         named = parts | named
-    call = Call(op, xp, sizes, tuple(named), _backends.select(xp.device).name)
+    call = Application(op, xp, structure.sizes if structure else None, tuple(named), select(xp.device).name)
     made = iter(kernel_p.bind(*vary_alike(map(gathered, named.values())), call=call))
-    return tuple(result and next(made) for result in op.results(_buffers.signature_of(op, named)))
+    return tuple(result and next(made) for result in op.results(signature))

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gnnops._libraries import NUMPY, cupy_library
-from gnnops._library import Array, Library, Shape
-from gnnops._operators.base import Operator
-from gnnops._structure import Structure
+from gnnops._arrays.arrays import Array, Arrays, Shape
+from gnnops._graph.structure import Sizes, Structure
+from gnnops._graph.topology import Topology
+from gnnops._operators.base import Library, Operator
+from gnnops._runtime.adapters import Adapter, register
+from gnnops._runtime.execute import PreparedLaunch
+from gnnops._runtime.libraries import NUMPY, EagerLibrary, plain_library
 from gnnops.adapters.jax import _derivatives, _kernel, _views  # noqa: F401  (the first registers the derivative rules)
-from gnnops.adapters.jax._buffers import Sizes
 from gnnops.adapters.jax._edges import Traced
 from gnnops.adapters.jax._primitives import gathered
 
 
-class Jax(Library):
+class Jax(EagerLibrary):
     """Its index arrays may be NumPy's: converting one would narrow it, or under `jit` hide its values."""
 
     name, module, rank = "JAX", jnp, 1
+    checks_when_compiled = False
 
     def __init__(self, device: str) -> None:
         self.device = device
@@ -33,16 +36,19 @@ class Jax(Library):
     def index_type(self) -> str:  # type: ignore[override]
         return "int64" if jax.enable_x64.value else "int32"
 
-    def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
+    def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
         if not jax.enable_x64.value and any(x is not None and x.dtype == np.float64 for x in inputs):
             raise TypeError("an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32")
-        return _kernel.apply(self, op, structure, inputs)
+        return _kernel.apply(self, op, graph, inputs)
+
+    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> None:
+        """XLA makes every launch, so all calls go through `apply`."""
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
     ) -> Structure:
         if not (self.is_traced(src) or self.is_traced(dst)):
-            with self.storage.plain():
+            with self.storage.untraced():
                 src, dst = (self.storage.from_numpy(x) if isinstance(x, np.ndarray) else x for x in (src, dst))
             return super().structure(src, dst, num_src, num_dst, gas, validate)
         if num_src is None or num_dst is None:
@@ -73,7 +79,7 @@ class Jax(Library):
         if not self.is_traced(condition):
             super().require(condition, message)
 
-    def accept(self, array: Array, library: Library) -> Array | None:
+    def accept(self, array: Array, library: Arrays) -> Array | None:
         if library is NUMPY:
             array = NUMPY.contiguous(np.asarray(array))
             return array.copy() if array.dtype.kind in "iu" else jnp.array(array)
@@ -91,10 +97,10 @@ class Jax(Library):
 
     @property
     def storage(self) -> Library:
-        return NUMPY if self.device == "cpu" else cupy_library(int(self.device.partition(":")[2]))
+        return plain_library(self.device)
 
     @contextlib.contextmanager
-    def plain(self) -> Iterator[None]:
+    def untraced(self) -> Iterator[None]:
         """For known arrays alone: work is done now, and its results belong to no trace and to no mesh."""
         with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
             yield
@@ -110,12 +116,12 @@ class Jax(Library):
         if isinstance(x, jax.Array):
             return x
         # Views are kept, so their type must not depend on the setting of the moment.
-        with self.plain(), jax.enable_x64():
+        with self.untraced(), jax.enable_x64():
             if self.device == "cpu":
                 return _views.note(x, jax.device_put(NUMPY.adopt(x)))
             # A copy, because XLA may overwrite an array that is donated to it. XLA takes only aligned buffers,
             # and its own `copy=True` would read this one from the host.
-            with self.storage.plain():
+            with self.storage.untraced():
                 aligned = self.storage.contiguous(self.storage.adopt(x))
                 return _views.note(x, jnp.array(jnp.from_dlpack(aligned)).block_until_ready())
 
@@ -128,7 +134,7 @@ class Jax(Library):
     def _keeping(self, x: Array) -> contextlib.AbstractContextManager[Any]:
         """Known indices stay known inside a trace, so that they are checked, and sorted only once."""
         known = not self.is_traced(x) and x.dtype.kind in "iu"
-        return self.plain() if known else contextlib.nullcontext()
+        return self.untraced() if known else contextlib.nullcontext()
 
     def copy(self, x: Array) -> Array:
         with self._keeping(x):
@@ -193,3 +199,18 @@ def library_of(x: Array) -> Jax:
     if isinstance(x, jax.core.Tracer):
         return _default()
     return _library_at(min(x.sharding.addressable_devices, key=lambda device: device.id))
+
+
+def _describe(x: Array) -> Hashable:
+    return x.shape, x.dtype, x.sharding, jax.enable_x64.value
+
+
+register(
+    Adapter(
+        "JAX",
+        is_array=lambda x: isinstance(x, jax.Array),
+        library_of=library_of,
+        library_on=library_on,
+        describer=lambda x: None if isinstance(x, jax.core.Tracer) else _describe,  # a trace runs only once
+    )
+)

@@ -15,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from gnnops._library import Array
+from gnnops._arrays.arrays import Array
 
 
 @functools.cache

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from gnnops._dtypes import accumulator
-from gnnops._graph import Graph
-from gnnops._libraries import library_of
-from gnnops._library import Array
-from gnnops._weights import ConstantWeights, Weights
-from gnnops.adapters.jax import _edges, _gcn, _views
-from gnnops.adapters.jax._buffers import ENDS, FORMS, Sizes
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._functions.graph import Graph
+from gnnops._graph.structure import Sizes
+from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._runtime.adapters import library_of
+from gnnops.adapters.jax import _edges, _known, _views
+from gnnops.adapters.jax._buffers import ENDS, SORTED
 from gnnops.adapters.jax._library import Jax, library_on
 
-_PARTS, _POINTERS = (*ENDS, *FORMS), ("node_ptr", "edge_ptr")
+_PARTS, _POINTERS = (*ENDS, *SORTED), ("node_ptr", "edge_ptr")
 
 
 class _Static(NamedTuple):
@@ -29,14 +30,14 @@ class _Static(NamedTuple):
         return (*_PARTS, *(["weight"] if self.weight_type else []), *(_POINTERS if self.batch else ()))
 
 
-def _weight(xp: Jax, held: Weights) -> tuple[Array, str]:
+def _weight(xp: Jax, weights: Weights) -> tuple[Array, str]:
     """The leaf and its type. Without x64, JAX has no float64."""
-    dtype = xp.native(held.dtype).name
-    if not isinstance(held, ConstantWeights):
-        return held.array, dtype
-    x = _views.view(xp, held.constant(xp, accumulator(dtype)))
+    dtype = xp.native(weights.dtype).name
+    if not isinstance(weights, KnownWeights):
+        return weights.array, dtype
+    x = _views.view(xp, weights.constant.astype(xp, accumulator(dtype)))
     if x.dtype != dtype:
-        with xp.plain():
+        with xp.untraced():
             x = x.astype(dtype)
     return x, dtype
 
@@ -52,30 +53,30 @@ def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
     if isinstance(structure, _edges.Traced):
         parts = structure.parts
     else:
-        parts, pointers = _edges.operands(xp, structure, FORMS, ()), [_pointer(xp, x) for x in pointers]
+        parts, pointers = _edges.operands(xp, structure, SORTED, ()), [_pointer(xp, x) for x in pointers]
     leaves = [parts[name] for name in _PARTS]
+    weight = None
     if graph._weights is not None:
         weight, weight_type = _weight(xp, graph._weights)
         leaves.append(weight)
-    sizes = _edges.sizes_of(structure)
-    if xp.device == "cpu" and structure.tracer is None and type(graph._weights) is not Weights:
-        _gcn.remember(graph, sizes, [*leaves[: len(ENDS)], *leaves[len(_PARTS) :]])
-    # Forms are laid out alike on every GPU, and a pytree may be moved between them.
+    if xp.device == "cpu":
+        _known.remember(graph, parts[ENDS[0]], parts[ENDS[1]], weight)
+    # Sorted edges are laid out alike on every GPU, and a pytree may be moved between them.
     device = "cpu" if xp.device == "cpu" else "cuda:0"
-    return [*leaves, *pointers], _Static(sizes, device, weight_type, bool(pointers))
+    return [*leaves, *pointers], _Static(structure.sizes, device, weight_type, bool(pointers))
 
 
 def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
     leaves, static = _flatten(graph)
-    return [(jax.tree_util.GetAttrKey(name), x) for name, x in zip(static.names(), leaves)], static
+    return [(jax.tree_util.GetAttrKey(_edges.leaf_name(name)), x) for name, x in zip(static.names(), leaves)], static
 
 
 def _unflatten(static: _Static, leaves: Iterable[Any]) -> Graph:
     """JAX passes any object as a leaf, so nothing here may look at one."""
     xp, named = library_on(static.device), dict(zip(static.names(), leaves))
-    kind = _gcn.HostLeaves if static.device == "cpu" else _edges.Traced
+    kind = _edges.HostLeaves if static.device == "cpu" else _edges.Traced
     structure = kind(xp, static.sizes, {name: named[name] for name in _PARTS})
-    weights = Weights(named["weight"], static.weight_type) if static.weight_type else None
+    weights = Weights(named["weight"], static.weight_type, is_constant=True) if static.weight_type else None
     return Graph._of(xp, structure, weights, tuple(named[n] for n in _POINTERS) if static.batch else None)
 
 

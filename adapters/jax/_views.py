@@ -5,9 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from gnnops._libraries import library_of
-from gnnops._library import Array, Library
-from gnnops._owned import CONSTANTS, Constant, Owned
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.owned import Owned
+from gnnops._graph.weights import CONSTANTS, Constant
+from gnnops._operators.base import Library
+from gnnops._runtime.adapters import library_of
 
 #: The index that makes `[E]` into `[E, 1]`.
 COLUMN = (..., None)
@@ -22,7 +24,7 @@ def view(xp: Library, owned: Owned, index: Any = ...) -> Array:
     views = _VIEWS.get(owned) or _VIEWS.setdefault(owned, {})
     x = views.get(index)
     if x is None or x.is_deleted():
-        with xp.storage.plain():
+        with xp.storage.untraced():
             x = views[index] = xp.adopt(owned.on(xp.storage)[index])
     return x
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gnnops.adapters.torch import _ops, _pickles  # noqa: F401  (saved programs and graphs name them)
+from gnnops.adapters.torch import _register  # noqa: F401
 
 if TYPE_CHECKING:
     from gnnops.adapters.torch import fusegnn, nn

@@ -4,34 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from gnnops._dtypes import ITEMSIZE
-from gnnops._functions.messages import SHORTCUTS
-from gnnops._libraries import NUMPY
-from gnnops._library import Array, Library, Shape
-from gnnops._operators.base import Operator
-from gnnops._structure import Structure
-from gnnops.adapters.torch import _modes, _shortcut, _traced
-from gnnops.adapters.torch._autograd import apply
-from gnnops.adapters.torch._ops import REQUIRE
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._arrays.dtypes import ITEMSIZE
+from gnnops._arrays.streams import Stream
+from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
+from gnnops._graph.structure import Structure
+from gnnops._graph.topology import Topology
+from gnnops._operators.base import Library, Named, Operator
+from gnnops._runtime.execute import PreparedLaunch
+from gnnops._runtime.libraries import NUMPY, EagerLibrary
+from gnnops.adapters.torch import _autograd, _modes
+from gnnops.adapters.torch._compile import traced
+from gnnops.adapters.torch._compile.ops import REQUIRE
 
 _TYPES = {name: getattr(torch, name) for name in ITEMSIZE}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 
 
-class Torch(Library):
+class Torch(EagerLibrary):
     name, module, rank = "PyTorch", torch, 1
 
     def __init__(self, device: torch.device) -> None:
         self.torch_device, self.device = device, str(device)
-        self._streams: dict[int, Any] = {}
+        self._streams: dict[int, Stream] = {}
 
-    def apply(self, op: Operator, structure: Any, *inputs: Array) -> tuple[Array, ...]:
-        return apply(self, op, structure, inputs)
+    def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
+        return _autograd.apply(self, op, graph, inputs)
+
+    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Named | None:
+        return _autograd.launch_directly(prepared, topology, inputs) if _modes.is_direct(inputs) else None
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
@@ -39,8 +45,8 @@ class Torch(Library):
         if self.device == "cpu" and _modes.is_direct((src, dst)):  # the usual case, on every step of a loader
             return super().structure(src, dst, num_src, num_dst, gas, validate)
         if _modes.is_traced(dst) or (src is not None and _modes.is_traced(src)):
-            return _traced.build(src, dst, num_src, num_dst, gas, validate)
-        with self.plain():
+            return traced.build(src, dst, num_src, num_dst, gas, validate)
+        with self.untraced():
             return super().structure(src, dst, num_src, num_dst, gas, validate)
 
     def require(self, condition: Array, message: str) -> None:
@@ -76,24 +82,21 @@ class Torch(Library):
         return NUMPY if self.device == "cpu" else self
 
     @contextlib.contextmanager
-    def plain(self) -> Iterator[None]:
+    def untraced(self) -> Iterator[None]:
         device = contextlib.nullcontext() if self.device == "cpu" else torch.cuda.device(self.torch_device)
         with _modes.suspended(), device:
             yield
 
-    def stream(self) -> Any:
+    def stream(self) -> Stream | None:
         if self.device == "cpu":
             return None
         pointer = torch.cuda.current_stream(self.torch_device).cuda_stream
         if pointer not in self._streams:
-            from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
-
             with import_cupy().cuda.Device(self.torch_device.index):
                 self._streams[pointer] = borrowed_stream(pointer)
         return self._streams[pointer]
 
-    def address(self, x: Array) -> int:
-        return x.data_ptr()
+    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
 
     def contiguous(self, x: Array) -> Array:
         if x.is_neg() or x._is_zerotensor() or not x.is_contiguous():  # the first two are flags, not memory
@@ -114,6 +117,9 @@ class Torch(Library):
     def empty(self, shape: Shape, dtype: str) -> Array:
         # Sizes are parsed faster one by one than as a tuple.
         return torch.empty(*shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
+
+    def allocator(self, shape: Shape, dtype: str) -> Callable[[], Array]:
+        return functools.partial(torch.empty, *shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
 
     def full(self, shape: Shape, value: float, dtype: str) -> Array:
         return torch.full(shape, value, dtype=_TYPES[dtype], device=self.torch_device)
@@ -155,7 +161,6 @@ def library_on(device: str) -> Torch:
 
 
 _HOST = library_on("cpu")
-SHORTCUTS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), _shortcut.spmm))
 
 
 def library_of(x: torch.Tensor) -> Torch:

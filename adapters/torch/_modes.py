@@ -34,6 +34,11 @@ def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     return not _is_included(_PRE_DISPATCH)
 
 
+def is_batched_gradient(x: Tensor) -> bool:
+    """Whether `x` belongs to the older `vmap` behind `autograd.grad(is_grads_batched=True)`."""
+    return _functorch.is_legacy_batchedtensor(x)
+
+
 def layers(x: Tensor) -> Iterator[Tensor]:
     """`x`, and what each of `torch.func`'s wrappers around it holds."""
     yield x

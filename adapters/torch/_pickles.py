@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from gnnops import _checks, _conversions
-from gnnops._graph import Graph
-from gnnops._libraries import NUMPY
+from gnnops._functions import checks
+from gnnops._functions.graph import Graph, restore
+from gnnops._runtime.libraries import NUMPY
 
 
 def _convert(saved: dict[str, Any], convert: Any) -> dict[str, Any]:
@@ -26,11 +26,11 @@ def load_graph(saved: dict[str, Any], place: torch.Tensor) -> Graph:
     """Pickles name this function, so it keeps its name and its module. The graph goes where `place` went."""
     saved = _convert(saved, lambda x: x.numpy(force=True))
     # Kernels trust these, and `weights_only` promises that a damaged file does no harm.
-    saved["sizes"] = tuple(_checks.count("the saved graph's size", size) for size in saved["sizes"])
+    saved["sizes"] = tuple(checks.count("the saved graph's size", size) for size in saved["sizes"])
     for name in ("src", "dst"):
-        _checks.indices(NUMPY, f"the saved graph's {name}", saved[name])
-    _checks.shape("the saved graph's dst", saved["dst"], "the shape of src", len(saved["src"]))
-    return _conversions.restore({**saved, "library": "PyTorch", "device": str(place.device)})
+        checks.indices(NUMPY, f"the saved graph's {name}", saved[name])
+    checks.shape("the saved graph's dst", saved["dst"], "the shape of src", len(saved["src"]))
+    return restore({**saved, "library": "PyTorch", "device": str(place.device)})
 
 
 torch.serialization.add_safe_globals([load_graph])

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gnnops._backends import installed_version
+from gnnops._backends.versions import installed_version
 from gnnops._version import __version__
 
 _PACKAGES = ("numpy", "scipy", "torch", "torch-geometric", "jax", "cupy", "cupy-cuda12x", "cupy-cuda13x")

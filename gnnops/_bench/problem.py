@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._bench import oracle
 from gnnops._bench.arrays import Plain, library
 from gnnops._bench.cases import HALVES, Case, Entry, WrongResult
 from gnnops._bench.edges import Edges
-from gnnops._dtypes import ITEMSIZE
 
 #: Each input's name, what its rows stand for, and its other axes: heads and width.
 _INPUTS = {

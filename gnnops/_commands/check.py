@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 import gnnops
-from gnnops import _backends
+from gnnops._backends import versions
 from gnnops._verify import graphs
 from gnnops._verify.cases import BASIC, SCATTERED, TYPES, Case
 from gnnops._verify.devices import Device
@@ -41,7 +41,7 @@ def _devices(wanted: str | None) -> tuple[list[Device], list[str]]:
     """The devices to check, and what to say about those that are missing."""
     devices, notes = [Device()], []
     if wanted != "cpu":
-        if _backends.describe()["backend"] == "cuda":
+        if versions.describe()["backend"] == "cuda":
             import cupy
 
             devices += [Device(cupy, index) for index in range(cupy.cuda.runtime.getDeviceCount())]

@@ -24,9 +24,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for name in given_data_options(args):
         flag = "data-path" if name == "root" else name.replace("_", "-")
         raise ValueError(f"--{flag} says how to read a graph, but no PATH was given")
-    from gnnops import _backends
+    from gnnops._backends import versions
 
-    return _backends.describe()
+    return versions.describe()
 
 
 def describe(result: dict[str, Any]) -> str:

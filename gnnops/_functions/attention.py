@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gnnops import _checks
-from gnnops._dtypes import WIDEST_HEAD
-from gnnops._entry import entry
-from gnnops._graph import Graph, structure_of
-from gnnops._library import Array, Library
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import WIDEST_HEAD
+from gnnops._functions import checks
+from gnnops._functions.graph import Graph, structure_of
 from gnnops._operators.attention import Attention
+from gnnops._operators.base import Library
+from gnnops._runtime.entry import entry
+from gnnops._runtime.prepared import prepared
 
 
 def _attend(
@@ -23,22 +25,22 @@ def _attend(
 ) -> Array:
     self_loops, dropout, seed, return_attention = common
     structure = graph._structure
-    _checks.flags(self_loops=self_loops, return_attention=return_attention)
-    dropout = _checks.number("dropout", dropout, 0, 1)
+    checks.flags(self_loops=self_loops, return_attention=return_attention)
+    dropout = checks.number("dropout", dropout, 0, 1)
     if self_loops and structure.num_src != structure.num_dst:
         raise ValueError(f"self_loops is True on the bipartite {graph!r}; expected a square graph")
-    inputs["seed"] = _checks.seed(xp, seed, used=dropout > 0)
+    inputs["seed"] = checks.seed(xp, seed, used=dropout > 0)
     op = Attention(kind, factor, bool(self_loops), dropout, bool(return_attention))
     if structure.gas and xp.device != "cpu" and kind == "gat":
-        composed = op.composed(xp, structure, inputs)  # of operators that need no sort
-        out, attention = composed["out"], composed["attention"]
+        unfused = op.unfused(xp, structure, inputs)  # needs no sort
+        out, attention = unfused["out"], unfused["attention"]
     else:
-        out, _, _, attention = xp.apply(op, structure, *map(inputs.get, op.inputs))
+        out, _, _, attention = xp.apply(op, structure, *map(inputs.get, op.input_names))
     return (out, xp.astype(attention, dtype)) if return_attention else out
 
 
 def _heads(name: str, x: Array, meaning: str, rows: int, heads: int | None = None) -> tuple[int, int]:
-    _checks.shape(name, x, f"[{meaning}, heads, width]", rows, heads, None)
+    checks.shape(name, x, f"[{meaning}, heads, width]", rows, heads, None)
     if x.shape[1] == 0 or x.shape[2] == 0:
         raise ValueError(f"{name} has shape {tuple(x.shape)}; expected at least one head and a width of at least 1")
     if x.shape[2] > WIDEST_HEAD:
@@ -47,6 +49,7 @@ def _heads(name: str, x: Array, meaning: str, rows: int, heads: int | None = Non
 
 
 @entry
+@prepared
 def gat(
     graph: Graph,
     x: Array,
@@ -71,24 +74,23 @@ def gat(
         return_attention: also return the attention before dropout, `[E, H]`, followed by the implicit loops'.
     """
     structure = structure_of(graph)
-    _checks.given(x=x, src_score=src_score, dst_score=dst_score)
+    checks.given(x=x, src_score=src_score, dst_score=dst_score)
     named = {"x": x, "src_score": src_score, "dst_score": dst_score, "edge_score": edge_score}
-    xp, (x, *scores) = _checks.arrays(structure, named)
-    dtype, _ = _checks.features(xp, {"x": x})
+    xp, (x, *scores) = checks.arrays(structure, named)
+    dtype, _ = checks.features(xp, {"x": x})
     heads, _ = _heads("x", x, "num_src", structure.num_src)
     for at, (name, rows) in enumerate(
         (("src_score", "num_src"), ("dst_score", "num_dst"), ("edge_score", "num_edges"))
     ):
-        _checks.shape(name, scores[at], f"[{rows}, heads]", getattr(structure, rows), heads)
-        scores[at] = _checks.weights(xp, name, scores[at], dtype)
-    slope, common = (
-        _checks.number("negative_slope", negative_slope),
-        (self_loops, dropout, seed, return_attention),
-    )
+        checks.shape(name, scores[at], f"[{rows}, heads]", getattr(structure, rows), heads)
+        scores[at] = checks.weights(xp, name, scores[at], dtype)
+    slope = checks.number("negative_slope", negative_slope)
+    common = self_loops, dropout, seed, return_attention
     return _attend(xp, graph, "gat", slope, dtype, common, q=scores[1], k=scores[0], v=x, edge_score=scores[2])
 
 
 @entry
+@prepared
 def gatv2(
     graph: Graph,
     src_x: Array,
@@ -110,23 +112,22 @@ def gatv2(
         self_loops, dropout, seed, return_attention: as in `gat`.
     """
     structure = structure_of(graph)
-    _checks.given(src_x=src_x, dst_x=dst_x, att=att)
+    checks.given(src_x=src_x, dst_x=dst_x, att=att)
     named = {"src_x": src_x, "dst_x": dst_x, "edge_x": edge_x, "att": att}
-    xp, (k, q, edge_x, att) = _checks.arrays(structure, named)
-    dtype, (k, q, edge_x) = _checks.features(xp, {"src_x": k, "dst_x": q, "edge_x": edge_x})
+    xp, (k, q, edge_x, att) = checks.arrays(structure, named)
+    dtype, (k, q, edge_x) = checks.features(xp, {"src_x": k, "dst_x": q, "edge_x": edge_x})
     tail = _heads("src_x", k, "num_src", structure.num_src)
-    _checks.shape("dst_x", q, "[num_dst, heads, width]", structure.num_dst, *tail)
-    _checks.shape("edge_x", edge_x, "[num_edges, heads, width]", structure.num_edges, *tail)
-    _checks.shape("att", att, "[heads, width]", *tail)
-    att = xp.reshape(_checks.weights(xp, "att", att, dtype), (1, *tail))
-    slope, common = (
-        _checks.number("negative_slope", negative_slope),
-        (self_loops, dropout, seed, return_attention),
-    )
+    checks.shape("dst_x", q, "[num_dst, heads, width]", structure.num_dst, *tail)
+    checks.shape("edge_x", edge_x, "[num_edges, heads, width]", structure.num_edges, *tail)
+    checks.shape("att", att, "[heads, width]", *tail)
+    att = xp.reshape(checks.weights(xp, "att", att, dtype), (1, *tail))
+    slope = checks.number("negative_slope", negative_slope)
+    common = self_loops, dropout, seed, return_attention
     return _attend(xp, graph, "gatv2", slope, dtype, common, q=q, k=k, att=att, edge_x=edge_x)
 
 
 @entry
+@prepared
 def dot_attention(
     graph: Graph,
     q: Array,
@@ -151,18 +152,18 @@ def dot_attention(
         self_loops, dropout, seed, return_attention: as in `gat`.
     """
     structure = structure_of(graph)
-    _checks.given(q=q, k=k, v=v)
+    checks.given(q=q, k=k, v=v)
     named = {"q": q, "k": k, "v": v, "edge_x": edge_x, "edge_score": edge_score}
-    xp, (q, k, v, edge_x, edge_score) = _checks.arrays(structure, named)
-    dtype, (q, k, v, edge_x) = _checks.features(xp, {"q": q, "k": k, "v": v, "edge_x": edge_x})
+    xp, (q, k, v, edge_x, edge_score) = checks.arrays(structure, named)
+    dtype, (q, k, v, edge_x) = checks.features(xp, {"q": q, "k": k, "v": v, "edge_x": edge_x})
     heads, width = _heads("q", q, "num_dst", structure.num_dst)
-    _checks.shape("k", k, "[num_src, heads, width]", structure.num_src, heads, width)
+    checks.shape("k", k, "[num_src, heads, width]", structure.num_src, heads, width)
     _heads("v", v, "num_src", structure.num_src, heads)
     if edge_x is not None:
-        _checks.shape("edge_x", edge_x, "[num_edges, heads, width]", structure.num_edges, heads, width)
-        _checks.shape("v", v, "(since edge_x is added to it) [num_src, heads, width]", structure.num_src, heads, width)
-    _checks.shape("edge_score", edge_score, "[num_edges, heads]", structure.num_edges, heads)
-    edge_score = _checks.weights(xp, "edge_score", edge_score, dtype)
-    scale = int(width) ** -0.5 if scale is None else _checks.number("scale", scale)
+        checks.shape("edge_x", edge_x, "[num_edges, heads, width]", structure.num_edges, heads, width)
+        checks.shape("v", v, "(since edge_x is added to it) [num_src, heads, width]", structure.num_src, heads, width)
+    checks.shape("edge_score", edge_score, "[num_edges, heads]", structure.num_edges, heads)
+    edge_score = checks.weights(xp, "edge_score", edge_score, dtype)
+    scale = int(width) ** -0.5 if scale is None else checks.number("scale", scale)
     common = self_loops, dropout, seed, return_attention
     return _attend(xp, graph, "dot", scale, dtype, common, q=q, k=k, v=v, edge_x=edge_x, edge_score=edge_score)

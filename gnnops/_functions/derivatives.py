@@ -8,22 +8,33 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gnnops import _checks
-from gnnops._dtypes import FLOATS, ITEMSIZE
-from gnnops._entry import entry
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import FLOATS, ITEMSIZE
+from gnnops._functions import checks
+from gnnops._functions.aggregation import aggregate, edge_softmax, sddmm, spmm
 from gnnops._functions.attention import dot_attention, gat, gatv2
 from gnnops._functions.gcn import gcn, gcn_norm
 from gnnops._functions.groups import dropout, scatter, segment_reduce
-from gnnops._functions.messages import aggregate, edge_softmax, sddmm, spmm
-from gnnops._libraries import FINDERS, library_of
-from gnnops._library import Array, Library
+from gnnops._operators.base import Library
 from gnnops._operators.recorders import Dual, Tape, Variable
+from gnnops._runtime.adapters import FINDERS, library_of
+from gnnops._runtime.entry import entry
 
 FINDERS[Variable] = lambda x: x.recorder
 
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (
-    *(spmm, aggregate, sddmm, edge_softmax, gcn_norm, gcn),
-    *(gat, gatv2, dot_attention, scatter, segment_reduce, dropout),
+    spmm,
+    aggregate,
+    sddmm,
+    edge_softmax,
+    gcn_norm,
+    gcn,
+    gat,
+    gatv2,
+    dot_attention,
+    scatter,
+    segment_reduce,
+    dropout,
 )
 _SIGNATURES = {function: inspect.signature(function) for function in _FUNCTIONS}
 
@@ -38,7 +49,7 @@ def _bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Libr
     if not floats:
         op(**arguments)  # has the better message if an argument is of the wrong type
         raise ValueError(f"{op.__name__} was given no float array; expected something to differentiate by")
-    xp, accepted = _checks.arrays(None, floats)
+    xp, accepted = checks.arrays(None, floats)
     return xp, arguments, dict(zip(floats, accepted))
 
 
@@ -155,7 +166,7 @@ def jvp(op: Callable[..., Any], args: Sequence[Any], tangents: Any, /, **kwargs:
             return None
         if dual.track(x) is not None:
             return dual.track(x)
-        with xp.plain():
+        with xp.untraced():
             return xp.full(tuple(x.shape), 0, dual.dtype(x))
 
     if isinstance(result, tuple):

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from gnnops import _checks
-from gnnops._dtypes import accumulator
-from gnnops._entry import entry
-from gnnops._functions.messages import one_head, reduced
-from gnnops._graph import Graph, held_weight, structure_of
-from gnnops._library import Array, Library
-from gnnops._operators.reduce import SUM, EdgeMap
-from gnnops._owned import Constant, Owned, capturing
-from gnnops._structure import Structure
-from gnnops._weights import ConstantWeights
-
-#: `self_loops`, `improved` and `degree`.
-_Options = tuple[bool, bool, str]
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._functions import checks
+from gnnops._functions.aggregation import one_head, reduced
+from gnnops._functions.graph import Graph, structure_of
+from gnnops._functions.graph_weights import given_or_traced
+from gnnops._functions.normalisation import Norm, Normalised, cached, normalise
+from gnnops._graph.topology import Topology
+from gnnops._graph.weights import KnownWeights
+from gnnops._operators.base import Library
+from gnnops._operators.reduce import SUM
+from gnnops._runtime.entry import entry
+from gnnops._runtime.prepared import prepared
 
 
-def _options(graph: Graph, self_loops: bool, improved: bool, degree: str) -> _Options:
-    _checks.flags(self_loops=self_loops, improved=improved)
-    _checks.choice("degree", degree, ("in", "out", "both"))
+def _options(graph: Graph, self_loops: bool, improved: bool, degree: str) -> tuple[bool, bool, str]:
+    checks.flags(self_loops=self_loops, improved=improved)
+    checks.choice("degree", degree, ("in", "out", "both"))
     if improved and not self_loops:
         raise ValueError("improved is True, which weights the added loops; expected self_loops=True with it")
     if (self_loops or degree != "both") and graph.num_src != graph.num_dst:
@@ -32,66 +30,29 @@ def _options(graph: Graph, self_loops: bool, improved: bool, degree: str) -> _Op
     return bool(self_loops), bool(improved), degree
 
 
-def _normalise(
-    xp: Library, graph: Structure, weight: Array, dtype: str, options: _Options, check: bool = False
-) -> tuple[Array, Array]:
-    """Weights `[E, 1]`, and the added loops' `[N, 1]` or None."""
-    self_loops, improved, degree = options
-    base, edges = xp.base, graph.num_edges
-    unweighted, loop = weight is None, None
-    weight = base.full((edges, 1, 1), 1, dtype) if unweighted else xp.reshape(weight, (edges, 1, 1))
-    if not unweighted and not getattr(graph, "complete", False):
-        # A dropped edge's result is 0 even if its weight is NaN, as padding's may be.
-        weight = xp.where(base.reshape(graph.ends(base)[1] >= 0, (edges, 1, 1)), weight, 0)
-    if self_loops:
-        src, dst = graph.ends(base)
-        loops = SUM(base, graph, edge_x=base.reshape(base.astype(src == dst, dtype), (edges, 1, 1)))
-        loop = base.astype(loops == 0, dtype) * (2 if improved else 1)
-
-    def scale(direction: Structure) -> Array:
-        total = SUM(xp, direction, edge_x=weight)
-        total = total if loop is None else xp.add(total, loop)
-        if check:
-            message = "weight gives a node a negative degree; expected the weights at each node to sum to at least 0"
-            base.require(~(xp.raw(total) < 0), message)
-        used = xp.raw(total) != 0
-        return xp.where(used, xp.rsqrt(xp.where(used, total, 1)), 0)
-
-    at_dst = scale(graph.reverse() if degree == "out" else graph)
-    at_src = scale(graph.reverse()) if degree == "both" else at_dst
-    scaled = EdgeMap("mul")(xp, graph, src_x=at_src, dst_x=at_dst)
-    scaled = xp.reshape(scaled if unweighted else xp.mul(scaled, weight), (edges, 1))
-    return scaled, None if loop is None else xp.reshape(xp.mul(xp.mul(at_src, at_dst), loop), (graph.num_dst, 1))
+def _cached_at_launch(graph: Graph, weight: Array) -> bool:
+    """Whether the graph is traced, but a launch can find the known graph behind it and so its cache."""
+    own = graph._weights
+    return weight is None and graph._structure.known_at_launch and (own is None or own.is_constant)
 
 
-def _cached(xp: Library, graph: Graph, dtype: str, options: _Options) -> tuple[Any, Any]:
-    found = graph._norms.get((options, dtype))
-    if found is None:
-        storage, held = xp.base.storage, graph._weights
-        recording = capturing(storage)
-        with storage.plain():
-            check = isinstance(held, ConstantWeights) and not recording and held.any_negative(storage)
-            weight = held.on(storage, dtype) if held else None
-            scaled, loop = _normalise(storage, graph._structure, weight, dtype, options, check)
-            found = Constant(storage, storage.reshape(scaled, (graph.num_edges,))), None
-            found = found if loop is None else (found[0], Owned(storage, loop))
-        if not recording:
-            found = graph._norms.setdefault((options, dtype), found)
-    return found
+def _at_launch(xp: Library, graph: Graph, norm: Norm, x: Array) -> tuple[Array, ...]:
+    op = Normalised(tuple(norm), xp.checks_when_compiled, aggregates=x is not None)  # type: ignore[arg-type]
+    return xp.apply(op, graph._structure, x, graph._weights and graph._weights.array)
 
 
-def gcn_weights(xp: Library, graph: Graph, weight: Array, dtype: str, options: _Options) -> tuple[Array, Array]:
-    """As `_normalise`, from the graph's cache where the weights are constant."""
-    structure, held = graph._structure, graph._weights
-    if weight is None and hasattr(structure, "gcn_weights"):  # its adapter finds the cache at run time
-        return structure.gcn_weights(held, dtype, options)
-    if weight is None and (structure.tracer or (held and not isinstance(held, ConstantWeights))):
-        return _normalise(xp, structure, held.on(xp, dtype) if held else None, dtype, options)
+def _weights(xp: Library, graph: Graph, weight: Array, norm: Norm) -> tuple[Array, Array]:
+    """Weights `[E, 1]`, and the added loops' `[N, 1]` or None; from the cache where they are constant."""
+    structure, own = graph._structure, graph._weights
     if weight is not None:
-        _checks.shape("edge_weight", weight, "[num_edges]", structure.num_edges)
-        return _normalise(xp, structure, weight, dtype, options)
-    scaled, loop = _cached(xp, graph, dtype, options)
-    return xp.reshape(scaled.on(xp), (structure.num_edges, 1)), loop and loop.on(xp)
+        checks.shape("edge_weight", weight, "[num_edges]", structure.num_edges)
+        return normalise(xp, structure, weight, norm)
+    if isinstance(structure, Topology) and (own is None or isinstance(own, KnownWeights)):
+        return cached(xp, structure, own.constant if own else None, norm, check=True)
+    if _cached_at_launch(graph, weight):
+        _, scaled, loop = _at_launch(xp, graph, norm, None)
+        return scaled, loop
+    return normalise(xp, structure, own and own.on(xp, norm.dtype), norm)
 
 
 @entry
@@ -119,15 +80,14 @@ def gcn_norm(
     structure = structure_of(graph)
     options = _options(graph, self_loops, improved, degree)
     if edge_weight is None:
-        traced = held_weight(graph, None)
-        xp = graph._library if traced is None else _checks.arrays(structure, {"weight": traced})[0]
+        traced = given_or_traced(graph, None)
+        xp = graph._library if traced is None else checks.arrays(structure, {"weight": traced})[0]
         dtype = "float32"
     else:
-        xp, (edge_weight,) = _checks.arrays(structure, {"edge_weight": edge_weight})
-        dtype, _ = _checks.features(xp, {"edge_weight": edge_weight})
-    scaled, loop = gcn_weights(
-        xp, graph, _checks.weights(xp, "edge_weight", edge_weight, dtype), accumulator(dtype), options
-    )
+        xp, (edge_weight,) = checks.arrays(structure, {"edge_weight": edge_weight})
+        dtype, _ = checks.features(xp, {"edge_weight": edge_weight})
+    weight = checks.weights(xp, "edge_weight", edge_weight, dtype)
+    scaled, loop = _weights(xp, graph, weight, Norm(*options, accumulator(dtype)))
     if loop is None and structure.num_src == structure.num_dst:
         loop = xp.full((structure.num_dst, 1), 0, dtype)
 
@@ -139,6 +99,7 @@ def gcn_norm(
 
 
 @entry
+@prepared
 def gcn(
     graph: Graph,
     x: Array,
@@ -154,17 +115,14 @@ def gcn(
     """
     structure = structure_of(graph)
     options = _options(graph, self_loops, improved, degree)
-    _checks.given(x=x)
-    xp, (x, weight) = _checks.arrays(structure, {"x": x, "edge_weight": held_weight(graph, edge_weight)})
-    dtype, _ = _checks.features(xp, {"x": x})
-    _checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
-    weight = None if edge_weight is None else _checks.weights(xp, "edge_weight", weight, dtype)
-    if weight is None and hasattr(structure, "gcn_operator"):
-        # Traced edges whose adapter can reach the cached weights at run time.
-        held = graph._weights
-        if op := structure.gcn_operator(held, options):
-            own = held and xp.base.reshape(held.array, (structure.num_edges, 1))
-            out = op(xp, structure, x=one_head(xp, x), weight=own)
-            return xp.reshape(out, (structure.num_dst, *x.shape[1:]))
-    scaled, loop = gcn_weights(xp, graph, weight, accumulator(dtype), options)
+    checks.given(x=x)
+    xp, (x, weight) = checks.arrays(structure, {"x": x, "edge_weight": given_or_traced(graph, edge_weight)})
+    dtype, _ = checks.features(xp, {"x": x})
+    checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
+    weight = None if edge_weight is None else checks.weights(xp, "edge_weight", weight, dtype)
+    norm = Norm(*options, accumulator(dtype))
+    if _cached_at_launch(graph, weight):
+        out, _, _ = _at_launch(xp, graph, norm, one_head(xp, x))
+        return xp.reshape(out, (structure.num_dst, *x.shape[1:]))
+    scaled, loop = _weights(xp, graph, weight, norm)
     return reduced(xp, SUM, structure, tuple(x.shape[1:]), one_head(xp, x), scaled, None, loop)

@@ -5,28 +5,29 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gnnops import _checks
-from gnnops._conversions import rows_of
-from gnnops._entry import entry
-from gnnops._functions.messages import REDUCTIONS, one_head, reduced, reduction
-from gnnops._library import Array, Library
+from gnnops._arrays.arrays import Array
+from gnnops._functions import checks
+from gnnops._functions.aggregation import REDUCTIONS, one_head, reduced, reduction
+from gnnops._functions.constructors import rows_of
+from gnnops._graph.structure import Structure
+from gnnops._graph.topology import IndexRangeError
+from gnnops._operators.base import Library
 from gnnops._operators.dropout import Dropout
 from gnnops._operators.softmax import Softmax
-from gnnops._structure import Structure
-from gnnops._topology import IndexRangeError
+from gnnops._runtime.entry import entry
 
 
 def _arguments(
     values: Array, name: str, index: Array, reduce: str, return_arg: bool, validate: bool
 ) -> tuple[Library, Array, Array]:
-    _checks.choice("reduce", reduce, (*REDUCTIONS, "logsumexp"))
-    _checks.flags(validate=validate, return_arg=return_arg)
+    checks.choice("reduce", reduce, (*REDUCTIONS, "logsumexp"))
+    checks.flags(validate=validate, return_arg=return_arg)
     if return_arg:
         reduction(reduce, return_arg)
-    _checks.given(values=values, **{name: index})
-    xp, (values, index) = _checks.arrays(None, {"values": values, name: _checks.listed(index)})
-    _checks.features(xp, {"values": values})
-    _checks.shape("values", values, "[rows, ...]", None, ...)
+    checks.given(values=values, **{name: index})
+    xp, (values, index) = checks.arrays(None, {"values": values, name: checks.listed(index)})
+    checks.features(xp, {"values": values})
+    checks.shape("values", values, "[rows, ...]", None, ...)
     return xp, values, index
 
 
@@ -58,10 +59,10 @@ def scatter(
         strategy, validate: as in `Graph`.
     """
     xp, values, index = _arguments(values, "index", index, reduce, return_arg, validate)
-    _checks.choice("strategy", strategy, ("gar", "gas"))
-    _checks.indices(xp, "index", index)
-    _checks.shape("index", index, "[rows of values]", values.shape[0])
-    size = None if size is None else _checks.count("size", size)
+    checks.choice("strategy", strategy, ("gar", "gas"))
+    checks.indices(xp, "index", index)
+    checks.shape("index", index, "[rows of values]", values.shape[0])
+    size = None if size is None else checks.count("size", size)
     try:
         groups = xp.structure(None, index, 1, size, strategy == "gas", bool(validate))
     except IndexRangeError as error:
@@ -95,9 +96,9 @@ def dropout(x: Array, p: float, *, seed: Any = None) -> tuple[Array, Array]:
     Args:
         seed: an int, a one-element array or a JAX key. By default it comes from the array library's generator.
     """
-    xp, (x,) = _checks.arrays(None, {"x": x})
-    _checks.features(xp, {"x": x})
-    p, shape = _checks.number("p", p, 0, 1), tuple(x.shape)
-    seed = _checks.seed(xp, 0 if seed is None and p == 0 else seed)
+    xp, (x,) = checks.arrays(None, {"x": x})
+    checks.features(xp, {"x": x})
+    p, shape = checks.number("p", p, 0, 1), tuple(x.shape)
+    seed = checks.seed(xp, 0 if seed is None and p == 0 else seed)
     out, mask = xp.apply(Dropout(p, mask=True), None, xp.reshape(x, (math.prod(shape), 1)), seed)
     return xp.reshape(out, shape), xp.base.reshape(mask, shape)

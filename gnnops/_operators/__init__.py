@@ -1,1 +1,1 @@
-"""Operators: what each kernel takes and gives, what to save, and its derivatives. They know no framework."""
+"""The operators: what each takes and gives, its passes, its NumPy formula and its derivatives."""

@@ -1,4 +1,4 @@
-"""Fused attention and its fused first derivative. Forward mode and higher orders use the composed form.
+"""Fused attention and its fused first derivative.
 
 All three kinds share their operands: `q` belongs to targets, `k` and `v` to sources.
 
@@ -10,35 +10,37 @@ All three kinds share their operands: `q` belongs to targets, `k` and `v` to sou
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
-from gnnops._dtypes import accumulator
-from gnnops._operators.base import (
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._graph.structure import Structure
+from gnnops._operators.attention_reference import attend
+from gnnops._operators.base import HEADERS, Library, Named, Operator, column
+from gnnops._operators.declarations import (
     DST,
     EDGE,
     EDGE_AND_LOOP,
     ONE,
     SRC,
-    Named,
-    Operator,
+    Operand,
     Pass,
     Result,
+    Role,
     Signature,
-    cast,
-    column,
+    Walk,
 )
-from gnnops._operators.dropout import Dropout, dropout_scalars
+from gnnops._operators.dropout import dropout_scalars
+from gnnops._operators.kept_edges import KeptEdges
 from gnnops._operators.recorders import pull_back, push_forward
-from gnnops._operators.reduce import SUM, EdgeMap
-from gnnops._operators.softmax import Softmax
+from gnnops._operators.reduce import SUM
+from gnnops._operators.unfused_attention import FLOAT_INPUTS, UnfusedAttention
 
-if TYPE_CHECKING:
-    from gnnops._library import Array, Library
-    from gnnops._structure import Structure
-
-_FEATURES = {"q": DST, "k": SRC, "v": SRC, "att": ONE, "edge_x": EDGE, "edge_score": EDGE}
-_PRIMAL = {**_FEATURES, "seed": ONE}
+_FORWARD_INPUTS = (*FLOAT_INPUTS, "seed")
+_SHARED_HEADERS = (HEADERS / "random.h", HEADERS / "scores.h")
+_STATS = Operand("stats", DST, Role.PER_HEAD, constant=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,104 +51,124 @@ class _Family(Operator):
     self_loops: bool = False
     dropout: float = 0.0
 
+    @property
+    def _forward_inputs(self) -> tuple[Operand, ...]:
+        keys = Role.PER_HEAD if self.kind == "gat" else Role.FEATURES
+        return (
+            Operand("q", DST, keys),
+            Operand("k", SRC, keys),
+            Operand("v", SRC),
+            Operand("att", ONE, Role.WIDE_FEATURES),
+            Operand("edge_x", EDGE),
+            Operand("edge_score", EDGE, Role.PER_HEAD),
+            Operand("seed", ONE, Role.SEED),
+        )
+
+    @property
+    def _attention_rows(self) -> int:
+        return EDGE_AND_LOOP if self.self_loops else EDGE
+
     def widths(self, signature: Signature) -> tuple[str, int, int, int]:
-        named: dict[str, Any] = dict(zip(self.inputs, signature))
-        (heads, width), dtype = named.get("g") or named["v"] or named["k"]
-        return dtype, heads, width if self.kind == "gat" else named["k"][0][1], width
+        named: dict[str, Any] = dict(zip(self.input_names, signature))
+        (heads, value_width), dtype = named.get("g") or named["v"] or named["k"]
+        key_width = value_width if self.kind == "gat" else named["k"][0][1]
+        return dtype, heads, key_width, value_width
 
-    def options(self) -> dict[str, Any]:
-        return {"KIND": self.kind.upper(), "LOOPS": self.self_loops}
+    def _pass(self, name: str, signature: Signature, backward: bool, **traits: Any) -> Pass:
+        """With the tuning that follows from what an edge loads."""
+        given = {name for name, entry in zip(self.input_names, signature) if entry}
+        loads_two_rows = self.kind == "dot" or (self.kind == "gatv2" and backward)
+        resident_blocks = 4
+        if backward and self.kind != "gat":
+            resident_blocks -= 1
+        if given & {"edge_x", "edge_score", "seed", "g_attention"}:
+            resident_blocks -= 1
+        return Pass(
+            name,
+            edge_vectors=1 + loads_two_rows + ("edge_x" in given),
+            edge_scalars=3 if backward else 0,
+            resident_blocks=resident_blocks,
+            **traits,
+        )
 
-    def scalars(self, signature: Signature) -> tuple[float, ...]:
-        return self.factor, *dropout_scalars(self.dropout)
+    def options(self, signature: Signature) -> dict[str, int | str]:
+        return {"KIND": self.kind.upper(), "LOOPS": self.self_loops, "BACKWARD": False}
 
-    def composed(self, xp: Library, graph: Structure, inputs: Named) -> Named:
-        """`out` and `attention` from the unfused operators."""
-        value = "k" if self.kind == "gatv2" else "v"
-        dtype = xp.dtype(inputs[value])
-        wide = accumulator(dtype)
-        x = {name: cast(xp, inputs.get(name), wide) for name in _FEATURES}
-        if self.self_loops:
-            for name in ("edge_x", "edge_score"):
-                if x[name] is not None:
-                    x[name] = xp.concat([x[name], xp.full((graph.num_dst, *x[name].shape[1:]), 0, wide)])
-            graph = graph.with_loops(xp)
-        scores = self._scores(xp, graph, **x)
-        attention = xp.reshape(Softmax()(xp, graph, scores=column(xp, scores)), tuple(scores.shape))
-        weight = Dropout(self.dropout)(xp, None, x=attention, seed=inputs["seed"]) if self.dropout else attention
-        out = SUM(xp, graph, x=x[value], weight=weight)
-        if self.kind == "dot" and x["edge_x"] is not None:
-            out = xp.add(out, SUM(xp, graph, edge_x=xp.mul(x["edge_x"], column(xp, weight))))
-        return {"out": xp.astype(out, dtype), "attention": attention}
+    def scalars(self) -> dict[str, float]:
+        return {"factor": self.factor, **dropout_scalars(self.dropout)}
 
-    def _scores(self, xp: Library, graph: Structure, q: Array, k: Array, **x: Array) -> Array:
-        def leaky_sum(src_x: Array, dst_x: Array, edge_x: Array) -> Array:
-            z = EdgeMap("add")(xp, graph, src_x=src_x, dst_x=dst_x, edge_x=edge_x)
-            return xp.where(xp.raw(z) > 0, z, xp.mul(z, self.factor))
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        return attend(edges, x, self.kind, self.factor, self.self_loops, self.dropout)
 
-        if self.kind == "gat":
-            z = leaky_sum(column(xp, k), column(xp, q), column(xp, x["edge_score"]))
-            return xp.reshape(z, tuple(z.shape[:2]))
-        if self.kind == "gatv2":
-            return xp.sum(xp.mul(leaky_sum(k, q, x["edge_x"]), x["att"]), 2)
-        z = EdgeMap("dot")(xp, graph, src_x=k, dst_x=q)
-        if x["edge_x"] is not None:
-            z = xp.add(z, xp.sum(EdgeMap("mul")(xp, graph, dst_x=q, edge_x=x["edge_x"]), 2))
-        z = xp.mul(z, self.factor)
-        return z if x["edge_score"] is None else xp.add(z, x["edge_score"])
+    @property
+    def unfused(self) -> UnfusedAttention:
+        return UnfusedAttention(self.kind, self.factor, self.self_loops, self.dropout)
 
 
 @dataclasses.dataclass(frozen=True)
 class Attention(_Family):
-    """`stats` holds each row's largest score and inverse mass: a log-sum-exp would lose the mass of huge scores.
+    """`stats` holds each row's softmax shift and its inverse denominator.
 
-    `tilt` spares GAT's backward a gather. With `out+` and `p+` the output and the attention summed over
-    positive scores, it is `(1 - slope) * (out+ - p+ * out)`, and the gradient of `q` is `g . tilt`.
+    They are kept apart because their sum, a log-sum-exp, would round the denominator away beside huge scores.
+
+    GAT's `jacobian` is the derivative of each row of `out` by that row's `q`. The gradient of `q` is then
+    `g . jacobian`, and backward needs no pass over the targets' edges.
     """
 
     attention: bool = False
-    tilt: bool = False
+    jacobian: bool = False
 
     kernel = "attention"
-    inputs: ClassVar = _PRIMAL
-    outputs = ("out", "stats", "tilt", "attention")
-    differentiable = frozenset({*_FEATURES, "out", "attention"})
-    per_edge = ("attention",)
+    headers = (*_SHARED_HEADERS, HEADERS / "attention.h")
 
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        dtype, heads, _, width = self.widths(signature)
-        out, wide = Result(DST, (heads, width), dtype), accumulator(dtype)
-        attention = Result(EDGE_AND_LOOP if self.self_loops else EDGE, (heads,), wide)
+    @functools.cached_property
+    def inputs(self) -> tuple[Operand, ...]:
+        return self._forward_inputs
+
+    @functools.cached_property
+    def outputs(self) -> tuple[Operand, ...]:
         return (
-            out,
-            Result(DST, (heads, 2), wide),
-            out if self.tilt else None,
-            attention if self.attention else None,
+            Operand("out", DST),
+            _STATS,
+            Operand("jacobian", DST, constant=True, made=self.jacobian),
+            Operand("attention", self._attention_rows, Role.PER_HEAD, made=self.attention),
         )
 
-    def passes(self) -> tuple[Pass, ...]:
-        return (Pass("attend"), Pass("weigh")) if self.attention else (Pass("attend"),)
+    def results(self, signature: Signature) -> tuple[Result | None, ...]:
+        out, stats, *others = super().results(signature)
+        assert stats is not None
+        return out, stats._replace(tail=(*stats.tail, 2)), *others
+
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        attend = self._pass("attend", signature, False, state_vectors=1 + self.jacobian, state_scalars=4)
+        weigh = self._pass("weigh", signature, False, merges=False)
+        return (attend, weigh) if self.attention else (attend,)
 
     def for_gradients(self, needs: Collection[str]) -> Operator:
-        tilt = self.kind == "gat" and "q" in needs and "edge_score" not in needs
-        return dataclasses.replace(self, tilt=True) if tilt else self
+        # The gradient of `edge_score` takes a pass over the targets' edges anyway.
+        pays = self.kind == "gat" and "q" in needs and "edge_score" not in needs
+        return dataclasses.replace(self, jacobian=True) if pays else self
+
+    def for_tangents(self, moving: Collection[str]) -> Operator:
+        return self
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         names = ["q", "k", "att", "edge_x", "edge_score", "seed", "stats"]
-        return [*names, "v", "out", "tilt", "attention"] if len(needs) > ("v" in needs) else names
+        through_scores = any(name != "v" for name in needs)
+        return [*names, "v", "out", "jacobian", "attention"] if through_scores else names
 
     def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         operands = {**saved, "g": grads.get("out")}
         if saved.get("attention") is not None and grads.get("attention") is not None:
-            operands.update(g_attention=grads["attention"], tilt=None)
+            operands.update(g_attention=grads["attention"], jacobian=None)
             operands["offset"] = self._offset(xp, graph, xp.mul(saved["attention"], grads["attention"]))
         if operands["g"] is None:
             if saved.get("out") is None:
                 return {}  # the attention does not depend on `v`
             operands["g"] = xp.full(tuple(saved["out"].shape), 0, xp.dtype(saved["out"]))
-        wanted = " ".join(name for name in _FEATURES if name in needs)
+        wanted = " ".join(name for name in FLOAT_INPUTS if name in needs)
         op = AttentionBackward(self.kind, self.factor, self.self_loops, self.dropout, wanted)
-        gradients = dict(zip(_FEATURES, xp.apply(op, graph, *map(operands.get, op.inputs))))
+        gradients = dict(zip(FLOAT_INPUTS, xp.apply(op, graph, *map(operands.get, op.input_names))))
         return {name: gradients[name] for name in needs}
 
     def _offset(self, xp: Library, graph: Structure, weighted: Array) -> Array:
@@ -157,8 +179,8 @@ class Attention(_Family):
         return xp.add(offset, xp.rows(weighted, edges, edges + graph.num_dst)) if self.self_loops else offset
 
     def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:
-        inputs = {name: values.get(name) for name in self.inputs}
-        moved = push_forward(xp, lambda xp, x: self.composed(xp, graph, x), inputs, tangents)
+        inputs = {name: values.get(name) for name in self.input_names}
+        moved = push_forward(xp, lambda xp, x: self.unfused(xp, graph, x), inputs, tangents)
         return moved if self.attention else {"out": moved["out"]}
 
 
@@ -166,7 +188,7 @@ class Attention(_Family):
 class AttentionBackward(_Family):
     """The gradients in `wanted`, from one gather over targets and one over sources, each only if needed.
 
-    `out`, `stats`, `tilt` and `offset` (each row's sum of attention times `g_attention`) only save work:
+    `out`, `stats`, `jacobian` and `offset` (each row's sum of attention times `g_attention`) only save work:
     the derivatives below account for them through the inputs that they came from. `packed` is working space.
     """
 
@@ -174,47 +196,67 @@ class AttentionBackward(_Family):
     wanted: str = ""
 
     kernel = "attention_backward"
-    inputs: ClassVar = {
-        **_PRIMAL,
-        **dict.fromkeys(("out", "stats", "tilt", "g"), DST),
-        "g_attention": EDGE_AND_LOOP,
-        "offset": DST,
-    }
-    outputs = (*(f"d_{name}" for name in _FEATURES), "packed")
-    differentiable = frozenset({*_FEATURES, "g", "g_attention", *outputs[:-1]})
-    per_edge = ("d_edge_x", "d_edge_score")
+    headers = (*_SHARED_HEADERS, HEADERS / "attention_backward.h")
 
-    def input_rows(self) -> dict[str, int]:
-        return self.inputs if self.self_loops else {**self.inputs, "g_attention": EDGE}
+    @functools.cached_property
+    def inputs(self) -> tuple[Operand, ...]:
+        return (
+            *self._forward_inputs,
+            Operand("out", DST, constant=True),
+            _STATS,
+            Operand("jacobian", DST, constant=True),
+            Operand("g", DST),
+            Operand("g_attention", self._attention_rows, Role.PER_HEAD),
+            Operand("offset", DST, Role.PER_HEAD, constant=True),
+        )
+
+    @functools.cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        wanted = self.wanted.split()
+        floats = (x for x in self._forward_inputs if x.name in FLOAT_INPUTS)
+        gradients = (x._replace(name=f"d_{x.name}", made=x.name in wanted) for x in floats)
+        return *gradients, Operand("packed", DST, Role.PER_HEAD, constant=True, made=self._visits_sources)
+
+    @property
+    def _visits_sources(self) -> bool:
+        return bool({"k", "v"} & set(self.wanted.split()))
 
     def results(self, signature: Signature) -> tuple[Result | None, ...]:
         dtype, heads, _, width = self.widths(signature)
-        wanted, like = (
-            self.wanted.split(),
-            {**dict(zip(self.inputs, signature)), "v": ((heads, width), dtype)},
-        )
-        gradients = (Result(rows, *like[name]) if name in wanted else None for name, rows in _FEATURES.items())  # type: ignore[misc]
-        packed = Result(DST, (heads, 4), accumulator(dtype)) if len(self.passes()) > 1 else None
-        return *gradients, packed
+        # A gradient is like its input. `v` may be absent, since its own gradient does not read it.
+        like: dict[str, Any] = {f"d_{name}": entry for name, entry in zip(self.input_names, signature)}
+        like.update(d_v=((heads, width), dtype), packed=((heads, 4), accumulator(dtype)))
+        return tuple(Result(out.rows, *like[out.name]) if out.made else None for out in self.outputs)
 
-    def passes(self) -> tuple[Pass, ...]:
-        by_source = {"k", "v"} & set(self.wanted.split())
-        return (Pass("targets"), Pass("sources", transposed=True)) if by_source else (Pass("targets"),)
+    def _targets_walk(self, signature: Signature) -> bool:
+        """Whether the pass over targets has to visit their edges."""
+        has = self.present(signature)
+        return bool(has & {"d_att", "d_edge_x", "d_edge_score"}) or ("d_q" in has and "jacobian" not in has)
+
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        walk = Walk.SORTED if self._targets_walk(signature) else Walk.ROWS
+        total = "d_att" if "att" in self.wanted.split() else None
+        targets = self._pass("targets", signature, True, walk=walk, total=total)
+        sources = self._pass("sources", signature, True, transposed=True, state_vectors=2, state_scalars=1)
+        return (targets, sources) if self._visits_sources else (targets,)
+
+    def options(self, signature: Signature) -> dict[str, int | str]:
+        return {**super().options(signature), "BACKWARD": True, "TARGETS_WALK": self._targets_walk(signature)}
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
-        return *_PRIMAL, "g", "g_attention"
+        return *_FORWARD_INPUTS, "g", "g_attention"
 
-    def _composed_backward(self, xp: Library, graph: Structure, inputs: Named) -> Named:
-        primal, g = {name: inputs.get(name) for name in _PRIMAL}, inputs["g"]
+    def _unfused_backward(self, xp: Library, graph: Structure, inputs: Named) -> Named:
+        primal, g = {name: inputs.get(name) for name in _FORWARD_INPUTS}, inputs["g"]
         if self.kind != "gatv2" and primal["v"] is None:  # not saved, because no wanted gradient depends on it
             primal["v"] = xp.full((graph.num_src, *g.shape[1:]), 0, xp.dtype(g))
         grads = {"out": g, "attention": inputs.get("g_attention")}
-        found = pull_back(xp, lambda xp, x: self.composed(xp, graph, x), primal, self.wanted.split(), grads)
+        found = pull_back(xp, lambda xp, x: self.unfused(xp, graph, x), primal, self.wanted.split(), grads)
         return {f"d_{name}": gradient for name, gradient in found.items()}
 
     def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
-        return pull_back(xp, lambda xp, x: self._composed_backward(xp, graph, x), saved, needs, grads)
+        return pull_back(xp, lambda xp, x: self._unfused_backward(xp, graph, x), saved, needs, grads)
 
     def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:
         inputs = {name: values.get(name) for name in self.saves(tangents)}
-        return push_forward(xp, lambda xp, x: self._composed_backward(xp, graph, x), inputs, tangents)
+        return push_forward(xp, lambda xp, x: self._unfused_backward(xp, graph, x), inputs, tangents)

@@ -3,17 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from gnnops._arrays.arrays import Array, Arrays
 from gnnops._operators.base import Operator
-from gnnops._operators.reduce import Reduce
+from gnnops._operators.declarations import Role
 
-if TYPE_CHECKING:
-    from gnnops._library import Array, Library
+_HAS_WIDTH = (Role.FEATURES, Role.WIDE_FEATURES, Role.INDICES)
+
+
+def can_fold(op: Operator, axes: Sequence[int | None]) -> bool:
+    """Whether one launch can serve inputs that are batched along `axes`. If not, the caller loops."""
+    return all(axis is None for operand, axis in zip(op.inputs, axes) if operand.role is Role.GRAPH)
+
+
+def _shares_weights(op: Operator, inputs: Sequence[Array], axes: Sequence[int | None]) -> bool:
+    """Whether the whole batch has one weight for each row. It can then widen the only head, and copy no weights."""
+    if not op.divisible or any(output.role not in _HAS_WIDTH for output in op.outputs):
+        return False
+    others = [
+        (operand, x, axis)
+        for operand, x, axis in zip(op.inputs, inputs, axes)
+        if x is not None and operand.role not in _HAS_WIDTH
+    ]
+    return bool(others) and all(
+        operand.role is Role.PER_HEAD and axis is None and x.shape[1] == 1 for operand, x, axis in others
+    )
+
+
+def _batch_second(xp: Arrays, x: Array, axis: int | None, size: int) -> Array:
+    """`x` as `[rows, batch, heads, ...]`."""
+    if axis is not None:
+        return xp.moveaxis(x, axis, 1)
+    rows, *rest = x.shape
+    return xp.broadcast_to(xp.reshape(x, (rows, 1, *rest)), (rows, size, *rest))
 
 
 def apply_batched(
-    xp: Library,
+    xp: Arrays,
     op: Operator,
     run: Callable[..., Sequence[Array]],
     inputs: Sequence[Array],
@@ -21,22 +47,24 @@ def apply_batched(
     size: int,
 ) -> list[Array]:
     """Calls `run` once on inputs batched along `axes` (None: shared). Outputs are batched along axis 1."""
-    shared = {name: x for name, x, axis in zip(op.inputs, inputs, axes) if x is not None and axis is None}
-    factors = [name for name, x in zip(op.inputs, inputs) if x is not None and name.endswith("weight")]
-    # One weight for all signals needs no copy: the batch widens the only head instead.
-    widen = isinstance(op, Reduce) and bool(factors) and all(n in shared and shared[n].shape[1] == 1 for n in factors)
+    widens = _shares_weights(op, inputs, axes)
+    unchanged = (Role.GRAPH, Role.PER_HEAD) if widens else (Role.GRAPH,)
     folded, heads, width = [], 0, 0
-    for name, x, axis in zip(op.inputs, inputs, axes):
-        if x is not None and not (widen and name in factors):
-            if axis is None:
-                x = xp.broadcast_to(xp.reshape(x, (x.shape[0], 1, *x.shape[1:])), (x.shape[0], size, *x.shape[1:]))
-            else:
-                x = xp.moveaxis(x, axis, 1)
+    for operand, x, axis in zip(op.inputs, inputs, axes):
+        if x is not None and operand.role not in unchanged:
+            x = _batch_second(xp, x, axis, size)
             rows, _, count, *tail = x.shape
-            heads, width = (heads, width) if name == "seed" else (count, tail[0] if widen else 0)
-            x = xp.reshape(x, (rows, 1, size * width) if widen else (rows, size * count, *tail))
+            if operand.role is not Role.SEED:
+                heads = count
+            if widens:
+                (width,) = tail
+                x = xp.reshape(x, (rows, 1, size * width))
+            else:
+                x = xp.reshape(x, (rows, size * count, *tail))
         folded.append(x)
-    return [
-        None if y is None else xp.reshape(y, (y.shape[0], size, heads, *((width,) if widen else y.shape[2:])))
-        for y in run(*folded)
-    ]
+
+    def unfold(y: Array) -> Array:
+        tail = (width,) if widens else y.shape[2:]
+        return xp.reshape(y, (y.shape[0], size, heads, *tail))
+
+    return [None if y is None else unfold(y) for y in run(*folded)]

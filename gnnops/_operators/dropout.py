@@ -1,53 +1,76 @@
 """Dropout as a pure function of seed, row and head."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, ClassVar
 
-from gnnops._operators.base import EDGE, ONE, Named, Operator, Pass, Result, Signature
+import numpy as np
 
-if TYPE_CHECKING:
-    from gnnops._library import Library
-    from gnnops._structure import Structure
+from gnnops._arrays.arrays import Array
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import HEADERS, Library, Named, Operator
+from gnnops._operators.declarations import EDGE, ONE, Operand, Pass, Result, Role, Signature, Walk
+from gnnops._operators.kept_edges import KeptEdges
+
+_GOLDEN = np.uint32(0x9E3779B9)
 
 
-def dropout_scalars(p: float) -> tuple[float, float]:
+def dropout_scalars(p: float) -> dict[str, float]:
     """The 24-bit hash below which an entry is dropped, and the factor on the others."""
-    return float(round(p * 2**24)), 1 / (1 - p) if p < 1 else 0.0
+    return {"threshold": float(round(p * 2**24)), "dropout_scale": 1 / (1 - p) if p < 1 else 0.0}
+
+
+def _mix(x: Array) -> Array:
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
+
+
+def kept_entries(seed: Array, rows: Array, heads: int, p: float) -> Array:
+    """`[rows, heads]` booleans, by the hash of `kernels_cu/operators/random.h`."""
+    words = seed.view(np.uint32).reshape(-1, 2)
+    run, head = np.divmod(np.arange(heads, dtype=np.uint32), np.uint32(heads // len(words)))
+    first = _mix(words[run, 0] + _GOLDEN)
+    second = _mix(words[run, 1] ^ first) + head * _GOLDEN
+    low, high = (half.astype(np.uint32)[:, None] for half in (rows, rows >> 32))
+    hashes = _mix((_mix(low ^ first) ^ high) + second) >> 8
+    return hashes >= dropout_scalars(p)["threshold"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Dropout(Operator):
     """Drops entries of `x`, `[rows, heads]`. It takes no graph.
 
-    `seed` is `[1, S]` as int64 or `[1, S, 2]` as 32-bit words. The heads form S equal runs, each with
-    its own seed and its own count from 0, which lets `vmap` fold a batch into the heads.
+    The heads form as many equal runs as there are seeds. Each run has its own seed and counts its heads from 0,
+    which lets `vmap` fold a batch into the heads.
     """
 
     p: float
     mask: bool = False
 
     kernel = "dropout"
-    inputs: ClassVar = {"x": EDGE, "seed": ONE}
-    outputs = ("out", "mask")
-    differentiable = frozenset({"x", "out"})
-
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        dtype, heads, _, _ = self.widths(signature)
-        return Result(EDGE, (heads,), dtype), Result(EDGE, (heads,), "bool") if self.mask else None
+    inputs = (Operand("x", EDGE), Operand("seed", ONE, Role.SEED))
+    outputs = (Operand("out", EDGE), Operand("mask", EDGE, Role.FLAGS))
+    headers = (HEADERS / "random.h", HEADERS / "dropout.h")
 
     def widths(self, signature: Signature) -> tuple[str, int, int, int]:
         assert signature[0] is not None
         (heads,), dtype = signature[0]
         return dtype, heads, 1, 1
 
-    def passes(self) -> tuple[Pass, ...]:
-        return (Pass(self.kernel, sorted=False),)
+    def results(self, signature: Signature) -> tuple[Result | None, ...]:
+        dtype, heads, _, _ = self.widths(signature)
+        return Result(EDGE, (heads,), dtype), Result(EDGE, (heads,), "bool") if self.mask else None
 
-    def scalars(self, signature: Signature) -> tuple[float, ...]:
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        return (Pass("dropout", Walk.ENTRIES),)
+
+    def scalars(self) -> dict[str, float]:
         return dropout_scalars(self.p)
+
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        rows, heads = x["x"].shape
+        mask = kept_entries(x["seed"], np.arange(rows, dtype=np.int64), heads, self.p)
+        return {"out": np.where(mask, x["x"] * self.scalars()["dropout_scale"], 0), "mask": mask}
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("seed",)

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gnnops._operators.base import Named, Operator, total
-
-if TYPE_CHECKING:
-    from gnnops._library import Array, Library, Shape
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._operators.base import Library, Named, Operator, total
 
 #: For one argument: the argument, its linear map, that map's transpose, and the arrays that these read.
 _Link = tuple[Any, Callable[[Any], Any], Callable[[Any], Any], Sequence[Any]]
@@ -139,12 +137,12 @@ class Recorder:
 
     def _run(self, op: Operator, graph: Any, inputs: Sequence[Array]) -> tuple[Operator, Named, Named]:
         """The operator as it ran, all its operands, and the tracks of the inputs that have one."""
-        tracks = {n: self.track(x) for n, x in zip(op.inputs, inputs) if n in op.differentiable}
+        tracks = {n: self.track(x) for n, x in zip(op.input_names, inputs) if n in op.differentiable}
         tracks = {name: track for name, track in tracks.items() if track is not None}
         op = op.for_gradients(tracks) if tracks else op
         values = [self.value(x) for x in inputs]
         outputs = self.inner.apply(op, graph, *values)
-        return op, {**dict(zip(op.inputs, values)), **dict(zip(op.outputs, outputs))}, tracks
+        return op, {**dict(zip(op.input_names, values)), **dict(zip(op.output_names, outputs))}, tracks
 
 
 def _same(x: Array) -> Array:
@@ -163,7 +161,7 @@ class Dual(Recorder):
         moved = op.tangent(self.inner, graph, values, tangents) if tangents else {}
         return tuple(
             values[name] if moved.get(name) is None else Variable(self, values[name], moved[name])
-            for name in op.outputs
+            for name in op.output_names
         )
 
 
@@ -200,18 +198,18 @@ class Tape(Recorder):
     def apply(self, op: Operator, graph: Any, *inputs: Array) -> tuple[Array, ...]:
         op, values, parents = self._run(op, graph, inputs)
         if not parents:
-            return tuple(values[name] for name in op.outputs)
+            return tuple(values[name] for name in op.output_names)
         saved = {name: values[name] for name in op.saves(parents) if values[name] is not None}
-        given = dict(zip(op.inputs, inputs))
+        given = dict(zip(op.input_names, inputs))
         for name, value in saved.items():
             self._keep(name, given.get(name, value))
-        nodes = {name: object() for name in op.outputs if name in op.differentiable and values[name] is not None}
+        nodes = {name: object() for name in op.output_names if name in op.differentiable and values[name] is not None}
 
         def pull(grads: Named) -> list[tuple[object, Array]]:
             return [(parents[name], g) for name, g in op.backward(self.inner, graph, saved, grads, parents).items()]
 
         self._steps.append((nodes, pull))
-        return tuple(Variable(self, values[n], nodes[n]) if n in nodes else values[n] for n in op.outputs)
+        return tuple(Variable(self, values[n], nodes[n]) if n in nodes else values[n] for n in op.output_names)
 
     def gradients(self, seeds: Sequence[tuple[object, Array]], leaves: Named) -> Named:
         """For each named leaf node its gradient, or None, given gradients of other nodes."""

@@ -6,42 +6,25 @@ The two are each other's derivatives, so both differentiate to any order.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
 
-from gnnops._dtypes import WIDEST_HEAD, accumulator
-from gnnops._operators.base import (
-    DST,
-    EDGE,
-    SRC,
-    Named,
-    Operator,
-    Pass,
-    Result,
-    Signature,
-    cast,
-    column,
-    total,
-)
-
-if TYPE_CHECKING:
-    from gnnops._library import Array, Library
-    from gnnops._structure import Structure
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import WIDEST_HEAD, accumulator
+from gnnops._graph.structure import Structure
+from gnnops._operators import reduce_reference
+from gnnops._operators.base import Library, Named, Operator, cast, column, total
+from gnnops._operators.declarations import DST, EDGE, SRC, Operand, Pass, Role, Signature, Walk
+from gnnops._operators.degree import Degree
+from gnnops._operators.kept_edges import KeptEdges
 
 
-@dataclasses.dataclass(frozen=True)
-class Degree(Operator):
-    """`count[i]` is the number of edges that enter `i`."""
+def _winner(at_src: bool) -> Operand:
+    return Operand("winner", SRC if at_src else DST, Role.INDICES)
 
-    kernel = "degree"
-    inputs: ClassVar = {}
-    outputs = ("count",)
 
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        return (Result(DST, (1,), "int32"),)
-
-    def widths(self, signature: Signature) -> tuple[str, int, int, int]:
-        return "float32", 1, 1, 1
+def _edge_vectors(present: Collection[str]) -> int:
+    return 1 + ("edge_x" in present) + ("winner" in present)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,22 +43,45 @@ class Reduce(Operator):
     arg: bool = False
     #: Whether `winner` has a row for each source rather than each target.
     winner_at_src: bool = False
-    #: Whether `weight` is in row order. Set only by `execute`.
+    #: Whether `weight` is in row order. Only a launch sets this.
     ordered: bool = False
 
     kernel = "reduce"
-    inputs: ClassVar = {"x": SRC, "weight": EDGE, "edge_x": EDGE, "self_weight": DST, "winner": DST}
-    outputs = ("out", "arg")
-    differentiable = frozenset({"x", "weight", "edge_x", "self_weight", "out"})
+    divisible = True
 
-    def input_rows(self) -> dict[str, int]:
-        return {**self.inputs, "winner": SRC} if self.winner_at_src else self.inputs
+    @functools.cached_property
+    def inputs(self) -> tuple[Operand, ...]:
+        return (
+            Operand("x", SRC),
+            Operand("weight", EDGE, Role.PER_HEAD),
+            Operand("edge_x", EDGE),
+            Operand("self_weight", DST, Role.PER_HEAD),
+            _winner(self.winner_at_src),
+        )
 
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        dtype, heads, width, _ = self.widths(signature)
-        return Result(DST, (heads, width), dtype), Result(DST, (heads, width), "int32") if self.arg else None
+    @functools.cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        return Operand("out", DST), Operand("arg", DST, Role.INDICES, made=self.arg)
 
-    def options(self) -> dict[str, Any]:
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        present, (dtype, *_) = self.present(signature), self.widths(signature)
+        sums = self.reduce in ("sum", "mean")
+        stores_the_sum = self.reduce == "sum" and "self_weight" not in present and dtype == accumulator(dtype)
+        edge_vectors = _edge_vectors(present)
+        step = Pass(
+            "reduce",
+            state_vectors=1 + self.arg,
+            state_scalars=1,
+            scatters=sums,
+            scatter_into="out" if stores_the_sum else None,
+            reads_count=self.reduce != "sum",
+            edge_vectors=edge_vectors,
+            resident_blocks=6 if sums and edge_vectors == 1 else 4,
+            staged="x" if "x" in present and edge_vectors == 1 else None,
+        )
+        return (step,)
+
+    def options(self, signature: Signature) -> dict[str, int | str]:
         return {
             "REDUCE": self.reduce.upper(),
             "COMBINE": self.combine.upper(),
@@ -84,6 +90,13 @@ class Reduce(Operator):
             "ORDERED": self.ordered,
         }
 
+    @functools.cached_property
+    def in_row_order(self) -> tuple[int, Operator] | None:
+        return self.input_names.index("weight"), dataclasses.replace(self, ordered=True)
+
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        return reduce_reference.reduce(edges, x, self.reduce, self.combine, self.relu, self.winner_at_src)
+
     def for_gradients(self, needs: Collection[str]) -> Operator:
         return dataclasses.replace(self, arg=True) if self.reduce in ("max", "min") else self
 
@@ -91,10 +104,10 @@ class Reduce(Operator):
         names = ["winner", "arg"]
         if self.relu:
             return [*names, "x", "edge_x"]
-        if self.combine == "mul":
+        if self.combine == "mul":  # the gradient of each factor reads the others
             if "x" in needs:
                 names += ["weight", "edge_x", "self_weight"]
-            if len(needs) > ("x" in needs):
+            if any(name != "x" for name in needs):
                 names.append("x")
         return names
 
@@ -170,30 +183,39 @@ class EdgeMap(Operator):
     derivative of a rectified message. `winner` is as in `Reduce`, and goes with products and gates.
     """
 
-    form: str
+    operation: str
     winner_at_src: bool = False
 
     kernel = "edge_map"
-    inputs: ClassVar = {"src_x": SRC, "dst_x": DST, "edge_x": EDGE, "winner": DST}
-    outputs = ("out",)
-    differentiable = frozenset({"src_x", "dst_x", "edge_x", "out"})
-    per_edge = ("out",)
 
-    def input_rows(self) -> dict[str, int]:
-        return {**self.inputs, "winner": SRC} if self.winner_at_src else self.inputs
+    @functools.cached_property
+    def inputs(self) -> tuple[Operand, ...]:
+        return Operand("src_x", SRC), Operand("dst_x", DST), Operand("edge_x", EDGE), _winner(self.winner_at_src)
 
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        dtype, heads, width, _ = self.widths(signature)
-        if self.form == "dot":
-            return (Result(EDGE, (heads,), accumulator(dtype)),)
-        return (Result(EDGE, (heads, width), dtype),)
+    @functools.cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        return (Operand("out", EDGE, Role.PER_HEAD if self.operation == "dot" else Role.FEATURES),)
 
-    def options(self) -> dict[str, Any]:
-        return {"FORM": self.form.upper(), "WINNER_AT_SRC": self.winner_at_src}
+    @functools.cached_property
+    def divisible(self) -> bool:
+        return self.operation != "dot"
+
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        # A dot product mostly reads, and going row by row loads each target once. The others mostly write, and
+        # going in the caller's order writes their result from start to end.
+        walk = Walk.SORTED if self.operation == "dot" else Walk.UNSORTED
+        edge_vectors = _edge_vectors(self.present(signature))
+        return (Pass("edge_map", walk, merges=False, scatters=True, edge_vectors=edge_vectors),)
+
+    def options(self, signature: Signature) -> dict[str, int | str]:
+        return {"OPERATION": self.operation.upper(), "WINNER_AT_SRC": self.winner_at_src}
+
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        return reduce_reference.edge_map(edges, x, self.operation, self.winner_at_src)
 
     def __call__(self, xp: Library, graph: Structure | None, /, **inputs: Array) -> Array:
         """A dot product that is too wide for one head is the sum of several equal parts."""
-        if self.form != "dot" or inputs["src_x"].shape[2] <= WIDEST_HEAD:
+        if self.operation != "dot" or inputs["src_x"].shape[2] <= WIDEST_HEAD:
             return super().__call__(xp, graph, **inputs)
         _, heads, width = inputs["src_x"].shape
         parts = next(n for n in range(-(-width // WIDEST_HEAD), width + 1) if width % n == 0)
@@ -206,44 +228,44 @@ class EdgeMap(Operator):
         out = super().__call__(xp, graph, **split)
         return xp.sum(xp.reshape(out, (out.shape[0], heads, parts)), 2)
 
-    def passes(self) -> tuple[Pass, ...]:
-        """A dot product is bound by its gathers, of which rows spare one; the others by their writes."""
-        return (Pass(self.kernel, sorted=self.form == "dot"),)
-
     def saves(self, needs: Collection[str]) -> Iterable[str]:
-        if self.form in ("add", "sub"):
+        if self.operation in ("add", "sub"):
             return ()
-        if self.form.startswith("gate"):
+        if self.operation.startswith("gate"):
             return "winner", "src_x", "edge_x"
-        return ["winner", *(name for name in ("src_x", "dst_x", "edge_x") if len(needs) > (name in needs))]
+        # The gradient of each factor reads the others.
+        factors = (name for name in ("src_x", "dst_x", "edge_x") if any(other != name for other in needs))
+        return ["winner", *factors]
 
     def backward(self, xp: Library, graph: Structure, saved: Named, grads: Named, needs: Collection[str]) -> Named:
         g, winner = grads["out"], saved.get("winner")
         src_x, dst_x, edge_x = (saved.get(name) for name in ("src_x", "dst_x", "edge_x"))
-        if self.form.startswith("gate"):
-            message = EdgeMap(self.form.removeprefix("gate_"))(xp, graph, src_x=src_x, edge_x=edge_x)
+        if self.operation.startswith("gate"):
+            message = EdgeMap(self.operation.removeprefix("gate_"))(xp, graph, src_x=src_x, edge_x=edge_x)
             g = xp.where(xp.raw(message) > 0, g, 0)
             needs = [name for name in needs if name == "dst_x"]
             src_x = edge_x = None
-        elif self.form in ("add", "sub"):
+        elif self.operation in ("add", "sub"):
             src_x = dst_x = edge_x = None
         found = {}
         if "edge_x" in needs:
             product = EdgeMap("mul", self.winner_at_src)
             found["edge_x"] = product(xp, graph, src_x=src_x, dst_x=dst_x, edge_x=g, winner=winner)
         if "src_x" in needs or "dst_x" in needs:
-            factor = {"weight": g} if self.form == "dot" else {"edge_x": g if edge_x is None else xp.mul(g, edge_x)}
+            factor = (
+                {"weight": g} if self.operation == "dot" else {"edge_x": g if edge_x is None else xp.mul(g, edge_x)}
+            )
         if "src_x" in needs:
             back = Reduce(winner_at_src=winner is not None and not self.winner_at_src)
             found["src_x"] = back(xp, graph.reverse(), x=dst_x, winner=winner, **factor)
         if "dst_x" in needs:
             gradient = Reduce(winner_at_src=self.winner_at_src)(xp, graph, x=src_x, winner=winner, **factor)
-            found["dst_x"] = xp.astype(xp.mul(gradient, -1), xp.dtype(g)) if self.form == "sub" else gradient
+            found["dst_x"] = xp.astype(xp.mul(gradient, -1), xp.dtype(g)) if self.operation == "sub" else gradient
         return found
 
     def tangent(self, xp: Library, graph: Structure, values: Named, tangents: Named) -> Named:
-        if self.form in ("add", "sub"):
+        if self.operation in ("add", "sub"):
             return {"out": self(xp, graph, **tangents)}
-        factors = {name: values.get(name) for name in self.inputs}
-        names = [name for name in tangents if name == "dst_x" or not self.form.startswith("gate")]
+        factors = {name: values.get(name) for name in self.input_names}
+        names = [name for name in tangents if name == "dst_x" or not self.operation.startswith("gate")]
         return {"out": total(xp, (self(xp, graph, **{**factors, name: tangents[name]}) for name in names))}

@@ -3,45 +3,57 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, ClassVar
 
-from gnnops._dtypes import accumulator
-from gnnops._operators.base import DST, EDGE, Named, Operator, Pass, Result, Signature
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import Library, Named, Operator
+from gnnops._operators.declarations import DST, EDGE, Operand, Pass, Role, Signature, Walk
+from gnnops._operators.kept_edges import KeptEdges
 from gnnops._operators.reduce import SUM, EdgeMap
 
-if TYPE_CHECKING:
-    from gnnops._library import Array, Library
-    from gnnops._structure import Structure
+_NORMALISE = Pass("normalise", Walk.UNSORTED)
 
 
 @dataclasses.dataclass(frozen=True)
 class Softmax(Operator):
-    """`out[e] = exp(scores[e] - top[dst]) / mass[dst]`, or with `log` each row's `top + log(mass)`.
+    """`out[e] = exp(scores[e] - shift[dst]) / denominator[dst]`, or with `log` each row's log-sum-exp.
 
-    `top` and `mass` are the kernels' working space.
+    `shift` and `denominator` are the kernels' working space.
     """
 
     log: bool = False
 
     kernel = "softmax"
-    inputs: ClassVar = {"scores": EDGE}
-    outputs = ("out", "top", "mass")
-    differentiable = frozenset({"scores", "out"})
+    inputs = (Operand("scores", EDGE),)
+    divisible = True
 
-    @property
-    def per_edge(self) -> tuple[str, ...]:  # type: ignore[override]
-        return () if self.log else ("out",)
+    @functools.cached_property
+    def outputs(self) -> tuple[Operand, ...]:
+        return (
+            Operand("out", DST if self.log else EDGE),
+            Operand("shift", DST, Role.WIDE_FEATURES, constant=True, made=not self.log),
+            Operand("denominator", DST, Role.WIDE_FEATURES, constant=True, made=not self.log),
+        )
 
-    def results(self, signature: Signature) -> tuple[Result | None, ...]:
-        dtype, heads, width, _ = self.widths(signature)
+    def passes(self, signature: Signature) -> tuple[Pass, ...]:
+        measure = Pass("measure", state_vectors=2)
+        return (measure,) if self.log else (measure, _NORMALISE)
+
+    def scattered_passes(self, signature: Signature) -> tuple[Pass, ...] | None:
         if self.log:
-            return Result(DST, (heads, width), dtype), None, None
-        working = Result(DST, (heads, width), accumulator(dtype))
-        return Result(EDGE, (heads, width), dtype), working, working
+            return None
+        return (
+            Pass("scatter_shift", Walk.UNSORTED, fills=(("shift", 0xFF),)),
+            Pass("scatter_denominator", Walk.UNSORTED, fills=(("denominator", 0),)),
+            _NORMALISE,
+        )
 
-    def passes(self) -> tuple[Pass, ...]:
-        return (Pass("measure"),) if self.log else (Pass("measure"), Pass("normalise", sorted=False))
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        weights, log_sum_exp = edges.softmax(x["scores"][edges.ids])
+        return {"out": log_sum_exp if self.log else edges.spread(weights)}
 
     def saves(self, needs: Collection[str]) -> Iterable[str]:
         return ("scores",) if self.log else ("out",)

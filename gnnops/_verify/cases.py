@@ -118,9 +118,19 @@ BASIC = (
     case("dropout", x=src(16), p=0.25),
 )
 
+NAMED = {call.operator: call for call in BASIC}
+
+
+def basic(*operators: str) -> tuple[Case, ...]:
+    return tuple(NAMED[operator] for operator in operators)
+
+
 #: The operators that `strategy="gas"` runs without sorting.
 SCATTERED = tuple(
     call.but(strategy="gas")
-    for call in (*BASIC[:7], case("spmm", x=src(16), reduce="mean"), case("scatter", values=edge(16)))
-    if call.operator != "aggregate"
+    for call in (
+        *basic("spmm", "sddmm", "edge_softmax", "gcn_norm", "gcn", "gat"),
+        case("spmm", x=src(16), reduce="mean"),
+        case("scatter", values=edge(16)),
+    )
 )

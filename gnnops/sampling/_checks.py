@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnops._dtypes import LIMIT
+from gnnops._arrays.dtypes import LIMIT
 
 
 def integer(name: str, value: Any, low: int, high: int = LIMIT) -> int:

@@ -7,23 +7,40 @@ struct Attend : Scoring<At> {
   using Base::p;
   static constexpr int N = V::CELLS;
 
-  // The `_positive` sums cover only the edges with a positive score; they make GAT's tilt.
+  // With e = exp(score - shift), the row's result is numerator / denominator.
   struct alignas(STATE_ALIGNMENT) State {
-    Cells<N> sum;
-    Cells<HAS_TILT ? N : 0> sum_positive;
-    Cell top, mass, mass_positive;
+    Cells<N> numerator;                              // the sum of e * message
+    Cells<HAS_JACOBIAN ? N : 0> positive_numerator;  // the same over the edges with a positive score
+    Cell shift;                                      // within HEADROOM of the largest score so far
+    Cell denominator;                                // the sum of e
+    Cell positive_denominator;                       // the same over the edges with a positive score
 
-    INLINE void clear() { sum.clear(), sum_positive.clear(), top = splat(LOWEST), mass = mass_positive = splat(0); }
-    INLINE void raise(Cell to) {
-      const Cell shrink = exponential(top - to);
-      top = to, mass *= shrink, scale<V>(sum, shrink), scale<V>(sum_positive, shrink);
-      if (HAS_TILT) mass_positive *= shrink;
+    INLINE void clear() {
+      numerator.clear();
+      positive_numerator.clear();
+      shift = splat(LOWEST);
+      denominator = splat(0);
+      positive_denominator = splat(0);
     }
+
+    INLINE void raise_shift(Cell to) {
+      const Cell rescale = exponential(shift - to);
+      shift = to;
+      denominator *= rescale;
+      scale<V>(numerator, rescale);
+      scale<V>(positive_numerator, rescale);
+      if (HAS_JACOBIAN) positive_denominator *= rescale;
+    }
+
     INLINE void merge(const State& other) {
-      raise(other.top > top ? other.top : top);
-      const Cell share = exponential(other.top - top);
-      mass += share * other.mass, add_scaled<V>(sum, share, other.sum);
-      if (HAS_TILT) mass_positive += share * other.mass_positive, add_scaled<V>(sum_positive, share, other.sum_positive);
+      raise_shift(other.shift > shift ? other.shift : shift);
+      const Cell rescale = exponential(other.shift - shift);
+      denominator += rescale * other.denominator;
+      add_scaled<V>(numerator, rescale, other.numerator);
+      if (HAS_JACOBIAN) {
+        positive_denominator += rescale * other.positive_denominator;
+        add_scaled<V>(positive_numerator, rescale, other.positive_numerator);
+      }
     }
   };
   struct Own {
@@ -49,48 +66,59 @@ struct Attend : Scoring<At> {
   INLINE void take(State& state, const Own& own, const Edge& edge) const {
     if (this->masked(edge.terms, own.row)) return;
     const auto score = this->score(own.target, edge.source, edge.terms);
-    const auto higher = score.z - state.top > splat(HEADROOM);
-    if (any_of(higher)) state.raise(higher ? score.z : state.top);
-    const Cell a = exponential(score.z - state.top), weight = this->dropped(a, edge.terms);
+    const auto too_high = score.value - state.shift > splat(HEADROOM);
+    if (any_of(too_high)) state.raise_shift(too_high ? score.value : state.shift);
+    const Cell e = exponential(score.value - state.shift);
+    const Cell weight = this->dropped(e, edge.terms);
     const auto message = this->message(edge.source, edge.terms);
-    state.mass += a, add_scaled<V>(state.sum, weight, message);
-    if constexpr (HAS_TILT) {
-      // With a slope of 1 the tilt is 0 whichever edges count.
+    state.denominator += e;
+    add_scaled<V>(state.numerator, weight, message);
+    if constexpr (HAS_JACOBIAN) {
+      // A negative_slope of 1 makes every edge look positive, but then the Jacobian is 0 anyway.
       const auto positive = score.slope == splat(1);
-      state.mass_positive += positive ? a : splat(0);
-      add_scaled<V>(state.sum_positive, positive ? weight : splat(0), message);
+      state.positive_denominator += positive ? e : splat(0);
+      add_scaled<V>(state.positive_numerator, positive ? weight : splat(0), message);
     }
   }
 
   INLINE void finish(State& state, const Own&, int row, int) const {
-    const Cell share = inverse(state.mass);
-    scale<V>(state.sum, share), store<V>(at, p.out, row, state.sum);
-    store_head<2>(at, p.stats, row, state.top), store_head<2>(at, p.stats + 1, row, share);
-    if constexpr (HAS_TILT) {
-      add_scaled<V>(state.sum_positive, -state.mass_positive, state.sum);
-      scale<V>(state.sum_positive, share * splat(1 - p.factor)), store<V>(at, p.tilt, row, state.sum_positive);
+    const Cell normaliser = inverse(state.denominator);
+    auto& out = state.numerator;
+    scale<V>(out, normaliser);
+    store<V>(at, p.out, row, out);
+    store_head<2>(at, p.stats, row, state.shift);
+    store_head<2>(at, p.stats + 1, row, normaliser);
+    if constexpr (HAS_JACOBIAN) {
+      // (1 - slope) * (positive_numerator - positive_denominator * out) / denominator
+      auto& jacobian = state.positive_numerator;
+      add_scaled<V>(jacobian, -state.positive_denominator, out);
+      scale<V>(jacobian, normaliser * splat(1 - p.factor));
+      store<V>(at, p.jacobian, row, jacobian);
     }
   }
 };
 
-// The attention itself, for those who ask: the scores once more, now that each row's mass is known.
+// The attention weights, for callers who ask for them: the scores once more, now that each row's sum is known.
 template <class At>
 struct Weigh : Scoring<At> {
   using Base = Scoring<At>;
   using Base::at;
   using Base::p;
   using typename Base::State;
-  static constexpr bool REDUCES = false, READS_ID = true;
+  static constexpr bool READS_ID = true;
 
   struct Own {
     typename Base::Target target;
-    Cell top, share;
+    Cell shift, normaliser;
     int row;
   };
   using Edge = typename Attend<At>::Edge;
 
   INLINE Own own(int row) const {
-    return {this->target(at, row), load_head<2>(at, true, p.stats, row), load_head<2>(at, true, p.stats + 1, row), row};
+    return {this->target(at, row),
+            load_head<2>(at, true, p.stats, row),
+            load_head<2>(at, true, p.stats + 1, row),
+            row};
   }
 
   template <class Where>
@@ -104,7 +132,8 @@ struct Weigh : Scoring<At> {
   }
 
   INLINE void take(State&, const Own& own, const Edge& edge) const {
-    const Cell a = exponential(this->score(own.target, edge.source, edge.terms).z - own.top) * own.share;
-    store_head(at, p.attention, edge.terms.id, this->masked(edge.terms, own.row) ? splat(0) : a);
+    const auto score = this->score(own.target, edge.source, edge.terms);
+    const Cell attention = exponential(score.value - own.shift) * own.normaliser;
+    store_head(at, p.attention, edge.terms.id, this->masked(edge.terms, own.row) ? splat(0) : attention);
   }
 };

@@ -1,4 +1,7 @@
-// out[i] = reduce(message) + self_weight[i] * x[i]. See Reduce in gnnops/_operators/reduce.py.
+// out[i] = reduce(message) + self_weight[i] * x[i]. See gnnops/_operators/reduce.py.
+enum { SUM, MEAN, MAX, MIN };
+enum { ADD, MUL };
+
 template <class At>
 struct Reduce : Pass<At> {
   using S = typename At::Values;
@@ -8,27 +11,30 @@ struct Reduce : Pass<At> {
   static constexpr bool EXTREME = REDUCE == MAX || REDUCE == MIN;
   static constexpr bool READS_ID = HAS_EDGE_X || HAS_WINNER || HAS_ARG || (HAS_WEIGHT && !ORDERED);
 
-  // A minimum is kept as the maximum of the negated messages.
   struct alignas(STATE_ALIGNMENT) State {
-    Cells<N> value;
-    Index arg[HAS_ARG ? N : 1];
+    Cells<N> value;              // the sum, or the maximum; for a minimum, the maximum of the negated messages
+    Index arg[HAS_ARG ? N : 1];  // the edge that gave the maximum
 
     INLINE void clear() {
       each<N>([&](int k) { value[k] = splat(EXTREME ? -infinity() : 0); });
       each<(HAS_ARG ? N : 1)>([&](int k) { arg[k] = splat_index(0x7fffffff); });
     }
-    // NaN beats every number. Rows are in column order, so ties need the edge's id.
-    INLINE void compete(int k, Cell v, Index id) {
+
+    // NaN beats every number. Rows are in column order, so a tie needs the edge's id.
+    INLINE void compete(int k, Cell candidate, Index id) {
       const Cell best = value[k];
       if constexpr (HAS_ARG) {
+        const auto is_nan = candidate != candidate;
         const auto earlier = id < arg[k];
-        const auto wins = (v > best) | ((v == best) & earlier) | ((v != v) & ((best == best) | earlier));
-        value[k] = wins ? v : best, arg[k] = wins ? id : arg[k];
+        const auto wins = (candidate > best) | ((candidate == best) & earlier) | (is_nan & ((best == best) | earlier));
+        value[k] = wins ? candidate : best;
+        arg[k] = wins ? id : arg[k];
       } else {
-        const Cell larger = v > best ? v : best;
-        value[k] = v != v ? v : larger;
+        const Cell larger = candidate > best ? candidate : best;
+        value[k] = candidate != candidate ? candidate : larger;
       }
     }
+
     INLINE void merge(const State& other) {
       if constexpr (EXTREME) each<N>([&](int k) { compete(k, other.value[k], other.arg[HAS_ARG ? k : 0]); });
       else value.add(other.value);
@@ -46,22 +52,28 @@ struct Reduce : Pass<At> {
 
   template <class Where>
   INLINE Edge fetch(Where at, Link link) const {
-    // Weights in row order have one head, and stream in with no help.
+    // Weights in row order are read one after another, so they go through this->at, which never prefetches.
     const Cell weight = ORDERED ? load_head(this->at, true, p.weight + link.position, 0)
                                 : load_head(at, HAS_WEIGHT, p.weight, link.id);
-    return {gather<S>(at, HAS_X, p.x, link.node), load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
-            load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node), weight, link.id};
+    return {gather<S>(at, HAS_X, p.x, link.node),
+            load<S>(at, HAS_EDGE_X, p.edge_x, link.id),
+            load<S>(at, HAS_WINNER && WINNER_AT_SRC, p.winner, link.node),
+            weight,
+            link.id};
   }
 
-  INLINE void take(State& state, const Slice<S, int>& winner, const Edge& edge) const {
+  INLINE void take(State& state, const Slice<S, int>& own_winner, const Edge& edge) const {
     each<N>([&](int k) {
-      Cell v = HAS_X ? edge.x[k] : edge.edge_x[k];
-      if (HAS_X && HAS_EDGE_X) v = COMBINE == ADD ? v + edge.edge_x[k] : v * edge.edge_x[k];
-      if (HAS_WEIGHT) v *= spread<S>(edge.weight, k);
-      if (RELU) v = v < splat(0) ? splat(0) : v;
-      if (HAS_WINNER) v = (WINNER_AT_SRC ? edge.winner[k] : winner[k]) == splat_index(edge.id) ? v : splat(0);
-      if constexpr (EXTREME) state.compete(k, REDUCE == MIN ? -v : v, splat_index(edge.id));
-      else state.value[k] += v;
+      Cell message = HAS_X ? edge.x[k] : edge.edge_x[k];
+      if (HAS_X && HAS_EDGE_X) message = COMBINE == ADD ? message + edge.edge_x[k] : message * edge.edge_x[k];
+      if (HAS_WEIGHT) message *= spread<S>(edge.weight, k);
+      if (RELU) message = message < splat(0) ? splat(0) : message;
+      if (HAS_WINNER) {
+        const Index winner = WINNER_AT_SRC ? edge.winner[k] : own_winner[k];
+        message = winner == splat_index(edge.id) ? message : splat(0);
+      }
+      if constexpr (EXTREME) state.compete(k, REDUCE == MIN ? -message : message, splat_index(edge.id));
+      else state.value[k] += message;
     });
   }
 

@@ -2,6 +2,8 @@
 //
 // Backward recomputes each score and must get the very same bits: one unit in the last place of 1e9 is a factor
 // of e^64. So products go through product() and dot(), which no compiler may fuse differently from pass to pass.
+enum { GAT, GATV2, DOT };
+
 template <class At>
 struct Scoring : Pass<At> {
   using K = typename At::Keys;
@@ -10,6 +12,7 @@ struct Scoring : Pass<At> {
   using Pass<At>::at;
   static constexpr bool READS_ID = HAS_EDGE_X || HAS_EDGE_SCORE || HAS_SEED;
 
+  // GAT's q and k hold one score for each head, and the other kinds' hold features. Only one member is loaded.
   struct Target {
     Slice<K, T> q;
     Cell score;
@@ -19,11 +22,12 @@ struct Scoring : Pass<At> {
     Slice<V, T> v;
     Cell score;
   };
+  // What belongs to the edge itself.
   struct Terms {
     Slice<K, T> x;
     Cell score;
     unsigned id;
-    int node;
+    int node;  // the far end, or -1 for an implicit loop
   };
   // What stays the same for the whole tile.
   struct Constants {
@@ -31,8 +35,9 @@ struct Scoring : Pass<At> {
     Key<Bits> key;
   };
   struct Score {
-    Cell z, slope;            // the slope is GAT's
-    Cells<K::CELLS> inner;    // GATv2: k + q + edge_x. Dot: k + edge_x.
+    Cell value;
+    Cell slope;             // GAT: the LeakyReLU's slope at this edge
+    Cells<K::CELLS> inner;  // GATv2: k + q + edge_x. Dot: k + edge_x.
   };
 
   const Constants constants = make_constants();
@@ -48,49 +53,57 @@ struct Scoring : Pass<At> {
 
   template <class Where>
   INLINE Target target(Where at, int i, bool with_score = true) const {
-    return {load<K>(at, KIND != GAT, (const T*)p.q, i), load_head(at, KIND == GAT && with_score, (const real*)p.q, i)};
+    return {load<K>(at, KIND != GAT, (const T*)p.q, i),
+            load_head(at, KIND == GAT && with_score, (const real*)p.q, i)};
   }
+
   template <class Where>
   INLINE Source source(Where at, int j, bool with_values = true) const {
-    return {load<K>(at, KIND != GAT, (const T*)p.k, j), load<V>(at, HAS_V && with_values, p.v, j),
+    return {load<K>(at, KIND != GAT, (const T*)p.k, j),
+            load<V>(at, HAS_V && with_values, p.v, j),
             load_head(at, KIND == GAT, (const real*)p.k, j)};
   }
-  // An implicit loop is not `listed`, and has no edge terms.
+
+  // An implicit loop is not `listed` among the edges, and has no edge terms.
   template <class Where>
   INLINE Terms terms(Where at, Link link, bool listed) const {
     return {load<K>(at, HAS_EDGE_X && listed, p.edge_x, link.id),
-            load_head(at, HAS_EDGE_SCORE && listed, p.edge_score, link.id), link.id, listed ? link.node : -1};
+            load_head(at, HAS_EDGE_SCORE && listed, p.edge_score, link.id),
+            link.id,
+            listed ? link.node : -1};
   }
 
-  INLINE Link loop(int row) const { return {0, unsigned(p.edges + row), row}; }
+  // Implicit loops are numbered after the edges, and replace the listed loops, which are masked.
+  INLINE Link loop(int row) const { return {0, unsigned(p.num_edges + row), row}; }
   INLINE bool masked(const Terms& edge, int row) const { return LOOPS && edge.node == row; }
-  INLINE Cell slope(Cell u) const { return u > splat(0) ? splat(1) : splat(p.factor); }
+
+  INLINE Cell slope(Cell x) const { return x > splat(0) ? splat(1) : splat(p.factor); }
+
+  // Both forms give the same bits. Backward needs the slope anyway, so there the first one is cheaper.
+  INLINE Cell leaky_relu(Cell x) const {
+    if (BACKWARD) return x * slope(x);
+    return x > splat(0) ? x : x * splat(p.factor);
+  }
 
   INLINE Score score(const Target& i, const Source& j, const Terms& edge) const {
-    Score s;
+    Score score;
     if constexpr (KIND == GAT) {
-      const Cell u = HAS_EDGE_SCORE ? j.score + i.score + edge.score : j.score + i.score;
-      s.slope = slope(u), s.z = product(u, s.slope);
+      const Cell sum = HAS_EDGE_SCORE ? j.score + i.score + edge.score : j.score + i.score;
+      score.slope = slope(sum);
+      score.value = product(sum, score.slope);
     } else {
       each<K::CELLS>([&](int k) {
-        const Cell u = KIND == GATV2 ? j.k[k] + i.q[k] : j.k[k];
-        s.inner[k] = HAS_EDGE_X ? u + edge.x[k] : u;
+        const Cell ends = KIND == GATV2 ? j.k[k] + i.q[k] : j.k[k];
+        score.inner[k] = HAS_EDGE_X ? ends + edge.x[k] : ends;
       });
       if constexpr (KIND == GATV2) {
-        s.z = dot<K>(constants.att, cells_of<K>([&](int k) -> Cell {
-          const Cell u = s.inner[k];
-#ifdef HAS_G
-          return u * slope(u);  // backward needs the slope anyway
-#else
-          return u > splat(0) ? u : u * splat(p.factor);
-#endif
-        }));
+        score.value = dot<K>(constants.att, cells_of<K>([&](int k) { return leaky_relu(score.inner[k]); }));
       } else {
-        s.z = product(dot<K>(i.q, s.inner), splat(p.factor));
-        if (HAS_EDGE_SCORE) s.z += edge.score;
+        score.value = product(dot<K>(i.q, score.inner), splat(p.factor));
+        if (HAS_EDGE_SCORE) score.value += edge.score;
       }
     }
-    return s;
+    return score;
   }
 
   INLINE Cells<V::CELLS> message(const Source& j, const Terms& edge) const {
@@ -104,6 +117,6 @@ struct Scoring : Pass<At> {
   INLINE Cell dropped(Cell value, const Terms& edge) const {
     if (!HAS_SEED) return value;
     const Bits hash = constants.key.hash(splat_bits(edge.id), splat_bits(0));
-    return value * (at_least(hash, p.threshold) ? splat(p.boost) : splat(0));
+    return value * (at_least(hash, p.threshold) ? splat(p.dropout_scale) : splat(0));
   }
 };

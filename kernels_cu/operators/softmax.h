@@ -1,5 +1,6 @@
-// Softmax over each row's edges, feature by feature: Measure finds each row's reference score and mass (or its
-// log-sum-exp), and Normalise divides. The reference starts finite, so that -inf never meets -inf.
+// Softmax over each row's edges, feature by feature: exp(score - shift) / denominator.
+//
+// Measure finds each row's shift and denominator, or its log-sum-exp. Normalise then divides.
 template <class At>
 struct Measure : Pass<At> {
   using S = typename At::Values;
@@ -8,14 +9,26 @@ struct Measure : Pass<At> {
   static constexpr int N = S::CELLS;
 
   struct alignas(STATE_ALIGNMENT) State {
-    Cells<N> top, mass;
+    Cells<N> shift;        // within HEADROOM of the largest score so far
+    Cells<N> denominator;  // the sum of exp(score - shift)
 
-    INLINE void clear() { each<N>([&](int k) { top[k] = splat(LOWEST), mass[k] = splat(0); }); }
-    INLINE void raise(int k, Cell to) { mass[k] *= exponential(top[k] - to), top[k] = to; }
+    // The shift starts finite, because a score of -inf minus a shift of -inf would be NaN.
+    INLINE void clear() {
+      each<N>([&](int k) {
+        shift[k] = splat(LOWEST);
+        denominator[k] = splat(0);
+      });
+    }
+
+    INLINE void raise_shift(int k, Cell to) {
+      denominator[k] *= exponential(shift[k] - to);
+      shift[k] = to;
+    }
+
     INLINE void merge(const State& other) {
       each<N>([&](int k) {
-        raise(k, other.top[k] > top[k] ? other.top[k] : top[k]);
-        mass[k] += other.mass[k] * exponential(other.top[k] - top[k]);
+        raise_shift(k, other.shift[k] > shift[k] ? other.shift[k] : shift[k]);
+        denominator[k] += other.denominator[k] * exponential(other.shift[k] - shift[k]);
       });
     }
   };
@@ -27,18 +40,27 @@ struct Measure : Pass<At> {
 
   INLINE void take(State& state, int, const Edge& scores) const {
     each<N>([&](int k) {
-      const Cell z = scores[k];
-      const auto higher = z - state.top[k] > splat(HEADROOM);
-      if (any_of(higher)) state.raise(k, higher ? z : state.top[k]);
-      state.mass[k] += exponential(z - state.top[k]);
+      const Cell score = scores[k];
+      const auto too_high = score - state.shift[k] > splat(HEADROOM);
+      if (any_of(too_high)) state.raise_shift(k, too_high ? score : state.shift[k]);
+      state.denominator[k] += exponential(score - state.shift[k]);
     });
   }
 
   INLINE void finish(State& state, int, int row, int) const {
-    if constexpr (HAS_TOP) store<S>(at, p.top, row, state.top), store<S>(at, p.mass, row, state.mass);
-    else store<S>(at, p.out, row, cells_of<S>([&](int k) { return state.top[k] + logarithm(state.mass[k]); }));
+    if constexpr (HAS_SHIFT) {
+      store<S>(at, p.shift, row, state.shift);
+      store<S>(at, p.denominator, row, state.denominator);
+    } else {
+      store<S>(at, p.out, row, cells_of<S>([&](int k) { return state.shift[k] + logarithm(state.denominator[k]); }));
+    }
   }
 };
+
+// exp(score - shift). A scattered shift may be -inf, or still the NaN that it was filled with.
+INLINE Cell shifted_exponential(Cell score, Cell shift) {
+  return exponential(score - (shift > splat(LOWEST) ? shift : splat(LOWEST)));
+}
 
 template <class At>
 struct Normalise : Pass<At> {
@@ -46,26 +68,49 @@ struct Normalise : Pass<At> {
   using Pass<At>::p;
   using Pass<At>::at;
   using typename Pass<At>::State;
-  static constexpr bool REDUCES = false;
 
   struct Own {
-    Slice<S, real> top, mass;
+    Slice<S, real> shift, denominator;
   };
   struct Edge {
     Slice<S, T> scores;
     unsigned id;
   };
 
-  // Scattered maxima may be -inf, or still hold the NaN that they were cleared with.
-  static INLINE Cell shifted(Cell z, Cell top) { return exponential(z - (top > splat(LOWEST) ? top : splat(LOWEST))); }
-
-  INLINE Slice<S, real> top(int row) const { return load<S>(at, true, p.top, row); }
-  INLINE Own own(int row) const { return {top(row), load<S>(at, true, p.mass, row)}; }
+  INLINE Own own(int row) const { return {load<S>(at, true, p.shift, row), load<S>(at, true, p.denominator, row)}; }
   template <class Where>
   INLINE Edge fetch(Where at, Link link) const { return {load<S>(at, true, p.scores, link.id), link.id}; }
 
   INLINE void take(State&, const Own& own, const Edge& edge) const {
-    store<S>(at, p.out, edge.id,
-             cells_of<S>([&](int k) { return shifted(edge.scores[k], own.top[k]) * inverse(own.mass[k]); }));
+    const auto weights = cells_of<S>([&](int k) {
+      return shifted_exponential(edge.scores[k], own.shift[k]) * inverse(own.denominator[k]);
+    });
+    store<S>(at, p.out, edge.id, weights);
   }
 };
+
+#ifdef ATOMICS
+// On unsorted edges, these two passes replace Measure.
+template <class At>
+struct ScatterShift : Measure<At> {
+  using S = typename At::Values;
+  using State = typename Pass<At>::State;
+
+  INLINE int own(int row) const { return row; }
+  INLINE void take(State&, int row, const Slice<S, T>& scores) const {
+    max_atomically<S>(this->at, this->p.shift, row, scores);
+  }
+};
+
+template <class At>
+struct ScatterDenominator : ScatterShift<At> {
+  using S = typename At::Values;
+  using State = typename Pass<At>::State;
+
+  INLINE void take(State&, int row, const Slice<S, T>& scores) const {
+    const auto shift = load<S>(this->at, true, (const real*)this->p.shift, row);
+    const auto terms = cells_of<S>([&](int k) { return shifted_exponential(scores[k], shift[k]); });
+    add_atomically<S>(this->at, this->p.denominator, row, terms);
+  }
+};
+#endif

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops._backends import layout
 from gnnops._backends.cuda import launch, planning, runtime, sorting
+from gnnops._backends.problem import Problem
+from gnnops._graph import layout
 from gnnops._operators.attention import Attention
 from gnnops._operators.reduce import Reduce
-from gnnops.kernels_cu._variant import Problem
 
 L2 = 50 * 2**20
 
@@ -60,9 +60,9 @@ def test_the_plan_covers_each_edge_once_longest_first(gpu_backend, seed):
     graph = gnnops.Graph(cupy.asarray(src), cupy.asarray(dst), (700, len(lengths)))
     np.testing.assert_array_equal(graph.csr()[2].get(), np.lexsort((src, dst)))
 
-    form = graph._structure.form(graph._library)
-    pieces, heavy, count, _ = form.counts
-    items = form.array.get()[form.layout.plan :][: 4 * count].reshape(-1, 4).tolist()
+    edges = graph._structure.sorted_edges(graph._library)
+    pieces, heavy, count, _ = edges.counts
+    items = edges.array.get()[edges.layout.plan :][: 4 * count].reshape(-1, 4).tolist()
     ptr = np.concatenate([[0], np.cumsum(lengths)]).tolist()
     want = [
         [row, begin, min(begin + 1024, ptr[row + 1]), length]

@@ -4,13 +4,14 @@ import re
 
 import pytest
 
+from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cuda import planning, sorting
-from gnnops._dtypes import accumulator
+from gnnops._backends.problem import Problem
 from gnnops._operators.attention import Attention, AttentionBackward
+from gnnops._operators.degree import Degree
 from gnnops._operators.dropout import Dropout
-from gnnops._operators.reduce import Degree, EdgeMap, Reduce
+from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
-from gnnops.kernels_cu._variant import Problem
 from tests import nvrtc
 from tests.datasets import require
 
@@ -37,10 +38,10 @@ def operators(heads, width, dtype):
         "mean": (Reduce("mean"), {"x": rows, "weight": per_head}, False),
         "max": (Reduce("max", arg=True), {"x": flat}, False),
         "sddmm": (EdgeMap("dot"), {"src_x": rows, "dst_x": rows}, False),
-        "gat": (Attention("gat", 0.2, True, 0.5, tilt=True), {**gat, "seed": seed}, False),
+        "gat": (Attention("gat", 0.2, True, 0.5, jacobian=True), {**gat, "seed": seed}, False),
         "gat_backward": (
             AttentionBackward("gat", 0.2, True, 0.5, "q k v"),
-            {**gat, **back, "tilt": rows, "seed": seed},
+            {**gat, **back, "jacobian": rows, "seed": seed},
             False,
         ),
         "gatv2": (Attention("gatv2", 0.2), gatv2, False),
@@ -76,8 +77,8 @@ HOT = NAMES[: NAMES.index("softmax") + 1]
 
 def compiled(name, arch, heads, width, dtype="float32", pass_bytes=512):
     op, operands, gas = operators(heads, width, dtype)[name]
-    problem = Problem.of(op, tuple(operands.get(name) for name in op.inputs))
-    kernels = planning.kernels(op, problem, gas)
+    problem = Problem.of(op, tuple(operands.get(name) for name in op.input_names))
+    kernels = planning.kernels(problem, gas)
     variant = planning.variant(problem, planning.Geometry.of(problem, pass_bytes), kernels)
     result = nvrtc.compile_source(variant.source(), arch)
     assert set(result.kernels) == {kernel.name for kernel in kernels}

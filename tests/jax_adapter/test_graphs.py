@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops import Graph, _backends, _library
+from gnnops import Graph
+from gnnops._backends.selection import select
+from gnnops._runtime import libraries
 from gnnops.adapters.jax import _buffers
 from tests.jax_adapter import plain
 from tests.jax_adapter.plain import CASES, EDGES, NODES, assert_close, edges, in_float64, jit, launches, loss
@@ -111,7 +113,7 @@ def test_a_graph_passed_to_jit_is_normalised_once(options):
     norm = jit(functools.partial(gnnops.gcn_norm, **options))
     first = Graph(SRC, DST, NODES, weight=WEIGHT)
     for graph in (first, first.with_weight(WEIGHT**2), first.with_weight(None), first.reverse()):
-        with mock.patch.object(_library, "execute", wraps=_library.execute) as execute:
+        with mock.patch.object(libraries, "execute", wraps=libraries.execute) as execute:
             found = jax.device_get(norm(graph))
             assert execute.called
             execute.reset_mock()
@@ -211,9 +213,9 @@ def test_constant_weights_are_read_in_row_order_both_ways(flipped):
         return CASES["spmm"].plain(SRC, DST, x, WEIGHT, own)
 
     assert_close(jit(functools.partial(uses, ours))(X, own), in_float64(functools.partial(uses, theirs), X, own))
-    with mock.patch.object(_buffers, "bind", wraps=_buffers.bind) as bind:
+    with mock.patch.object(_buffers, "_launcher", wraps=_buffers._launcher) as launcher:
         jax.jit(jax.value_and_grad(lambda x: loss(gnnops.spmm(graph, x)))).lower(X)
-    assert {call.args[1].ordered for call in bind.call_args_list} == {_backends.select("cpu").reads_row_order}
+    assert {call.args[1].ordered for call in launcher.call_args_list} == {select("cpu").reads_row_order}
 
 
 def test_a_bipartite_graph():

@@ -1,6 +1,6 @@
 """The calls that the tests make beyond those of `gnnops check`. Each costs a few compilations."""
 
-from gnnops._verify.cases import BASIC, case, dot_attention, dst, edge, gat, gatv2, src
+from gnnops._verify.cases import NAMED, case, dot_attention, dst, edge, gat, gatv2, src
 
 EVERYTHING = {"self_loops": True, "dropout": 0.25, "return_attention": True}
 
@@ -51,7 +51,7 @@ OPTIONS = (
 
 #: Halves with float32 weights and scores.
 MIXED = (
-    BASIC[0].but(dtype="float16", score_type="float32"),
+    NAMED["spmm"].but(dtype="float16", score_type="float32"),
     gat(self_loops=True, dropout=0.25).but(dtype="bfloat16", score_type="float32"),
     gatv2().but(dtype="float16", score_type="float32"),
     case("gcn", x=src(16), edge_weight=edge()).but(dtype="bfloat16", score_type="float32"),

@@ -11,6 +11,7 @@ import pytest
 
 import gnnops
 from gnnops._cli import main
+from gnnops._runtime.execute import PreparedLaunch
 from gnnops._verify.cases import BASIC, SCATTERED, TYPES
 
 
@@ -57,15 +58,15 @@ def _crash(outputs):
     ],
 )
 def test_it_can_fail(reference_backend, capsys, monkeypatch, operator, kernel, spoil, message):
-    sound = gnnops._library.execute
+    sound = PreparedLaunch.__call__
 
-    def faulty(op, *arguments):
-        outputs = sound(op, *arguments)
-        if op.kernel == kernel:
-            spoil(outputs)
+    def faulty(launch, *arguments):
+        outputs = sound(launch, *arguments)
+        if launch.op.kernel == kernel:
+            spoil([x.reshape(launch.operand_shape(name)) for name, x in zip(launch.bound.outputs, outputs)])
         return outputs
 
-    monkeypatch.setattr(gnnops._library, "execute", faulty)
+    monkeypatch.setattr(PreparedLaunch, "__call__", faulty)
     arguments = "--device", "cpu", "--dtype", "float32", "--operator", operator, "dropout"
     status, result = check(capsys, *arguments)
     assert (status, result["passed"], result["failed"]) == (1, 1, 1)

@@ -8,7 +8,7 @@ import pytest
 
 import gnnops
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, dot_attention, edge, gat, gatv2
+from gnnops._verify.cases import BASIC, NAMED, basic, dot_attention, edge, gat, gatv2
 from gnnops._verify.trial import Trial, parts
 
 from .catalogue import EVERYTHING, OPTIONS
@@ -95,14 +95,14 @@ def test_a_missing_gradient_of_a_pair_is_zero(reference_backend, call):
 @pytest.mark.parametrize(
     ("call", "wrt", "names"),
     [
-        (BASIC[0], ("x",), {"edge_weight", "self_weight"}),
-        (BASIC[0], ("edge_weight",), {"x"}),
+        (NAMED["spmm"], ("x",), {"edge_weight", "self_weight"}),
+        (NAMED["spmm"], ("edge_weight",), {"x"}),
         (OPTIONS[0], None, set()),
         (OPTIONS[1], None, set()),
         (OPTIONS[2], None, {"arg"}),
-        (BASIC[2], ("src_x",), {"dst_x"}),
-        (BASIC[3], None, {"out"}),
-        (BASIC[11], None, {"seed"}),
+        (NAMED["sddmm"], ("src_x",), {"dst_x"}),
+        (NAMED["edge_softmax"], None, {"out"}),
+        (NAMED["dropout"], None, {"seed"}),
         (gat(), ("x",), {"src_score", "dst_score", "stats"}),
     ],
     ids=lambda value: str(sorted(value) if isinstance(value, set) else value),  # workers must agree on the order
@@ -121,7 +121,7 @@ def test_only_what_is_needed_is_saved(backend, call, wrt, names):
     assert pullback(parts(out)[0])
 
 
-@pytest.mark.parametrize("call", BASIC[6:9], ids=str)
+@pytest.mark.parametrize("call", basic("gat", "gatv2", "dot_attention"), ids=str)
 def test_attention_saves_nothing_for_each_edge(backend, call):
     edges = graphs.standard()["hubs"]
     trial = Trial(call, edges, backend)
@@ -130,7 +130,7 @@ def test_attention_saves_nothing_for_each_edge(backend, call):
 
 
 def test_backward_uses_the_seed_that_forward_saw(backend):
-    trial = Trial(BASIC[6], SMALL, backend)
+    trial = Trial(NAMED["gat"], SMALL, backend)
     for seed in (None, backend.put([7])):
         out, pullback = gnnops.vjp(gnnops.gat, **trial.arrays, **{**trial.fixed, "seed": seed})
         first = pullback(out)

@@ -1,22 +1,25 @@
 """Bad input is refused before a kernel runs, by a message that names the argument and what was expected."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import gnnops
 from gnnops import Graph
+from gnnops._runtime.execute import PreparedLaunch
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, dot_attention, edge, gat, gatv2
+from gnnops._verify.cases import basic, dot_attention, edge, gat, gatv2
 from gnnops._verify.trial import Trial
 
 SMALL = graphs.standard()["small"]
 CALLS = (
-    *BASIC[:6],
+    *basic("spmm", "aggregate", "sddmm", "edge_softmax", "gcn_norm", "gcn"),
     gat(edge_score=edge(2), dropout=0.5),
     gatv2(edge_x=edge(2, 8)),
     dot_attention(edge_x=edge(2, 8), edge_score=edge(2)),
-    *BASIC[9:],
+    *basic("scatter", "segment_reduce", "dropout"),
 )
 
 
@@ -24,9 +27,9 @@ CALLS = (
 def refused(reference_backend, monkeypatch):
     def expect(name, function, *args, **kwargs):
         with monkeypatch.context() as patch, pytest.raises((TypeError, ValueError)) as caught:
-            patch.setattr(gnnops._library, "execute", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}"))
+            patch.setattr(PreparedLaunch, "__call__", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}"))
             function(*args, **kwargs)
-        assert name in str(caught.value) and "expected" in str(caught.value)
+        assert re.search(rf"\b({name})\b", str(caught.value)) and "; expected" in str(caught.value)
 
     return expect
 
@@ -44,7 +47,8 @@ def test_bad_arrays(reference_backend, refused, call):
         for value in wrong:
             arguments = {**trial.arrays, **trial.fixed, name: value}
             # A count of rows can be wrong on either side.
-            named = "" if call.operator in ("scatter", "segment_reduce") and np.shape(value) != x.shape else name
+            grouped = call.operator in ("scatter", "segment_reduce") and np.shape(value) != x.shape
+            named = f"{name}|index|indptr" if grouped else name
             refused(named, trial.function, **arguments)
             refused(named, gnnops.vjp, trial.function, **arguments)
     if "graph" in trial.fixed:
@@ -147,7 +151,7 @@ def test_bad_derivatives(refused):
     for wrt in ("x", ("y",), ("graph",), ("edge_weight",), ("x", "x"), 1, [["x"]]):
         refused("wrt", gnnops.vjp, gnnops.spmm, g, x, wrt=wrt)
     for tangents in (x, (x,), (x, x), (None, x[1:]), (None, x.astype(np.float32)), {"y": x}):
-        refused("tangent", gnnops.jvp, gnnops.spmm, (g, x), tangents)
+        refused("tangents?", gnnops.jvp, gnnops.spmm, (g, x), tangents)
 
 
 def test_bad_gradients(refused):

@@ -5,7 +5,7 @@ import pytest
 
 import gnnops
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, case, dot_attention, draw, edge, gat, src
+from gnnops._verify.cases import BASIC, NAMED, basic, case, dot_attention, draw, edge, gat, src
 from gnnops._verify.trial import Trial
 
 from .catalogue import EVERYTHING
@@ -13,8 +13,8 @@ from .tools import check, floats, gradient, graph, same
 
 HUBS = graphs.standard()["hubs"]
 SCORED = (
-    ("scores", BASIC[3]),
-    ("scores", BASIC[3].but(strategy="gas")),
+    ("scores", NAMED["edge_softmax"]),
+    ("scores", NAMED["edge_softmax"].but(strategy="gas")),
     ("values", case("scatter", values=edge(2), reduce="logsumexp")),
     ("edge_score", gat(edge_score=edge(2), dropout=0.5)),
     ("edge_score", gat(edge_score=edge(2), **EVERYTHING)),
@@ -59,9 +59,9 @@ def test_scores_far_apart(backend):
 
 PROPAGATING = (
     *BASIC,
-    BASIC[0].but(dtype="bfloat16"),
-    BASIC[0].but(dtype="float16"),
-    BASIC[3].but(strategy="gas"),
+    NAMED["spmm"].but(dtype="bfloat16"),
+    NAMED["spmm"].but(dtype="float16"),
+    NAMED["edge_softmax"].but(strategy="gas"),
     case("spmm", x=src(16), reduce="min"),
     case("spmm", x=src(16), edge_weight=edge(), reduce="max", return_arg=True),
     case("scatter", values=edge(2), reduce="logsumexp"),
@@ -77,7 +77,11 @@ def test_nan_reaches_the_results_that_depend_on_it_and_no_others(backend, call):
             Trial(call, edges, backend, inputs={name: x}).check_values()
 
 
-@pytest.mark.parametrize("call", [*BASIC[:2], *BASIC[3:5], *(call for _, call in SCORED[3:])], ids=str)
+@pytest.mark.parametrize(
+    "call",
+    [*basic("spmm", "aggregate"), *basic("edge_softmax", "gcn_norm"), *(call for _, call in SCORED[3:])],
+    ids=str,
+)
 def test_what_dropped_edges_hold_is_never_read(backend, call):
     edges = graphs.standard()["medium with dropped edges"]
     trial = Trial(call, edges, backend)
@@ -96,7 +100,7 @@ def test_emptiness_comes_from_the_count(backend, reduce, value):
     same(backend, arg, [-1, 0, -1])
 
 
-@pytest.mark.parametrize("call", [PROPAGATING[-3], PROPAGATING[-2], BASIC[9]], ids=str)
+@pytest.mark.parametrize("call", [PROPAGATING[-3], PROPAGATING[-2], NAMED["scatter"]], ids=str)
 def test_ties_on_every_path(backend, call):
     rng = np.random.default_rng(3)
     inputs = {name: np.sign(x) * (np.abs(x) > 1) for name, x in call.inputs(HUBS, rng).items()}  # -0.0 too
@@ -105,7 +109,7 @@ def test_ties_on_every_path(backend, call):
 
 def test_slopes_at_zero_are_those_of_the_negative_side(backend):
     rng = np.random.default_rng(4)
-    for call in (gat(negative_slope=3.0), BASIC[7], BASIC[1]):
+    for call in (gat(negative_slope=3.0), NAMED["gatv2"], NAMED["aggregate"]):
         inputs = {name: np.round(x) for name, x in call.inputs(HUBS, rng).items()}
         check([Trial(call, HUBS, backend, inputs=inputs)])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops import _execute
+from gnnops._runtime import execute
 
 
 @pytest.mark.parametrize("width", [1_200_000, 16_411])  # the second is prime
@@ -30,13 +30,13 @@ def test_row_ordered_weights_outlive_a_graph_that_dies_during_the_call(monkeypat
     (src, dst), weight = rng.integers(50, size=(2, 5000)), rng.random(5000)
     graphs = [gnnops.Graph(src, dst, 50, weight=weight)]
     _, pullback = gnnops.vjp(gnnops.spmm, graphs[0], np.ones((50, 4)))
-    bind, litter = _execute.bind, []
+    schedule, litter = execute.PreparedLaunch._schedule, []
 
-    def bind_after_the_graph_has_died(*arguments):
+    def schedule_after_the_graph_has_died(*arguments):
         graphs.clear()
         gc.collect()
         litter.extend(np.full(5000, np.nan) for _ in range(20))  # lands on whatever was freed
-        return bind(*arguments)
+        return schedule(*arguments)
 
-    monkeypatch.setattr(_execute, "bind", bind_after_the_graph_has_died)
+    monkeypatch.setattr(execute.PreparedLaunch, "_schedule", schedule_after_the_graph_has_died)
     np.testing.assert_allclose(pullback(np.ones((50, 4)))[0][:, 0], np.bincount(src, weight, 50))

@@ -8,7 +8,7 @@ import pytest
 
 import gnnops
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, TYPES, gat
+from gnnops._verify.cases import BASIC, NAMED, TYPES, gat
 from gnnops._verify.devices import Device
 from gnnops._verify.trial import Trial, kept_edges
 from tests import emulator
@@ -64,7 +64,7 @@ def test_shuffled_orders(emulated_backend, call):
 
 
 def test_shuffled_orders_of_the_long_sort_and_of_clustering(emulated_backend):
-    trial, found = rough(BASIC[7], LARGE, emulated_backend), []
+    trial, found = rough(NAMED["gatv2"], LARGE, emulated_backend), []
     for seed in (1, 2):
         with emulator.configure(seed=seed):
             trial.fixed["graph"] = graph = emulated_backend.graph(LARGE).clustered()
@@ -73,7 +73,9 @@ def test_shuffled_orders_of_the_long_sort_and_of_clustering(emulated_backend):
 
 
 def test_several_threads_on_one_graph(backend):
-    trials = [rough(call, MEDIUM, backend) for call in (BASIC[0], BASIC[5], BASIC[6], BASIC[8]) * 2]
+    trials = [
+        rough(call, MEDIUM, backend) for call in (NAMED["spmm"], NAMED["gcn"], NAMED["gat"], NAMED["dot_attention"]) * 2
+    ]
     expected = [from_scratch(trial) for trial in trials]
     start = threading.Barrier(len(trials))
 

@@ -7,7 +7,7 @@ import pytest
 
 import gnnops
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, SCATTERED, dot_attention, edge, gatv2
+from gnnops._verify.cases import BASIC, NAMED, SCATTERED, basic, dot_attention, edge, gatv2
 from gnnops._verify.devices import Device
 from gnnops._verify.trial import Trial
 from tests import emulator
@@ -16,7 +16,7 @@ from tests.conftest import use_backend
 from .tools import bits, check, floats, gradient, graph, same, step
 
 HUBS = graphs.standard()["hubs"]
-WEIGHTED = (BASIC[5].but(weighted=True), BASIC[0].but(arrays={"x": BASIC[0].arrays["x"]}, weighted=True))
+WEIGHTED = (NAMED["gcn"].but(weighted=True), NAMED["spmm"].but(arrays={"x": NAMED["spmm"].arrays["x"]}, weighted=True))
 
 
 def unchecked(trial):
@@ -37,7 +37,7 @@ def test_all_work_goes_to_the_callers_stream(emulated_backend, call):
     assert all(wait.stream == side.ptr and "Device" not in wait.name for wait in log.host_waits)
 
 
-@pytest.mark.parametrize("call", [BASIC[0], *WEIGHTED], ids=str)
+@pytest.mark.parametrize("call", [NAMED["spmm"], *WEIGHTED], ids=str)
 def test_a_stream_waits_for_the_one_that_built_the_graph(emulated_backend, call):
     first, second = (emulated_backend.xp.cuda.Stream(non_blocking=True) for _ in range(2))
     with first:
@@ -111,7 +111,7 @@ def test_a_prepared_graph_never_waits(emulated_backend, call):
 
 
 def test_building_without_validation_never_waits(emulated_backend):
-    trial = Trial(BASIC[6], HUBS, emulated_backend)
+    trial = Trial(NAMED["gat"], HUBS, emulated_backend)
     ends = emulated_backend.put(HUBS.src), emulated_backend.put(HUBS.dst)
     with emulator.record() as log:
         trial.fixed["graph"] = gnnops.Graph(*ends, HUBS.num_dst, validate=False)
@@ -185,18 +185,21 @@ def test_gas_sorts_nothing(emulated_backend, call):
 
 
 def test_gas_sorts_for_an_operator_with_no_scatter_form(gpu_backend):
-    check(Trial(call.but(strategy="gas"), HUBS, gpu_backend) for call in (BASIC[1], *BASIC[7:10]))
+    check(
+        Trial(call.but(strategy="gas"), HUBS, gpu_backend)
+        for call in (NAMED["aggregate"], *basic("gatv2", "dot_attention", "scatter"))
+    )
 
 
 def test_a_gradient_that_is_not_asked_for_is_not_computed(emulated_backend):
-    trial = unchecked(Trial(BASIC[0], HUBS, emulated_backend))
+    trial = unchecked(Trial(NAMED["spmm"], HUBS, emulated_backend))
     with emulator.record() as log:
         gradient(emulated_backend, "x", gnnops.spmm, **trial.arrays, **trial.fixed)
     assert max(entry.bytes for entry in log.allocations) < 4 * HUBS.num_edges
 
 
 DENSE = graphs.random("dense", 20, 20, 12_000, hubs=[3000])
-LEAN = (*BASIC[6:9], gatv2(self_loops=True, dropout=0.5))
+LEAN = (*basic("gat", "gatv2", "dot_attention"), gatv2(self_loops=True, dropout=0.5))
 
 
 @pytest.mark.parametrize("call", LEAN, ids=str)

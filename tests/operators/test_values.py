@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gnnops._verify import graphs
-from gnnops._verify.cases import BASIC, SCATTERED, TYPES, case, edge, gat, src
+from gnnops._verify.cases import BASIC, NAMED, SCATTERED, TYPES, basic, case, edge, gat, src
 from gnnops._verify.trial import Trial
 from tests import emulator
 
@@ -72,7 +72,7 @@ def test_random_graphs(backend, case):
 BOUNDARIES = graphs.random("boundaries", 600, 600, 900, hubs=[1023, 1024, 1025, 2047, 2048, 2049, 4097, 6200])
 
 
-@pytest.mark.parametrize("case", [case.but(dtype="float64") for case in BASIC[:-1]], ids=str)
+@pytest.mark.parametrize("case", [case.but(dtype="float64") for case in BASIC if case.operator != "dropout"], ids=str)
 def test_rows_at_the_limits_of_each_path(compiled_backend, case):
     assert BOUNDARIES.num_edges > 32_000  # past the single-launch sort
     for trial in trials(case, compiled_backend, [BOUNDARIES, graphs.damaged(BOUNDARIES)]):
@@ -86,7 +86,9 @@ def test_clustered_graphs(backend, case):
             Trial(case, edges, backend, graph=backend.graph(edges).clustered()).check_gradients()
 
 
-@pytest.mark.parametrize("case", [BASIC[0], BASIC[1], gat(edge_score=edge(2)), *BASIC[7:9]], ids=str)
+@pytest.mark.parametrize(
+    "case", [NAMED["spmm"], NAMED["aggregate"], gat(edge_score=edge(2)), *basic("gatv2", "dot_attention")], ids=str
+)
 def test_each_derivative_alone(backend, case):
     """A kernel that computes fewer gradients is another kernel."""
     trial = Trial(case, graphs.standard()["hubs"], backend)
@@ -99,7 +101,7 @@ def test_more_long_rows_than_blocks(gpu_backend):
     """Where the host has not read the plan, and for GATv2's `att`, a block loops over several rows."""
     dst = np.repeat(np.arange(1100), 17)
     edges = graphs.listed("many long rows", np.random.default_rng(0).integers(0, 50, len(dst)), dst, 50, 1300)
-    Trial(BASIC[7], edges, gpu_backend, graph=gpu_backend.graph(edges, validate=False)).check_gradients()
+    Trial(NAMED["gatv2"], edges, gpu_backend, graph=gpu_backend.graph(edges, validate=False)).check_gradients()
 
 
 def test_narrow_passes_over_features_that_exceed_the_cache(emulated_backend):
@@ -126,7 +128,9 @@ def _misaligned(xp, x):
     return xp.concatenate([flat[:1], flat])[1:].reshape(x.shape)
 
 
-@pytest.mark.parametrize("case", [*BASIC, BASIC[0].but(dtype="float16"), BASIC[8].but(dtype="float64")], ids=str)
+@pytest.mark.parametrize(
+    "case", [*BASIC, NAMED["spmm"].but(dtype="float16"), NAMED["dot_attention"].but(dtype="float64")], ids=str
+)
 def test_views(backend, case):
     class Viewing(type(backend)):
         def put(self, x, dtype=None):
@@ -138,7 +142,7 @@ def test_views(backend, case):
 
 
 def test_broadcast_read_only_and_byte_swapped_inputs(backend):
-    edges, call = graphs.standard()["small"], BASIC[0]
+    edges, call = graphs.standard()["small"], NAMED["spmm"]
     row = np.arange(16.0) / 8
     trial = Trial(call, edges, backend, inputs={"x": np.broadcast_to(row, (edges.num_src, 16))})
     trial.arrays["x"] = backend.xp.broadcast_to(backend.put(row, "float32"), (edges.num_src, 16))
@@ -151,5 +155,7 @@ def test_broadcast_read_only_and_byte_swapped_inputs(backend):
 
 def test_zero_width(backend):
     calls = [case("spmm", x=src(0), edge_weight=edge()), case("edge_softmax", scores=edge(0))]
-    calls += [BASIC[2].but(arrays={name: rows._replace(tail=(0,)) for name, rows in BASIC[2].arrays.items()})]
+    calls += [
+        NAMED["sddmm"].but(arrays={name: rows._replace(tail=(0,)) for name, rows in NAMED["sddmm"].arrays.items()})
+    ]
     check(itertools.chain(*(trials(call, backend, [graphs.standard()["small"]]) for call in calls)))

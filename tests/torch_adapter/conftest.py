@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 
-from gnnops import _execute
-from gnnops._topology import Topology
-from gnnops.adapters.torch import _lookup, _shortcut
+from gnnops._graph.topology import Topology
+from gnnops._runtime.execute import PreparedLaunch
+from gnnops.adapters.torch._compile import lookup
 from tests.conftest import use_backend
 
 
@@ -17,7 +17,7 @@ def fresh_state(monkeypatch):
     # pytest listens to loggers that do not propagate, and with a listener this one records every compilation.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
     torch.manual_seed(0)
-    for cache in (_lookup._recent, _lookup._built, _lookup._copies):
+    for cache in (lookup._recent, lookup._built, lookup._copies):
         cache.clear()
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
@@ -28,9 +28,13 @@ def fresh_state(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The operators that ran, in order."""
-    log, bind, call = [], _execute.bind, _shortcut._Call.__call__
-    monkeypatch.setattr(_execute, "bind", lambda backend, op, signature: log.append(op) or bind(backend, op, signature))
-    monkeypatch.setattr(_shortcut._Call, "__call__", lambda self, *inputs: log.append(self.op) or call(self, *inputs))
+    log, launch = [], PreparedLaunch.__call__
+
+    def logged(self, *args):
+        log.append(self.op)
+        return launch(self, *args)
+
+    monkeypatch.setattr(PreparedLaunch, "__call__", logged)
     return log
 
 

@@ -5,7 +5,8 @@ import types
 import pytest
 import torch
 
-from gnnops.adapters.torch import _library, _lookup, _ops
+from gnnops.adapters.torch import _library
+from gnnops.adapters.torch._compile import lookup, ops
 from tests.conftest import stand_in
 from tests.torch_adapter.cases import EDGES, N
 
@@ -15,7 +16,7 @@ def capture(monkeypatch):
     """Call it to start the capture."""
 
     def start():
-        for module in (_lookup, _ops):
+        for module in (lookup, ops):
             monkeypatch.setattr(module, "capturing", lambda xp: True)
 
     return start
@@ -23,7 +24,7 @@ def capture(monkeypatch):
 
 def _edges(index):
     packed = torch.ops.gnnops.pack(index[0], index[1], N, N, True)
-    return _lookup.topology_of(packed, N, N, False, False).edges
+    return lookup.topology_of(packed, N, N, False, False).edges
 
 
 def test_a_capture_neither_uses_nor_leaves_sorted_edges(capture, monkeypatch):
@@ -31,9 +32,9 @@ def test_a_capture_neither_uses_nor_leaves_sorted_edges(capture, monkeypatch):
     before = _edges(index)
     assert _edges(index) is before
     capture()
-    monkeypatch.setattr(_lookup, "_equal", lambda *_: pytest.fail("comparing waits for the device"))
+    monkeypatch.setattr(lookup, "_equal", lambda *_: pytest.fail("comparing waits for the device"))
     assert _edges(index) is not before
-    assert _lookup._recent == _lookup._built[index.untyped_storage()] == [before]
+    assert lookup._recent == lookup._built[index.untyped_storage()] == [before]
 
 
 def test_a_capture_reads_no_values(capture):
@@ -43,10 +44,10 @@ def test_a_capture_reads_no_values(capture):
 
 
 def test_recent_edges_are_bounded(monkeypatch):
-    monkeypatch.setattr(_lookup, "_RECENT_EDGES", 25)
+    monkeypatch.setattr(lookup, "_RECENT_EDGES", 25)
     for count, kept in ((1, 1), (2, 2), (3, 3), (4, 4), (5, 4), (19, 2), (26, 0)):
         _edges(torch.zeros(2, count, dtype=torch.int64))
-        assert len(_lookup._recent) == kept
+        assert len(lookup._recent) == kept
 
 
 def test_kernels_get_pytorchs_current_stream(monkeypatch):

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import gnnops
 from gnnops import Graph
 from gnnops._operators.reduce import Reduce
-from gnnops.adapters.torch import _lookup
+from gnnops.adapters.torch._compile import lookup
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
 
@@ -131,7 +131,7 @@ def test_a_known_graph_keeps_its_sort_and_its_gcn_weights(launches, sorts):
     for _ in range(2):
         launches.clear(), sorts.clear()
         close(value_and_gradients(fast, [x]), value_and_gradients(lambda x: cases.gcn(x, weight), [x]))
-    assert (launches, sorts) == ([Reduce(ordered=True)] * 2, [])
+    assert (launches, sorts) == ([Reduce()] * 2, [])
     graph = graph.with_weight(2 * weight)
     close(fast(x), cases.gcn(x, 2 * weight))
     graph = graph.with_weight(-weight)
@@ -164,7 +164,7 @@ def test_edge_index_is_sorted_once_until_it_changes(inference, sorts):
             assert len(sorts) == 1 + (step >= 3)
     del edges
     gc.collect()
-    assert not _lookup._built and not _lookup._copies
+    assert not lookup._built and not lookup._copies
 
 
 def test_a_known_graph_in_inference_mode():

@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import pickle
+import re
 import subprocess
 import sys
 import weakref
@@ -18,8 +19,11 @@ from torch.utils.checkpoint import checkpoint
 
 import gnnops
 from gnnops import Graph
+from gnnops._functions.normalisation import Normalised
+from gnnops._operators.degree import Degree
+from gnnops._operators.encoding import decode, encode
 from gnnops._operators.reduce import EdgeMap, Reduce
-from gnnops.adapters.torch import _ops
+from gnnops._operators.softmax import Softmax
 from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
@@ -43,40 +47,47 @@ def test_opcheck_passes_for_every_registered_operator():
         for case in CASES.values():
             value_and_gradients(case.pair()[0], case.inputs())
     ops, packed = torch.ops.gnnops, EDGES.int()
-    examples = {(function, repr([a for a in args if isinstance(a, str)])): args for function, args in calls.seen}
+    examples = {(function, args[-1]): args for function, args in calls.seen}
+    normalised = encode(Normalised((True, False, "in", "float64"), check=True, aggregates=True))
     examples = [(function, args) for (function, _), args in examples.items()] + [
-        (
-            ops.gcn.default,
-            (packed, N, N, False, True, randn(N, 1, 4), torch.rand(E, 1), True, False, "in", False),
-        ),
+        (ops.apply.default, (packed, N, N, False, True, [randn(N, 1, 4), torch.rand(E)], normalised)),
         (ops.pack.default, (EDGES[0], EDGES[1], N, N, True)),
         (ops.pack.default, (None, EDGES[1], 1, 3, False)),
         (ops.csr.default, (packed, N, N + 1, False, True)),
         (ops.require.default, (EDGES >= 0, "never")),
     ]
-    registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("gnnops::")}
+    # The numbered ones are defined on demand, for `is_grads_batched` alone.
+    registered = {name for name in torch._C._dispatch_get_all_op_names() if re.fullmatch(r"gnnops::\D+", name)}
     assert {function.name() for function, _ in examples} == registered
-    kinds = {entry.overload: kind for kind, entry in _ops.REGISTERED.items()}
     for function, args in examples:
-        names = [argument.name for argument in function._schema.arguments]
-        learned = kinds[function].differentiable if function in kinds else ()
-        args = [
-            x.detach().clone().requires_grad_(name in learned) if isinstance(x, torch.Tensor) else x
-            for name, x in zip(names, args)
-        ]
+        if function in (ops.apply.default, ops.apply_without_graph.default):
+            *graph, inputs, text = args
+            learned = (name in decode(text).differentiable for name in decode(text).input_names)
+            inputs = [x if x is None else x.detach().clone().requires_grad_(on) for x, on in zip(inputs, learned)]
+            args = (*graph, inputs, text)
         assert set(torch.library.opcheck(function, tuple(args)).values()) == {"SUCCESS"}
 
 
 def test_a_registered_operator_refuses_operands_that_do_not_fit_its_graph():
     with pytest.raises(ValueError, match="scores has 3 rows on cpu; expected 11"):
-        torch.ops.gnnops.softmax(EDGES.int(), N, N, False, False, randn(3, 1, 4), False)
+        torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(3, 1, 4)], encode(Softmax()))
+
+
+def test_an_exported_program_can_bring_no_code():
+    def run(text):
+        return torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(N, 1, 4), None, None, None, None], text)
+
+    with pytest.raises(ValueError, match=r"the operator 'os\.system'; expected one that is defined"):
+        run('["os.system", "true"]')
+    with use_backend("cpu"), pytest.raises(ValueError, match="expected a number or an identifier"):
+        run(encode(Reduce("sum\nint injected;")))
 
 
 def test_plain_calls_import_no_compiler_and_skip_the_dispatcher():
     script = """
 import sys, torch, gnnops, gnnops.adapters.torch as adapter
 assert not {"gnnops.adapters.torch.nn", "gnnops.adapters.torch.fusegnn"} & set(sys.modules)
-adapter._ops.REGISTERED.clear()
+adapter._compile.ops.apply = None
 graph, x = gnnops.Graph([0, 1], [1, 1]), torch.ones(2, 4, requires_grad=True)
 gnnops.spmm(graph, x, reduce="mean").sum().backward()
 assert x.grad.eq(0.5).all()
@@ -199,7 +210,7 @@ def test_modes_see_even_operators_without_inputs():
     graph = cases.graph()
     with Calls() as calls:
         degree = graph.in_degree
-    assert [function.name() for function, _ in calls.seen] == ["gnnops::degree"]
+    assert [decode(args[-1]) for _, args in calls.seen] == [Degree()]
     assert degree.tolist() == [3, 3, 3, 1, 1, 0, 0]
 
 

@@ -6,8 +6,8 @@ from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 
 import gnnops
-from gnnops._topology import Edges
-from gnnops.adapters.torch import _batching
+from gnnops._graph.edge_list import EdgeList
+from gnnops.adapters.torch._compile import batching
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, scalar
 
@@ -81,7 +81,7 @@ def test_vmap_is_one_launch_on_the_same_graph(name, launches, monkeypatch):
     ours, _ = CASES[name].pair()
     ours(*CASES[name].inputs())
     launches.clear()
-    monkeypatch.setattr(Edges, "__init__", lambda *_: pytest.fail("the edges were copied"))
+    monkeypatch.setattr(EdgeList, "__init__", lambda *_: pytest.fail("the edges were copied"))
     vmap(ours)(*CASES[name].inputs(5))
     assert len(launches) == 1
 
@@ -93,7 +93,7 @@ def test_vmap_over_edges_loops_and_says_so_once():
         graph = gnnops.Graph.from_edge_index(edges, N)
         return gnnops.gcn(graph, x) + graph.csr()[0][1:, None] + graph.out_degree[:, None]
 
-    _batching._announce_loop.cache_clear()
+    batching._announce_loop.cache_clear()
     with pytest.warns(UserWarning, match="once for each graph") as caught:
         found = vmap(grad(scalar(ours)))(x, edges)
     assert len(caught) == 1

@@ -35,10 +35,14 @@ VECTORISED static void sort_row(int* columns, int* ids, long long count, int col
       for (int digit = 0; digit < digits; ++digit) start[digit + 1] += start[digit];
       for (long long e = 0; e < count; ++e) to[start[from[e] >> shift & (digits - 1)]++] = from[e];
       Pair* const filled = to;
-      to = from, from = filled;
+      to = from;
+      from = filled;
     }
   }
-  for (long long e = 0; e < count; ++e) columns[e] = from[e] >> 32, ids[e] = unsigned(from[e]);
+  for (long long e = 0; e < count; ++e) {
+    columns[e] = from[e] >> 32;
+    ids[e] = unsigned(from[e]);
+  }
 }
 
 // Puts the rows in the order of their labels: `order` names the row at each place, and `places` inverts it.
@@ -48,7 +52,10 @@ static bool schedule(const int* labels, long long rows, long long bound, int* or
   __builtin_memset(start.data, 0, (bound + 1) * sizeof(int));
   for (long long row = 0; row < rows; ++row) ++start[labels[row] + 1];
   for (long long label = 0; label < bound; ++label) start[label + 1] += start[label];
-  for (long long row = 0; row < rows; ++row) order[places[row] = start[labels[row]]++] = row;
+  for (long long row = 0; row < rows; ++row) {
+    places[row] = start[labels[row]]++;
+    order[places[row]] = row;
+  }
   return true;
 }
 
@@ -56,7 +63,11 @@ static bool schedule(const int* labels, long long rows, long long bound, int* or
 template <class I>
 VECTORISED static long long narrow(const I* from, long long edges, int* to) {
   I highest = 0, signs = 0;
-  for (long long e = 0; e < edges; ++e) to[e] = from[e], highest = from[e] > highest ? from[e] : highest, signs |= from[e];
+  for (long long e = 0; e < edges; ++e) {
+    to[e] = from[e];
+    highest = from[e] > highest ? from[e] : highest;
+    signs |= from[e];
+  }
   return signs < 0 ? -1 : highest;
 }
 
@@ -83,21 +94,24 @@ VECTORISED static bool ascending(const int* major, const int* minor, long long e
   return edges == 0 || major[0] >= 0;
 }
 
-// Fills a form as layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
-extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* form,
+// Fills `sorted` as gnnops/_graph/layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
+extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* sorted,
                     const int* labels, long long requested) {
-  int *order = form + 4, *indptr = order + rows, *indices = indptr + rows + 1, *ids = indices + edges;
+  int *order = sorted + 4, *indptr = order + rows, *indices = indptr + rows + 1, *ids = indices + edges;
   const Buffer<int> cursor(rows + 1), places(labels ? rows : 0);
   if (!cursor.data || !places.data) return 0;
-  __builtin_memset(form, 0, (4 + rows) * sizeof(int));
-  form[0] = labels != nullptr;
+  __builtin_memset(sorted, 0, (4 + rows) * sizeof(int));
+  sorted[0] = labels != nullptr;
   if (labels && !schedule(labels, rows, rows > columns ? rows : columns, order, places.data)) return 0;
   const auto place_of = [&](long long e) -> long long { return dst[e] < 0 ? rows : labels ? places[dst[e]] : dst[e]; };
 
   // Edge lists often come sorted by one end. If that is the row there is nothing to move.
   if (!labels && ascending(dst, src, edges)) {
     __builtin_memset(indptr, 0, (rows + 1) * sizeof(int));
-    for (long long e = 0; e < edges; ++e) indptr[dst[e] + 1] = e + 1, ids[e] = e;
+    for (long long e = 0; e < edges; ++e) {
+      indptr[dst[e] + 1] = e + 1;
+      ids[e] = e;
+    }
     for (long long row = 0; row < rows; ++row) indptr[row + 1] = indptr[row + 1] ? indptr[row + 1] : indptr[row];
     __builtin_memcpy(indices, src, edges * sizeof(int));
     return 1;
@@ -105,8 +119,11 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
 
   __builtin_memset(cursor.data, 0, (rows + 1) * sizeof(int));
   for (long long e = 0; e < edges; ++e) ++cursor[place_of(e)];
-  for (long long place = 0, sum = 0; place <= rows; ++place)
-    indptr[place] = sum, sum += cursor[place], cursor[place] = indptr[place];
+  for (long long place = 0, sum = 0; place <= rows; ++place) {
+    indptr[place] = sum;
+    sum += cursor[place];
+    cursor[place] = indptr[place];
+  }
 
   // The first place whose edges start at or after a share of them all.
   const auto share = [&](long long part, long long parts) {
@@ -125,14 +142,17 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
     const long long low = share(mover, movers), high = share(mover + 1, movers);
     const auto move = [&](int e) {
       const int to = cursor[place_of(e)]++;
-      indices[to] = src[e], ids[to] = e;
+      indices[to] = src[e];
+      ids[to] = e;
     };
     for (long long e = 0; movers == 1 && e < edges; ++e) move(e);
     constexpr int BATCH = 256;
     for (long long first = 0; movers > 1 && first < edges; first += BATCH) {
       int mine[BATCH + 1], count = 0;
-      for (long long e = first; e < least(edges, first + BATCH); ++e)
-        mine[count] = e, count += Pair(place_of(e) - low) < Pair(high - low);
+      for (long long e = first; e < least(edges, first + BATCH); ++e) {
+        mine[count] = e;  // overwritten unless the edge is this thread's, which avoids a branch
+        count += Pair(place_of(e) - low) < Pair(high - low);
+      }
       for (int n = 0; n < count; ++n) move(mine[n]);
     }
   });

@@ -35,7 +35,7 @@ struct Slice {
   }
 };
 
-// The processor follows a longer row by itself.
+// Only a row's first lines are prefetched: the processor's own prefetcher then fetches the rest.
 constexpr int PREFETCH_LINES = 4;
 
 template <int BYTES>
@@ -81,7 +81,10 @@ template <int STRIDE = 1, class At>
 INLINE Cell load_head(At at, bool present, const real* array, size_t row) {
   if (!present) return splat(0);
   const real* first = array + (row * HEADS + at.head()) * STRIDE;
-  if (At::PREFETCHES) return prefetch<1>(first), splat(0);
+  if (At::PREFETCHES) {
+    prefetch<1>(first);
+    return splat(0);
+  }
   if (At::HEAD_COUNT == 1) return splat(*first);
   if (STRIDE == 1) return read<real, At::HEAD_COUNT>(first);
   Cell v = {};
@@ -101,14 +104,17 @@ INLINE void expect_store(At at, real* array, size_t row) {
   if (At::PREFETCHES) __builtin_prefetch(array + row * HEADS + at.head(), 1);
 }
 
-// Each of the four values has the tile's heads side by side.
-struct Packed { Cell score, top, share, delta; };
+// What attention's backward pass gathers for a target. Each of the four values has the tile's heads side by side.
+struct Packed { Cell score, shift, normaliser, delta; };
 
 template <class At>
 INLINE Packed load_packed(At at, const real* array, size_t row) {
   constexpr int N = At::HEAD_COUNT;
   const real* first = array + (row * HEADS + at.head()) * 4;
-  if (At::PREFETCHES) return prefetch<4 * N * sizeof(real)>(first), Packed{};
+  if (At::PREFETCHES) {
+    prefetch<4 * N * sizeof(real)>(first);
+    return Packed{};
+  }
   const auto part = [&](int k) { return N == 1 ? splat(first[k]) : read<real, N>(first + k * N); };
   return {part(0), part(1), part(2), part(3)};
 }
@@ -117,8 +123,10 @@ template <class At>
 INLINE void store_packed(At at, real* array, size_t row, Packed v) {
   constexpr int N = At::HEAD_COUNT;
   real* first = array + (row * HEADS + at.head()) * 4;
-  write<real, N>(first, v.score), write<real, N>(first + N, v.top);
-  write<real, N>(first + 2 * N, v.share), write<real, N>(first + 3 * N, v.delta);
+  write<real, N>(first, v.score);
+  write<real, N>(first + N, v.shift);
+  write<real, N>(first + 2 * N, v.normaliser);
+  write<real, N>(first + 3 * N, v.delta);
 }
 
 template <class At, class F>

@@ -6,7 +6,8 @@ struct Rows {
   const int *header, *order, *indptr, *indices, *ids;  // `order` names the row at each place, if header[0] is set
 };
 
-struct Call {
+// gnnops/_backends/cpu/launch.py packs this.
+struct Launch {
   long long threads, sources;
   const int *src, *dst;
   Rows rows[2];  // by target and by source
@@ -42,12 +43,13 @@ INLINE bool for_tiles(F visit) {
   }
 }
 
-INLINE int threads_for(const Call& call, long long cells) {
-  return least(available_threads(call.threads), cells < WORTH_THREADS ? 1 : 1 << 20);
+INLINE int threads_for(const Launch& launch, long long cells) {
+  return least(available_threads(launch.threads), cells < WORTH_THREADS ? 1 : 1 << 20);
 }
 
+// Where a task starts or ends.
 struct Cut {
-  long long place;
+  long long place;  // of a row, in the order in which rows run
   int edge;
 };
 
@@ -56,15 +58,18 @@ struct Tasks {
   long long total = rows.indptr[rows.count] + ROW_COST * rows.count;
   long long cost = most(TASK_COST, divide_up(total, MOST_TASKS)), count = divide_up(total, cost);
 
+  // At the start of a row, unless the row is longer than a task.
   Cut start(long long task) const {
     if (task >= count) return {rows.count, rows.indptr[rows.count]};
     long long low = 0, high = rows.count;
     while (high - low > 1) {
       const long long middle = (low + high) / 2;
-      (rows.indptr[middle] + ROW_COST * middle <= task * cost ? low : high) = middle;
+      if (rows.indptr[middle] + ROW_COST * middle <= task * cost) low = middle;
+      else high = middle;
     }
     const int begin = rows.indptr[low], length = rows.indptr[low + 1] - begin;
-    return {low, int(begin + (length > cost ? least(task * cost - begin - ROW_COST * low, length - 1) : 0))};
+    const long long skipped = length > cost ? least(task * cost - begin - ROW_COST * low, length - 1) : 0;
+    return {low, int(begin + skipped)};
   }
 };
 
@@ -83,9 +88,9 @@ struct Sweep {
 
   static INLINE int row_at(const Rows& rows, long long place) { return rows.header[0] ? rows.order[place] : place; }
 
-  __attribute__((flatten, noinline)) static void run(const Call& call, const Rows rows, At at, Cut from, Cut to,
+  __attribute__((flatten, noinline)) static void run(const Launch& launch, const Rows rows, At at, Cut from, Cut to,
                                                      Leftovers& left) {
-    const Operands operands = call.operands;
+    const Operands operands = launch.operands;
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
     const int ahead = least(AHEAD, rows.indptr[rows.count] - to.edge);
@@ -93,8 +98,10 @@ struct Sweep {
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
     for (long long place = from.place; place < stop; ++place) {
-      const int row = order ? order[place] : place, begin = rows.indptr[place], full_end = rows.indptr[place + 1];
-      const bool opens = e == begin, closes = place < to.place;
+      const int row = order ? order[place] : place;
+      const int begin = rows.indptr[place], full_end = rows.indptr[place + 1];
+      const bool opens = e == begin;         // the row starts in this task
+      const bool closes = place < to.place;  // the row ends in this task
       const long long end = closes ? full_end : to.edge;
       const auto own = op.own(row);
       State state;
@@ -108,22 +115,23 @@ struct Sweep {
       }
       e = end;
       if (__builtin_expect(opens && closes, 1)) op.finish(state, own, row, full_end - begin);
-      else if (Op::REDUCES) keep(opens ? left.last : left.first, state);
+      else if (Op::MERGES) keep(opens ? left.last : left.first, state);
     }
-    if constexpr (Op::HAS_TOTAL) left.total = op.total;
+    if constexpr (Op::SUMS_TOTAL) left.total = op.total;
   }
 
-  // Cell by cell, because a copy of the whole would pin the state to memory.
+  // Copies by merging, cell by cell. After a plain assignment the compiler keeps `state` in memory, not in registers.
   static INLINE void keep(State& to, const State& state) {
-    to.clear(), to.merge(state);
+    to.clear();
+    to.merge(state);
   }
 
-  __attribute__((flatten, noinline)) static void merge(const Call& call, const Rows& rows, At at, Leftovers* left,
+  __attribute__((flatten, noinline)) static void merge(const Launch& launch, const Rows& rows, At at, Leftovers* left,
                                                        long long tasks) {
-    Op op = make<Op>(call.operands, at);
+    Op op = make<Op>(launch.operands, at);
     State state;
     state.clear();
-    for (long long task = 0; Op::REDUCES && task < tasks; ++task) {
+    for (long long task = 0; Op::MERGES && task < tasks; ++task) {
       const Cut from = left[task].from, to = left[task].to;
       const bool continues = from.edge > rows.indptr[from.place];
       if (continues && (to.place > from.place || to.edge > from.edge)) state.merge(left[task].first);
@@ -133,68 +141,72 @@ struct Sweep {
       }
       if (to.edge > rows.indptr[to.place] && !(continues && to.place == from.place)) state = left[task].last;
     }
-    if constexpr (Op::HAS_TOTAL) {
+    if constexpr (Op::SUMS_TOTAL) {
       for (long long task = 0; task < tasks; ++task) op.total.add(left[task].total);
-      store<typename At::Keys>(at, Op::total_array(call.operands), 0, op.total);
+      store<typename At::Keys>(at, Op::total_array(launch.operands), 0, op.total);
     }
   }
 };
 
-// Cache blocking (tuning.py): copies one tile of x to where its rows are adjacent.
+// Cache blocking (tuning.py): copies one tile of the STAGED operand to where its rows are adjacent.
 template <class At>
-INLINE void stage(const Call& call, At at, int threads, T* to) {
+INLINE void stage(const Launch& launch, At at, int threads, T* to) {
 #if STAGED_BYTES
   using S = typename At::Values;
   constexpr long long SIZE = 1024;
-  parallel_for(divide_up(call.sources, SIZE), threads, [&](long long task) {
-    for (long long row = task * SIZE; row < least(call.sources, (task + 1) * SIZE); ++row)
-      __builtin_memcpy(to + row * (STAGED_BYTES / sizeof(T)), place<S>(at, call.operands.x, row), S::SPAN * sizeof(T));
+  parallel_for(divide_up(launch.sources, SIZE), threads, [&](long long task) {
+    for (long long row = task * SIZE; row < least(launch.sources, (task + 1) * SIZE); ++row)
+      __builtin_memcpy(to + row * (STAGED_BYTES / sizeof(T)), place<S>(at, launch.operands.STAGED, row), S::SPAN * sizeof(T));
   });
 #endif
 }
 
 // Tiles are the outer loop, so that a tile's columns of the gathered array stay in cache.
 template <template <class> class Step>
-bool by_item(const Call& call, int direction) {
-  const Rows& rows = call.rows[direction];
+bool by_item(const Launch& launch, int transposed) {
+  const Rows& rows = launch.rows[transposed];
   const Tasks tasks = {rows};
   return for_tiles([&](auto tile, int tiles) {
     using S = Sweep<Step, decltype(tile(0))>;
     constexpr int BATCH = STAGED_BYTES ? 1 : 16;  // tiles at a time, which bounds the leftovers
-    const Buffer<T> staged(call.sources * (STAGED_BYTES / sizeof(T)));
+    const Buffer<T> staged(launch.sources * (STAGED_BYTES / sizeof(T)));
     const Buffer<typename S::Leftovers> left(tasks.count * least(tiles, BATCH));
     if (!left.data || !staged.data) return false;
-    const int threads = threads_for(call, tasks.total * tiles * (sizeof(typename S::State) / sizeof(Cell) + 1));
+    const int threads = threads_for(launch, tasks.total * tiles * (sizeof(typename S::State) / sizeof(Cell) + 1));
     for (int first = 0; first < tiles; first += BATCH) {
       const int batch = least(BATCH, tiles - first);
-      stage(call, tile(first), threads, staged.data);
+      stage(launch, tile(first), threads, staged.data);
       parallel_for(tasks.count * batch, threads, [&](long long index) {
         auto& mine = left[index];
-        mine.from = tasks.start(index % tasks.count), mine.to = tasks.start(index % tasks.count + 1);
+        mine.from = tasks.start(index % tasks.count);
+        mine.to = tasks.start(index % tasks.count + 1);
         auto at = tile(first + index / tasks.count);
         at.staged = staged.data;
-        S::run(call, rows, at, mine.from, mine.to, mine);
+        S::run(launch, rows, at, mine.from, mine.to, mine);
       });
-      for (int n = 0; n < batch; ++n) S::merge(call, rows, tile(first + n), &left[n * tasks.count], tasks.count);
+      for (int n = 0; n < batch; ++n) S::merge(launch, rows, tile(first + n), &left[n * tasks.count], tasks.count);
     }
     return true;
   });
 }
 
-// In the caller's edge order, with no sorted form: for passes that only read and write rows of edges.
+// In the caller's edge order, with no sorted edges: for passes that only read and write rows of edges.
 template <template <class> class Step>
-bool by_edge(const Call& call, int) {
-  const long long edges = call.operands.edges, size = most(16, 65536 / (1LL * HEADS * WIDEST));
-  parallel_for(divide_up(edges, size), threads_for(call, edges * divide_up(1LL * HEADS * WIDEST, LANES) * 2),
-               [&](long long task) __attribute__((flatten)) {
-    const Operands operands = call.operands;
+bool by_edge(const Launch& launch, int transposed) {
+  constexpr long long FEATURES = 1LL * HEADS * WIDEST, TASK_EDGES = most(16, 65536 / FEATURES);
+  const long long edges = launch.operands.num_edges;
+  const int* const rows = transposed ? launch.src : launch.dst;
+  const int* const columns = transposed ? launch.dst : launch.src;
+  const int threads = threads_for(launch, edges * divide_up(FEATURES, LANES) * 2);
+  parallel_for(divide_up(edges, TASK_EDGES), threads, [&](long long task) __attribute__((flatten)) {
+    const Operands operands = launch.operands;
     for_tiles([&](auto tile, int tiles) {
       using Op = Step<decltype(tile(0))>;
-      for (long long e = task * size; e < least(edges, (task + 1) * size); ++e)
-        for (int n = 0; n < tiles && call.dst[e] >= 0; ++n) {
+      for (long long e = task * TASK_EDGES; e < least(edges, (task + 1) * TASK_EDGES); ++e)
+        for (int n = 0; n < tiles && rows[e] >= 0; ++n) {
           Op op = make<Op>(operands, tile(n));
           typename Op::State state;
-          op.take(state, op.own(call.dst[e]), op.fetch(tile(n), Link{size_t(e), unsigned(e), call.src[e]}));
+          op.take(state, op.own(rows[e]), op.fetch(tile(n), Link{size_t(e), unsigned(e), columns[e]}));
         }
       return true;
     });
@@ -202,38 +214,46 @@ bool by_edge(const Call& call, int) {
   return true;
 }
 
-#ifdef HAS_MASK
-// Dropout. With one head, a vector's lanes are consecutive rows.
-inline bool by_entry(const Call& call) {
-  constexpr long long SIZE = 1 << 14;
-  const Operands& p = call.operands;
-  const long long entries = p.edges * HEADS;
-  parallel_for(divide_up(entries, SIZE), threads_for(call, entries / 2), [&](long long task) __attribute__((flatten)) {
-    const Key<unsigned> first = key_of(p.seed, 0);
-    const Key<Bits> key = {splat_bits(first.first), splat_bits(first.second)};
+// COUNT adjacent entries of a [rows, heads] array, one to a lane. There are several only where HEADS is 1.
+template <int COUNT>
+struct Entries {
+  long long index, row;
+  int head;
+
+  INLINE Bits low_row_bits() const {
     Bits lanes = {};
     each<LANES>([&](int lane) { lanes[lane] = lane; });
-    const long long end = least(entries, (task + 1) * SIZE);
-    long long at = task * SIZE;
-    for (; HEADS == 1 && at + LANES <= end; at += LANES) {
-      const Index keep = at_least(key.hash(unsigned(at) + lanes, splat_bits(at >> 32)), p.threshold);
-      write_cell<LANES>(p.out + at, keep ? read_cell<LANES>(p.x + at) * p.boost : splat(0));
-      if (HAS_MASK) write<unsigned char, LANES>(p.mask + at, __builtin_convertvector(-keep, Vector<unsigned char>));
-    }
-    for (; at < end; ++at) {
-      const bool keep = kept(p, at);
-      write_cell<1>(p.out + at, keep ? read_cell<1>(p.x + at) * p.boost : splat(0));
-      if (HAS_MASK) p.mask[at] = keep;
-    }
+    return unsigned(row) + lanes;
+  }
+  INLINE Cell load(const T* array) const { return read_cell<COUNT>(array + index); }
+  INLINE void store(T* array, Cell value) const { write_cell<COUNT>(array + index, value); }
+  INLINE void store_flags(unsigned char* array, Index flags) const {
+    write<unsigned char, COUNT>(array + index, __builtin_convertvector(-flags, Vector<unsigned char>));
+  }
+};
+
+// For a pass without a graph.
+template <template <class> class Step>
+bool by_entry(const Launch& launch, int) {
+  using At = Tile<1, 1, 1>;
+  constexpr long long TASK_ENTRIES = 1 << 14;
+  const long long entries = launch.operands.num_edges * HEADS;
+  const int threads = threads_for(launch, entries / 2);
+  parallel_for(divide_up(entries, TASK_ENTRIES), threads, [&](long long task) __attribute__((flatten)) {
+    const Operands operands = launch.operands;
+    const auto op = make<Step<At>>(operands, At{});
+    const long long end = least(entries, (task + 1) * TASK_ENTRIES);
+    long long index = task * TASK_ENTRIES;
+    for (; HEADS == 1 && index + LANES <= end; index += LANES) op.take(Entries<LANES>{index, index, 0});
+    for (; index < end; ++index) op.take(Entries<1>{index, index / HEADS, int(index % HEADS)});
   });
   return true;
 }
-#endif
 
-// Returns 0 if memory ran out.
-#define ENTRY(passes)                       \
-  extern "C" int run(const void* bytes) {   \
-    Call call;                              \
-    __builtin_memcpy(&call, bytes, sizeof call); \
-    return passes;                          \
+// The library's one function. It returns 0 if memory ran out.
+#define ENTRY(passes)                                \
+  extern "C" int run(const void* bytes) {            \
+    Launch launch;                                   \
+    __builtin_memcpy(&launch, bytes, sizeof launch); \
+    return passes;                                   \
   }

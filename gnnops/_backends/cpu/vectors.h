@@ -33,11 +33,8 @@ template <class A, class B> struct Choose<false, A, B> { typedef B type; };
 
 // Narrow rows take narrow registers. Heads whose width is no power of two get a register each.
 constexpr int WIDEST = most(KEY_WIDTH, VALUE_WIDTH);
-#ifdef HAS_MASK
-constexpr long long USEFUL = 64;  // dropout runs along the rows
-#else
-constexpr long long USEFUL = WIDEST == power_of_two(WIDEST) ? 1LL * HEADS * WIDEST : most(HEADS, WIDEST);
-#endif
+constexpr long long ROW_LANES = WIDEST == power_of_two(WIDEST) ? 1LL * HEADS * WIDEST : most(HEADS, WIDEST);
+constexpr long long USEFUL = BY_ENTRY ? REGISTER_BYTES : ROW_LANES;  // without a graph, lanes run along the rows
 constexpr int LANES = least(REGISTER_BYTES / sizeof(real), most(16 / sizeof(T), power_of_two(USEFUL)));
 // Lanes among which a shuffle is cheap. An AVX2 register is two such blocks; any other is one.
 constexpr int BLOCK = REGISTER_BYTES == 32 ? least(LANES, 16 / sizeof(real)) : LANES;
@@ -111,7 +108,8 @@ INLINE Cell exponential(Cell x) {
   constexpr bool SINGLE = sizeof(real) == 4;
   constexpr int MANTISSA = SINGLE ? 23 : 52, BIAS = SINGLE ? 127 : 1023, DEGREE = SINGLE ? 6 : 12;
   constexpr real ROUNDER = real(3LL << (MANTISSA - 1)) + BIAS;  // adding it leaves n + BIAS in the low bits
-  const Cell rounded = x * real(1.4426950408889634) + ROUNDER, n = rounded - ROUNDER;
+  const Cell rounded = x * real(1.4426950408889634) + ROUNDER;
+  const Cell n = rounded - ROUNDER;
   const Cell r = x - n * real(0.693145751953125) - n * real(1.4286068203094173e-06);
   constexpr double FACTORIAL[] = {1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600};
   Cell series = splat(1 / FACTORIAL[DEGREE]);
@@ -133,10 +131,11 @@ INLINE Vector<E> read(const void* from) {
   Vector<E> v = {};
   if constexpr (BYTES == WHOLE) __builtin_memcpy(&v, from, BYTES);
 #if defined(__AVX__)
-  else if constexpr (BYTES == 32) asm("vmovups %1, %t0" : "=v"(v) : "m"(memory));
-  else if constexpr (BYTES == 16) asm("vmovups %1, %x0" : "=v"(v) : "m"(memory));
-  else if constexpr (BYTES == 8 && WHOLE >= 16) asm("vmovq %1, %x0" : "=v"(v) : "m"(memory));
-  else if constexpr (BYTES == 4 && WHOLE >= 16) asm("vmovd %1, %x0" : "=v"(v) : "m"(memory));
+  // "x" keeps to the first 16 registers: clang cannot name the narrow part of AVX-512's others.
+  else if constexpr (BYTES == 32) asm("vmovups %1, %t0" : "=x"(v) : "m"(memory));
+  else if constexpr (BYTES == 16) asm("vmovups %1, %x0" : "=x"(v) : "m"(memory));
+  else if constexpr (BYTES == 8 && WHOLE >= 16) asm("vmovq %1, %x0" : "=x"(v) : "m"(memory));
+  else if constexpr (BYTES == 4 && WHOLE >= 16) asm("vmovd %1, %x0" : "=x"(v) : "m"(memory));
 #if MASK_REGISTERS
   else if constexpr (WHOLE >= 16) asm("vmovdqu8 %1, %0%{%2%}%{z%}" : "=v"(v) : "m"(memory), "Yk"((1ULL << BYTES) - 1));
 #else

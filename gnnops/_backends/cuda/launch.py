@@ -2,48 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from gnnops._backends.base import Launch
-from gnnops._backends.cuda import planning, runtime
-from gnnops._backends.cuda.planning import BLOCK, Geometry, Kernel, divide_up
-from gnnops._backends.layout import Layout, piece_length
-from gnnops._dtypes import ITEMSIZE, accumulator
-from gnnops._operators.base import DST, EDGE
-from gnnops.kernels_cu._variant import Problem
+from gnnops._arrays.dtypes import ITEMSIZE, accumulator
+from gnnops._arrays.streams import Stream
+from gnnops._backends.base import GraphAt, Launch, Schedule, SortedAt
+from gnnops._backends.cuda import planning
+from gnnops._backends.cuda.device import Device
+from gnnops._backends.cuda.planning import BLOCK, Driver, Geometry, Kernel, divide_up
+from gnnops._backends.problem import Problem
+from gnnops._graph.layout import piece_length
+from gnnops._graph.structure import Sizes
+from gnnops._operators.base import Operator
+from gnnops._operators.declarations import EDGE, Signature, row_counts
 
-if TYPE_CHECKING:
-    from gnnops._backends.cuda import Cuda
-    from gnnops._library import Library
-    from gnnops._operators.base import Operator, Signature
-
-_UNKNOWN = (-1, -1, -1)
+_UNKNOWN_COUNTS = (-1, -1, -1)
 _THREADS = (BLOCK,)
 _MOST_SPLIT_BLOCKS = 4096
 _MOST_ENTRY_BLOCKS = 16384
 
+# A run's addresses are those of its operands, then its scratch, then a null.
+_SCRATCH, _NULL = -2, -1
+
+
+class _Place(NamedTuple):
+    """An address that is known only when the kernels run: an offset from one of the run's addresses."""
+
+    base: int = _NULL
+    offset: int = 0
+
+
+class _Fill(NamedTuple):
+    place: _Place
+    byte: int
+    size: int
+
 
 class _Step(NamedTuple):
+    """One launch. Its arguments are `fixed`, then `places`, then the operands."""
+
     kernel: Kernel
-    function: Any
     grid: tuple[int, int]
-    #: For a planned kernel: its form, the arguments that follow from it, and where in the scratch the
-    #: pieces' states start, if there are any.
-    form: Any = None
-    plan: tuple[int, ...] = ()
-    states: int | None = None
-
-
-class _Schedule(NamedTuple):
-    """All of a call that follows from the graph, which keeps it."""
-
-    steps: tuple[_Step, ...]
-    #: Bytes: for sorted passes the blocks' totals and then the pieces' states; for scattered ones the sums and
-    #: then the counts.
-    scratch: int
+    fixed: tuple[int, ...] = ()
+    places: tuple[_Place, ...] = ()
+    #: What is set beforehand.
+    fills: tuple[_Fill, ...] = ()
+    #: Bytes of scratch.
+    scratch: int = 0
 
 
 def _aligned(size: int) -> int:
@@ -51,116 +60,121 @@ def _aligned(size: int) -> int:
 
 
 class CudaLaunch(Launch):
-    def __init__(self, backend: Cuda, op: Operator, signature: Signature) -> None:
+    def __init__(self, device: Device, op: Operator, signature: Signature) -> None:
         super().__init__(op, signature)
-        self._backend, self._problem = backend, Problem.of(op, signature)
+        self._device, self._problem = device, Problem.of(op, signature)
+        self._kernels = {gas: planning.kernels(self._problem, gas) for gas in (False, True)}
         wide = accumulator(self._problem.dtype)
         # A Python float would arrive as a double, whatever the parameter's type.
-        self._scalars = tuple(np.dtype(wide).type(x) for x in op.scalars(signature))
-        self._columns = self._problem.heads * self._problem.key_width
-        self._sum_bytes = self._columns * ITEMSIZE[wide]
-        self._slot = {name: at for at, name in enumerate((*op.inputs, *op.outputs))}
-        self._choices: dict[tuple[int, bool], tuple[Geometry, tuple[Kernel, ...]]] = {}
-        self._functions: dict[tuple[int, bool], list[Any]] = {}
+        self._scalars = tuple(map(np.dtype(wide).type, op.scalars().values()))
+        self._real_bytes = ITEMSIZE[wide]
+        positions = [self.positions.get(name, _NULL) for name in (*op.input_names, *op.output_names)]
+        self._operands = operator.itemgetter(*positions) if len(positions) > 1 else operator.itemgetter(slice(1))
+        #: By bytes to a pass and strategy.
+        self._functions: dict[tuple[int, bool], dict[str, planning.Function]] = {}
 
-    def _program(self, key: tuple[int, bool], compiled: bool) -> tuple[Geometry, list[tuple[Kernel, Any]]]:
-        """The kernels for these bytes to a pass and this strategy, with their functions if `compiled`."""
-        if key not in self._choices:
-            self._choices[key] = Geometry.of(self._problem, key[0]), planning.kernels(self.op, self._problem, key[1])
-        geometry, kernels = self._choices[key]
-        if compiled and key not in self._functions:
-            variant = planning.variant(self._problem, geometry, kernels)
-            self._functions[key] = [runtime.kernel(variant, kernel.name, self._backend.index) for kernel in kernels]
-        return geometry, list(zip(kernels, self._functions.get(key) or [None] * len(kernels)))
+    def directions(self, gas: bool) -> frozenset[bool]:
+        return frozenset(kernel.step.transposed for kernel in self._kernels[gas] if kernel.step.sorted)
 
-    def _make_schedule(self, graph: Any, xp: Library | None) -> _Schedule:
-        """Without `xp` nothing is compiled or sorted, and only the scratch is of use: a bound, from sizes."""
-        sizes = graph.num_src, graph.num_dst, graph.num_edges
-        whole = graph.gas or getattr(graph, "is_clustered", False)
-        pass_bytes = planning.pass_bytes(self._problem, *sizes, self._backend.l2_bytes, whole)
-        geometry, program = self._program((pass_bytes, graph.gas), xp is not None)
-        steps, scratch = [], 0
-        for kernel, function in program:
-            if not kernel.planned and kernel.driver != "sum_totals":
-                finishes = kernel.driver == "finish_sum"
-                blocks = divide_up(graph.num_dst if finishes else graph.num_edges, geometry.groups)
-                steps.append(_Step(kernel, function, (blocks, geometry.tiles)))
-                scratch = _aligned(graph.num_dst * self._sum_bytes) + 4 * graph.num_dst if finishes else scratch
-                continue
-            form = None if xp is None else graph.form(xp, kernel.transposed)
-            ends = sizes[:2] if kernel.transposed else sizes[1::-1]
-            layout, counts = (form.layout, form.counts) if form else (Layout.of("cuda", *ends, sizes[2]), None)
-            has_total = "d_att" in self._problem.present and not kernel.transposed
-            blocks = planning.item_blocks(layout, counts, geometry.groups, has_total)
-            if kernel.driver == "sum_totals":
-                steps.append(_Step(kernel, function, (divide_up(self._columns, 32), 1), plan=(blocks,)))
-                continue
-            merges = any(other.driver == "by_split_row" and other.step == kernel.step for other, _ in program)
-            pieces = merges * (layout.slots if counts is None else counts[0])
-            totals = _aligned(blocks * self._sum_bytes) * has_total
-            scratch = max(scratch, totals + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes)
-            if kernel.driver == "by_row":
-                blocks = divide_up(layout.rows, geometry.groups)
-            elif kernel.driver == "by_split_row":
-                blocks = min(pieces, _MOST_SPLIT_BLOCKS)
-            if form and blocks:
-                plan = *layout.addresses(form.address), piece_length(layout.edges), *(counts or _UNKNOWN)[:3]
-                steps.append(_Step(kernel, function, (blocks, geometry.tiles), form, plan, totals if pieces else None))
-        return _Schedule(tuple(steps), scratch)
+    def scratch_bound(self, sizes: Sizes) -> int:
+        if self.featureless:
+            return 0
+        nowhere = tuple(SortedAt(sizes.layout("cuda", transposed), 0) for transposed in (False, True))
+        steps = self._steps(GraphAt(sizes, 0, 0, nowhere), row_counts(sizes, ()))
+        return max(step.scratch for step in steps)
 
-    def _schedule(self, graph: Any, xp: Library | None) -> _Schedule:
-        kept = None if xp is None else getattr(graph, "schedules", None)
-        if kept is None:
-            return self._make_schedule(graph, xp)
-        return kept.get(self) or kept.setdefault(self, self._make_schedule(graph, xp))
+    def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
+        device, scalars, operands_of = self._device, self._scalars, self._operands
+        cleared = self.to_clear(graph, rows)
+        steps = [] if self.featureless else list(self._steps(graph, rows))
+        functions = self._compiled(graph) if steps else {}
 
-    def scratch(self, topology: Any, xp: Library | None) -> int:
-        return 0 if self.featureless or topology is None else self._schedule(topology, xp).scratch
+        def run(addresses: list[int], scratch: int, stream: Stream | None) -> None:
+            assert stream is not None
+            if not device.is_current():
+                with device.entered():
+                    return run(addresses, scratch, stream)
+            at = [*addresses, scratch, 0]
+            for position, size in cleared:
+                device.fill(at[position], 0, size, stream)
+            operands = (rows[EDGE], *operands_of(at), *scalars)
+            for kernel, grid, fixed, places, fills, _ in steps:
+                for (base, offset), byte, size in fills:
+                    device.fill(at[base] + offset, byte, size, stream)
+                if grid[0]:  # CuPy would run one block of an empty grid
+                    late = [at[base] + offset for base, offset in places]
+                    functions[kernel.name](grid, _THREADS, (*fixed, *late, *operands), stream=stream)
 
-    def run(self, topology: Any, xp: Library, rows: Sequence[int], addresses: list[int], scratch: int) -> None:
-        backend, stream = self._backend, xp.stream()
-        if not backend.is_current():
-            with backend.entered():
-                return self.run(topology, xp, rows, addresses, scratch)
-        if self.featureless or (topology is not None and not topology.complete):
-            for address, size in self.to_clear(rows, addresses):
-                backend.fill(address, 0, size, stream)
-            if self.featureless:
-                return
-        operands = (rows[EDGE], *addresses, *self._scalars)
-        steps = self._entry_steps(rows[EDGE]) if topology is None else self._schedule(topology, xp).steps
-        for kernel, function, grid, form, plan, states in steps:
-            if form is not None:
-                form.read_on(stream)
-                arguments = (*plan, 0 if states is None else scratch + states, scratch, *operands)
-            elif kernel.driver == "sum_totals":
-                arguments = scratch, *plan, addresses[self._slot["d_att"]]
-            elif topology is None:
-                arguments = operands
+        return Schedule(run, max((step.scratch for step in steps), default=0))
+
+    def _choice(self, graph: GraphAt | None) -> tuple[int, bool]:
+        """The bytes to a pass, and the strategy."""
+        if graph is None:
+            return planning.WHOLE_PASS, False
+        num_src, num_dst, edges, gas = graph.sizes
+        whole = gas or graph.clustered
+        return planning.pass_bytes(self._problem, num_src, num_dst, edges, self._device.l2_bytes, whole), gas
+
+    def _compiled(self, graph: GraphAt | None) -> dict[str, planning.Function]:
+        pass_bytes, gas = choice = self._choice(graph)
+        if choice not in self._functions:
+            kernels = self._kernels[gas]
+            variant = planning.variant(self._problem, Geometry.of(self._problem, pass_bytes), kernels)
+            self._functions[choice] = {kernel.name: self._device.function(variant, kernel.name) for kernel in kernels}
+        return self._functions[choice]
+
+    def _steps(self, graph: GraphAt | None, rows: Sequence[int]) -> Iterator[_Step]:
+        pass_bytes, gas = self._choice(graph)
+        geometry = Geometry.of(self._problem, pass_bytes)
+        for kernel in self._kernels[gas]:
+            if graph is None:
+                blocks = min(divide_up(rows[EDGE] * self._problem.heads, BLOCK), _MOST_ENTRY_BLOCKS)
+                yield _Step(kernel, (blocks, 1))
+            elif kernel.step.sorted:
+                edges = graph.sorted[kernel.step.transposed]
+                assert edges is not None
+                yield self._sorted_step(kernel, geometry, edges)
             else:
-                targets = self._cleared_targets(kernel.driver, stream, rows[DST], addresses, scratch)
-                arguments = (*topology.end_addresses(stream), rows[DST], *targets, *operands)
-            if grid[0]:  # CuPy would run one block of an empty grid
-                function(grid, _THREADS, arguments, stream=stream)
+                yield self._unsorted_step(kernel, geometry, graph, rows)
 
-    def _entry_steps(self, rows: int) -> tuple[_Step, ...]:
-        ((kernel, function),) = self._program((512, False), True)[1]
-        blocks = min(divide_up(rows * self._problem.heads, BLOCK), _MOST_ENTRY_BLOCKS)
-        return (_Step(kernel, function, (blocks, 1)),)
+    def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _Step:
+        """The scratch holds each block's total, and then each piece's state."""
+        step, layout, counts = kernel.step, edges.layout, edges.counts
+        columns = self._problem.heads * self._problem.key_width
+        item_blocks = planning.item_blocks(layout, counts, geometry.groups, step.total is not None)
+        if kernel.driver is Driver.SUM_TOTALS:
+            return _Step(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))
+        total_bytes = _aligned(item_blocks * columns * self._real_bytes) if step.total else 0
+        pieces = 0
+        if step.merges and kernel.driver is not Driver.BY_ROW:
+            pieces = layout.slots if counts is None else counts[0]
+        blocks = {
+            Driver.BY_ITEM: item_blocks,
+            Driver.BY_SPLIT_ROW: min(pieces, _MOST_SPLIT_BLOCKS),
+            Driver.BY_ROW: divide_up(layout.rows, geometry.groups),
+        }
+        plan = *layout.addresses(edges.address), piece_length(layout.edges), *(counts or _UNKNOWN_COUNTS)[:3]
+        states = _Place(_SCRATCH, total_bytes) if pieces else _Place()
+        scratch = total_bytes + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
+        return _Step(kernel, (blocks[kernel.driver], geometry.tiles), plan, (states, _Place(_SCRATCH)), (), scratch)
 
-    def _cleared_targets(
-        self, driver: str, stream: Any, rows: int, addresses: list[int], scratch: int
-    ) -> tuple[int, int]:
-        """Where an unsorted kernel finds its sums and counts, which are cleared if it adds to them."""
-        size, sums, counts = rows * self._sum_bytes, 0, 0
-        if driver == "scatter_count":
-            counts = addresses[self._slot["count"]]
-        elif driver in ("scatter_top", "scatter_mass"):
-            sums = addresses[self._slot[driver.removeprefix("scatter_")]]
-        elif driver != "by_edge":
-            sums = scratch if planning.sums_apart(self.op, self._problem) else addresses[self._slot["out"]]
-            counts = scratch + _aligned(size) if getattr(self.op, "reduce", None) == "mean" and size else 0
-        if driver.startswith("scatter"):
-            self._backend.fill(sums, 0xFF if driver == "scatter_top" else 0, size, stream)
-            self._backend.fill(counts, 0, 4 * rows, stream)
-        return sums, counts
+    def _unsorted_step(self, kernel: Kernel, geometry: Geometry, graph: GraphAt, rows: Sequence[int]) -> _Step:
+        """Unless sums go straight into an output, the scratch holds them, and then each row's count."""
+        step, sizes = kernel.step, graph.sizes
+        fixed = (graph.dst, graph.src, sizes.num_src) if step.transposed else (graph.src, graph.dst, sizes.num_dst)
+        row_count = fixed[-1]
+        edge_grid = divide_up(sizes.num_edges, geometry.groups), geometry.tiles
+        if kernel.driver is Driver.BY_EDGE:
+            spans = ((self.span(name, rows), byte) for name, byte in step.fills)
+            fills = tuple(_Fill(_Place(span.position), byte, span.size) for span, byte in spans)
+            return _Step(kernel, edge_grid, fixed, (_Place(), _Place()), fills)
+        columns = self._problem.heads * self._problem.value_width
+        sum_bytes = step.state_vectors * row_count * columns * self._real_bytes
+        count_bytes = 4 * row_count if step.reads_count else 0
+        sums = _Place(self.positions[step.scatter_into] if step.scatter_into else _SCRATCH)
+        counts = _Place(_SCRATCH, _aligned(sum_bytes)) if count_bytes else _Place()
+        if kernel.driver is Driver.SCATTER_SUMS:
+            fills = _Fill(sums, 0, sum_bytes), _Fill(counts, 0, count_bytes)
+            scratch = 0 if step.scatter_into else _aligned(sum_bytes) + count_bytes
+            return _Step(kernel, edge_grid, fixed, (sums, counts), fills, scratch)
+        return _Step(kernel, (divide_up(row_count, geometry.groups), geometry.tiles), fixed, (sums, counts))

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import enum
+import functools
+from typing import NamedTuple, Protocol
 
-from gnnops._backends.layout import Layout
-from gnnops._dtypes import ITEMSIZE, accumulator
-from gnnops._operators.base import Operator
-from gnnops.kernels_cu._variant import FOLDER, Problem, Variant, struct_name
+from gnnops._arrays.dtypes import ITEMSIZE, accumulator
+from gnnops._arrays.streams import Stream
+from gnnops._backends.problem import Problem, struct_name
+from gnnops._backends.variant import Variant
+from gnnops._graph.layout import Layout
+from gnnops._operators.declarations import DST, SRC, Pass, Role, Walk
+from gnnops.kernels_cu import FOLDER
 
 BLOCK = 256
+#: The bytes of a row that one pass gathers: as many as a warp can load at once, or a cache line.
+WHOLE_PASS, NARROW_PASS = 512, 128
 #: Blocks that stand by for heavy items where the host has not read how many there are.
 _HEAVY_BLOCKS = 1024
 #: The grid of a pass that leaves a partial total for each block.
@@ -46,11 +53,13 @@ def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_byte
     Clustered and scattered graphs ask for `whole` rows.
     """
     gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
-    gathers = "x" in problem.present or not problem.divisible
+    far_ends = {DST if step.transposed else SRC for step in problem.passes if step.walk is Walk.SORTED}
+    gathers = any(operand.role is Role.FEATURES and operand.rows in far_ends for operand in problem.present)
     if whole or not gathers or gathered <= l2_bytes or edges <= 32 * num_dst:
-        return 512
-    # Each slice of attention reads the scores again, which pays only if the slice fits.
-    return 128 if problem.divisible or num_src * 128 <= 0.8 * l2_bytes else 512
+        return WHOLE_PASS
+    # Where heads are whole, each slice reads the heads' scores again, which pays only if the slice fits.
+    slice_fits = num_src * NARROW_PASS <= 0.8 * l2_bytes
+    return NARROW_PASS if problem.op.divisible or slice_fits else WHOLE_PASS
 
 
 class Geometry(NamedTuple):
@@ -68,14 +77,15 @@ class Geometry(NamedTuple):
     state_bytes: int
 
     @classmethod
+    @functools.lru_cache(maxsize=4096)
     def of(cls, problem: Problem, pass_bytes: int) -> Geometry:
         size, widths = ITEMSIZE[problem.dtype], (problem.key_width, problem.value_width)
         packs = [min(16 // size, width & -width) for width in widths]
         counts = [width // pack for width, pack in zip(widths, packs)]
         group_lanes = pass_bytes // 16
-        head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.divisible else 32)
+        head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.op.divisible else 32)
         loads = [divide_up(count, head_lanes) for count in counts]
-        if problem.divisible:  # a lane takes 16 bytes, in several loads where the packs are narrower
+        if problem.op.divisible:  # a lane takes 16 bytes, in several loads where the packs are narrower
             loads = [min(loads[0], 16 // (packs[0] * size))] * 2
         chunks = divide_up(counts[1], loads[1] * head_lanes)
         tile_heads = min(_power_of_two(problem.heads), max(group_lanes // head_lanes, 1))
@@ -86,11 +96,21 @@ class Geometry(NamedTuple):
                 f"GPU; expected at most {_MOST_TILES}. Split them along the feature axis"
             )
         cells = max(pack * count for pack, count in zip(packs, loads))
-        lane_bytes = cells * size
-        state = (2 * cells + 4) * ITEMSIZE[accumulator(problem.dtype)]
-        held = lane_bytes * _gathers(problem) + 12 * (problem.kernel == "attention_backward")
-        in_flight = 4 if held <= 32 else 3 if held <= 44 else 2 if held <= 64 else 1
-        return cls(*packs, *loads, head_lanes, tile_heads, chunks, tiles, in_flight, divide_up(state, 16) * 16)  # type: ignore[call-arg]
+        real = ITEMSIZE[accumulator(problem.dtype)]
+        state_bytes = max(step.state_vectors * cells + step.state_scalars for step in problem.passes) * real
+        edge_bytes = max(step.edge_vectors * cells * size + 4 * step.edge_scalars for step in problem.passes)
+        return cls(
+            key_pack=packs[0],
+            value_pack=packs[1],
+            key_loads=loads[0],
+            value_loads=loads[1],
+            head_lanes=head_lanes,
+            tile_heads=tile_heads,
+            chunks=chunks,
+            tiles=tiles,
+            in_flight=_in_flight(edge_bytes),
+            state_bytes=divide_up(state_bytes, 16) * 16,
+        )
 
     @property
     def lanes(self) -> int:
@@ -101,107 +121,99 @@ class Geometry(NamedTuple):
         return BLOCK // self.lanes
 
 
-def _gathers(problem: Problem) -> int:
-    """Rows of features that an edge in flight holds."""
-    kind = dict(problem.defines).get("KIND")
-    both_ends = kind == "DOT" or (kind == "GATV2" and problem.kernel == "attention_backward")
-    return 1 + both_ends + len(problem.present & {"edge_x", "winner"})
+def _in_flight(edge_bytes: int) -> int:
+    """How many edges a lane loads before it uses them, given the bytes of registers that each takes."""
+    for edges, limit in ((4, 32), (3, 44), (2, 64)):
+        if edge_bytes <= limit:
+            return edges
+    return 1
 
 
-def resident_blocks(problem: Problem, geometry: Geometry) -> int:
+def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
     """Blocks for each multiprocessor, which caps the registers: as many as compile without spills."""
     cells = max(geometry.key_pack * geometry.key_loads, geometry.value_pack * geometry.value_loads)
-    words = cells * ITEMSIZE[accumulator(problem.dtype)] // 4
-    if words > 8:
+    registers = cells * ITEMSIZE[accumulator(problem.dtype)] // 4  # for one vector
+    if registers > 8:
         return 1
-    defines = dict(problem.defines)
-    if problem.kernel.startswith("attention"):
-        extras = problem.present & {"edge_x", "edge_score", "seed", "g_attention"}
-        heavy = problem.kernel == "attention_backward" and defines["KIND"] != "GAT"
-        return max(2, 4 - heavy - bool(extras) - (words > 4 or problem.dtype == "float64"))
-    plain = problem.kernel == "reduce" and defines["REDUCE"] in ("SUM", "MEAN") and _gathers(problem) == 1
-    return 6 if plain and problem.dtype != "float64" and words <= 4 else 4 if plain or words <= 4 else 3
+    if registers > 4 or problem.dtype == "float64":
+        return min(step.resident_blocks, max(2, min(step.resident_blocks - 1, 4)))
+    return step.resident_blocks
+
+
+class Driver(enum.Enum):
+    """A function of `traverse.cuh` or `unsorted.cuh` that runs a pass."""
+
+    BY_ITEM = "by_item"
+    BY_SPLIT_ROW = "by_split_row"
+    BY_ROW = "by_row"
+    SUM_TOTALS = "sum_totals"
+    BY_EDGE = "by_edge"
+    SCATTER_SUMS = "scatter_sums"
+    FINISH_SUMS = "finish_sums"
+    BY_ENTRY = "by_entry"
 
 
 class Kernel(NamedTuple):
     name: str
-    #: The function of `traverse.cuh` or `unsorted.cuh` that drives it, and the pass that it drives.
-    driver: str
-    step: str
-    transposed: bool = False
-
-    @property
-    def planned(self) -> bool:
-        return self.driver in ("by_item", "by_split_row", "by_row")
+    driver: Driver
+    step: Pass
 
 
-def scatters(op: Operator, gas: bool) -> bool:
-    """Whether `op` runs in its scatter form, which needs no sort."""
-    if not gas:
-        return False
-    if op.kernel == "reduce":
-        return getattr(op, "reduce", None) in ("sum", "mean")
-    return op.kernel in ("degree", "edge_map") or (op.kernel == "softmax" and not getattr(op, "log", False))
+class Function(Protocol):
+    """A compiled kernel."""
+
+    def __call__(
+        self, grid: tuple[int, ...], block: tuple[int, ...], arguments: tuple[object, ...], /, *, stream: Stream | None
+    ) -> None: ...
 
 
-def sums_apart(op: Operator, problem: Problem) -> bool:
-    """Whether scattered sums need a buffer of their own and a finishing launch."""
-    plain = getattr(op, "reduce", None) == "sum" and "self_weight" not in problem.present
-    return op.kernel == "reduce" and not (plain and problem.dtype == accumulator(problem.dtype))
+def _drivers(step: Pass) -> list[Driver]:
+    if step.walk is Walk.SORTED:
+        drivers = [Driver.BY_ITEM, Driver.BY_SPLIT_ROW] if step.merges else [Driver.BY_ITEM]
+        return [*drivers, Driver.SUM_TOTALS] if step.total else drivers
+    if step.walk is Walk.SCATTERED:
+        return [Driver.SCATTER_SUMS] if step.scatter_into else [Driver.SCATTER_SUMS, Driver.FINISH_SUMS]
+    return [{Walk.ROWS: Driver.BY_ROW, Walk.UNSORTED: Driver.BY_EDGE, Walk.ENTRIES: Driver.BY_ENTRY}[step.walk]]
 
 
-def kernels(op: Operator, problem: Problem, gas: bool) -> tuple[Kernel, ...]:
+def kernels(problem: Problem, gas: bool) -> tuple[Kernel, ...]:
     """The launches of one call, in order."""
-
-    def one(driver: str, step: str, transposed: bool = False) -> Kernel:
-        return Kernel(f"{step}_{driver}", driver, step, transposed)
-
-    if op.kernel == "dropout":
-        return (one("by_entry", "dropout"),)
-    if scatters(op, gas):
-        drivers = {
-            "degree": ["scatter_count"],
-            "edge_map": ["by_edge"],
-            "reduce": ["scatter_sum", "finish_sum"] if sums_apart(op, problem) else ["scatter_sum"],
-            "softmax": ["scatter_top", "scatter_mass", "by_edge"],
-        }
-        return tuple(one(driver, op.passes()[-1].name) for driver in drivers[op.kernel])
-    has = problem.present
-    targets_walk = has & {"d_att", "d_edge_x", "d_edge_score"} or ("d_q" in has and "tilt" not in has)
-    found = []
-    for step in op.passes():
-        if not step.sorted:
-            order = ["by_edge"]
-        elif step.name == "degree" or (step.name == "targets" and not targets_walk):
-            order = ["by_row"]
-        else:
-            order = ["by_item"] if step.name in ("edge_map", "weigh") else ["by_item", "by_split_row"]
-        order += ["sum_totals"] if step.name == "targets" and "d_att" in has else []
-        found += [one(driver, step.name, step.transposed) for driver in order]
-    return tuple(found)
+    passes = (gas and problem.op.scattered_passes(problem.signature)) or problem.passes
+    return tuple(Kernel(f"{step.name}_{driver.value}", driver, step) for step in passes for driver in _drivers(step))
 
 
 def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) -> Variant:
     def entry(kernel: Kernel) -> str:
-        arguments = f"{kernel.name}, {kernel.driver}, {struct_name(kernel.step)}"
-        if kernel.planned:
-            resident = resident_blocks(problem, geometry) if kernel.driver == "by_item" else 1
-            return f"PLANNED_KERNEL({arguments}, {resident})"
-        special = {"by_entry": "ENTRY_KERNEL", "sum_totals": "TOTALS_KERNEL"}.get(kernel.driver)
-        return f"{special}({kernel.name})" if special else f"UNSORTED_KERNEL({arguments})"
+        name, driver, struct = kernel.name, kernel.driver, struct_name(kernel.step)
+        if driver is Driver.BY_ENTRY:
+            return f"ENTRY_KERNEL({name}, {struct})"
+        if driver is Driver.SUM_TOTALS:
+            return f"TOTALS_KERNEL({name}, {struct})"
+        if not kernel.step.sorted:
+            return f"UNSORTED_KERNEL({name}, {driver.value}, {struct})"
+        resident = resident_blocks(kernel.step, problem, geometry) if driver is Driver.BY_ITEM else 1
+        return f"PLANNED_KERNEL({name}, {driver.value}, {struct}, {resident})"
 
     stored, headers = _TYPES[problem.dtype]
-    defines = {
-        "STORED": stored,
-        "BLOCK": BLOCK,
-        **{name.upper(): n for name, n in geometry._asdict().items()},
-    }
-    files = *problem.files(FOLDER / "lanes.cuh", FOLDER / "traverse.cuh"), FOLDER / "unsorted.cuh"
-    return Variant(problem.name, files, (*problem.defines, *defines.items()), tuple(map(entry, launches)), headers)
+    defines: dict[str, int | str] = {"STORED": stored, "BLOCK": BLOCK}
+    defines |= {name.upper(): count for name, count in geometry._asdict().items()}
+    parts = (
+        FOLDER / "lanes.cuh",
+        FOLDER / "atomics.cuh",
+        *problem.parts(kernel.step for kernel in launches),
+        FOLDER / "traverse.cuh",
+        FOLDER / "unsorted.cuh",
+        "\n".join(map(entry, launches)),
+    )
+    return Variant(problem.name, parts, (*problem.defines(), *defines.items()), headers)
 
 
 def item_blocks(layout: Layout, counts: tuple[int, ...] | None, groups: int, has_total: bool) -> int:
-    """The grid of `by_item`. A total's rounding follows the grid, so that one ignores what the host has read."""
+    """The grid of `by_item`.
+
+    The grid decides how a total is rounded. So a pass with one always takes the bound, whether or not the host has
+    read the plan's counts, and gives the same bits either way.
+    """
     if counts is not None and not has_total:
         return counts[1] + divide_up(counts[2] - counts[1], groups)
     heavy = min(layout.edges // light_length(layout.rows, layout.edges, False), layout.rows + layout.slots)

@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any
 
-from gnnops.kernels_cu._variant import Variant
+from gnnops._backends.variant import Variant
 
 _INSTALL = (
     "Install gnnops's cuda13 extra (pip install 'cupy-cuda13x[ctk]') if nvidia-smi shows CUDA 13, or its cuda12 "

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gnnops._backends.cuda.planning import BLOCK, divide_up, light_length
-from gnnops._backends.layout import Layout, piece_length
-from gnnops.kernels_cu._variant import FOLDER, Variant
+from gnnops._backends.variant import Variant
+from gnnops._graph.layout import Layout, piece_length
+from gnnops.kernels_cu import FOLDER
 
 _SMALL_BLOCK = 1024
 #: Up to this many keys, one block does every step in a single launch.
@@ -62,16 +63,27 @@ def scratch_bytes(layout: Layout) -> int:
     return _scratch_offsets(layout)[3]
 
 
-def steps(layout: Layout, src: int, dst: int, form: int, scratch: int, labels: int) -> list[Step]:
+def steps(layout: Layout, src: int, dst: int, out: int, scratch: int, labels: int) -> list[Step]:
     column_bits = max(layout.columns - 1, 0).bit_length()
     edge_passes = divide_up(column_bits + layout.rows.bit_length(), 8)
     plan_passes = divide_up((max(layout.rows, layout.columns) + 64).bit_length(), 8) if labels else 1
     values, block_table, warp_table, _ = (scratch + offset for offset in _scratch_offsets(layout))
-    job = (
-        *layout.addresses(form),
-        *(layout.edges, layout.slots, piece_length(layout.edges)),
-        *(light_length(layout.rows, layout.edges, bool(labels)), column_bits, 8 * plan_passes),
-        *(src, dst, labels, scratch, values, _capacity(layout), block_table, warp_table),
+    job = (  # `JOB_PARAMETERS` in sort.cu
+        *layout.addresses(out),
+        layout.edges,
+        layout.slots,
+        piece_length(layout.edges),
+        light_length(layout.rows, layout.edges, bool(labels)),
+        column_bits,
+        8 * plan_passes,
+        src,
+        dst,
+        labels,
+        scratch,
+        values,
+        _capacity(layout),
+        block_table,
+        warp_table,
     )
     if _capacity(layout) <= _SMALL:
         return [Step("sort_small", 1, _SMALL_BLOCK, (*job, edge_passes, plan_passes))]

@@ -1,0 +1,1 @@
+"""What compilers, modes and `torch.func` see: registered operators, and graphs held as tensors."""

@@ -1,0 +1,89 @@
+"""Compiling an operator for this processor, and calling it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gnnops._arrays.dtypes import accumulator
+from gnnops._arrays.streams import Stream
+from gnnops._backends import compiler, threads
+from gnnops._backends.base import GraphAt, Launch, Schedule
+from gnnops._backends.cpu import pages
+from gnnops._backends.cpu.tuning import staged_bytes
+from gnnops._backends.problem import Problem, struct_name
+from gnnops._backends.variant import Variant
+from gnnops._operators.base import Operator
+from gnnops._operators.declarations import EDGE, SRC, Signature, Walk
+
+HERE = Path(__file__).parent
+_TRAVERSALS = {Walk.SORTED: "by_item", Walk.ROWS: "by_item", Walk.UNSORTED: "by_edge", Walk.ENTRIES: "by_entry"}
+#: `Rows` in traverse.h, for a direction that is not read.
+_NO_ROWS = (0,) * 6
+#: The fields of `Launch` in traverse.h that follow from the graph: `sources`, `src`, `dst`, both `Rows`, `num_edges`.
+_GRAPH = struct.Struct(f"3q {2 * len(_NO_ROWS)}q q")
+
+
+def variant(problem: Problem, staged: int) -> Variant:
+    passes = problem.passes
+    launches = (f"{_TRAVERSALS[step.walk]}<{struct_name(step)}>(launch, {step.transposed:d})" for step in passes)
+    vocabulary = HERE / "threads.h", HERE / "vectors.h", HERE / "tiles.h"
+    parts = *vocabulary, *problem.parts(passes), HERE / "traverse.h", f"ENTRY({' && '.join(launches)})"
+    defines: dict[str, int | str] = {
+        "STORED": problem.dtype,
+        "BY_ENTRY": passes[0].walk is Walk.ENTRIES,
+        "STAGED": passes[0].staged or "",
+        "STAGED_BYTES": staged,
+    }
+    return Variant(problem.name, parts, (*problem.defines(), *defines.items()))
+
+
+@functools.cache
+def load(variant: Variant) -> ctypes.CDLL:
+    return compiler.load(variant.source(), variant.name)
+
+
+def _packed_graph(graph: GraphAt | None, rows: Sequence[int]) -> bytes:
+    if graph is None:
+        return _GRAPH.pack(0, 0, 0, *_NO_ROWS, *_NO_ROWS, rows[EDGE])
+    by_target, by_source = (edges.layout.addresses(edges.address) if edges else _NO_ROWS for edges in graph.sorted)
+    return _GRAPH.pack(rows[SRC], graph.src, graph.dst, *by_target, *by_source, rows[EDGE])
+
+
+class CpuLaunch(Launch):
+    def __init__(self, op: Operator, signature: Signature) -> None:
+        super().__init__(op, signature)
+        self._problem = Problem.of(op, signature)
+        scalars = op.scalars().values()
+        real = "d" if accumulator(self._problem.dtype) == "float64" else "f"
+        self._scalars = struct.pack(f"{len(scalars)}{real} 0q", *scalars)  # "0q" pads to a whole word
+        # All of `Launch`: the threads, the graph, the operands (zeros for an absent one), the scalars.
+        operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
+        self._pack = struct.Struct(f"q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack
+        #: By `staged_bytes`.
+        self._functions: dict[int, Callable[[bytes], int]] = {}
+
+    def _function(self, rows: Sequence[int]) -> Callable[[bytes], int]:
+        staged = staged_bytes(self._problem, rows[SRC], rows[EDGE])
+        if staged not in self._functions:
+            self._functions[staged] = load(variant(self._problem, staged)).run
+        return self._functions[staged]
+
+    def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
+        function = None if self.featureless else self._function(rows)
+        pack, packed_graph, scalars = self._pack, _packed_graph(graph, rows), self._scalars
+        large = [span for name in self.outputs if (span := self.span(name, rows)).size >= pages.LARGE]
+        cleared = self.to_clear(graph, rows)
+
+        def run(addresses: list[int], scratch: int, stream: Stream | None) -> None:
+            for position, size in large:
+                pages.ask_for_huge(addresses[position], size)
+            for position, size in cleared:
+                ctypes.memset(addresses[position], 0, size)
+            if function and not function(pack(threads.requested(), packed_graph, *addresses, scalars)):
+                raise MemoryError(f"gnnops could not allocate working space for {self._problem.name}")
+
+        return Schedule(run)

@@ -1,0 +1,50 @@
+"""Which back end serves a device."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+
+from gnnops._backends import compiler
+from gnnops._backends.base import Backend, HostBackend
+from gnnops._backends.cpu import Cpu
+from gnnops._backends.cuda import Cuda
+from gnnops._backends.reference import Reference
+
+
+@functools.cache
+def _host(choice: str | None) -> HostBackend:
+    if choice == "reference":
+        return Reference()
+    if choice not in (None, "", "cpu"):
+        raise ValueError(f"GNNOPS_BACKEND is {choice!r}; expected 'cpu' or 'reference'")
+    try:
+        compiler.toolchain()
+    except compiler.CompileError as error:
+        if choice:
+            raise
+        warnings.warn(
+            f"gnnops is using its slow reference back end, because {error}. Install g++ or clang++, or name "
+            "a compiler in CXX.",
+            stacklevel=2,
+        )
+        return Reference()
+    return Cpu()
+
+
+@functools.cache
+def _device(device: str) -> Backend:
+    return Cuda(int(device.partition(":")[2]))
+
+
+#: What the user has asked for now. Whatever is kept for a back end is keyed by this.
+host_choice = functools.partial(os.environ.get, "GNNOPS_BACKEND")
+
+
+def host() -> HostBackend:
+    return _host(host_choice())
+
+
+def select(device: str) -> Backend:
+    return host() if device == "cpu" else _device(device)

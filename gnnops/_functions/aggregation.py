@@ -1,0 +1,168 @@
+"""Message passing without attention."""
+
+from __future__ import annotations
+
+import math
+
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._arrays.dtypes import accumulator
+from gnnops._functions import checks
+from gnnops._functions.graph import Graph, structure_of
+from gnnops._functions.graph_weights import given_or_traced, own_weights
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import Library
+from gnnops._operators.reduce import EdgeMap, Reduce
+from gnnops._operators.softmax import Softmax
+from gnnops._runtime.entry import entry
+from gnnops._runtime.prepared import prepared
+
+REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+def reduction(reduce: str, return_arg: bool) -> Reduce:
+    checks.flags(return_arg=return_arg)
+    if return_arg and reduce not in ("max", "min"):
+        raise ValueError(f"return_arg is True with reduce={reduce!r}; expected 'max' or 'min'")
+    return Reduce(reduce, arg=bool(return_arg))
+
+
+def one_head(xp: Library, x: Array) -> Array:
+    """`[rows, ...]` as `[rows, 1, width]`."""
+    return None if x is None else xp.reshape(x, (x.shape[0], 1, math.prod(x.shape[1:])))
+
+
+def reduced(xp: Library, op: Reduce, structure: Structure, tail: Shape, *inputs: Array) -> Array:
+    """`op`'s result as `[num_dst, *tail]`, with the winning edges if it was asked for them."""
+    out, arg = xp.apply(op, structure, *inputs, None)
+    shape = (structure.num_dst, *tail)
+    out = xp.reshape(out, shape)
+    return (out, xp.astype(xp.reshape(arg, shape), xp.index_type)) if op.arg else out
+
+
+@entry
+@prepared
+def spmm(
+    graph: Graph,
+    x: Array,
+    edge_weight: Array = None,
+    *,
+    reduce: str = "sum",
+    self_weight: Array = None,
+    return_arg: bool = False,
+) -> Array:
+    """`out[i] = reduce(w[e] * x[src[e]]) + self_weight[i] * x[i]`, over the edges that enter `i`.
+
+    Args:
+        x: `[num_src, ...]`.
+        edge_weight: `[E]`, or `[E, H]` with `x` of `[num_src, H, D]`. By default the graph's weights, or 1.
+        reduce: "sum", "mean" (by the edge count), "max" or "min". A row without edges gives 0.
+        self_weight: `[N]` or `[N, H]`. Goes with a sum on a square graph.
+        return_arg: also return the winning edge of a max or min: the earliest on a tie, -1 in an empty row.
+    """
+    structure = structure_of(graph)
+    checks.choice("reduce", reduce, REDUCTIONS)
+    op = reduction(reduce, return_arg)
+    checks.given(x=x)
+    named = {"x": x, "edge_weight": given_or_traced(graph, edge_weight), "self_weight": self_weight}
+    xp, (x, weight, self_weight) = checks.arrays(structure, named)
+    dtype, _ = checks.features(xp, {"x": x})
+    checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
+    if self_weight is not None:
+        if reduce != "sum":
+            raise ValueError(f"self_weight was given with reduce={reduce!r}; expected reduce='sum'")
+        if structure.num_src != structure.num_dst:
+            raise ValueError(f"self_weight was given with the bipartite {graph!r}; expected a square graph")
+        self_weight = _factor(xp, "self_weight", self_weight, "num_dst", structure.num_dst, x, dtype)
+    if edge_weight is not None:
+        weight = _factor(xp, "edge_weight", weight, "num_edges", structure.num_edges, x, dtype)
+    elif graph._weights is not None:
+        weight = xp.reshape(own_weights(xp, graph._weights, accumulator(dtype)), (structure.num_edges, 1))
+    tail = tuple(x.shape[1:])
+    if (weight is None or weight.shape[1] == 1) and (self_weight is None or self_weight.shape[1] == 1):
+        x = one_head(xp, x)
+    else:
+        weight, self_weight = (
+            w if w is None or w.shape[1] == tail[0] else xp.broadcast_to(w, (w.shape[0], tail[0]))
+            for w in (weight, self_weight)
+        )
+    return reduced(xp, op, structure, tail, x, weight, None, self_weight)
+
+
+def _factor(xp: Library, name: str, w: Array, meaning: str, rows: int, x: Array, dtype: str) -> Array:
+    """Weights as `[rows, 1]` or `[rows, H]`."""
+    w = checks.weights(xp, name, w, dtype)
+    if len(w.shape) == 2 and len(x.shape) == 3:
+        checks.shape(name, w, f"[{meaning}, heads]", rows, x.shape[1])
+        return w
+    checks.shape(name, w, f"(unless x is [N, H, D]) [{meaning}]", rows)
+    return xp.reshape(w, (rows, 1))
+
+
+@entry
+@prepared
+def aggregate(
+    graph: Graph,
+    x: Array,
+    edge_x: Array,
+    *,
+    combine: str = "add",
+    activation: str | None = None,
+    reduce: str = "sum",
+) -> Array:
+    """`out[i] = reduce(activation(x[src[e]] + edge_x[e]))`, as in GINE and SchNet.
+
+    Args:
+        x: `[num_src, ...]`, or None to reduce `edge_x` alone.
+        edge_x: `[E, ...]`, with the trailing shape of `x`.
+        combine: "add", or "mul" for the product.
+        activation: None or "relu".
+        reduce: "sum", "mean", "max" or "min".
+    """
+    structure = structure_of(graph)
+    checks.choice("combine", combine, ("add", "mul"))
+    checks.choice("activation", activation, (None, "relu"))
+    checks.choice("reduce", reduce, REDUCTIONS)
+    checks.given(edge_x=edge_x)
+    xp, (x, edge_x) = checks.arrays(structure, {"x": x, "edge_x": edge_x})
+    _, (x, edge_x) = checks.features(xp, {"x": x, "edge_x": edge_x})
+    checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
+    checks.shape("edge_x", edge_x, "[num_edges, ...]", structure.num_edges, *([...] if x is None else x.shape[1:]))
+    op = Reduce(reduce, "mul" if x is None else combine, activation == "relu")
+    return reduced(xp, op, structure, tuple(edge_x.shape[1:]), one_head(xp, x), None, one_head(xp, edge_x), None)
+
+
+@entry
+@prepared
+def sddmm(graph: Graph, src_x: Array, dst_x: Array, op: str = "dot") -> Array:
+    """`out[e] = op(src_x[src[e]], dst_x[dst[e]])`, in the caller's edge order.
+
+    Args:
+        src_x, dst_x: `[num_src, ...]` and `[num_dst, ...]`, with one trailing shape.
+        op: "dot" over the last axis, or "add", "sub" or "mul".
+    """
+    structure = structure_of(graph)
+    checks.choice("op", op, ("dot", "add", "sub", "mul"))
+    checks.given(src_x=src_x, dst_x=dst_x)
+    xp, (src_x, dst_x) = checks.arrays(structure, {"src_x": src_x, "dst_x": dst_x})
+    dtype, (src_x, dst_x) = checks.features(xp, {"src_x": src_x, "dst_x": dst_x})
+    checks.shape("src_x", src_x, "[num_src, ...]", structure.num_src, *([None] if op == "dot" else []), ...)
+    tail = tuple(src_x.shape[1:])
+    checks.shape("dst_x", dst_x, "[num_dst, ...]", structure.num_dst, *tail)
+    heads = (math.prod(tail[:-1]), tail[-1]) if op == "dot" else (1, math.prod(tail))
+    src_x, dst_x = (xp.reshape(x, (x.shape[0], *heads)) for x in (src_x, dst_x))
+    out = EdgeMap(op)(xp, structure, src_x=src_x, dst_x=dst_x)
+    return xp.astype(xp.reshape(out, (structure.num_edges, *(tail[:-1] if op == "dot" else tail))), dtype)
+
+
+@entry
+@prepared
+def edge_softmax(graph: Graph, scores: Array) -> Array:
+    """The softmax of `scores`, `[E, ...]`, over each target's edges.
+
+    A score of -inf gets weight 0, and a row of nothing but -inf gives zeros.
+    """
+    structure = structure_of(graph)
+    xp, (scores,) = checks.arrays(structure, {"scores": scores})
+    checks.features(xp, {"scores": scores})
+    checks.shape("scores", scores, "[num_edges, ...]", structure.num_edges, ...)
+    return xp.reshape(Softmax()(xp, structure, scores=one_head(xp, scores)), tuple(scores.shape))

@@ -1,0 +1,172 @@
+"""Graphs from and to other layouts."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import itertools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import LIMIT, accumulator
+from gnnops._arrays.owned import capturing
+from gnnops._functions import checks
+from gnnops._functions.graph_weights import copied_weights
+from gnnops._graph.topology import IndexRangeError, Topology
+from gnnops._graph.weights import Weights
+from gnnops._operators.base import Library
+from gnnops._runtime.adapters import library_of
+from gnnops._runtime.graph_state import GraphState
+from gnnops._runtime.libraries import NUMPY, plain_library
+
+_Graph = TypeVar("_Graph", bound=GraphState)
+
+
+def _keeping_known(xp: Library, x: Array) -> contextlib.AbstractContextManager[Any]:
+    """`jit` defers even work on known arrays, but indices must stay known to be checked and sorted once."""
+    return xp.untraced() if xp.name == "JAX" and not xp.is_traced(x) else contextlib.nullcontext()
+
+
+def _untraced_unless(xp: Library, traced: bool) -> contextlib.AbstractContextManager[Any]:
+    """Work on traced arrays must stay in their trace."""
+    return contextlib.nullcontext() if traced else xp.untraced()
+
+
+def from_edge_index(cls: Callable[..., _Graph], edge_index: Array, num_nodes: Any, flow: str, options: Any) -> _Graph:
+    checks.choice("flow", flow, ("source_to_target", "target_to_source"))
+    edge_index = checks.listed(edge_index)
+    xp = library_of(edge_index, "edge_index")
+    checks.shape("edge_index", edge_index, "[2, num_edges]", 2, None)
+    src, dst = (0, 1) if flow == "source_to_target" else (1, 0)
+    with _keeping_known(xp, edge_index):
+        ends = edge_index[src], edge_index[dst]
+    checks.indices(xp, "edge_index", ends[0])
+    try:
+        return cls(*ends, num_nodes, **options)
+    except IndexRangeError as error:
+        row = src if error.name == "src" else dst
+        raise IndexRangeError(f"edge_index[{row}]", error.found, error.count) from None
+
+
+def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
+    """For each of `entries` positions, the run of `indptr` that holds it."""
+    checks.indices(xp, "indptr", indptr)
+    if indptr.shape[0] == 0:
+        raise ValueError("indptr is empty; expected one entry more than there are rows")
+    if isinstance(entries, int) and entries >= LIMIT:
+        raise ValueError(f"indptr divides {entries} entries; expected fewer than 2^31")
+    with _keeping_known(xp, indptr):
+        return _runs(xp, xp.astype(indptr, xp.index_type), entries, validate)
+
+
+def _runs(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
+    if validate:
+        if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
+            raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
+        xp.require(indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before")
+        total = entries if isinstance(entries, int) else "their number"
+        covers = (indptr[:1] == 0) & (indptr[-1:] == entries)
+        xp.require(covers, f"indptr does not cover the entries; expected it to start at 0 and end at {total}")
+    return xp.searchsorted(indptr, xp.astype(xp.arange(entries), xp.index_type)) - 1
+
+
+def from_csr(cls: Callable[..., _Graph], indptr: Array, indices: Array, num_src: int | None, options: Any) -> _Graph:
+    checks.given(indptr=indptr, indices=indices)
+    named = {"indptr": checks.listed(indptr), "indices": checks.listed(indices)}
+    xp, (indptr, indices) = checks.arrays(None, named)
+    checks.indices(xp, "indices", indices)
+    with _untraced_unless(xp, xp.is_traced(indptr)):
+        dst = rows_of(xp, indptr, indices.shape[0], options.get("validate", True))
+    num_dst = indptr.shape[0] - 1
+    try:
+        return cls(
+            indices,
+            dst,
+            (num_dst if num_src is None else checks.count("num_src", num_src), num_dst),
+            **options,
+        )
+    except IndexRangeError as error:
+        raise IndexRangeError("indices", error.found, error.count) from None
+
+
+def from_scipy(cls: Callable[..., _Graph], matrix: Any, options: Any) -> _Graph:
+    modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
+    if not any(module and module.issparse(matrix) for module in modules):
+        raise TypeError(f"A is of type {type(matrix).__name__}; expected a SciPy or CuPy sparse matrix")
+    if len(matrix.shape) != 2:
+        raise ValueError(f"A has shape {matrix.shape}; expected two axes")
+    sizes = checks.count("A.shape[1]", matrix.shape[1]), checks.count("A.shape[0]", matrix.shape[0])
+    on_host = not type(getattr(matrix, "data", None)).__module__.startswith("cupy")
+    with (NUMPY if on_host else library_of(matrix.data)).untraced():  # CuPy converts on the current device
+        entries = matrix.tocoo()
+    return cls(entries.col, entries.row, sizes, **{"weight": entries.data, **options})
+
+
+def known_edges(graph: GraphState, action: str) -> Topology:
+    structure = graph._structure.known()
+    if not isinstance(structure, Topology):
+        raise ValueError(f"{action} was called on traced edges; expected a graph built outside the trace")
+    return structure
+
+
+def to_scipy(graph: GraphState) -> Any:
+    topology, weights = known_edges(graph, "to_scipy()"), graph._weights
+    xp = plain_library(topology.device)
+    sparse = importlib.import_module("scipy.sparse" if xp is NUMPY else "cupyx.scipy.sparse")
+    with xp.untraced():
+        src, dst = topology.ends(xp)
+        kept = dst >= 0
+        data = weights.on(xp, accumulator(weights.dtype)) if weights else xp.full((topology.num_edges,), 1, "float32")
+        return sparse.coo_matrix((data[kept], (dst[kept], src[kept])), (topology.num_dst, topology.num_src)).tocsr()
+
+
+def _members(cls: type[_Graph], graphs: Iterable[Any]) -> list[Any]:
+    """The graphs of a batch, checked."""
+    if not isinstance(graphs, Iterable):
+        raise TypeError(f"graphs is of type {type(graphs).__name__}; expected a list of Graphs")
+    graphs = list(graphs)
+    if not graphs:
+        raise ValueError("graphs is empty; expected at least one Graph")
+    for at, graph in enumerate(graphs):
+        if not isinstance(graph, cls):
+            raise TypeError(f"graphs[{at}] is of type {type(graph).__name__}; expected a Graph")
+        if graph._structure.num_src != graph._structure.num_dst:
+            raise ValueError(f"graphs[{at}] is bipartite; expected square graphs")
+        for what in ("device", "strategy"):
+            found, expected = getattr(graph, what), getattr(graphs[0], what)
+            if found != expected:
+                raise ValueError(f"graphs[{at}] has {what} {found!r}; expected {expected!r}, like graphs[0]")
+    return graphs
+
+
+def batch(cls: type[_Graph], graphs: Iterable[_Graph]) -> _Graph:
+    members = _members(cls, graphs)
+    structures = [graph._structure for graph in members]
+    xp = next((structure.tracer for structure in structures if structure.tracer), members[0]._library)
+    node_ptr = [0, *itertools.accumulate(structure.num_dst for structure in structures)]
+    edge_ptr = [0, *itertools.accumulate(structure.num_edges for structure in structures)]
+    nodes = checks.count("the batch's number of nodes", node_ptr[-1])
+    edges = checks.count("the batch's number of edges", edge_ptr[-1])
+    traced = any(graph._structure.tracer or type(graph._weights) is Weights for graph in members)
+    with _untraced_unless(xp, traced):
+        pointers = tuple(xp.from_numpy(np.array(ptr, np.int32)) for ptr in (node_ptr, edge_ptr))
+        shift = pointers[0][xp.searchsorted(pointers[1], xp.arange(edges)) - 1]
+        ends = [xp.concat(list(end)) for end in zip(*(structure.ends(xp) for structure in structures))]
+        src, dst = (xp.where(end >= 0, end + shift, -1) for end in ends)
+        complete = all(structure.complete for structure in structures)
+        joined = xp.structure(src, dst, nodes, nodes, structures[0].gas, complete)
+        return cls._of(xp, joined, copied_weights(xp, joined, _joined_weights(xp, members)), pointers)
+
+
+def _joined_weights(xp: Library, graphs: list[GraphState]) -> Array:
+    """A graph without weights has weights of 1."""
+    dtypes = {graph._weights.dtype for graph in graphs if graph._weights}
+    if not dtypes:
+        return None
+    wide = "float64" if "float64" in dtypes else "float32"
+    parts = [g._weights.on(xp, wide) if g._weights else xp.full((g._structure.num_edges,), 1, wide) for g in graphs]
+    return xp.astype(xp.concat(parts), dtypes.pop() if len(dtypes) == 1 else wide)

@@ -1,0 +1,49 @@
+"""Where the parts of the sorted edges lie. Every size follows from the counts of nodes and edges alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_HEADER = 4
+
+
+def piece_length(edges: int) -> int:
+    """On a GPU, longer rows are split into pieces of this many edges."""
+    return 4096 if edges >= 20_000_000 else 1024
+
+
+class Layout(NamedTuple):
+    """Offsets in int32 words: a header, the plan, `indptr`, `indices` and `edge_ids`.
+
+    On the host the plan is one row id for each position, and counts only if the header's first word is set.
+    On a GPU it is an item of four words for each row and slot; `kernels_cu/sort.cu` has the details.
+    """
+
+    rows: int
+    columns: int
+    edges: int
+    slots: int
+    plan: int
+    indptr: int
+    indices: int
+    edge_ids: int
+    words: int
+
+    def addresses(self, start: int) -> tuple[int, ...]:
+        """The number of rows, and then the address of each part of the sorted edges at `start`."""
+        return (
+            self.rows,
+            start,
+            start + 4 * self.plan,
+            start + 4 * self.indptr,
+            start + 4 * self.indices if self.edges else 0,
+            start + 4 * self.edge_ids if self.edges else 0,
+        )
+
+    @classmethod
+    def of(cls, device: str, rows: int, columns: int, edges: int) -> Layout:
+        piece = piece_length(edges)
+        slots = 2 * (edges // piece) + 1 if device != "cpu" and edges > piece else 0
+        indptr = _HEADER + (rows if device == "cpu" else 4 * (rows + slots))
+        indices = indptr + rows + 1
+        return cls(rows, columns, edges, slots, _HEADER, indptr, indices, indices + edges, indices + 2 * edges)

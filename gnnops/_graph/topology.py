@@ -1,0 +1,139 @@
+"""One direction of a list of known edges: building it, sorting it and clustering it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gnnops._arrays.arrays import Array, Arrays
+from gnnops._arrays.dtypes import LIMIT
+from gnnops._arrays.owned import capturing
+from gnnops._arrays.streams import Stream
+from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter
+from gnnops._graph.layout import Layout
+from gnnops._graph.structure import Structure
+
+_ROUNDS = 4  # of label propagation
+
+
+class IndexRangeError(ValueError):
+    """An index names no node. Callers restate it in terms of their own arguments."""
+
+    def __init__(self, name: str, found: int, count: int) -> None:
+        expected = "2^31" if count >= LIMIT - 1 else count
+        super().__init__(f"{name} holds {found}; expected indices of at least 0 and below {expected}")
+        self.name, self.found, self.count = name, found, count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.found, self.count)
+
+
+class Topology(Structure):
+    """An `EdgeList`, or with `flipped` its reverse."""
+
+    def __init__(self, edges: EdgeList, gas: bool, flipped: bool = False) -> None:
+        self.edges, self.gas, self.flipped = edges, gas, flipped
+        self.num_src, self.num_dst = edges.sizes[flipped], edges.sizes[not flipped]
+        self.num_edges, self.device = edges.array.shape[1], edges.library.device
+        self.complete = edges.complete
+
+    @classmethod
+    def build(
+        cls,
+        xp: Arrays,
+        sorter: Sorter,
+        src: Array,
+        dst: Array,
+        num_src: int | None,
+        num_dst: int | None,
+        gas: bool,
+        validate: bool,
+    ) -> Topology:
+        """See `Library.structure`. Inferred sizes make a square graph unless there is no `src`."""
+        inferred = num_dst is None
+        sizes = (LIMIT - 1 if num_src is None else num_src, LIMIT - 1 if num_dst is None else num_dst)
+        if (validate or inferred) and capturing(xp):
+            raise ValueError(
+                "the indices cannot be read during CUDA graph capture; expected a graph built beforehand, or "
+                "validate=False together with the number of nodes"
+            )
+        array, ranges = sorter.pack(xp, src, dst, sizes, validate or inferred)
+        complete = ranges is not None
+        for name, (low, high), count in zip(("src", "dst"), ranges or (), sizes):
+            if low < 0 or high >= count:
+                if validate or (inferred and high >= count):
+                    raise IndexRangeError(name, low if low < 0 else high, count)
+                complete = False
+        if inferred:
+            assert ranges is not None
+            count = max(ranges[0][1], ranges[1][1], -1) + 1
+            sizes = (1 if src is None else count, count)
+        return cls(EdgeList(xp, sorter, array, sizes, complete), gas)
+
+    def reverse(self) -> Topology:
+        return Topology(self.edges, self.gas, not self.flipped)
+
+    def ends(self, xp: Arrays) -> tuple[Array, Array]:
+        array = self.edges.on(xp)
+        return array[int(self.flipped)], array[int(not self.flipped)]
+
+    def end_addresses(self, stream: Stream | None) -> tuple[int, int]:
+        first = self.edges.read_on(stream)
+        second = first + 4 * self.num_edges
+        return (second, first) if self.flipped else (first, second)
+
+    def sorted_edges(self, xp: Arrays, transposed: bool = False) -> SortedEdges:
+        """The edges sorted by target, or by source if `transposed`. Sorts on first use."""
+        by_source = self.flipped != transposed
+        found = self.edges.sorted.get(by_source)
+        if found is None:
+            # Threads that race here sort twice and then agree on one result.
+            found = Topology(self.edges, self.gas, by_source)._sort(xp.storage, None)
+            found = self.edges.sorted.setdefault(by_source, found)
+        return found
+
+    def _sort(self, xp: Arrays, labels: Array) -> SortedEdges:
+        if capturing(xp) and not self.edges.captured:
+            raise ValueError(
+                "graph is not sorted yet, and a CUDA graph is being captured; expected graph.prepare() to be "
+                "called before the capture"
+            )
+        sorter, stream = self.edges.sorter, xp.stream()
+        layout = Layout.of(self.device, self.num_dst, self.num_src, self.num_edges)
+        with xp.untraced():
+            words = xp.empty((layout.words,), "int32")
+            scratch = xp.empty((sorter.sort_scratch(layout),), "uint8")
+            addresses = xp.address(words), xp.address(scratch), 0 if labels is None else xp.address(labels)
+            sorter.sort(layout, *self.end_addresses(stream), *addresses, stream)
+            # Reading the counts waits for the device, so only a graph that was validated does it.
+            read = stream is not None and self.complete
+            counts = tuple(words[: layout.plan].tolist()) if read else None
+        return SortedEdges(xp, words, layout, counts)
+
+    def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
+        return Topology(self.edges.natural or self.edges, self.gas, self.flipped).sorted_edges(xp).csr(xp)
+
+    def prepare(self, xp: Arrays) -> Topology:
+        self.sorted_edges(xp)
+        self.sorted_edges(xp, transposed=True)
+        return self
+
+    def clustered(self, xp: Arrays) -> Topology:
+        """The same edges, with rows that share neighbours scheduled next to each other."""
+        xp, natural = xp.storage, Topology(self.edges.natural or self.edges, self.gas)
+        sorter = self.edges.sorter
+
+        def vote(labels: Array, transposed: bool, round: int) -> Array:
+            edges = natural.sorted_edges(xp, transposed)
+            edges.read_on(xp.stream())
+            return sorter.vote(xp, edges, labels, round)
+
+        with xp.untraced():
+            sources = xp.arange(natural.num_src)
+            for round in range(_ROUNDS):
+                targets = vote(sources, False, round)
+                sources = targets if self.num_src == self.num_dst else vote(targets, True, round)
+            edges = EdgeList(xp, sorter, xp.copy(natural.edges.on(xp)), natural.edges.sizes, self.complete)
+            edges.natural = natural.edges
+            for by_source, labels in ((False, targets), (True, sources)):
+                edges.sorted[by_source] = Topology(edges, self.gas, by_source)._sort(xp, labels)
+        return Topology(edges, self.gas, self.flipped)

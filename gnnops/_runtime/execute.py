@@ -1,0 +1,169 @@
+"""Runs an operator on concrete arrays. What depends only on the graph and the signature is worked out once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._arrays.owned import Owned
+from gnnops._backends.base import GraphAt, Schedule, SortedAt
+from gnnops._backends.selection import select
+from gnnops._graph.edge_list import SortedEdges
+from gnnops._graph.topology import Topology
+from gnnops._graph.weights import CONSTANTS
+from gnnops._operators.base import Library, Operator
+from gnnops._operators.declarations import Signature, row_counts
+from gnnops._runtime.binding import Composite, GradientPlan, bind, gradient_plan, row_order_variant, signature_of
+
+_MOST_LAUNCHES = 256  # that an edge list keeps
+
+
+class PreparedLaunch:
+    """An operator, ready to run on one graph. It takes the inputs that are present and gives the outputs made.
+
+    Kernels see only addresses, so an operand may have any shape that holds the same entries. Outputs are made in
+    `shapes` where that names them. The edge list keeps its launches, so a launch must not keep the edge list:
+    each call brings the topology along.
+    """
+
+    def __init__(
+        self,
+        xp: Library,
+        op: Operator,
+        signature: Signature,
+        rows: Sequence[int],
+        gas: bool,
+        shapes: Mapping[str, Shape],
+    ) -> None:
+        self.xp, self.op, self.rows, self._gas, self._shapes = xp, op, rows, gas, shapes
+        self._backend = select(xp.device)
+        self.bound = bound = bind(self._backend, op, signature)
+        self._allocators = [
+            xp.allocator(shapes[name] if name in shapes else (rows[result.rows], *result.tail), result.dtype)
+            for name, result in bound.outputs.items()
+        ]
+        self._on_host = xp.device == "cpu"
+        #: By whether the weights are in row order. Each is made on first use, with the sorted edges that it reads.
+        self._schedules: dict[bool, tuple[Schedule, list[SortedEdges]]] = {}
+        self._for_gradients: dict[tuple[bool, ...], tuple[PreparedLaunch, GradientPlan] | None] = {}
+        self._row_order = row_order_variant(self._backend, bound, gas)
+
+    def operand_shape(self, name: str) -> Shape:
+        """The shape in which the operator, and so its derivative rule, knows an operand."""
+        if name in self.bound.outputs:
+            result = self.bound.outputs[name]
+            return self.rows[result.rows], *result.tail
+        rows = self.op.inputs[self.op.input_names.index(name)].rows
+        return self.rows[rows], *self.bound.inputs[name][0]
+
+    def __call__(
+        self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()
+    ) -> list[Array]:
+        xp = self.xp
+        operands = [*map(xp.contiguous, inputs), *(outputs or map(operator.call, self._allocators))]
+        addresses = list(map(xp.address, operands))
+        stream = None if self._on_host else xp.stream()
+        ordered = self._row_order and self._ordered_weights(topology, addresses)
+        in_row_order = ordered is not None
+        (run, scratch_bytes), reads = self._schedules.get(in_row_order) or self._schedule(topology, in_row_order)
+        if stream is not None and topology is not None:
+            for owned in (topology.edges, *reads, *([ordered] if ordered else [])):
+                owned.read_on(stream)
+        scratch = xp.empty((scratch_bytes,), "uint8") if scratch_bytes else None
+        run(addresses, xp.address(scratch) if scratch_bytes else 0, stream)
+        return operands[len(inputs) :]
+
+    def _ordered_weights(self, topology: Topology | None, addresses: list[int]) -> Owned | None:
+        """Where the weights are a graph's constant, points `addresses` at their copy in row order, and returns it.
+
+        The caller holds the copy until it has launched, because the weights' graph may be collected at any moment.
+        """
+        assert self._row_order is not None and topology is not None
+        name, _ = self._row_order
+        position, (_, dtype) = self.bound.positions[name], self.bound.inputs[name]
+        constant = CONSTANTS.get(addresses[position])
+        if constant is None or constant.dtype != dtype or len(constant.array) != topology.num_edges:
+            return None
+        ordered = constant.in_row_order(self.xp, topology.sorted_edges(self.xp))
+        if ordered is not None:
+            addresses[position] = ordered.address
+        return ordered
+
+    def _schedule(self, topology: Topology | None, in_row_order: bool) -> tuple[Schedule, list[SortedEdges]]:
+        launch = self.bound
+        if in_row_order and self._row_order:
+            launch = bind(self._backend, self._row_order[1], launch.signature)
+        graph, reads = None, []
+        if topology is not None:
+            places: list[SortedAt | None] = [None, None]
+            for transposed in launch.directions(topology.gas):
+                edges = topology.sorted_edges(self.xp, transposed)
+                places[transposed] = SortedAt(edges.layout, edges.address, edges.counts)
+                reads.append(edges)
+            clustered = topology.edges.natural is not None
+            graph = GraphAt(topology.sizes, *topology.end_addresses(None), tuple(places), topology.complete, clustered)
+        return self._schedules.setdefault(in_row_order, (launch.schedule(graph, self.rows), reads))
+
+    def for_gradients(self, tracked: tuple[bool, ...]) -> tuple[PreparedLaunch, GradientPlan] | None:
+        """`tracked` says which inputs a framework wants gradients for. None if none of them has one."""
+        if tracked not in self._for_gradients:
+            plan, found = gradient_plan(self._backend, self.bound, tracked), None
+            if plan is not None:
+                # Never `self`, even for the same operator: that cycle would delay freeing the sorted edges.
+                found = type(self)(self.xp, plan.op, self.bound.signature, self.rows, self._gas, self._shapes), plan
+            self._for_gradients[tracked] = found
+        return self._for_gradients[tracked]
+
+
+class _CompositeLaunch(PreparedLaunch):
+    def __call__(
+        self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()
+    ) -> list[Array]:
+        assert isinstance(self.op, Composite) and topology is not None
+        outputs = list(outputs or map(operator.call, self._allocators))
+
+        def named(names: Mapping[str, object], arrays: Sequence[Array]) -> dict[str, Array]:
+            return {name: self.xp.reshape(x, self.operand_shape(name)) for name, x in zip(names, arrays)}
+
+        self.op.run(self.xp, topology, named(self.bound.inputs, inputs), named(self.bound.outputs, outputs))
+        return outputs
+
+
+def prepare_launch(
+    xp: Library, op: Operator, topology: Topology, signature: Signature, shapes: Mapping[str, Shape]
+) -> PreparedLaunch:
+    kind = _CompositeLaunch if isinstance(op, Composite) else PreparedLaunch
+    return kind(xp, op, signature, row_counts(topology, ()), topology.gas, shapes)
+
+
+def launch_for(xp: Library, op: Operator, topology: Topology | None, inputs: Sequence[Array]) -> PreparedLaunch:
+    """The launch that the edge list keeps for these inputs, which have None for the absent ones."""
+    signature = signature_of(xp, inputs)
+    if topology is None:
+        return PreparedLaunch(xp, op, signature, row_counts(None, inputs), False, {})
+    kept = topology.edges.launches
+    key = op, signature, topology.flipped, topology.gas, xp, select(xp.device)
+    launch = kept.get(key)
+    if launch is None:
+        if len(kept) >= _MOST_LAUNCHES:
+            kept.clear()
+        launch = kept[key] = prepare_launch(xp, op, topology, signature, {})
+    return launch
+
+
+def present(arrays: Sequence[Array]) -> list[Array]:
+    return [x for x in arrays if x is not None]
+
+
+def all_outputs(launch: PreparedLaunch, made: Sequence[Array]) -> tuple[Array, ...]:
+    """With None for each output that is not made."""
+    return tuple(map(dict(zip(launch.bound.outputs, made)).get, launch.op.output_names))
+
+
+def execute(
+    op: Operator, topology: Topology | None, xp: Library, inputs: Sequence[Array], outputs: Sequence[Array] = ()
+) -> tuple[Array, ...]:
+    """Fills the outputs on `xp`'s stream. Unless `outputs` has those that are made, `xp` allocates them."""
+    launch = launch_for(xp, op, topology, inputs)
+    return all_outputs(launch, launch(topology, present(inputs), outputs))

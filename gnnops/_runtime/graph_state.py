@@ -1,0 +1,34 @@
+"""What a `Graph` consists of. The rest of gnnops reads these members; users do not."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.owned import CompilerInput
+from gnnops._graph.structure import Structure
+from gnnops._graph.topology import Topology
+from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._operators.base import Library
+
+
+class GraphState(CompilerInput):
+    #: The library of the arrays that the graph hands out.
+    _library: Library
+    _structure: Structure
+    _weights: Weights | None
+    #: `node_ptr` and `edge_ptr` of a batch.
+    _pointers: tuple[Array, Array] | None
+    #: Its prepared calls (`prepared.py`); None if anything about the graph is traced.
+    _calls: dict[Hashable, Any] | None
+
+    def _fill(self, xp: Library, structure: Structure, weights: Weights | None, pointers: Any) -> Self:
+        self._library, self._structure, self._weights, self._pointers = xp, structure, weights, pointers
+        known = isinstance(structure, Topology) and (weights is None or isinstance(weights, KnownWeights))
+        self._calls = {} if known else None
+        return self
+
+    @classmethod
+    def _of(cls, xp: Library, structure: Structure, weights: Weights | None = None, pointers: Any = None) -> Self:
+        return cls.__new__(cls)._fill(xp, structure, weights, pointers)

@@ -1,0 +1,170 @@
+"""Libraries whose arrays can be launched on, and NumPy and CuPy as two of them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._arrays.dtypes import ITEMSIZE
+from gnnops._arrays.streams import Stream
+from gnnops._backends.cuda.runtime import import_cupy
+from gnnops._backends.selection import select
+from gnnops._graph.structure import Structure
+from gnnops._graph.topology import Topology
+from gnnops._operators.base import Library, Named, Operator
+from gnnops._runtime.adapters import Adapter, library_of, register, register_graph_with_jax
+from gnnops._runtime.execute import PreparedLaunch, execute
+
+_NAMES: dict[Any, str] = {}  # `dtype.name` takes microseconds
+
+
+class EagerLibrary(Library):
+    """Launches at once on known edges. An adapter overrides what its framework has to see."""
+
+    def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
+        assert graph is None or isinstance(graph, Topology)
+        return execute(op, graph, self, inputs)
+
+    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Named | None:
+        """The outputs by name, or None if the call has to go through `apply`."""
+        return dict(zip(prepared.bound.outputs, prepared(topology, inputs)))
+
+    def structure(
+        self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
+    ) -> Structure:
+        register_graph_with_jax()
+        storage = self.storage
+        with storage.untraced():
+            src, dst = None if src is None else storage.adopt(src), storage.adopt(dst)
+            built = Topology.build(storage, select(self.device), src, dst, num_src, num_dst, gas, validate)
+            self.wait_for_storage()
+            return built
+
+
+class _NumPyLike(EagerLibrary):
+    def dtype(self, x: Array) -> str:
+        return _NAMES.get(x.dtype) or _NAMES.setdefault(x.dtype, x.dtype.name)
+
+    def native(self, dtype: str) -> Any:
+        return np.dtype(dtype)  # whoever made a bfloat16 array has registered the name
+
+
+class NumPy(_NumPyLike):
+    name, device, module = "NumPy", "cpu", np
+
+    def address(self, x: Array) -> int:
+        return x.ctypes.data
+
+    def contiguous(self, x: Array) -> Array:
+        flags = x.flags
+        if flags.c_contiguous and flags.aligned and x.dtype.isnative:
+            return x
+        return np.array(x, x.dtype.newbyteorder("="), order="C")
+
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        size = math.prod(shape) * ITEMSIZE[dtype]
+        if size < 1 << 16:
+            return np.empty(shape, dtype)
+        # Rows that start on a cache line are gathered faster, and JAX views them without a copy.
+        block = np.empty(size + 64, np.uint8)
+        return np.ndarray(shape, dtype, block, -block.ctypes.data % 64)
+
+    def adopt(self, x: Array) -> Array:
+        return library_of(x).to_numpy(x)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return np.asarray(x).reshape(shape)  # np.matrix would stay two-dimensional
+
+    def rsqrt(self, x: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return super().rsqrt(x)
+
+    def draw_seed(self) -> Array:
+        return np.random.randint(0, 2**63 - 1, (1, 1), np.int64)
+
+
+class CuPy(_NumPyLike):
+    name = "CuPy"
+
+    def __init__(self, module: Any, index: int) -> None:
+        self.module, self.index, self.device = module, index, f"cuda:{index}"
+
+    def untraced(self) -> contextlib.AbstractContextManager[Any]:
+        return self.module.cuda.Device(self.index)
+
+    def stream(self) -> Stream:
+        return self.module.cuda.get_current_stream(self.index)
+
+    def address(self, x: Array) -> int:
+        return x.data.ptr
+
+    def contiguous(self, x: Array) -> Array:
+        return x if x.flags.c_contiguous and x.data.ptr % 16 == 0 else x.copy(order="C")
+
+    def adopt(self, x: Array) -> Array:
+        return x if isinstance(x, self.module.ndarray) else self.module.from_dlpack(x)
+
+    def to_numpy(self, x: Array) -> Array:
+        return x.get()
+
+    def draw_seed(self) -> Array:
+        if self.stream().is_capturing():
+            raise ValueError(
+                "seed is None during CUDA graph capture, where CuPy's generator would repeat itself on every "
+                "replay; expected a one-element CuPy array that you change between replays"
+            )
+        # Unlike randint, this does not wait for the device.
+        return (self.module.random.random((1, 1)) * 2.0**53).astype(np.int64)
+
+
+NUMPY = NumPy()
+
+
+@functools.cache
+def _cupy_library(module: Any, index: int) -> CuPy:
+    return CuPy(module, index)
+
+
+def cupy_library(index: int) -> CuPy:
+    return _cupy_library(import_cupy(), index)
+
+
+def plain_library(device: str) -> EagerLibrary:
+    """NumPy on the host, and CuPy on a GPU."""
+    return NUMPY if device == "cpu" else cupy_library(int(device.partition(":")[2]))
+
+
+def _is_cupy(x: Array) -> bool:
+    cupy = sys.modules.get("cupy")  # an array cannot come from a library that nobody has imported
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+register(
+    Adapter(
+        "NumPy",
+        is_array=lambda x: isinstance(x, np.ndarray) and not isinstance(x, np.ma.MaskedArray),
+        library_of=lambda x: NUMPY,
+        library_on=plain_library,
+        describer=lambda x: operator.attrgetter("shape", "dtype") if type(x) is np.ndarray else None,
+    )
+)
+register(
+    Adapter(
+        "CuPy",
+        is_array=_is_cupy,
+        library_of=lambda x: cupy_library(x.device.id),
+        library_on=plain_library,
+        describer=lambda x: operator.attrgetter("shape", "dtype", "device.id"),
+    )
+)

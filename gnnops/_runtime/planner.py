@@ -1,0 +1,85 @@
+"""Runs a public function on placeholders, to learn which one operator it comes down to.
+
+The function's checks run as usual, since they read only shapes and types. Reshapes and casts are noted. Anything
+else raises `UnplannableError`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from gnnops._arrays.arrays import Array, Shape
+from gnnops._arrays.owned import Owned
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import Library, Operator
+from gnnops._operators.declarations import Signature, row_counts
+from gnnops._runtime.adapters import FINDERS
+
+
+class UnplannableError(Exception):
+    """The function does more than a prepared call can repeat."""
+
+
+@dataclasses.dataclass(slots=True)
+class Placeholder:
+    planner: Planner
+    shape: Shape
+    dtype: str
+    #: An argument's position, an output's name, or a function that makes the array anew for each call.
+    source: int | str | Callable[[], Array]
+    #: Whether the source has another type.
+    is_cast: bool = False
+
+
+FINDERS[Placeholder] = lambda x: x.planner
+
+
+class Planner:
+    """Stands in for `library`."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.name, self.device, self.rank = library.name, library.device, library.rank
+        self.index_type, self.storage = library.index_type, library.storage
+        #: The operator, its graph, its inputs and their signature.
+        self.applied: tuple[Operator, Structure | None, tuple[Placeholder | None, ...], Signature] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnplannableError(name)
+
+    def placeholder(self, x: Array, source: int | Callable[[], Array]) -> Placeholder:
+        return Placeholder(self, tuple(x.shape), self.library.dtype(x), source)
+
+    def constant(self, owned: Owned) -> Placeholder:
+        library = self.library
+        return Placeholder(self, tuple(owned.array.shape), owned.library.dtype(owned.array), lambda: owned.on(library))
+
+    def seed(self, seed: int | None) -> Placeholder:
+        library = self.library
+        return self.placeholder(library.seed(0), lambda: library.seed(seed))
+
+    def dtype(self, x: Placeholder) -> str:
+        return x.dtype
+
+    def reshape(self, x: Placeholder, shape: Shape) -> Placeholder:
+        return Placeholder(self, shape, x.dtype, x.source, x.is_cast)
+
+    def astype(self, x: Placeholder, dtype: str) -> Placeholder:
+        if dtype == x.dtype:
+            return x
+        if x.is_cast:
+            raise UnplannableError("a second cast")
+        return Placeholder(self, x.shape, dtype, x.source, is_cast=True)
+
+    def apply(self, op: Operator, graph: Structure | None, *inputs: Placeholder | None) -> tuple[Array, ...]:
+        if self.applied or not all(x is None or type(x) is Placeholder for x in inputs):
+            raise UnplannableError("a second operator, or an array that the function made")
+        signature = tuple([None if x is None else (x.shape[1:], x.dtype) for x in inputs])
+        self.applied = op, graph, inputs, signature
+        rows, results = row_counts(graph, inputs), op.results(signature)
+        return tuple(
+            result and Placeholder(self, (rows[result.rows], *result.tail), result.dtype, name)
+            for name, result in zip(op.output_names, results)
+        )
