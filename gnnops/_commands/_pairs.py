@@ -1,37 +1,50 @@
 """A user's list of links to score, in the numbers of the graph that they are scored on."""
 
-import argparse
+import contextlib
+import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gnnops._commands._data_options import load_from_arguments
-
-if TYPE_CHECKING:
-    from gnnops.data import Dataset
+from gnnops.data import DataError, Dataset, load
 
 
-def read_pairs(path: str, dataset: "Dataset") -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def read_pairs(path: str, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The sources, targets and types of the edge list at `path`, in its order."""
-    ids = _node_ids(dataset)
-    reading: dict[str, Any] = {"undirected": False, "ids": "text" if isinstance(ids[0], str) else "integer"}
-    if dataset.edge_type is None:
-        reading["type_column"] = "none"
-    pairs = load_from_arguments(path, argparse.Namespace(), **reading)
-    left = dataset.num_left
+    pairs, ids, left = _load(path, dataset), _node_ids(dataset), dataset.num_left
+    for note in pairs.notes:
+        print(f"note: {note}", file=sys.stderr)
     listed, what = _node_ids(pairs), f"{path} names the node"
     src = _numbers(listed, pairs.src, ids[:left], what)
     dst = _numbers(listed, pairs.dst, ids[left:], what) + (left or 0)
     if dataset.edge_type is None:
         return src, dst, None
     if pairs.edge_type is None:
-        raise ValueError(f"the graph has types, so {path} needs a column of them: source, relation, target")
+        raise ValueError(f"the graph's edges have types, so {path} needs source, relation and target")
     listed, known = (data.type_names or range(data.num_types or 0) for data in (pairs, dataset))
     return src, dst, _numbers(listed, pairs.edge_type, known, f"{path} names the type")
 
 
-def _node_ids(dataset: "Dataset") -> Sequence[Any]:
+def _load(path: str, dataset: Dataset) -> Dataset:
+    """A short list gives the reader little to go on. Where it would ask, the graph's ids and types answer."""
+    ids, typed = _node_ids(dataset), dataset.edge_type is not None
+    reading: dict[str, Any] = {"undirected": False, "matrix": False, "graph_column": "none"}
+    reading["ids"] = "text" if isinstance(ids[0], str) else "integer"
+    with contextlib.suppress(DataError):
+        pairs = load(path, defaults=reading)
+        if pairs.edge_type is not None or not typed:
+            return pairs
+    reading |= {"columns": (1, 3), "type_column": 2} if typed else {"columns": (1, 2)}
+    rows = load(path, defaults=reading | {"header": False, "ids": "text"})
+    first_row = {_node_ids(rows)[end[0]] for end in (rows.src, rows.dst)}
+    is_header = first_row.isdisjoint(map(str, ids)) and not any(map(str.isdigit, first_row))
+    if is_header:
+        print(f"note: the first row of {path} names no node, and was taken as a header", file=sys.stderr)
+    return load(path, defaults=reading | {"header": is_header})
+
+
+def _node_ids(dataset: Dataset) -> Sequence[Any]:
     return range(dataset.num_nodes) if dataset.node_ids is None else dataset.node_ids.tolist()
 
 
@@ -40,5 +53,5 @@ def _numbers(listed: Sequence[Any], chosen: np.ndarray, known: Sequence[Any], wh
     places = {str(name): place for place, name in enumerate(known)}
     numbers = np.array([places.get(str(name), -1) for name in listed], np.int64)[chosen]
     if (numbers < 0).any():
-        raise ValueError(f"{what} {listed[chosen[numbers.argmin()]]!r}, which the graph lacks in that place")
+        raise ValueError(f"{what} {listed[chosen[numbers.argmin()]]!r}, which the graph does not have in that role")
     return numbers

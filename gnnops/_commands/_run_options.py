@@ -9,6 +9,7 @@ from gnnops._commands._data_options import add_data_arguments, load_from_argumen
 if TYPE_CHECKING:
     from gnnops.data import Dataset
 
+_EDGE_LAYOUT = ("header", "separator", "skip_rows", "matrix", "comments", "decimal", "encoding")
 _LABELS = {"classify": "classes", "multilabel": "multilabel", "regress": "numbers"}  # each task's `label_kind`
 
 
@@ -33,8 +34,11 @@ def data_source(args: argparse.Namespace, saved: dict[str, Any] | None = None) -
         return {"data": args.data or "karate"} | given
     earlier = saved.get("notes", {})
     if args.data is not None:
-        source = {"data": args.data} | given
-        return earlier | source if portable(source)["data"] == earlier.get("data") else source
+        if portable({"data": args.data} | given)["data"] != earlier.get("data"):
+            earlier = {}
+        elif "features" in given or "labels" in given:  # the same edges, beside other tables
+            earlier = {name: value for name, value in earlier.items() if name in _EDGE_LAYOUT}
+        return earlier | {"data": args.data} | given
     if not isinstance(earlier.get("data"), str):
         raise ValueError("the checkpoint does not say where its data came from; give --data")
     return earlier | given

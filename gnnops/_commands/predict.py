@@ -10,7 +10,6 @@ import numpy as np
 
 from gnnops._commands import _run_options
 from gnnops._commands._data_options import add_data_arguments
-from gnnops._commands._pairs import read_pairs
 from gnnops._commands._prediction_files import Output, write_csv, write_json, write_npy
 
 if TYPE_CHECKING:
@@ -125,6 +124,7 @@ def _keys(dataset: "Dataset") -> dict[str, Any]:
 
 
 def _links(args: argparse.Namespace, paths: list[Path], dataset: "Dataset") -> Output:
+    from gnnops._commands._pairs import read_pairs
     from gnnops.training import best_links, score_links
 
     if args.pairs is None:

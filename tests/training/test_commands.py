@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gnnops.data import load
+from gnnops._commands._pairs import read_pairs
+from gnnops.data import Dataset, load
 from gnnops.training import embed
 from tests.datasets import data_path
 from tests.training.support import command, communities, read_table, result_of, write_table
@@ -149,6 +150,29 @@ def test_users_and_items_keep_their_own_ids():
     np.testing.assert_allclose(column(read_table("asked.csv"), "score"), column(rows, "score")[::-1], atol=1e-4)
     write_table("ask.csv", {"userId": [1, 55], "movieId": [2, 3]})
     assert "ask.csv names the node 55" in command("predict", "run", "--pairs", "ask.csv", "--overwrite")[2]
+
+
+@pytest.mark.parametrize(
+    ("typed", "text"),
+    [
+        (False, "cy,ann\nbob,cy\n"),
+        (False, "user,friend\ncy,ann\nbob,cy\n"),
+        (False, "target\tsource\nann\tcy\ncy\tbob\n"),
+        (True, "cy\tlikes\tann\nbob\tknows\tcy\n"),
+        (True, "who,how,whom\ncy,likes,ann\nbob,knows,cy\n"),
+        (True, "source,target,type,score\ncy,ann,likes,1.5\nbob,cy,knows,0.5\n"),
+    ],
+)
+def test_a_short_list_of_pairs_is_understood_from_the_graph(typed, text):
+    types = {"edge_type": np.int32([0, 1]), "type_names": ("knows", "likes")} if typed else {}
+    data = Dataset("three", np.int32([0, 1]), np.int32([1, 2]), 3, node_ids=np.array(["ann", "bob", "cy"]), **types)
+    Path("ask.txt").write_text(text)
+    src, dst, edge_type = read_pairs("ask.txt", data)
+    assert (src.tolist(), dst.tolist()) == ([2, 1], [0, 2])
+    assert edge_type.tolist() == [1, 0] if typed else edge_type is None
+    Path("ask.txt").write_text(text.replace("ann", "zed"))
+    with pytest.raises(ValueError, match="names the node 'zed'"):
+        read_pairs("ask.txt", data)
 
 
 def test_molecules_are_regressed_from_their_atom_and_bond_codes():

@@ -78,6 +78,16 @@ def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
     )
 
 
+def test_weights_that_version_1_did_not_read_stay_unread(enter):
+    enter("version_1_runs/sampled")
+    header, *rows = Path("edges.csv").read_text().splitlines()
+    Path("edges.csv").write_text("\n".join([f"{header},weight:float", *(f"{row},7" for row in rows)]))
+    result_of("predict", "run", "--out", "again.json")
+    assert_holds(read("again.json"), read("predictions.json"))
+    for epochs in (3, 4):
+        assert result_of("train", "--resume", "run", "--epochs", epochs)["epochs"] == epochs
+
+
 @pytest.mark.host_only
 def test_a_released_program_resumes_with_the_settings_that_it_started_with(enter):
     enter("version_1_runs/sampled")
