@@ -47,7 +47,8 @@ def read_adjacency(table: Table) -> Dataset | None:
         return None
     firsts = table.sampled(0)
     is_labelled = names is not None and names[1 : len(firsts) + 1] == firsts and len(firsts) > 1
-    has_row_names = is_labelled or (names is not None and not names[0]) or not any(map(is_number, firsts))
+    is_indexed = not names[0] if names else counts_rows(firsts) and table.width > len(firsts) > 2
+    has_row_names = is_labelled or is_indexed or not any(map(is_number, firsts))
     columns = list(range(has_row_names, table.width))
     # pandas, told to leave out its index, still writes 0, 1, 2 and so on above the columns.
     skip = names is None and len(firsts) != len(columns) and table.sample[0] == list(map(str, columns))
@@ -93,7 +94,7 @@ def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool, is_labell
     if not all(not cell or is_number(cell) or to_float(cell, ".") is not None for row in cells for cell in row):
         return False
     if is_labelled or size >= _MANY:
-        return True
+        return is_labelled or sum(len(piece[0]) for piece in table.pieces([0])) == size + skip
     has_no_loops = all(not row[place] or to_integer(row[place]) == 0 for place, row in enumerate(cells))
     if size == 2 or not (has_no_loops or cells == list(map(list, zip(*cells)))):
         return False

@@ -52,7 +52,8 @@ class Delimited(Table):
             header = any(top.has_usual_names(row.fields) for row in top.rows[:3])
         self._start = self._read_top(top, start, header)
         # In a column of text, what looks like a remark could be part of the text.
-        if self.dialect.marks == MARKS and (self.names is None or self.width - 1 in numeric):
+        ends_in_numbers = any(is_number(row.fields[-1]) for row in top.rows[1:] if len(row.fields) == self.width)
+        if self.dialect.marks == MARKS and (self.names is None or ends_in_numbers):
             self.dialect.remark = self.dialect.remark or REMARK_AFTER_NUMBERS
         self.sample = [row.fields for row in self._first(self._start) if not self._is_header(row)]
         # For each block that has been read, the number of rows before it and its first line.
@@ -132,7 +133,11 @@ class Delimited(Table):
     def _parse(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
         """The columns, or None unless the block is nothing but even rows."""
         dialect, separator = self.dialect, self.dialect.separator
-        odd_lines = [f"^({RULE})$", *(rf"^[ \t]*{re.escape(mark)}" for mark in dialect.marks), dialect.remark]
+        odd_lines = [
+            f'^({RULE}|[" \\t|,;]+)$',
+            *(rf"^[ \t]*{re.escape(mark)}" for mark in dialect.marks),
+            dialect.remark,
+        ]
         if _holds(block, "(?m)" + "|".join(filter(None, odd_lines))) or (self._header and self._header.text in block):
             return None
         is_uneven = separator == SPACE and _holds(block, r"(?m)\t|  |^ | $")

@@ -17,7 +17,7 @@ from .._job import option
 SPACE = " "
 MARKS = ("#", "%", "//")
 # An empty row, a Markdown table's rule, or a code fence.
-RULE = r"[ \t|,;\"]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*"
+RULE = r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*"
 # Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a space.
 REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
 REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d) +(#|//)"

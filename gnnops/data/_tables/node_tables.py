@@ -97,7 +97,7 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
     columns = columns or label_columns(table, key + split.columns + described, with_features)
     if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
         values = read_values(table, columns, gaps=True, text=False)
-        fields = interpret(values.matrix, file, job, values.names)
+        fields = interpret(values.matrix, file, job, values.names if len(columns) > 1 else None)
     else:
         fields = _interpret_column(table, columns[0])
     if described:

@@ -65,7 +65,7 @@ class Columnar(Table):
         with self._reading():
             self._source = self._open() if table is None else pyarrow.dataset.dataset(table)
             self.names, self.width = self._source.schema.names, len(self._source.schema)
-            job.check_unpacked(self._source.count_rows() * self.width, file.size, "unpacking this table", file)
+            job.check_unpacked(4 * self.width * self._source.count_rows(), file.size, "unpacking this table", file)
             head = self._source.head(SAMPLE, batch_size=SAMPLE, use_threads=False)
         self.sample = list(map(list, zip(*map(_sample_of, head.columns))))
         if not self.sample:
