@@ -30,7 +30,7 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "features": ("node features: a table with ids, or a .npy file", {"metavar": "FILE"}),
         "labels": ("labels: a table with ids, or a .npy file", {"metavar": "FILE"}),
         "undirected": ("give every connected pair one edge each way (default: if the file says so)", _SWITCH),
-        "reverse": ("turn every edge round", {"action": "store_true"}),
+        "reverse": ("turn every edge round", _SWITCH),
         "bipartite": ("sources and targets are two kinds of node, each with its own ids", _SWITCH),
         "merge": (
             "the weight of a pair that --undirected finds with several",

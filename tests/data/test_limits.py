@@ -14,12 +14,18 @@ from tests.data.test_formats import BANNER
 
 
 def many_line_ends(folder):
-    return write(folder, "g.gz", gzip.compress(b"\n" * (4 << 20)) * 256)
+    return write(folder, "g.gz", gzip.compress(b"\n" * (8 << 20)) * 8)
 
 
 def many_rows_of_parquet(folder):
     ones = pa.table({"src": np.ones(1 << 20, np.int8), "dst": np.ones(1 << 20, np.int8)})
     pyarrow.parquet.write_table(pa.concat_tables([ones] * 17), folder / "g.parquet")
+    return folder / "g.parquet"
+
+
+def one_long_text_in_many_rows(folder):
+    texts = pa.DictionaryArray.from_arrays(np.zeros(50_000, np.int8), ["x" * 20_000])
+    pyarrow.parquet.write_table(pa.table({"src": texts, "dst": texts}), folder / "g.parquet", store_schema=False)
     return folder / "g.parquet"
 
 
@@ -31,6 +37,7 @@ def saved(folder, **arrays):
 CLAIMS = {
     "line ends": many_line_ends,
     "parquet": many_rows_of_parquet,
+    "parquet text": one_long_text_in_many_rows,
     "mtx": lambda folder: write(folder, "m.mtx", BANNER + "130000000 130000000 1\n1 2 1\n"),
     "npz count": lambda folder: saved(folder, src=[0], dst=[1], num_nodes=130_000_000),
     "npz id": lambda folder: saved(folder, src=[0], dst=[130_000_000]),

@@ -56,6 +56,13 @@ def test_parquet_in_a_folder_or_an_archive_with_vectors(tmp_path):
         assert (edges(data), data.features.tolist()) == ([(5, 6), (6, 2**40)], [[3, 4], [1, 2.5], [5, 6]])
 
 
+def test_parquet_in_folders_named_for_a_columns_values(tmp_path):
+    EDGES.assign(relation=["is a", "has", "is a"]).to_parquet(tmp_path / "g", partition_cols=["relation"])
+    data = load(tmp_path / "g")
+    assert (edges(data), data.edge_type.tolist()) == ([("b", "c"), ("a", "b"), ("a", "007")], [0, 1, 1])
+    assert data.type_names == ("has", "is a")
+
+
 def test_a_gap_in_parquet_names_its_row(tmp_path):
     pd.DataFrame({"src": [1, 2], "dst": [2, None]}).to_parquet(tmp_path / "g.parquet")
     refusal("row 2: expected an id, found nothing", tmp_path / "g.parquet")
@@ -66,8 +73,8 @@ def test_a_spreadsheet_of_several_sheets(tmp_path):
         pd.DataFrame().to_excel(book, sheet_name="Empty")
         EDGES.to_excel(book, sheet_name="Edges")
         NODES.to_excel(book, sheet_name="Nodes")
-    data = load(tmp_path / "g.xlsx")
-    assert data.num_edges == 3
+    data = load(tmp_path / "g.xlsx", labels=tmp_path / "g.xlsx")
+    assert (data.num_edges, data.class_names) == (3, ("x", "y"))
     assert noted(data, "'Edges'")
 
 

@@ -68,6 +68,11 @@ def test_float_targets_stay_float(graph):
     assert data.num_classes is None
 
 
+def test_numbered_columns_beside_text_ids(tmp_path):
+    table = write(tmp_path, "f.csv", "user_id,0,1\nb,3,4\na,1,2\n")
+    assert load(write(tmp_path, "g.csv", "from,to\na,b\n"), features=table).features.tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_split_column(graph):
     data = load(graph, labels=write(graph.parent, "l.csv", "id,y,split\n30,0,Train\n10,1,test\n20,1,valid\n"))
     assert (data.train.tolist(), data.val.tolist(), data.test.tolist()) == ([2], [1], [0])

@@ -61,9 +61,10 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
     if roles.weight:
         fields["weight"] = _read_weights(table, roles.weight[0])
     if roles.relation:
-        types = number(_plain_ids(table, roles.relation[0]))
+        types = number(table.keys(*roles.relation))
         names = own_ids(types.ids)
         fields.update(edge_type=types.places[0], type_names=None if names is None else tuple(names.tolist()))
+        job.note_twins(map(str, fields["type_names"] or ()), "types")
         if job.peek("type_column") is None:
             job.note(f"edge types were taken from column {table.titles(*roles.relation)}; see {option('type_column')}")
     if roles.features:
@@ -88,7 +89,7 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
         job.switch_on("bipartite", "the two ends have different id spaces")
     groups = None
     if roles.graph:
-        groups = _plain_ids(table, roles.graph[0]) * 2
+        groups = as_ids(table, table.keys(*roles.graph), job.take("ids"), advice) * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
     elif not nodes and job.take("bipartite"):
         groups = [Keys(pa.array([side]), np.broadcast_to(0, len(columns[0].codes))) for side in (0, 1)]
@@ -107,13 +108,6 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
     return replace(data, num_left=int(group_ptr[1]), side_names=names)
 
 
-def _plain_ids(table: Table, column: int) -> list[Keys]:
-    """A column that names relations or graphs: integers if they all are, and otherwise text."""
-    (keys,) = table.keys(column)
-    is_whole = matches(keys, r"-?[1-9]\d{0,17}|0").all()
-    return [Keys(keys.values.cast(pa.int64()), keys.codes) if is_whole else keys]
-
-
 def _read_weights(table: Table, column: int) -> np.ndarray:
     if not holds_weight_attribute(table, column):
         return table.numbers(column)[:, 0]
@@ -129,6 +123,7 @@ def _read_weights(table: Table, column: int) -> np.ndarray:
 def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:
     """Give the edges that Gephi's Type calls Undirected both directions."""
     job, (keys,) = table.job, table.keys(column)
+    table.refuse(keys, ~matches(keys, "(?i)(un)?directed|mixed|"), "expected Directed or Undirected, found {}")
     both_ways = matches(keys, "(?i)undirected")[keys.codes]
     if both_ways.all():
         job.switch_on("undirected", f"column {table.titles(column)} says Undirected")
@@ -186,6 +181,6 @@ def _note_odd_ids(columns: list[Keys], job: Job) -> None:
         word = next(keys.values[gap.argmax()].as_py() for keys, gap in zip(columns, gaps) if gap.any())
         job.note(f"{count:,} edges have an end such as {quote(word)}, which may mean a gap but was read as a node")
     ids = pa.chunked_array([keys.values for keys in columns])
-    folded = pc.utf8_rtrim(pc.utf8_lower(ids), ".")
+    folded = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")), ".")
     if not folded.equals(ids) and len(folded.unique()) < len(ids.unique()):
         job.note_twins(ids.to_pylist(), "nodes")

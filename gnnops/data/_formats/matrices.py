@@ -12,7 +12,7 @@ from .._io.fields import counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
 from .._tables.ids import as_ids, number, own_ids
-from .._tables.layout import SAMPLE
+from .._tables.layout import SAMPLE, names_the_rows
 from .._tables.names import SOURCES, TARGETS, is_named
 from .._tables.table import Keys, Table
 
@@ -46,13 +46,13 @@ def read_adjacency(table: Table) -> Dataset | None:
     if wanted is False or (wanted is None and (job.peek("columns") or job.peek("weight_column") or has_edge_names)):
         return None
     firsts = table.sampled(0)
-    is_labelled = names is not None and names[1 : len(firsts) + 1] == firsts and len(firsts) > 1
+    is_labelled = names is not None and names_the_rows(names[1:], firsts)
     is_indexed = not names[0] if names else counts_rows(firsts) and table.width > len(firsts) > 2
     has_row_names = is_labelled or is_indexed or not any(map(is_number, firsts))
     columns = list(range(has_row_names, table.width))
     # pandas, told to leave out its index, still writes 0, 1, 2 and so on above the columns.
     skip = names is None and len(firsts) != len(columns) and table.sample[0] == list(map(str, columns))
-    if wanted is None and not _looks_like_a_matrix(table, columns, skip, is_labelled):
+    if not (wanted or is_labelled or _looks_like_a_matrix(table, columns, skip)):
         return None
     table.hint = f"; if this is no adjacency matrix, pass {option('matrix', False)}"
     matrix = table.numbers(*columns, gaps=True)[skip:]
@@ -68,13 +68,12 @@ def read_adjacency(table: Table) -> Dataset | None:
         src = dst = np.concatenate(numbered.places)
     elif own or named:
         # R calls its columns V1, V2 and so on, whatever its rows are called.
-        is_matched = own and named and set(own[0].words) == set(named[0].words)
-        numbered = number(as_ids(table, own + named if is_matched else own or named, job.take("ids"), ""))
+        numbered = number(as_ids(table, own + named if is_labelled else own or named, job.take("ids"), ""))
         src, dst = numbered.places[-1], numbered.places[0]
     else:
         return data
-    if len(numbered.ids) != data.num_nodes:
-        raise DataError("expected a different name for each row and column of the matrix", table.file)
+    if len(numbered.ids) != data.num_nodes or any(len(keys.values) < len(keys.codes) for keys in own + named):
+        raise DataError("expected the rows and the columns of the matrix to name the same nodes, each once", table.file)
     ends = (src[data.src], dst[data.dst])
     return Dataset(
         data.name, *ends, data.num_nodes, data.weight, node_ids=own_ids(numbered.ids), num_left=data.num_left
@@ -85,7 +84,7 @@ def _counted(count: int) -> Keys:
     return Keys.of([pa.array(np.arange(count))])
 
 
-def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool, is_labelled: bool) -> bool:
+def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool) -> bool:
     """Whether the numbers form a square that a list of edges would not. A small one is asked about."""
     rows, size = table.sample[skip:], len(columns)
     if size < 2 or not (len(rows) == size or SAMPLE - 1 <= len(rows) < size):
@@ -93,12 +92,12 @@ def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool, is_labell
     cells = [[fields[c] if c < len(fields) else "" for c in columns[: len(rows)]] for fields in rows]
     if not all(not cell or is_number(cell) or to_float(cell, ".") is not None for row in cells for cell in row):
         return False
-    if is_labelled or size >= _MANY:
-        return is_labelled or sum(len(piece[0]) for piece in table.pieces([0])) == size + skip
+    if size >= _MANY:
+        return sum(len(piece[0]) for piece in table.pieces([0])) == size + skip
     has_no_loops = all(not row[place] or to_integer(row[place]) == 0 for place, row in enumerate(cells))
     if size == 2 or not (has_no_loops or cells == list(map(list, zip(*cells)))):
         return False
-    if size <= _USUAL and not skip and table.names is None:
+    if size <= _USUAL:
         choices = f"{option('matrix', True)} or {option('matrix', False)}"
         raise table.error(f"these {size} rows could be an adjacency matrix or {size} edges; say which with {choices}")
     return True

@@ -67,7 +67,7 @@ class File:
     @property
     def size(self) -> int:
         if self.is_folder:
-            return sum(part.stat().st_size for part in Path(self.path).rglob("*"))
+            return sum(part.stat().st_size for part in parquet_parts(Path(self.path)))
         return Path(self.path).stat().st_size if self.member is None else self.member.file_size
 
     @contextmanager
@@ -151,10 +151,18 @@ def is_parquet_folder(path: Path) -> bool:
     """Whether this is one table in parts, as Spark, Dask and pyarrow write it."""
     if not path.is_dir() or not os.access(path, os.R_OK):
         return False
-    names = [entry.name.lower() for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
-    if not names or not all(name.endswith((".parquet", ".pq")) or "=" in name for name in names):
+    # Parts are numbered, or lie in folders such as year=2024. edges.parquet beside labels.parquet is two tables.
+    part = r".*=.*|.*\.(parquet|pq)" if path.suffix.lower() == ".parquet" else r".*=.*|.*\d.*\.(parquet|pq)"
+    if not all(re.fullmatch(rf"[._].*|{part}", entry.name) for entry in path.iterdir()):
         return False
-    return path.suffix.lower() == ".parquet" or all(re.search(r"\d|=", name) for name in names)
+    suffixes = {part.suffix for part in parquet_parts(path)}
+    return bool(suffixes) and suffixes <= {".parquet", ".pq"}
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The files of such a table, without the hidden ones and those that the writer keeps for itself."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return [path for path in paths if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)]
 
 
 def is_zip(file: File) -> bool:

@@ -56,7 +56,7 @@ class Text:
         try:
             parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
             # A quoted field may hold line breaks, and must stay in one block.
-            quotes = parts[0].count('"') + parts[1].count('"')
+            quotes = sum(part.count('"') for part in parts if '"' in part)
             while quotes % 2 and parts[-1].endswith("\n") and len(parts) < _LINES_IN_A_FIELD:
                 parts.append(text.readline(_LONGEST_LINE))
                 quotes += parts[-1].count('"')

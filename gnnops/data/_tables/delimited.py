@@ -5,7 +5,9 @@ from __future__ import annotations
 import bisect
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +20,7 @@ from .._io.text import Text
 from .._job import Job, option, quote
 from .dialect import MARKS, REMARK_AFTER_NUMBERS, RULE, SPACE, Dialect, Row, is_prose
 from .layout import SAMPLE, Top, first_rows, guess_separator, guess_shape, with_separator
-from .table import Table
+from .table import Table, threads
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 _MANY_ROWS = 1_000_000
@@ -111,10 +113,9 @@ class Delimited(Table):
         self.dialect.tally.clear()
         self.dialect.first_marked, self._blocks = None, []
         count = slow = 0
-        for line, block in self.dialect.text.blocks(self._start):
+        for line, block, parsing in self._parsed_blocks(columns):
             self._blocks.append((count, line))
-            piece = self._parse(block, columns)
-            if piece is None:
+            if (piece := parsing.result()) is None:
                 rows = [self._fit(row) for row in self._data_rows(self.dialect.rows_of(block, line))]
                 piece = [pa.array([fields[column] for fields in rows], pa.string()) for column in columns]
                 slow += len(rows)
@@ -129,6 +130,16 @@ class Delimited(Table):
         before, line = self._blocks[bisect.bisect_right(self._blocks, row, key=lambda block: block[0]) - 1]
         found = next(itertools.islice(self._data_rows(self.dialect.rows(line)), row - before, None))
         return DataError(cause, self.file, found.line)
+
+    def _parsed_blocks(self, columns: Sequence[int]) -> Iterator[tuple[int, str, Future]]:
+        """Each block with its first line's number and its parsing, which starts a few blocks ahead."""
+        ahead: deque[tuple[int, str, Future]] = deque()
+        with threads() as pool:
+            for line, block in self.dialect.text.blocks(self._start):
+                ahead.append((line, block, pool.submit(self._parse, block, columns)))
+                if len(ahead) > 4:
+                    yield ahead.popleft()
+            yield from ahead
 
     def _parse(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
         """The columns, or None unless the block is nothing but even rows."""
@@ -160,12 +171,12 @@ class Delimited(Table):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in block),
                 pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
             )
         except pa.ArrowInvalid:
             return None
-        return [column.combine_chunks() for column in table.columns]
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _data_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:

@@ -14,7 +14,7 @@ from .table import Table
 
 _LONG_RUN = 20
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
-_DIRECTIONS = {"directed", "undirected", "mixed"}
+_DIRECTIONS = {"directed", "undirected"}
 
 
 @dataclass
@@ -44,7 +44,7 @@ def choose_roles(
     ends = [table.find(column, "columns") for column in job.take("columns") or ()] or list(ends)
     features = [table.find(column, "edge_feature_columns") for column in job.take("edge_feature_columns") or ()]
     # Gephi's Type says whether an edge has a direction.
-    direction = [c for c in table.named(TYPES) if {value.lower() for value in table.sampled(c)} <= _DIRECTIONS][:1]
+    direction = [c for c in table.named(TYPES) if _DIRECTIONS & set(map(str.lower, table.sampled(c)))][:1]
 
     def choose(argument: str, pattern: re.Pattern[str], otherwise: int | None = None) -> list[int]:
         wanted = job.take(argument)

@@ -70,7 +70,7 @@ def _as_integers(table: Table, keys: Keys, required: bool, advice: str) -> Keys 
     words = keys.words
     values = [to_integer(word) for word in words]
     # Digits too many for int64 are an id all the same.
-    odd = [value is None and (required or not re.fullmatch(r"\d+", word)) for word, value in zip(words, values)]
+    odd = [value is None and (required or not re.fullmatch("[0-9]+", word)) for word, value in zip(words, values)]
     table.refuse(keys, odd, "expected a whole number as the id, found {}" + advice)
     if not required:
         doubtful = matches(keys, _ROUNDED) | (matches(keys, _GROUPED) & ~matches(keys, r".*\.000").all())

@@ -12,10 +12,10 @@ from .._dataset import DataError
 from .._io.fields import counts_rows, is_missing, is_number
 from .._job import option, quote
 from .dialect import REMARK_BETWEEN_BLANKS, SPACE, Dialect, Row, is_prose
-from .names import ENDS, GRAPHS, IDS, LABELS, SOURCES, TARGETS, is_named
+from .names import ENDS, IDS, LABELS, LIKE_AN_ID, SOURCES, TARGETS, is_named
 
 SAMPLE = 100
-_ROLES = (SOURCES, TARGETS, ENDS, IDS, LABELS, GRAPHS)
+_ROLES = (SOURCES, TARGETS, ENDS, IDS, LABELS)
 
 
 def with_separator(dialect: Dialect, separator: str) -> Dialect:
@@ -51,8 +51,8 @@ def guess_separator(dialect: Dialect, start: int, flag: str) -> str:
     if not best or best[0] == "\t" or scores[best[0]][0]:
         return best[0] if best else ","
     # In "ann bob 0,5" the comma is a decimal mark, and in "Route 6,5" it is not.
-    words = (word for row in rows[SPACE] for word in row.fields if "," in word)
-    if best == [","] and SPACE in scores and all(map(is_number, words)):
+    words = [word for row in rows[SPACE] for word in row.fields if "," in word]
+    if best == [","] and SPACE in scores and words and all(map(is_number, words)):
         best.append(SPACE)
     if len(best) > 1:
         cause = f"both {best[0]!r} and {best[1]!r} could be the separator; say which with {option(flag)}"
@@ -69,6 +69,13 @@ def guess_shape(rows: list[Row]) -> tuple[int, list[int]]:
         width = len(rows[0].fields)
     numbers = Counter(column for fields in later for column, value in enumerate(fields) if is_number(value))
     return width, [column for column in range(width) if 2 * numbers[column] > len(later)]
+
+
+def names_the_rows(names: list[str], firsts: list[str]) -> bool:
+    """Whether most columns are named as the rows are, as in a matrix. A few numbers could agree by chance."""
+    shared = set(names) & set(firsts)
+    least = 4 if all(map(is_number, shared)) else 1
+    return len(shared) > least and 2 * len(shared) > max(len(firsts), min(len(names), SAMPLE))
 
 
 @dataclasses.dataclass
@@ -99,18 +106,27 @@ class Top:
     def has_usual_names(self, fields: list[str]) -> bool:
         """Whether the fields are named as columns usually are, or as a data frame's are."""
         first, *rest = fields
-        if rest and (not first or is_named(IDS, first)) and self.rows[-1].fields[0]:
+        start = next((index + 1 for index, row in enumerate(self.rows) if row.fields is fields), 0)
+        below = [row.fields[0] for row in self.rows[start:]]
+        if len(self.numeric) > 1 and first not in rest and len(set(rest)) == len(rest) and names_the_rows(rest, below):
+            return True
+        if (
+            rest
+            and (first in ("", "name") or is_named(IDS, first) or LIKE_AN_ID.fullmatch(first))
+            and self.rows[-1].fields[0]
+        ):
             # ",1" above a list of edges is an edge with a gap.
             is_counted = counts_rows(rest) and (len(rest) > 1 or first or (rest == ["0"] and self.flag != "header"))
-            below = [row.fields[0] for row in self.rows[1:]]
-            is_index = not first and len(below) > 1 and all(rest) and not any(map(is_number, rest))
-            if is_counted or (is_index and counts_rows(below)) or (len(rest) > 1 and rest[: SAMPLE - 1] == below):
+            is_index = (
+                not first and all(rest) and not any(map(is_number, rest)) and len(below) > 1 and counts_rows(below)
+            )
+            if is_counted or is_index:
                 return True
         if any(map(is_number, fields)):
             return False
         named = Counter(role for role in _ROLES for name in fields if is_named(role, name))
         is_node_table = self.flag != "header" and len(fields) >= self.width
-        if is_node_table and (named[IDS] or named[LABELS] or named[GRAPHS]):
+        if is_node_table and (named[IDS] or named[LABELS]):
             return True
         return bool(named[SOURCES] and named[TARGETS]) or named[ENDS] == 2
 
@@ -164,11 +180,15 @@ class Top:
             return False
         if self.has_usual_names(below[0].fields) or self._has_words_over_numbers(index + 1):
             return False
+        # R quotes names and words, and no other numbers than the row names.
         is_quoted = row.text.startswith('"') and row.text.endswith('"') and below[0].text.startswith('"')
-        if any(map(is_number, names)) or self._comes_back(index) or not (self.numeric or is_quoted):
+        has_bare_number = any(
+            is_number(value) and f'"{value}"' not in below[0].text[1:] for value in below[0].fields[1:]
+        )
+        if is_quoted and has_bare_number and (len(names) > 1 or not is_number(names[0])):
+            return True
+        if len(names) == 1 or any(map(is_number, names)) or self._comes_back(index) or not (self.numeric or is_quoted):
             return False
-        if len(names) == 1:
-            return is_quoted and bool(self.numeric) and not below[0].text.endswith('"')
         if header or is_quoted or names == [f"V{n}" for n in range(1, self.width)]:
             return True
         is_counted, is_usual = counts_rows(firsts), self.has_usual_names(names)

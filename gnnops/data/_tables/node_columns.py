@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Collection
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -73,7 +74,8 @@ def _rivals_of_index(table: Table, index: int, others: list[int], nodes: pa.Arra
             fits = is_distinct and hits >= _NEARLY_ALL * min(rows, len(nodes))
             is_plain = column == others[0] and hits == rows == len(nodes)
         # An index that does not count the rows was put there, and may be the ids itself.
-        wins = (is_plain and counts_rows(table.sampled(index))) or 2 * own_hits < hits or keys.words == own.words
+        is_copy = keys.words == own.words and np.array_equal(keys.codes, own.codes)
+        wins = (is_plain and counts_rows(table.sampled(index))) or 2 * own_hits < hits or is_copy
         if fits:
             (sure if wins else possible).append(column)
     return [column for column in sure if column in by_name] or sure or ([index, *possible] if possible else [])

@@ -7,6 +7,7 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,14 @@ class Keys(NamedTuple):
     def of(cls, pieces: Sequence[pa.Array]) -> Keys:
         kinds = {piece.type for piece in pieces}
         kind = pa.string() if pa.string() in kinds else pa.int64() if len(kinds) > 1 else pieces[0].type
-        chunks = pa.chunked_array([piece.cast(kind) for piece in pieces]).dictionary_encode().chunks
+        column = pa.chunked_array([piece.cast(kind) for piece in pieces])
+        if kind != pa.string() and len(column) and pc.min(column).as_py() >= 0 and pc.max(column).as_py() < len(column):
+            # Small integers are their own hash.
+            values = column.to_numpy()
+            is_present = np.zeros(values.max() + 1, bool)
+            is_present[values] = True
+            return cls(pa.array(np.flatnonzero(is_present)), (np.cumsum(is_present, dtype=np.int32) - 1)[values])
+        chunks = column.dictionary_encode().chunks
         if not chunks:
             return cls(pa.array([], kind), np.empty(0, np.int32))
         return cls(chunks[-1].dictionary, np.concatenate([chunk.indices.to_numpy() for chunk in chunks]))
@@ -121,7 +129,8 @@ class Table(abc.ABC):
                 kept.append(_narrowed(as_text(values)))
                 size += kept[-1].nbytes
             self.job.check_size(size, "the table", self.file)
-        return [Keys.of(pieces.pop(0)) for _ in columns]
+        with threads() as pool:
+            return list(pool.map(Keys.of, pieces))
 
     def numbers(self, *columns: int, gaps: bool = False) -> np.ndarray:
         """A float32 matrix. With `gaps`, a missing value is NaN."""
@@ -170,6 +179,11 @@ class Table(abc.ABC):
             cause = f"the comma in {quote(doubtful)} could mark decimals or thousands; give the decimal mark with "
             raise DataError(cause + choices, self.file)
         return sure
+
+
+def threads() -> ThreadPoolExecutor:
+    """A few threads for calls to pyarrow, within the limit that it takes from OMP_NUM_THREADS."""
+    return ThreadPoolExecutor(min(4, pa.cpu_count()))
 
 
 def as_text(values: pa.Array) -> pa.Array:

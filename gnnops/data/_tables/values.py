@@ -58,6 +58,7 @@ def read_values(table: Table, columns: list[int], gaps: bool, text: bool) -> Val
     for column, keys in zip(worded, table.keys(*worded) if worded else []):
         words = keys.words
         categories[column] = tuple(sorted(word for word in words if not is_missing(word)))
+        table.job.note_twins(categories[column], "categories")
         codes = pc.index_in(pa.array(words), pa.array(categories[column], pa.string()))
         blocks[column] = codes.to_numpy(zero_copy_only=False).astype(np.float32)[keys.codes, None]
     plain = [column for column in dict.fromkeys(columns) if column not in blocks]
