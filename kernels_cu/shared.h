@@ -92,6 +92,8 @@ struct Pass {
 
   const Operands& p;
   const At at;
+  // A pass that sums over all edges hides this with its own `total`, and has `store_total(array, row)`.
+  static constexpr int total = 0;
 
   template <class S, class O> INLINE void open(S&, const O&, int) {}
   template <class S, class O> INLINE void finish(S&, const O&, int, int) const {}

@@ -46,6 +46,20 @@ INLINE void merge_block(State& state) {
   }
 }
 
+// A few cells at a time, since merging takes twice their registers.
+template <int N>
+INLINE void merge_total(Cells<N>& total) {
+  constexpr int PART = N < 16 ? N : 16;
+  each<(N + PART - 1) / PART>([&](int round) {
+    Cells<PART> part;
+    each<PART>([&](int k) { part[k] = round * PART + k < N ? total[round * PART + k] : 0; });
+    merge_block(part);
+    each<PART>([&](int k) {
+      if (round * PART + k < N) total[round * PART + k] = part[k];
+    });
+  });
+}
+
 template <class State>
 INLINE State& partial_of(const Plan& plan, size_t piece) {
   static_assert(sizeof(State) <= STATE_BYTES, "the host allocates STATE_BYTES for each lane");
@@ -100,8 +114,8 @@ INLINE void by_item(const Plan& plan, const Operands& operands) {
     }
   }
   if constexpr (Op::SUMS_TOTAL) {
-    merge_block(op.total);
-    if (group == 0) store<Lane::Keys>(op.at, plan.totals, blockIdx.x, op.total);
+    merge_total(op.total);
+    if (group == 0) op.store_total(plan.totals, blockIdx.x);
   }
 }
 
@@ -136,7 +150,7 @@ INLINE void by_row(const Plan& plan, const Operands& operands) {
 
 // Adds the blocks' totals in a fixed order: 32 columns to a block, and every eighth row to a warp.
 INLINE void sum_totals(const real* totals, long long rows, real* out) {
-  constexpr int COLUMNS = HEADS * KEY_WIDTH, WARPS = BLOCK / 32;
+  constexpr int COLUMNS = TOTAL_COLUMNS, WARPS = BLOCK / 32;
   __shared__ real sums[BLOCK];
   const int column = blockIdx.x * 32 + threadIdx.x % 32;
   real sum = 0;

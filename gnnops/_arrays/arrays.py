@@ -138,9 +138,6 @@ class Arrays:
         """How many entries of `ascending` are at most each value."""
         return self.module.searchsorted(ascending, values, side="right")
 
-    def moveaxis(self, x: Array, source: int, destination: int) -> Array:
-        return self.module.moveaxis(x, source, destination)
-
     # Arithmetic that gradient rules may use; `_operators.recorders` has a rule for each. `b` may be a Python number.
 
     def reshape(self, x: Array, shape: Shape) -> Array:
@@ -151,6 +148,13 @@ class Arrays:
 
     def broadcast_to(self, x: Array, shape: Shape) -> Array:
         return self.module.broadcast_to(x, shape)
+
+    def moveaxis(self, x: Array, source: int, destination: int) -> Array:
+        return self.module.moveaxis(x, source, destination)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Of two matrices, or of two equal stacks of them."""
+        return a @ b
 
     def add(self, a: Array, b: Array) -> Array:
         return a + b

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from gnnops._arrays.dtypes import accumulator
 from gnnops._operators.base import Operator
-from gnnops._operators.declarations import Operand, Pass, Role, Signature, Walk
+from gnnops._operators.declarations import Operand, Pass, Role, Signature, Tiling, Walk
 from gnnops.kernels_cu import FOLDER
 
 _ELEMENTS = {
@@ -16,6 +17,7 @@ _ELEMENTS = {
     Role.WIDE_FEATURES: "real",
     Role.PER_HEAD: "real",
     Role.INDICES: "int",
+    Role.LOOKUP: "int",
     Role.FLAGS: "unsigned char",
     Role.SEED: "unsigned",
 }
@@ -32,6 +34,7 @@ class Problem(NamedTuple):
     value_width: int
     present: tuple[Operand, ...]
     passes: tuple[Pass, ...]
+    tiling: Tiling | None
 
     @classmethod
     def of(cls, op: Operator, signature: Signature) -> Problem:
@@ -40,11 +43,24 @@ class Problem(NamedTuple):
         present = tuple(operand for operand in (*op.inputs, *op.outputs) if operand.name in names)
         if op.divisible and not any(operand.role in (Role.PER_HEAD, Role.SEED) for operand in present):
             heads, key_width, value_width = 1, heads * key_width, heads * value_width  # nothing tells heads apart
-        return cls(op, signature, dtype, heads, key_width, value_width, present, op.passes(signature))
+        return cls(
+            op, signature, dtype, heads, key_width, value_width, present, op.passes(signature), op.tiling(signature)
+        )
 
     @property
     def name(self) -> str:
         return f"{self.op.kernel}-{self.dtype}-{self.heads}x{self.value_width}"
+
+    @property
+    def divisible(self) -> bool:
+        return self.tiling.divisible if self.tiling else self.op.divisible
+
+    @property
+    def total_columns(self) -> int:
+        """The elements of the output that gets a pass's total."""
+        results = dict(zip(self.op.output_names, self.op.results(self.signature)))
+        totals = (results[step.total] for step in self.passes if step.total)
+        return max((math.prod(result.tail) for result in totals if result), default=0)
 
     def defines(self) -> tuple[tuple[str, int | str], ...]:
         op, options = self.op, self.op.options(self.signature)
@@ -58,9 +74,11 @@ class Problem(NamedTuple):
             "HEADS": self.heads,
             "KEY_WIDTH": self.key_width,
             "VALUE_WIDTH": self.value_width,
-            "DIVISIBLE": op.divisible,
+            "DIVISIBLE": self.divisible,
+            "ONE_HEAD_TILES": self.tiling is not None,
+            "TOTAL_COLUMNS": self.total_columns,
             "SEEDS": next(seeds, 1),
-            "OPERANDS(X)": _operand_list(op),
+            "OPERANDS(X)": _operand_list(op, self.signature),
             **options,
             **{f"HAS_{x.name.upper()}": x in self.present for x in (*op.inputs, *op.outputs)},
         }
@@ -72,11 +90,12 @@ class Problem(NamedTuple):
         return FOLDER / "shared.h", *self.op.headers, self.op.generated_source(self.signature), structs
 
 
-def _operand_list(op: Operator) -> str:
+def _operand_list(op: Operator, signature: Signature) -> str:
     inputs = [f"X(const {_ELEMENTS[x.role]}*, {x.name})" for x in op.inputs]
     outputs = [f"X({_ELEMENTS[x.role]}*, {x.name})" for x in op.outputs]
+    lengths = [f"X(long long, {name})" for name in op.lengths(signature)]
     scalars = [f"X(real, {name})" for name in op.scalars()]
-    return " ".join([*inputs, *outputs, *scalars])
+    return " ".join([*inputs, *outputs, *lengths, *scalars])
 
 
 def struct_name(step: Pass) -> str:

@@ -12,7 +12,7 @@ from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import Owned
 from gnnops._graph.structure import Structure
-from gnnops._operators.declarations import Operand, Pass, Result, Role, Signature, Walk
+from gnnops._operators.declarations import Operand, Pass, Result, Role, Signature, Tiling, Walk
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops.kernels_cu import FOLDER
 
@@ -68,6 +68,8 @@ class Operator(metaclass=_Shared):
 
     #: Labels its compiled kernels, and names its pass unless `passes` says otherwise.
     kernel: ClassVar[str]
+    #: The stems of further headers that each back end has its own version of.
+    vocabulary: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         KINDS[f"{cls.__module__}.{cls.__qualname__}"] = cls
@@ -117,6 +119,10 @@ class Operator(metaclass=_Shared):
         """Whether a head's features can be handled apart, because nothing sums across them."""
         return False
 
+    def tiling(self, signature: Signature) -> Tiling | None:
+        """None lets the back ends tile heads of `widths` as they like."""
+        return None
+
     def passes(self, signature: Signature) -> tuple[Pass, ...]:
         return (Pass(self.kernel),)
 
@@ -132,6 +138,10 @@ class Operator(metaclass=_Shared):
 
     def options(self, signature: Signature) -> dict[str, int | str]:
         """Macros for the headers. Their values are numbers and identifiers."""
+        return {}
+
+    def lengths(self, signature: Signature) -> dict[str, int]:
+        """Counts that kernels get at run time, so that a new one compiles nothing."""
         return {}
 
     def scalars(self) -> dict[str, float]:

@@ -9,11 +9,12 @@ from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Role
 
 _HAS_WIDTH = (Role.FEATURES, Role.WIDE_FEATURES, Role.INDICES)
+_NO_HEADS = (Role.GRAPH, Role.LOOKUP)
 
 
 def can_fold(op: Operator, axes: Sequence[int | None]) -> bool:
     """Whether one launch can serve inputs that are batched along `axes`. If not, the caller loops."""
-    return all(axis is None for operand, axis in zip(op.inputs, axes) if operand.role is Role.GRAPH)
+    return all(axis is None for operand, axis in zip(op.inputs, axes) if operand.role in _NO_HEADS)
 
 
 def _shares_weights(op: Operator, inputs: Sequence[Array], axes: Sequence[int | None]) -> bool:
@@ -48,7 +49,7 @@ def apply_batched(
 ) -> list[Array]:
     """Calls `run` once on inputs batched along `axes` (None: shared). Outputs are batched along axis 1."""
     widens = _shares_weights(op, inputs, axes)
-    unchanged = (Role.GRAPH, Role.PER_HEAD) if widens else (Role.GRAPH,)
+    unchanged = (*_NO_HEADS, Role.PER_HEAD) if widens else _NO_HEADS
     folded, heads, width = [], 0, 0
     for operand, x, axis in zip(op.inputs, inputs, axes):
         if x is not None and operand.role not in unchanged:

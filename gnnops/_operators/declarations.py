@@ -43,10 +43,12 @@ class Role(enum.Enum):
     SEED = enum.auto()
     #: Part of the graph, with no heads. `vmap` cannot fold a batch into it.
     GRAPH = enum.auto()
+    #: The same in int32: for each edge, a row of a table.
+    LOOKUP = enum.auto()
 
     @property
     def is_float(self) -> bool:
-        return self not in (Role.INDICES, Role.FLAGS, Role.SEED)
+        return self not in (Role.INDICES, Role.FLAGS, Role.SEED, Role.LOOKUP)
 
 
 class Operand(NamedTuple):
@@ -66,6 +68,17 @@ class Result(NamedTuple):
     rows: int
     tail: Shape
     dtype: str
+
+
+class Tiling(NamedTuple):
+    """How to tile an operator that has several widths. A tile is then one head, or a part of its widest rows."""
+
+    #: Whether the widest rows can be handled in parts.
+    divisible: bool
+    #: The most adjacent elements that a GPU lane may load at once.
+    pack: int
+    #: The most elements of a divisible row that a GPU lane should take.
+    cells: int
 
 
 class Walk(enum.Enum):
@@ -96,7 +109,7 @@ class Pass(NamedTuple):
     #: At least the size of its C++ `State`.
     state_vectors: int = 1
     state_scalars: int = 0
-    #: The output, `[1, heads, width]` in the accumulator type, that gets the sum of `total` over all edges.
+    #: The output, `[1, heads, ...]` in the accumulator type, that gets the sum of `total` over all edges.
     total: str | None = None
 
     #: Whether it can do without sorted edges under `strategy="gas"`: it merges nothing, or its state is

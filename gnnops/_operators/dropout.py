@@ -25,15 +25,20 @@ def _mix(x: Array) -> Array:
     return x ^ (x >> 16)
 
 
+def uniform_bits(low_word: Array, high_word: Array, row: Array, head: Array) -> Array:
+    """24 random bits from a seed's two words, by the hash of `kernels_cu/operators/random.h`."""
+    row = row.astype(np.int64)
+    low_word, high_word, low, high, head = (x.astype(np.uint32) for x in (low_word, high_word, row, row >> 32, head))
+    first = _mix(low_word + _GOLDEN)
+    second = _mix(high_word ^ first) + head * _GOLDEN
+    return _mix((_mix(low ^ first) ^ high) + second) >> 8
+
+
 def kept_entries(seed: Array, rows: Array, heads: int, p: float) -> Array:
-    """`[rows, heads]` booleans, by the hash of `kernels_cu/operators/random.h`."""
+    """`[rows, heads]` booleans."""
     words = seed.view(np.uint32).reshape(-1, 2)
-    run, head = np.divmod(np.arange(heads, dtype=np.uint32), np.uint32(heads // len(words)))
-    first = _mix(words[run, 0] + _GOLDEN)
-    second = _mix(words[run, 1] ^ first) + head * _GOLDEN
-    low, high = (half.astype(np.uint32)[:, None] for half in (rows, rows >> 32))
-    hashes = _mix((_mix(low ^ first) ^ high) + second) >> 8
-    return hashes >= dropout_scalars(p)["threshold"]
+    run, head = np.divmod(np.arange(heads), heads // len(words))
+    return uniform_bits(words[run, 0], words[run, 1], rows[:, None], head) >= dropout_scalars(p)["threshold"]
 
 
 @dataclasses.dataclass(frozen=True)

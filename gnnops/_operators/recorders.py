@@ -78,6 +78,20 @@ class Recorder:
         spread = functools.partial(self.inner.broadcast_to, shape=shape)
         return self._linear(x, spread, functools.partial(self._shrink, tuple(x.shape)))
 
+    def moveaxis(self, x: Array, source: int, destination: int) -> Variable:
+        move = self.inner.moveaxis
+        return self._linear(x, lambda t: move(t, source, destination), lambda g: move(g, destination, source))
+
+    def matmul(self, a: Array, b: Array) -> Variable:
+        xp, left, right = self.inner, self.value(a), self.value(b)
+
+        def transposed(x: Array) -> Array:
+            return xp.moveaxis(x, len(x.shape) - 1, len(x.shape) - 2)
+
+        by_left = a, lambda t: xp.matmul(t, right), lambda g: xp.matmul(g, transposed(right)), (b,)
+        by_right = b, lambda t: xp.matmul(left, t), lambda g: xp.matmul(transposed(left), g), (a,)
+        return self.derive(xp.matmul(left, right), by_left, by_right)
+
     def sum(self, x: Array, axis: int) -> Variable:
         xp, old = self.inner, tuple(x.shape)
         kept = (*old[:axis], 1, *old[axis + 1 :])

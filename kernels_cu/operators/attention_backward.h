@@ -31,6 +31,7 @@ struct Targets : Scoring<At> {
   };
 
   Cells<HAS_D_ATT ? K::CELLS : 0> total = {};  // the gradient of att
+  INLINE void store_total(real* array, unsigned row) const { store<K>(at, array, row, total); }
 
   INLINE Own own(int row) const {
     const auto g = load<V>(at, true, p.g, row);

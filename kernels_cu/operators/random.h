@@ -14,11 +14,16 @@ struct Key {
   INLINE Word hash(Word low, Word high) const { return mix((mix(low ^ first) ^ high) + second) >> 8; }
 };
 
-// The heads form SEEDS equal runs, each with a seed of two words.
-INLINE Key<unsigned> key_of(const unsigned* seed, int head) {
+// From the two words of a seed.
+template <class Word>
+INLINE Key<Word> key_of(Word low, Word high, Word head) {
   constexpr unsigned GOLDEN = 0x9e3779b9u;
+  const Word first = mix(low + GOLDEN);
+  return {first, mix(high ^ first) + head * GOLDEN};
+}
+
+// The heads form SEEDS equal runs, each with a seed of its own.
+INLINE Key<unsigned> key_of(const unsigned* seed, int head) {
   constexpr int RUN = HEADS / SEEDS;
-  const unsigned first = mix(seed[head / RUN * 2] + GOLDEN);
-  const unsigned second = mix(seed[head / RUN * 2 + 1] ^ first) + unsigned(head % RUN) * GOLDEN;
-  return {first, second};
+  return key_of(seed[head / RUN * 2], seed[head / RUN * 2 + 1], unsigned(head % RUN));
 }

@@ -30,7 +30,12 @@ _GRAPH = struct.Struct(f"3q {2 * len(_NO_ROWS)}q q")
 def variant(problem: Problem, staged: int) -> Variant:
     passes = problem.passes
     launches = (f"{_TRAVERSALS[step.walk]}<{struct_name(step)}>(launch, {step.transposed:d})" for step in passes)
-    vocabulary = HERE / "threads.h", HERE / "vectors.h", HERE / "tiles.h"
+    vocabulary = (
+        HERE / "threads.h",
+        HERE / "vectors.h",
+        HERE / "tiles.h",
+        *(HERE / f"{stem}.h" for stem in problem.op.vocabulary),
+    )
     parts = *vocabulary, *problem.parts(passes), HERE / "traverse.h", f"ENTRY({' && '.join(launches)})"
     defines: dict[str, int | str] = {
         "STORED": problem.dtype,
@@ -59,7 +64,9 @@ class CpuLaunch(Launch):
         self._problem = Problem.of(op, signature)
         scalars = op.scalars().values()
         real = "d" if accumulator(self._problem.dtype) == "float64" else "f"
-        self._scalars = struct.pack(f"{len(scalars)}{real} 0q", *scalars)  # "0q" pads to a whole word
+        lengths = op.lengths(signature).values()
+        # "0q" pads to a whole word.
+        self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real} 0q", *lengths, *scalars)
         # All of `Launch`: the threads, the graph, the operands (zeros for an absent one), the scalars.
         operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
         self._pack = struct.Struct(f"q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack

@@ -25,7 +25,8 @@ constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : 8,
                                  STAGED_BYTES ? STAGED_BYTES / sizeof(T) / LANES : REGISTERS);
 constexpr int PART = DIVISIBLE ? least(WIDEST, TILE_CELLS * LANES) : WIDEST;
 constexpr int HEAD_LANES = PART == power_of_two(PART) ? PART : divide_up(PART, LANES) * LANES;
-constexpr int TILE_HEADS = PART < WIDEST ? 1 : least(least(HEADS, LANES), most(TILE_CELLS * LANES / HEAD_LANES, 1));
+constexpr int TILE_HEADS =
+    PART < WIDEST || ONE_HEAD_TILES ? 1 : least(least(HEADS, LANES), most(TILE_CELLS * LANES / HEAD_LANES, 1));
 
 // Calls visit(tile, count), where tile(n) makes the nth of `count` tiles of one type: the full ones, then the rest.
 template <class F>
@@ -77,13 +78,12 @@ template <template <class> class Step, class At>
 struct Sweep {
   using Op = Step<At>;
   using State = typename Op::State;
-  using Total = Cells<At::Keys::CELLS>;
 
   // What a task leaves for the merge: its share of a row that began before it, and of one that goes on after it.
   struct Leftovers {
     State first, last;
     Cut from, to;
-    Total total;
+    decltype(Op::total) total;
   };
 
   static INLINE int row_at(const Rows& rows, long long place) { return rows.header[0] ? rows.order[place] : place; }
@@ -143,7 +143,7 @@ struct Sweep {
     }
     if constexpr (Op::SUMS_TOTAL) {
       for (long long task = 0; task < tasks; ++task) op.total.add(left[task].total);
-      store<typename At::Keys>(at, Op::total_array(launch.operands), 0, op.total);
+      op.store_total(Op::total_array(launch.operands), 0);
     }
   }
 };

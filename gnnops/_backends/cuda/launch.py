@@ -66,7 +66,7 @@ class CudaLaunch(Launch):
         self._kernels = {gas: planning.kernels(self._problem, gas) for gas in (False, True)}
         wide = accumulator(self._problem.dtype)
         # A Python float would arrive as a double, whatever the parameter's type.
-        self._scalars = tuple(map(np.dtype(wide).type, op.scalars().values()))
+        self._scalars = *op.lengths(signature).values(), *map(np.dtype(wide).type, op.scalars().values())
         self._real_bytes = ITEMSIZE[wide]
         positions = [self.positions.get(name, _NULL) for name in (*op.input_names, *op.output_names)]
         self._operands = operator.itemgetter(*positions) if len(positions) > 1 else operator.itemgetter(slice(1))
@@ -140,7 +140,7 @@ class CudaLaunch(Launch):
     def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _Step:
         """The scratch holds each block's total, and then each piece's state."""
         step, layout, counts = kernel.step, edges.layout, edges.counts
-        columns = self._problem.heads * self._problem.key_width
+        columns = self._problem.total_columns
         item_blocks = planning.item_blocks(layout, counts, geometry.groups, step.total is not None)
         if kernel.driver is Driver.SUM_TOTALS:
             return _Step(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))

@@ -59,7 +59,7 @@ def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_byte
         return WHOLE_PASS
     # Where heads are whole, each slice reads the heads' scores again, which pays only if the slice fits.
     slice_fits = num_src * NARROW_PASS <= 0.8 * l2_bytes
-    return NARROW_PASS if problem.op.divisible or slice_fits else WHOLE_PASS
+    return NARROW_PASS if problem.divisible or slice_fits else WHOLE_PASS
 
 
 class Geometry(NamedTuple):
@@ -80,15 +80,17 @@ class Geometry(NamedTuple):
     @functools.lru_cache(maxsize=4096)
     def of(cls, problem: Problem, pass_bytes: int) -> Geometry:
         size, widths = ITEMSIZE[problem.dtype], (problem.key_width, problem.value_width)
-        packs = [min(16 // size, width & -width) for width in widths]
+        tiling = problem.tiling
+        packs = [min(16 // size, width & -width, tiling.pack if tiling else width) for width in widths]
         counts = [width // pack for width, pack in zip(widths, packs)]
         group_lanes = pass_bytes // 16
-        head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.op.divisible else 32)
+        head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.divisible else 32)
         loads = [divide_up(count, head_lanes) for count in counts]
-        if problem.op.divisible:  # a lane takes 16 bytes, in several loads where the packs are narrower
-            loads = [min(loads[0], 16 // (packs[0] * size))] * 2
+        if problem.divisible:  # a lane takes 16 bytes, in several loads where the packs are narrower
+            lane_cells = min(16 // size, tiling.cells) if tiling else 16 // size
+            loads = [min(loads[0], lane_cells // packs[0])] * 2
         chunks = divide_up(counts[1], loads[1] * head_lanes)
-        tile_heads = min(_power_of_two(problem.heads), max(group_lanes // head_lanes, 1))
+        tile_heads = 1 if tiling else min(_power_of_two(problem.heads), max(group_lanes // head_lanes, 1))
         tiles = divide_up(problem.heads, tile_heads) * chunks
         if tiles > _MOST_TILES:
             raise ValueError(
@@ -131,6 +133,8 @@ def _in_flight(edge_bytes: int) -> int:
 
 def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
     """Blocks for each multiprocessor, which caps the registers: as many as compile without spills."""
+    if problem.tiling:
+        return step.resident_blocks  # which already counts the type and the cells
     cells = max(geometry.key_pack * geometry.key_loads, geometry.value_pack * geometry.value_loads)
     registers = cells * ITEMSIZE[accumulator(problem.dtype)] // 4  # for one vector
     if registers > 8:
@@ -200,6 +204,7 @@ def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) 
     parts = (
         FOLDER / "lanes.cuh",
         FOLDER / "atomics.cuh",
+        *(FOLDER / f"{stem}.cuh" for stem in problem.op.vocabulary),
         *problem.parts(kernel.step for kernel in launches),
         FOLDER / "traverse.cuh",
         FOLDER / "unsorted.cuh",
