@@ -1,5 +1,6 @@
 """Fused sparse operators for graph neural networks, on CuPy, NumPy, PyTorch and JAX arrays."""
 
+from gnnops import messages
 from gnnops._functions.aggregation import aggregate, edge_softmax, sddmm, spmm
 from gnnops._functions.attention import dot_attention, gat, gatv2
 from gnnops._functions.derivatives import jvp, vjp
@@ -7,6 +8,7 @@ from gnnops._functions.gcn import gcn, gcn_norm
 from gnnops._functions.graph import Graph
 from gnnops._functions.groups import dropout, scatter, segment_reduce
 from gnnops._functions.settings import backend, get_num_threads, set_num_threads
+from gnnops._messages import message
 from gnnops._version import __version__
 
 __all__ = [
@@ -23,6 +25,8 @@ __all__ = [
     "gcn_norm",
     "get_num_threads",
     "jvp",
+    "message",
+    "messages",
     "scatter",
     "sddmm",
     "segment_reduce",

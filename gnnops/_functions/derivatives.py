@@ -5,8 +5,11 @@ from __future__ import annotations
 import inspect
 import math
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, ITEMSIZE
@@ -36,15 +39,22 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     segment_reduce,
     dropout,
 )
-_SIGNATURES = {function: inspect.signature(function) for function in _FUNCTIONS}
+_SIGNATURES = weakref.WeakKeyDictionary({function: inspect.signature(function) for function in _FUNCTIONS})
+
+
+def admit(function: Callable[..., Any]) -> None:
+    """Lets `vjp` and `jvp` take an operator that was made at run time."""
+    _SIGNATURES[function] = inspect.signature(function)
 
 
 def _bind(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Library, dict[str, Any], dict[str, Array]]:
     """The call's library, its arguments by name, and the float arrays among them."""
-    if not any(op is function for function in _FUNCTIONS):
+    if not (inspect.isfunction(op) and op in _SIGNATURES):
         raise TypeError(f"op is {op!r}; expected a gnnops operator, such as gnnops.spmm")
     arguments = dict(_SIGNATURES[op].bind(*args, **kwargs).arguments)
-    shaped = {name: x for name, x in arguments.items() if getattr(x, "shape", ()) != () or name == "x"}
+    takes_scalars = op not in _FUNCTIONS  # a message does, as Shared arguments
+    arrays = {name: x for name, x in arguments.items() if hasattr(x, "shape") and not isinstance(x, np.generic)}
+    shaped = {name: x for name, x in arrays.items() if name != "graph" and (x.shape or takes_scalars or name == "x")}
     floats = {n: x for n, x in shaped.items() if x is not None and library_of(x, n).dtype(x) in FLOATS}
     if not floats:
         op(**arguments)  # has the better message if an argument is of the wrong type

@@ -1,0 +1,117 @@
+"""The operations that stand between kernels: values kept in arrays, and the array library's matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gnnops._messages import operations as ops
+from gnnops._messages import shapes
+from gnnops._messages.expr import TABLE, Expr, Operation, Shape
+from gnnops._messages.leaves import INDEX, REAL, STORED, read
+from gnnops._operators.declarations import DST, EDGE, ONE, SRC
+
+
+class _Store(Operation):
+    """A value that is written to an array. `attr` is what the array has rows for, and its kind."""
+
+    def __call__(self, x: Expr, rows: int, kind: int = REAL) -> Expr:
+        return self.node((x,), (rows, kind))
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        (x,), (rows, kind) = args, attr
+        fits = x.rows in (rows, ONE) or (rows == EDGE and x.rows != TABLE)
+        if not fits or rows not in (SRC, DST, EDGE, ONE, TABLE) or kind not in (STORED, REAL, INDEX):
+            raise ValueError(f"a result is described as {attr}")
+        return x.shape
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return attr[0]
+
+    def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
+        return edges.of(node.args[0], values[0], node.rows)
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return tangents[0] and self(tangents[0], *node.attr)
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        return [gradient]
+
+
+class _Matmul(Operation):
+    """`x @ w`, with one matrix `w` for all rows."""
+
+    def __call__(self, x: Expr, w: Expr) -> Expr:
+        return self.node((x, w))
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        x, w = args
+        if w.rows != ONE or len(w.shape) != 2 or x.shape[-1:] != w.shape[:1]:
+            raise ValueError(f"the shapes {x.shape} and {w.shape} cannot be multiplied; expected [..., K] and [K, F]")
+        return *x.shape[:-1], w.shape[1]
+
+    def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
+        return edges.of(node.args[0], values[0], node.rows) @ values[1][0]
+
+
+class _EdgeMatmul(_Matmul):
+    """The same for each edge, too wide for a kernel."""
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return EDGE
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return _bilinear_tangent(node, tangents)
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        x, w = node.args
+        return self(gradient, shapes.transpose(w, (1, 0))), outer_total(x, gradient)
+
+
+class _OuterTotal(Operation):
+    """The sum of the outer products of two vectors, over all edges: the gradient of an `edge_matmul`'s matrix."""
+
+    def __call__(self, a: Expr, b: Expr) -> Expr:
+        return self.node((a, b))
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        a, b = args
+        if not a.shape or not b.shape or a.shape[:-1] != b.shape[:-1]:
+            raise ValueError(f"the shapes {a.shape} and {b.shape} have no outer product")
+        return a.shape[-1], b.shape[-1]
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return ONE
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return _bilinear_tangent(node, tangents)
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        a, b = node.args
+        return edge_matmul(b, shapes.transpose(gradient, (1, 0))), edge_matmul(a, gradient)
+
+
+def _bilinear_tangent(node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+    (a, b), (moved_a, moved_b) = node.args, tangents
+    return ops.total([moved_a and node.op.node((moved_a, b)), moved_b and node.op.node((a, moved_b))])
+
+
+store = _Store("store")
+matmul = _Matmul("matmul")
+edge_matmul = _EdgeMatmul("edge_matmul")
+outer_total = _OuterTotal("outer_total")
+
+
+def is_wide(node: Expr) -> bool:
+    """Whether `node` is a product that needs its arguments stored for each edge."""
+    return node.op is edge_matmul or node.op is outer_total
+
+
+def is_array(node: Expr) -> bool:
+    return node.op is read or node.op is store
+
+
+def in_array(x: Expr, rows: int) -> Expr:
+    """`x` as something that is read from an array with these rows."""
+    whole = x.args[0] if x.op is shapes.RESHAPE else x
+    return x if is_array(whole) and whole.rows == rows else store(x, rows)

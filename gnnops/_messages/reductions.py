@@ -1,0 +1,190 @@
+"""The operations across rows: reductions over each node's edges, and sums over the whole graph.
+
+A reduction's first setting is the end whose edges it reduces. Its C++ is a state that can be merged (`states.py`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gnnops._messages import operations as ops
+from gnnops._messages import shapes
+from gnnops._messages.expr import TABLE, Expr, Operation, Shape
+from gnnops._messages.leaves import INDEX, REAL, constant, lookup, row_number
+from gnnops._operators.declarations import DST, EDGE, ONE, SRC
+
+
+class Reduction(Operation):
+    """`numpy` takes a `reference.Groups` and the arguments for each edge.
+
+    `derivative` is like an elementwise one, and gives terms for each edge. The tangent is their sum over the edges.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arity: int,
+        numpy: Callable[..., Any],
+        derivative: Callable[..., Sequence[Expr | None]] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.arity, self.numpy, self.derivative = arity, numpy, derivative
+
+    def __call__(self, end: int, *args: Expr) -> Expr:
+        return self.node(args, (end,))
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        if len(args) != self.arity or attr not in ((SRC,), (DST,)):
+            raise ValueError(f"{self.name} has {len(args)} arguments and the settings {attr}")
+        return np.broadcast_shapes(*(arg.shape for arg in args))
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return attr[0]
+
+    def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
+        per_edge = (shapes.BROADCAST.numpy(node.shape, edges.of(arg, x)) for arg, x in zip(node.args, values))
+        return self.numpy(edges.groups(node.rows), *per_edge)
+
+    def _terms(self, node: Expr, t: Expr) -> Sequence[Expr | None]:
+        return self.derivative(t, node.rows, *node.args) if self.derivative else [None] * self.arity
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        moved = ops.total(t and self._terms(node, t)[at] for at, t in enumerate(tangents))
+        return moved and sum_of(node.rows, shapes.broadcast(moved, node.shape))
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        return ops.summed_to_arguments(node, self._terms(node, gradient))
+
+
+def mean_of(end: int, x: Expr) -> Expr:
+    return ops.ratio(sum_of(end, x), degree(end))
+
+
+def weight(end: int, score: Expr) -> Expr:
+    """An edge's weight in a softmax, before it is divided by the row's mass."""
+    return ops.exp(ops.sub(score, top_of(end, score)))
+
+
+def mass_of(score: Expr) -> Expr:
+    """The sum of the weights of a target's edges."""
+    return weighted_sum_of(DST, score, constant(1))
+
+
+def _to_winner(winner: Reduction) -> Callable[..., Sequence[Expr]]:
+    return lambda t, end, x: [ops.where(ops.same_index(winner(end, x), row_number(EDGE)), t, 0)]
+
+
+def _weighted_slopes(t: Expr, end: int, score: Expr, x: Expr) -> tuple[Expr, Expr]:
+    share = weight(end, score)
+    return ops.mul(ops.mul(t, x), share), ops.scaled(t, share)
+
+
+degree = Reduction("degree", 0, lambda groups: groups.count)
+sum_of = Reduction("sum_of", 1, lambda groups, x: groups.sum(x), lambda t, end, x: [t])
+#: The earliest edge that has the largest or the smallest value, as an index. It is -1 where there is no edge.
+argmax_of = Reduction("argmax_of", 1, lambda groups, x: groups.winner(x))
+argmin_of = Reduction("argmin_of", 1, lambda groups, x: groups.winner(-x))
+#: 0 where there is no edge.
+max_of = Reduction("max_of", 1, lambda groups, x: groups.max(x), _to_winner(argmax_of))
+min_of = Reduction("min_of", 1, lambda groups, x: 0 - groups.max(-x), _to_winner(argmin_of))
+#: The sum of squared distances from the mean.
+scatter_of = Reduction(
+    "scatter_of",
+    1,
+    lambda groups, x: groups.sum(groups.centred(x) ** 2),
+    lambda t, end, x: [ops.mul(t, ops.mul(ops.sub(x, mean_of(end, x)), 2))],
+)
+#: The reference score of a softmax: the largest, but finite, and 0 where there is no edge. It cancels in the result,
+#: so it counts as a constant.
+top_of = Reduction("top_of", 1, lambda groups, score: groups.top(score))
+#: The sum of `weight(score) * x`, in the same pass that finds the reference score.
+weighted_sum_of = Reduction(
+    "weighted_sum_of",
+    2,
+    lambda groups, score, x: groups.sum(np.exp(score - groups.top(score)[groups.index]) * x),
+    _weighted_slopes,
+)
+
+
+class _Total(Operation):
+    """The sum over all edges, or over all nodes of one end."""
+
+    def __call__(self, rows: int, x: Expr) -> Expr:
+        return self.node((x,), (rows,))
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        (x,) = args
+        if attr not in ((SRC,), (DST,), (EDGE,)):
+            raise ValueError(f"a total is described as {attr}")
+        return x.shape
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return ONE
+
+    def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
+        return edges.of(node.args[0], values[0], node.attr[0]).sum(0, keepdims=True)
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return tangents[0] and self.node(tangents[:1], node.attr)  # type: ignore[arg-type]
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        return [gradient]
+
+
+class _TableTotal(Operation):
+    """For each row of a table, the sum over the edges that look it up. The arguments are the terms and the lookup."""
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        return args[0].shape
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return TABLE
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return tangents[0] and self.node((tangents[0], node.args[1]))
+
+    def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
+        return lookup(gradient, node.args[1].args[1]), None
+
+
+class _Softmax(Operation):
+    """Over each target's edges. `rewrites.py` turns it into the reductions above."""
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        return args[0].shape
+
+    def rows(self, args: Sequence[Expr], attr: Shape) -> int:
+        return EDGE
+
+    def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
+        groups, score = edges.groups(DST), edges.of(node.args[0], values[0])
+        weights = np.exp(score - groups.top(score)[groups.index])
+        return ops.ratio.numpy(weights, groups.sum(weights)[groups.index])
+
+
+softmax = _Softmax("softmax")
+total_of = _Total("total_of")
+table_total_of = _TableTotal("table_total_of")
+
+
+def is_reduction(node: Expr) -> bool:
+    return isinstance(node.op, Reduction)
+
+
+def visits_edges(node: Expr) -> bool:
+    """Whether `node` itself takes a pass over the edges."""
+    return (is_reduction(node) and node.op is not degree) or (node.op is total_of and node.attr == (EDGE,))
+
+
+def kind_for(node: Expr) -> int:
+    """How a value is kept between passes."""
+    return INDEX if node.op in (argmax_of, argmin_of) else REAL
+
+
+def companions(node: Expr) -> list[Expr]:
+    """The other reductions that the derivative of `node` reads, which the same pass can find."""
+    other = {max_of: argmax_of, min_of: argmin_of, scatter_of: sum_of, weighted_sum_of: top_of}.get(node.op)  # type: ignore[call-overload]
+    return [other(node.rows, node.args[0])] if other else []

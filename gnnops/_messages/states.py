@@ -1,0 +1,140 @@
+"""Each reduction as a state that can be merged. Taking an edge is merging with the state of that edge alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gnnops._messages import operations as ops
+from gnnops._messages import reductions
+from gnnops._messages.expr import Expr, Operation, Shape
+from gnnops._messages.leaves import constant, row_number
+from gnnops._operators.declarations import EDGE
+
+
+class _Field(Operation):
+    """Part of a state. `attr` says whose, which part, and then its shape."""
+
+    def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
+        return attr[2:]
+
+
+# Whose a field is: this state's, that of the one being merged into it, or the sum over the whole graph.
+STATE, OTHER, TOTAL = range(3)
+
+field = _Field("field", internal=True)
+#: A sum that is fused with a product on its right.
+accumulate = ops.Elementwise("accumulate", "{0} + {1}", np.add, internal=True)
+#: e^x for x <= 0.
+_decay = ops.Elementwise("decay", "math::decay({0})", np.exp, costly=True, internal=True)
+#: The row's number of edges.
+count = ops.Elementwise("count", "splat(count)", np.nan_to_num, internal=True)
+_no_edge = ops.Elementwise("no_edge", "index_cell(-1)", np.nan_to_num, internal=True)
+_last_edge = ops.Elementwise("last_edge", "index_cell(0x7fffffff)", np.nan_to_num, internal=True)
+#: Whether a value and its edge beat the best so far and its edge. NaN beats every number, and ties go to the earlier.
+_beats = ops.Elementwise(
+    "beats",
+    "({0} > {2}) | (({0} != {0}) & ({2} == {2})) | ((({0} == {2}) | ({0} != {0})) & (as_index({1}) < as_index({3})))",
+    np.nan_to_num,
+    is_test=True,
+    internal=True,
+)
+
+_Fields = Sequence[Expr]
+
+
+class Accumulator(NamedTuple):
+    """The state behind some reductions."""
+
+    empty: _Fields
+    #: The state of one edge.
+    single: _Fields
+    merge: Callable[[_Fields, _Fields], _Fields]
+    #: The reductions' values, from the merged state.
+    finish: Callable[[_Fields], dict[Expr, Expr]]
+
+
+def accumulators(nodes: Sequence[Expr]) -> list[Accumulator]:
+    """What computes these reductions. Those of one argument that can share a state do."""
+    groups: dict[tuple[Callable[..., Accumulator], Expr], list[Expr]] = {}
+    for node in nodes:
+        groups.setdefault((_KINDS[node.op], node.args[0]), []).append(node)
+    return [kind(x, members) for (kind, x), members in groups.items()]
+
+
+def _sum(x: Expr, nodes: list[Expr]) -> Accumulator:
+    return Accumulator([constant(0)], [x], lambda a, b: [accumulate(a[0], b[0])], lambda state: {nodes[0]: state[0]})
+
+
+def _largest(x: Expr, nodes: list[Expr], signed: Callable[[Expr], Expr] = lambda x: x) -> Accumulator:
+    names_edge = [node.op in (reductions.argmax_of, reductions.argmin_of) for node in nodes]
+    fields = 1 + any(names_edge)
+
+    def merge(a: _Fields, b: _Fields) -> _Fields:
+        if fields == 1:
+            return [ops.maximum(a[0], b[0])]
+        return [ops.where(_beats(*b, *a), new, old) for old, new in zip(a, b)]
+
+    def finish(state: _Fields) -> dict[Expr, Expr]:
+        empty = ops.equal(count(), 0)
+        return {
+            node: ops.where(empty, _no_edge(), state[1]) if is_edge else ops.where(empty, 0, signed(state[0]))
+            for node, is_edge in zip(nodes, names_edge)
+        }
+
+    empty, single = [constant(-np.inf), _last_edge()], [signed(x), row_number(EDGE)]
+    return Accumulator(empty[:fields], single[:fields], merge, finish)
+
+
+def _smallest(x: Expr, nodes: list[Expr]) -> Accumulator:
+    return _largest(x, nodes, ops.neg)
+
+
+def _moments(x: Expr, nodes: list[Expr]) -> Accumulator:
+    """The count, the mean and the squared distances from it, which do not cancel as sums of squares would."""
+
+    def merge(a: _Fields, b: _Fields) -> _Fields:
+        both = ops.add(a[0], b[0])
+        share, gap = ops.ratio(b[0], both), ops.sub(b[1], a[1])
+        between = ops.mul(ops.mul(gap, ops.mul(a[0], share)), gap)
+        return both, accumulate(a[1], ops.mul(gap, share)), accumulate(accumulate(a[2], b[2]), between)
+
+    zero = constant(0)
+    return Accumulator([zero] * 3, [constant(1), x, zero], merge, lambda state: {nodes[0]: state[2]})
+
+
+def _softmax(score: Expr, nodes: list[Expr]) -> Accumulator:
+    """The largest score, and sums that are scaled to it. Of two states, the one with the lower score shrinks."""
+    sums = [node for node in nodes if node.op is reductions.weighted_sum_of]
+
+    def merge(a: _Fields, b: _Fields) -> _Fields:
+        rises = ops.less(a[0], b[0])
+        shrink = _decay(ops.neg(ops.absolute(ops.sub(b[0], a[0]))))
+        old, new = ops.where(rises, shrink, 1), ops.where(rises, 1, shrink)
+        merged = (accumulate(ops.mul(old, x), ops.mul(new, y)) for x, y in zip(a[1:], b[1:]))
+        return [ops.where(rises, b[0], a[0]), *merged]
+
+    def finish(state: _Fields) -> dict[Expr, Expr]:
+        return {**dict.fromkeys(nodes, ops.where(ops.equal(count(), 0), 0, state[0])), **dict(zip(sums, state[1:]))}
+
+    return Accumulator([ops.lowest(), *[constant(0)] * len(sums)], [score, *(s.args[1] for s in sums)], merge, finish)
+
+
+_KINDS: dict[Operation, Callable[..., Accumulator]] = {
+    reductions.sum_of: _sum,
+    reductions.max_of: _largest,
+    reductions.argmax_of: _largest,
+    reductions.min_of: _smallest,
+    reductions.argmin_of: _smallest,
+    reductions.scatter_of: _moments,
+    reductions.top_of: _softmax,
+    reductions.weighted_sum_of: _softmax,
+}
+
+
+def field_shapes(accumulator: Accumulator) -> list[Shape]:
+    """A field is as large as all that is merged into it."""
+    probes = [field.node((), (STATE, at, *x.shape)) for at, x in enumerate(accumulator.single)]
+    return [x.shape for x in accumulator.merge(probes, accumulator.single)]

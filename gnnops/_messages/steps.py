@@ -1,0 +1,188 @@
+"""A plan: the operators and library calls that compute some expressions, in order.
+
+Its arrays are `[rows, heads, size]`, and live in numbered slots. Every step is differentiable, so a plan is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._graph.structure import Structure
+from gnnops._graph.topology import Topology
+from gnnops._messages import operations as ops
+from gnnops._messages import shapes
+from gnnops._messages.expr import TABLE, Expr, walk
+from gnnops._messages.leaves import REAL, STORED, constant, number, read, slot_of
+from gnnops._messages.products import matmul, outer_total
+from gnnops._messages.reductions import total_of
+from gnnops._operators.base import Library, Operator
+
+
+class Context(NamedTuple):
+    xp: Library
+    graph: Structure
+    #: The features' type.
+    dtype: str
+    heads: int = 1
+
+    def dtype_of(self, kind: int) -> str:
+        return {STORED: self.dtype, REAL: accumulator(self.dtype)}.get(kind, "int32")
+
+
+class Step:
+    """Reads the arrays of `inputs`, and makes those of `outputs`. Both are `read`s."""
+
+    inputs: Sequence[Expr]
+    outputs: Sequence[Expr]
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        raise NotImplementedError
+
+
+class Sweep(Step):
+    """One operator, on the graph or on its reverse. `make` takes the features' type and the heads."""
+
+    def __init__(self, make: Callable[[str, int], Operator], inputs: Sequence[Expr], reverse: bool) -> None:
+        self.make, self.inputs, self.reverse = make, inputs, reverse
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        xp, graph = context.xp, context.graph.reverse() if self.reverse else context.graph
+        operands = [as_operand(xp, x) if leaf.rows == TABLE else x for leaf, x in zip(self.inputs, arrays)]
+        made = xp.apply(self.make(context.dtype, context.heads), graph, *operands)
+        return [as_table(xp, y, leaf.size) if leaf.rows == TABLE else y for leaf, y in zip(self.outputs, made)]
+
+
+class TableSweep(Step):
+    """A sweep whose rows are those of a table: each has the edges that look it up.
+
+    The inputs are the table and its index, and then those of `sweep` but `targets`, which holds each edge's target.
+    """
+
+    def __init__(self, sweep: Sweep, table: Expr, index: Expr, targets: Expr, originals: Sequence[Expr]) -> None:
+        self.sweep, self.targets = sweep, targets
+        self.inputs = [table, index, *originals]
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        (table, index, *rest), xp, graph = arrays, context.xp, context.graph
+        assert isinstance(graph, Topology)
+        grouped = _grouped(xp, graph, index, table.shape[0])
+        if self.targets in self.sweep.inputs:
+            targets = xp.reshape(graph.ends(xp)[1], (graph.num_edges, 1, 1))
+            rest.insert(self.sweep.inputs.index(self.targets), targets)
+        return self.sweep.run(context._replace(graph=grouped), rest)
+
+
+def _grouped(xp: Library, graph: Topology, index: Array, rows: int) -> Structure:
+    """The edges with `index` in the place of their targets. A graph's own types are sorted only once."""
+    grouped = None
+    if grouped is None:
+        targets = xp.reshape(index, (graph.num_edges,))
+        targets = xp.where((targets >= 0) & (targets < rows), targets, rows - 1)
+        grouped = xp.structure(graph.ends(xp)[0], targets, graph.num_src, rows, False, False)
+    return grouped
+
+
+def as_operand(xp: Library, table: Array) -> Array:
+    """A table as one row, `[1, heads, rows * size]`, since its rows are not the graph's."""
+    rows, heads, size = table.shape
+    return xp.reshape(table if heads == 1 else xp.moveaxis(table, 0, 1), (1, heads, rows * size))
+
+
+def as_table(xp: Library, operand: Array, size: int) -> Array:
+    _, heads, length = operand.shape
+    rows = length // max(size, 1)
+    if heads == 1:
+        return xp.reshape(operand, (rows, 1, size))
+    return xp.moveaxis(xp.reshape(operand, (heads, rows, size)), 0, 1)
+
+
+class LibraryCall(Step):
+    """A `store` that the array library computes: a matrix product, or the rearranging and adding of small arrays."""
+
+    def __init__(self, result: Expr) -> None:
+        self.result, self._nodes = result, walk(result.args)
+        self.inputs = [node for node in self._nodes if node.op is read]
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        xp, given = context.xp, dict(zip(self.inputs, arrays))
+        values = {leaf: xp.reshape(x, (*x.shape[:2], *leaf.shape)) for leaf, x in given.items()}
+        for node in self._nodes:
+            if node not in values:
+                values[node] = _computed(context, node, *(values[arg] for arg in node.args))
+        value = values[self.result.args[0]]
+        flat = xp.reshape(value, (*value.shape[:2], self.result.size))
+        return [xp.astype(flat, context.dtype_of(self.result.attr[1]))]
+
+
+def _computed(context: Context, node: Expr, *values: Array) -> Array:
+    """Values are `[rows, heads, ...]`. Only a plan with one head has matrix products."""
+    xp = context.xp
+    if node.op is constant:
+        return xp.full((1, context.heads), number(node), context.dtype_of(REAL))  # type: ignore[arg-type]
+    x = values[0]
+    if node.op is matmul:
+        w = xp.astype(xp.reshape(values[1], node.args[1].shape), xp.dtype(x))
+        x = xp.astype(xp.matmul(_as_matrix(xp, x), w), xp.dtype(x))
+        return xp.reshape(x, (values[0].shape[0], 1, *node.shape))
+    if node.op is outer_total:
+        a, b = (_as_matrix(xp, xp.astype(x, context.dtype_of(REAL))) for x in values)
+        return xp.reshape(xp.matmul(xp.moveaxis(a, 0, 1), b), (1, 1, *node.shape))
+    if node.op is ops.add:
+        return xp.add(*values)
+    if node.op is total_of:
+        return xp.reshape(xp.sum(x, 0), (1, *x.shape[1:]))
+    if node.op is shapes.BROADCAST:
+        padded = (1,) * (len(node.shape) - len(node.args[0].shape)) + node.args[0].shape
+        return xp.broadcast_to(xp.reshape(x, (*x.shape[:2], *padded)), (*x.shape[:2], *node.shape))
+    if node.op is shapes.TRANSPOSE:
+        order = list(range(len(node.shape)))
+        for place, axis in enumerate(node.attr):
+            if order[place] != axis:
+                x = xp.moveaxis(x, order.index(axis) + 2, place + 2)
+                order.insert(place, order.pop(order.index(axis)))
+    elif node.op is shapes.SLICE:
+        axis, start, _, count = node.attr
+        x = xp.moveaxis(xp.rows(xp.moveaxis(x, axis + 2, 0), start, start + count), 0, axis + 2)
+    elif node.op is shapes.CONCAT:
+        x = xp.moveaxis(xp.concat([xp.moveaxis(x, node.attr[0] + 2, 0) for x in values]), 0, node.attr[0] + 2)
+    elif node.op is shapes.SUM:
+        for axis in reversed(node.attr):
+            x = xp.sum(x, axis + 2)
+    return xp.reshape(x, (*x.shape[:2], *node.shape))
+
+
+def _as_matrix(xp: Library, x: Array) -> Array:
+    return xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+class Plan:
+    """`results` are `read`s of the slots that hold the results at the end."""
+
+    def __init__(self, steps: Sequence[Step], results: Sequence[Expr]) -> None:
+        self.steps, self.results = steps, results
+        made = {slot_of(leaf) for step in steps for leaf in step.outputs}
+        last_use: dict[int, Step | None] = {slot_of(leaf): step for step in steps for leaf in step.inputs}
+        last_use |= dict.fromkeys(map(slot_of, results))
+        #: The slots that the caller fills.
+        self.inputs = sorted(set(last_use) - made)
+        self._slots = [
+            (
+                step,
+                [slot_of(leaf) for leaf in step.inputs],
+                [slot_of(leaf) for leaf in step.outputs],
+                [slot for slot, last in last_use.items() if last is step],
+            )
+            for step in steps
+        ]
+
+    def run(self, context: Context, arrays: dict[int, Array]) -> list[Array]:
+        """Takes `arrays` over, and drops each array after its last use."""
+        for step, inputs, outputs, finished in self._slots:
+            arrays.update(zip(outputs, step.run(context, [arrays[slot] for slot in inputs])))
+            for slot in finished:
+                del arrays[slot]
+        return [arrays[slot_of(leaf)] for leaf in self.results]

@@ -1,0 +1,101 @@
+"""Runs a message's function on symbolic values, and turns what it did into a plan."""
+
+from __future__ import annotations
+
+import linecache
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gnnops._messages import rewrites
+from gnnops._messages.expr import TABLE, Expr, Shape, Unsupported
+from gnnops._messages.feeds import Argument, Feed, Index
+from gnnops._messages.fused import operator_for
+from gnnops._messages.leaves import PLACE, STORED, lookup, read
+from gnnops._messages.products import store
+from gnnops._messages.schedule import schedule
+from gnnops._messages.steps import Plan
+from gnnops._messages.values import TRACE, Dst, Edge, Lookup, PerType, Shared, Src, Trace, Value, expr_of
+from gnnops._messages.vocabulary import rows_of
+from gnnops._operators.declarations import DST, EDGE, ONE, SRC
+
+Role = type[Value] | Lookup
+
+ROWS: dict[Any, int] = {Src: SRC, Dst: DST, Edge: EDGE, Shared: ONE}
+_HERE = str(Path(__file__).parent)
+
+
+class Seen(NamedTuple):
+    """All that a trace knows of an argument."""
+
+    shape: Shape
+    kind: int
+    #: Whether it could be a seed.
+    is_integer: bool
+
+
+class Traced(NamedTuple):
+    plan: Plan
+    feeds: Sequence[Feed]
+    #: `store`s, before any rewrite.
+    results: Sequence[Expr]
+    is_tuple: bool
+
+
+def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequence[Seen | None]) -> Traced:
+    """An argument that is None reaches the function as None."""
+    state = Trace([Argument(position) for position in range(len(roles))])
+    token = TRACE.set(state)
+    try:
+        values = [seen and _value(state, at, role, seen) for at, (role, seen) in enumerate(zip(roles, arguments))]
+        returned = function(*values)
+        exprs = list(map(expr_of, _as_values(returned)))
+        results = [store(x, rows_of(x), STORED) for x in exprs]
+        plan = schedule(rewrites.rewrite(results), operator_for)
+    except (TypeError, ValueError, IndexError) as error:
+        _locate(error, function)
+        raise
+    finally:
+        TRACE.reset(token)
+    return Traced(plan, state.feeds, results, isinstance(returned, tuple | list))
+
+
+def _value(state: Trace, position: int, role: Role, seen: Seen) -> Value:
+    if role in ROWS:
+        is_seed = role is Shared and seen.is_integer
+        return Value(read(position, ROWS[role], seen.kind, seen.shape), position if is_seed else None)
+    feed = Index() if role is PerType else Index(role.position)  # type: ignore[union-attr]
+    slots = [slot for slot, other in enumerate(state.feeds) if type(other) is Index and other == feed]
+    if not slots:
+        slots.append(len(state.feeds))
+        state.feeds.append(feed)
+    return Value(lookup(read(position, TABLE, seen.kind, seen.shape), read(slots[0], EDGE, PLACE, ())))
+
+
+def _as_values(returned: Any) -> Sequence[Value]:
+    values = returned if isinstance(returned, tuple | list) else (returned,)
+    if not values or not all(isinstance(value, Value) for value in values):
+        raise TypeError(f"the message returns {returned!r}; expected one of its values, or a tuple of them")
+    return values
+
+
+def _locate(error: Exception, function: Callable[..., Any]) -> None:
+    """Adds the user's line to the message of an error that gnnops raised for it."""
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if not (isinstance(error, Unsupported) or any(name.startswith(_HERE) for name, _ in frames[1:])):
+        return
+    inner = max(at for at, (name, _) in enumerate(frames) if name.startswith(_HERE))
+    theirs = [(name, line) for name, line in frames[:inner] if not name.startswith(_HERE)]
+    code = getattr(function, "__code__", None)
+    if theirs:
+        name, line = theirs[-1]
+        place = f'File "{name}", line {line}\n    {linecache.getline(name, line).strip()}'
+    elif code is not None:
+        place = f'File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}'
+    else:
+        return
+    if len(error.args) == 1:
+        error.args = (f"{error}\n  {place.rstrip()}",)
+    else:
+        error.add_note(place)

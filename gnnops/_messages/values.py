@@ -1,0 +1,255 @@
+"""What a message's function computes with: a value for one edge, which records what is done to it."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from gnnops._messages import operations as ops
+from gnnops._messages import shapes
+from gnnops._messages.expr import Expr, Shape, Unsupported
+from gnnops._messages.leaves import constant, number
+from gnnops._messages.products import matmul
+from gnnops._operators.declarations import ONE
+
+#: The most operations in a message, and the most elements of a value.
+MOST_OPERATIONS, MOST_ELEMENTS = 1000, 2**24
+
+
+@dataclasses.dataclass
+class Trace:
+    """One run of a message's function."""
+
+    #: For each slot, what fills it. `dropout` adds its seeds.
+    feeds: list[Any]
+    operations: int = 0
+
+
+TRACE: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
+
+
+def current_trace() -> Trace:
+    trace = TRACE.get()
+    if trace is None:
+        raise TypeError("a function of gnnops.messages was called outside a message; expected it under @gnnops.message")
+    return trace
+
+
+def expr_of(x: Any) -> Expr:
+    if isinstance(x, Value):
+        if x._trace is not TRACE.get():
+            raise TypeError("a value of another call of a message is used here; expected one of this call's own")
+        return x._expr
+    if isinstance(x, numbers.Real | np.bool_):
+        return constant(float(x))  # type: ignore[arg-type]
+    if hasattr(x, "shape") or isinstance(x, list | tuple):
+        current_trace()
+        raise TypeError(
+            f"the message uses an array ({type(x).__name__}) that is not one of its arguments; pass it as an argument "
+            "annotated gnnops.messages.Shared"
+        )
+    raise TypeError(f"the message computes with {x!r}; expected one of its values or a number")
+
+
+def _binary(op: Callable[[Expr, Expr], Expr]) -> tuple[Callable[..., Value], Callable[..., Value]]:
+    """The method, and the same with its operands exchanged."""
+
+    def method(self: Value, other: Any) -> Value:
+        return Value(op(expr_of(self), expr_of(other)))
+
+    def reflected(self: Value, other: Any) -> Value:
+        return Value(op(expr_of(other), expr_of(self)))
+
+    return method, reflected
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """Small whole powers and square roots take no logarithm."""
+    n = number(exponent)
+    if n in (0.5, -0.5):
+        return ops.sqrt(base) if n > 0 else ops.rsqrt(base)
+    if n is None or not (n.is_integer() and 0 < abs(n) <= 8):
+        return ops.power(base, exponent)
+    whole = ops.product([base] * int(abs(n)))
+    return whole if n > 0 else ops.div(1, whole)
+
+
+def _matmul(x: Expr, w: Expr) -> Expr:
+    if len(w.shape) == 1 and x.shape[-1:] == w.shape:
+        return shapes.reshape(shapes.sum_over(ops.mul(x, w), [len(x.shape) - 1]), x.shape[:-1])
+    if w.rows != ONE:
+        raise TypeError(
+            "the right side of @ differs from edge to edge; expected a Shared matrix. For a matrix of the edge's own, "
+            "write (m[..., None] * w).sum(-2)"
+        )
+    return matmul(x, w)
+
+
+def _truth(x: Expr) -> Expr:
+    return x if getattr(x.op, "is_test", False) else ops.unequal(x, 0)
+
+
+class Value:
+    """An array for one edge. It has NumPy's operators, broadcasting and basic indexing. A comparison gives 1 or 0."""
+
+    __array_ufunc__ = None  # so that `array * value` comes here, and gets our error
+
+    def __init__(self, expr: Expr, argument: int | None = None) -> None:
+        self._expr, self._trace = expr, current_trace()
+        #: For a Shared argument of integers, which may be a seed: its position.
+        self._argument = argument
+        self._trace.operations += 1
+        if self._trace.operations > MOST_OPERATIONS:
+            raise Unsupported(f"the message has more than {MOST_OPERATIONS} operations; expected at most that many")
+        if expr.size > MOST_ELEMENTS:
+            raise Unsupported(f"a value has the shape {expr.shape}; expected at most 2^24 elements for each edge")
+
+    @property
+    def shape(self) -> Shape:
+        return self._expr.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._expr.size
+
+    def __repr__(self) -> str:
+        return f"Value(shape={self.shape})"
+
+    __add__, __radd__ = _binary(ops.add)
+    __sub__, __rsub__ = _binary(ops.sub)
+    __mul__, __rmul__ = _binary(ops.mul)
+    __truediv__, __rtruediv__ = _binary(ops.div)
+    __pow__, __rpow__ = _binary(_power)
+    __matmul__, __rmatmul__ = _binary(_matmul)
+    __lt__, __gt__ = _binary(ops.less)
+    __le__, __ge__ = _binary(ops.at_most)
+    __eq__, __ne__ = _binary(ops.equal)[0], _binary(ops.unequal)[0]  # type: ignore[assignment]
+    __and__, __rand__ = _binary(lambda a, b: ops.where(a, _truth(b), 0))
+    __or__, __ror__ = _binary(lambda a, b: ops.where(a, 1, _truth(b)))
+    __hash__ = None  # type: ignore[assignment]
+
+    def __neg__(self) -> Value:
+        return Value(ops.neg(expr_of(self)))
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __abs__(self) -> Value:
+        return Value(ops.absolute(expr_of(self)))
+
+    def __invert__(self) -> Value:
+        return Value(ops.equal(expr_of(self), 0))
+
+    def sum(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Value:
+        """Within one edge."""
+        axes = self._axes(axis)
+        summed = shapes.sum_over(expr_of(self), axes)
+        kept = [size for at, size in enumerate(summed.shape) if keepdims or at not in axes]
+        return Value(shapes.reshape(summed, kept))
+
+    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Value:
+        """Within one edge."""
+        return self.sum(axis, keepdims) / math.prod(self.shape[at] for at in self._axes(axis))
+
+    def _axes(self, axis: int | Sequence[int] | None) -> tuple[int, ...]:
+        return tuple(range(self.ndim)) if axis is None else normalize_axis_tuple(axis, self.ndim)  # type: ignore[arg-type]
+
+    def _like(self) -> Any:
+        """An array of this shape that takes no memory, on which NumPy checks and resolves what is asked."""
+        return np.empty(self.shape, "V0")
+
+    def reshape(self, *shape: Any) -> Value:
+        return Value(shapes.reshape(expr_of(self), self._like().reshape(*shape).shape))
+
+    def squeeze(self, axis: int | Sequence[int] | None = None) -> Value:
+        return self.reshape(self._like().squeeze(axis).shape)
+
+    def transpose(self, *axes: Any) -> Value:
+        self._like().transpose(*axes)
+        order = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
+        return Value(shapes.transpose(expr_of(self), self._axes(order) if order else range(self.ndim)[::-1]))
+
+    @property
+    def T(self) -> Value:
+        return self.transpose()
+
+    def __getitem__(self, key: Any) -> Value:
+        entries = key if isinstance(key, tuple) else (key,)
+        for entry in entries:
+            if isinstance(entry, bool) or not (
+                entry is None or entry is ... or isinstance(entry, slice | numbers.Integral)
+            ):
+                raise TypeError(f"a value is indexed by {entry!r}; expected integers, slices, None or ...")
+        shape = self._like()[entries if ... in entries else (*entries, ...)].shape
+        picks = [entry for entry in entries if entry is not None]
+        x, axis = expr_of(self), 0
+        for entry in picks:
+            if entry is ...:
+                axis += self.ndim - len(picks) + 1
+                continue
+            places = range(self.shape[axis])
+            places = places[entry] if isinstance(entry, slice) else range(places[entry], places[entry] + 1)
+            x = shapes.part(x, axis, places.start if places else 0, places.step if len(places) > 1 else 1, len(places))
+            axis += 1
+        return Value(shapes.reshape(x, shape))
+
+    def __len__(self) -> int:
+        return len(self._like())
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[at] for at in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "the message branches on a value, which is not known when it is traced; use gnnops.messages.where"
+        )
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "a message's value is used as a number or an array, but it is not known when the message is traced; "
+            "use the functions of gnnops.messages on it"
+        )
+
+    __float__ = __int__ = __index__ = __array__ = _refuse
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        raise TypeError(f"the message calls PyTorch's {function.__name__}; use the functions of gnnops.messages")
+
+
+class Src(Value):
+    """The caller passes `[num_src, ...]`, and the function sees the row of the edge's source."""
+
+
+class Dst(Value):
+    """The caller passes `[num_dst, ...]`, and the function sees the row of the edge's target."""
+
+
+class Edge(Value):
+    """The caller passes `[E, ...]`, and the function sees the edge's row."""
+
+
+class PerType(Value):
+    """The caller passes `[num_types, ...]`, and the function sees the row of the edge's type."""
+
+
+class Shared(Value):
+    """The caller passes any array or a number, and the function sees all of it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Lookup:
+    """A role for `define`: a table whose row is named by the argument at `position`, an integer array `[E]`."""
+
+    position: int

@@ -1,0 +1,82 @@
+"""What a message is written with: the annotations of its parameters, and functions of its values.
+
+from gnnops import messages as M
+
+@gnnops.message
+def gated(k: M.Dst, q: M.Src, v: M.Src):
+    return M.reduce(M.sigmoid(k + q) * v, "sum")
+"""
+
+from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src, Value
+from gnnops._messages.vocabulary import (
+    broadcast_to,
+    clip,
+    concat,
+    cos,
+    degree,
+    dropout,
+    elu,
+    erf,
+    exp,
+    expm1,
+    gelu,
+    leaky_relu,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    reduce,
+    relu,
+    rsqrt,
+    sigmoid,
+    sign,
+    silu,
+    sin,
+    softmax,
+    softplus,
+    sqrt,
+    stack,
+    stop_gradient,
+    tanh,
+    where,
+)
+
+__all__ = [
+    "Dst",
+    "Edge",
+    "Lookup",
+    "PerType",
+    "Shared",
+    "Src",
+    "Value",
+    "broadcast_to",
+    "clip",
+    "concat",
+    "cos",
+    "degree",
+    "dropout",
+    "elu",
+    "erf",
+    "exp",
+    "expm1",
+    "gelu",
+    "leaky_relu",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "reduce",
+    "relu",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "stack",
+    "stop_gradient",
+    "tanh",
+    "where",
+]

@@ -1,0 +1,21 @@
+// The functions of a message (gnnops/_messages/operations.py) on a GPU, where CUDA has nearly all of them.
+namespace math {
+
+INLINE Cell absolute(Cell x) { return ::fabs(x); }
+INLINE Cell exp(Cell x) { return ::exp(x); }
+INLINE Cell decay(Cell x) { return ::exp(x); }
+INLINE Cell expm1(Cell x) { return ::expm1(x); }
+INLINE Cell log(Cell x) { return ::log(x); }
+INLINE Cell log1p(Cell x) { return ::log1p(x); }
+INLINE Cell sqrt(Cell x) { return ::sqrt(x); }
+INLINE Cell rsqrt(Cell x) { return ::rsqrt(x); }
+INLINE Cell power(Cell a, Cell b) { return ::pow(a, b); }
+INLINE Cell sin(Cell x) { return ::sin(x); }
+INLINE Cell cos(Cell x) { return ::cos(x); }
+INLINE Cell tanh(Cell x) { return ::tanh(x); }
+INLINE Cell erf(Cell x) { return ::erf(x); }
+INLINE Cell erfc(Cell x) { return ::erfc(x); }
+INLINE Cell sigmoid(Cell x) { return 1 / (1 + ::exp(-x)); }
+INLINE Cell softplus(Cell x) { return (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))); }
+
+}  // namespace math

@@ -1,0 +1,63 @@
+// The pass of a message. See Fused in gnnops/_messages/fused.py, which generates `Arithmetic`.
+//
+// A message's values are cut into runs: adjacent elements that are computed alike. A worker holds a run of WIDTH
+// elements in CELLS<At, WIDTH> cells, and a run of one element in every lane. A tile is one head, or a part of each
+// of its widest runs. A back end supplies these, in runs.h or runs.cuh:
+//
+//   load_run<WIDTH>(at, first)[k]            cell k of the run that starts at `first`
+//   store_run<WIDTH>(at, first, cells)
+//   expect_run<WIDTH>(at, first)             a hint that it will be loaded or stored soon
+//   for_cells<CELLS, STATEMENTS>(body)       the loop over a run's cells
+//   element<WIDTH, PLACE>(cells)             one element, in every lane
+//   within<WIDTH>, sum_lanes<WIDTH>          the two steps of a sum along a run
+//   as_index, as_cell                        an index travels as the bits of a cell
+
+// `State`, `Own` and `Edge`, the constants that describe the pass, and the loads and arithmetic of its steps.
+template <class At>
+struct Arithmetic;
+
+template <int SIZE, class At, class E>
+INLINE E* row_in(At at, E* array, unsigned row) {
+  return array + (size_t(row) * HEADS + head_of(at)) * SIZE;
+}
+
+// An index out of range reads the last row.
+template <int SIZE, class At, class E>
+INLINE const E* row_in_table(At at, const E* table, unsigned index, unsigned length) {
+  return table + (size_t(head_of(at)) * length + (index < length ? index : length - 1)) * SIZE;
+}
+
+INLINE Cell index_cell(int index) { return as_cell(splat_index(index)); }
+
+// The hash that attention's dropout uses, with an element's position in the place of the head.
+INLINE Cell noise(Cell low_word, Cell high_word, Cell row, Cell position) {
+  return to_number(key_of(as_bits(low_word), as_bits(high_word), as_bits(position)).hash(as_bits(row), splat_bits(0)));
+}
+
+template <class At>
+struct Message : Pass<At> {
+  using Steps = Arithmetic<At>;
+  using Own = typename Steps::Own;
+  using Edge = typename Steps::Edge;
+  using Pass<At>::p;
+  using Pass<At>::at;
+  static constexpr bool READS_ID = Steps::READS_ID;
+
+  struct alignas(STATE_ALIGNMENT) State : Steps::State {
+    INLINE void clear() { Steps::clear(*this); }
+    INLINE void merge(const State& other) { Steps::merge(*this, other); }
+  };
+
+  Cells<Steps::TOTAL_CELLS> total = {};
+
+  INLINE Own own(int row) const { return Steps::own(p, at, row); }
+
+  template <class Where>
+  INLINE Edge fetch(Where at, Link link) const { return Steps::fetch(p, at, link); }
+
+  INLINE void take(State& state, const Own& own, const Edge& edge) { Steps::take(p, at, state, total.cell, own, edge); }
+
+  INLINE void finish(State& state, const Own&, int row, int count) const { Steps::finish(p, at, state, row, count); }
+
+  INLINE void store_total(real* array, unsigned row) const { Steps::store_total(at, array, row, total.cell); }
+};
