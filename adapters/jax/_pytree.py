@@ -11,6 +11,7 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions.graph import Graph
 from gnnops._graph.structure import Sizes
+from gnnops._graph.types import EdgeTypes, KnownTypes
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import library_of
 from gnnops.adapters.jax import _edges, _known, _views
@@ -25,9 +26,12 @@ class _Static(NamedTuple):
     device: str
     weight_type: str | None
     batch: bool
+    num_types: int | None
 
     def names(self) -> tuple[str, ...]:
-        return (*_PARTS, *(["weight"] if self.weight_type else []), *(_POINTERS if self.batch else ()))
+        weight = ("weight",) if self.weight_type else ()
+        edge_type = () if self.num_types is None else ("edge_type",)
+        return (*_PARTS, *weight, *edge_type, *(_POINTERS if self.batch else ()))
 
 
 def _weight(xp: Jax, weights: Weights) -> tuple[Array, str]:
@@ -59,11 +63,14 @@ def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
     if graph._weights is not None:
         weight, weight_type = _weight(xp, graph._weights)
         leaves.append(weight)
+    types = graph._types
+    if types is not None:
+        leaves.append(_views.view(xp, types.owned) if isinstance(types, KnownTypes) else types.array)
     if xp.device == "cpu":
         _known.remember(graph, parts[ENDS[0]], parts[ENDS[1]], weight)
     # Sorted edges are laid out alike on every GPU, and a pytree may be moved between them.
     device = "cpu" if xp.device == "cpu" else "cuda:0"
-    return [*leaves, *pointers], _Static(structure.sizes, device, weight_type, bool(pointers))
+    return [*leaves, *pointers], _Static(structure.sizes, device, weight_type, bool(pointers), graph.num_types)
 
 
 def _flatten_with_keys(graph: Graph) -> tuple[list[tuple[Any, Any]], _Static]:
@@ -77,7 +84,8 @@ def _unflatten(static: _Static, leaves: Iterable[Any]) -> Graph:
     kind = _edges.HostLeaves if static.device == "cpu" else _edges.Traced
     structure = kind(xp, static.sizes, {name: named[name] for name in _PARTS})
     weights = Weights(named["weight"], static.weight_type, is_constant=True) if static.weight_type else None
-    return Graph._of(xp, structure, weights, tuple(named[n] for n in _POINTERS) if static.batch else None)
+    types = None if static.num_types is None else EdgeTypes(named["edge_type"], static.num_types)
+    return Graph._of(xp, structure, weights, tuple(named[n] for n in _POINTERS) if static.batch else None, types)
 
 
 jax.tree_util.register_pytree_with_keys(Graph, _flatten_with_keys, _unflatten, _flatten)

@@ -12,7 +12,9 @@ from gnnops._runtime.libraries import NUMPY
 
 
 def _convert(saved: dict[str, Any], convert: Any) -> dict[str, Any]:
-    arrays = {name: None if saved[name] is None else convert(saved[name]) for name in ("src", "dst", "weight")}
+    arrays = {
+        name: convert(saved[name]) for name in ("src", "dst", "weight", "edge_type") if saved.get(name) is not None
+    }
     return {**saved, **arrays, "pointers": saved["pointers"] and tuple(map(convert, saved["pointers"]))}
 
 

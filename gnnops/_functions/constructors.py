@@ -15,9 +15,9 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import LIMIT, accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._functions import checks
+from gnnops._functions.graph_types import copied_types, traced_types
 from gnnops._functions.graph_weights import copied_weights
 from gnnops._graph.topology import IndexRangeError, Topology
-from gnnops._graph.weights import Weights
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.graph_state import GraphState
@@ -136,6 +136,9 @@ def _members(cls: type[_Graph], graphs: Iterable[Any]) -> list[Any]:
             raise TypeError(f"graphs[{at}] is of type {type(graph).__name__}; expected a Graph")
         if graph._structure.num_src != graph._structure.num_dst:
             raise ValueError(f"graphs[{at}] is bipartite; expected square graphs")
+        if (graph._types is None) != (graphs[0]._types is None):
+            typed, untyped = (0, at) if graph._types is None else (at, 0)
+            raise ValueError(f"graphs[{untyped}] has no edge types; expected some, like graphs[{typed}]")
         for what in ("device", "strategy"):
             found, expected = getattr(graph, what), getattr(graphs[0], what)
             if found != expected:
@@ -146,12 +149,14 @@ def _members(cls: type[_Graph], graphs: Iterable[Any]) -> list[Any]:
 def batch(cls: type[_Graph], graphs: Iterable[_Graph]) -> _Graph:
     members = _members(cls, graphs)
     structures = [graph._structure for graph in members]
-    xp = next((structure.tracer for structure in structures if structure.tracer), members[0]._library)
+    tracers = [structure.tracer for structure in structures if structure.tracer]
+    tracers += [library_of(types) for types in map(traced_types, members) if types is not None]
+    xp = tracers[0] if tracers else members[0]._library
     node_ptr = [0, *itertools.accumulate(structure.num_dst for structure in structures)]
     edge_ptr = [0, *itertools.accumulate(structure.num_edges for structure in structures)]
     nodes = checks.count("the batch's number of nodes", node_ptr[-1])
     edges = checks.count("the batch's number of edges", edge_ptr[-1])
-    traced = any(graph._structure.tracer or type(graph._weights) is Weights for graph in members)
+    traced = any(graph._calls is None for graph in members)
     with _untraced_unless(xp, traced):
         pointers = tuple(xp.from_numpy(np.array(ptr, np.int32)) for ptr in (node_ptr, edge_ptr))
         shift = pointers[0][xp.searchsorted(pointers[1], xp.arange(edges)) - 1]
@@ -159,7 +164,16 @@ def batch(cls: type[_Graph], graphs: Iterable[_Graph]) -> _Graph:
         src, dst = (xp.where(end >= 0, end + shift, -1) for end in ends)
         complete = all(structure.complete for structure in structures)
         joined = xp.structure(src, dst, nodes, nodes, structures[0].gas, complete)
-        return cls._of(xp, joined, copied_weights(xp, joined, _joined_weights(xp, members)), pointers)
+        joined, types = copied_types(xp, joined, *_joined_types(xp, members))
+        return cls._of(xp, joined, copied_weights(xp, joined, _joined_weights(xp, members)), pointers, types)
+
+
+def _joined_types(xp: Library, graphs: list[GraphState]) -> tuple[Array, int | None]:
+    """A type means the same in every graph, so the batch has as many as the graph with the most."""
+    types = [graph._types for graph in graphs if graph._types]
+    if not types:
+        return None, None
+    return xp.concat([own.on(xp) for own in types]), max(own.count for own in types)
 
 
 def _joined_weights(xp: Library, graphs: list[GraphState]) -> Array:

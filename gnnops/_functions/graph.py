@@ -8,6 +8,7 @@ from typing import Any
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks, constructors, pickling
+from gnnops._functions.graph_types import copied_types, traced_types
 from gnnops._functions.graph_weights import copied_weights, with_structure
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
@@ -53,7 +54,7 @@ class Graph(GraphState):
         checks.indices(xp, "dst", dst)
         checks.shape("dst", dst, "the shape of src", src.shape[0])
         structure = xp.structure(src, dst, *_sizes(num_nodes), strategy == "gas", bool(validate))
-        self._fill(xp, structure, copied_weights(xp, structure, weight), None)
+        self._fill(xp, structure, copied_weights(xp, structure, weight), None, None)
 
     # Other layouts.
 
@@ -143,6 +144,21 @@ class Graph(GraphState):
 
     @property
     @entry
+    def edge_type(self) -> Array:
+        """Each edge's type, or None."""
+        if self._types is None:
+            return None
+        traced = traced_types(self)
+        xp = self._library if traced is None else checks.arrays(self._structure, {"edge_type": traced})[0]
+        return xp.copy(xp.astype(self._types.on(xp), xp.index_type))
+
+    @property
+    def num_types(self) -> int | None:
+        """None for a graph without types."""
+        return None if self._types is None else self._types.count
+
+    @property
+    @entry
     def in_degree(self) -> Array:
         """How many edges enter each target."""
         xp = self._library
@@ -182,13 +198,23 @@ class Graph(GraphState):
     @entry
     def reverse(self) -> Graph:
         """Every edge turned round. Shares the sorted edges."""
-        return self._of(self._library, self._structure.reverse(), self._weights, self._pointers)
+        return self._of(self._library, self._structure.reverse(), self._weights, self._pointers, self._types)
 
     @entry
     def with_weight(self, weight: Array) -> Graph:
         """The same edges with other constant weights, or with none. Shares the sorted edges."""
         weights = copied_weights(self._library, self._structure, weight)
-        return self._of(self._library, self._structure, weights, self._pointers)
+        return self._of(self._library, self._structure, weights, self._pointers, self._types)
+
+    @entry
+    def with_types(self, edge_type: Array, num_types: int | None = None) -> Graph:
+        """The same edges with a type each, or with none. Shares the sorted edges.
+
+        `edge_type` holds integers below `num_types`, which is by default the largest of them plus 1.
+        """
+        structure, types = copied_types(self._library, self._structure, edge_type, num_types)
+        xp: Any = self._library if structure is self._structure else structure.tracer
+        return self._of(xp, structure, self._weights, self._pointers, types)
 
     @entry
     def to(self, device: Any) -> Graph:
@@ -209,7 +235,7 @@ class Graph(GraphState):
     @entry
     def clustered(self) -> Graph:
         """The same graph and numbering, with rows scheduled by community so that gathers hit the cache."""
-        graph = self._of(self._library, self._structure, self._weights, self._pointers)
+        graph = self._of(self._library, self._structure, self._weights, self._pointers, self._types)
         topology = constructors.known_edges(graph, "clustered()")
         with_structure(graph, topology)
         graph._structure = topology.clustered(self._library)
@@ -229,7 +255,8 @@ class Graph(GraphState):
     def __repr__(self) -> str:
         nodes = self.num_dst if self.num_src == self.num_dst else (self.num_src, self.num_dst)
         weighted = "" if self._weights is None else ", weighted"
-        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted}, device={self.device!r})"
+        typed = "" if self._types is None else f", num_types={self.num_types}"
+        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{typed}{weighted}, device={self.device!r})"
 
 
 def _sizes(num_nodes: Any) -> tuple[int | None, int | None]:

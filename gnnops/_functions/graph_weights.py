@@ -5,6 +5,7 @@ from __future__ import annotations
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, INTEGERS
 from gnnops._functions import checks
+from gnnops._functions.graph_types import copied_types
 from gnnops._graph.structure import Structure
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._operators.base import Library
@@ -49,8 +50,9 @@ def own_weights(xp: Library, weights: Weights, dtype: str) -> Array:
 
 
 def with_structure(graph: GraphState, structure: Structure) -> None:
-    """Gives `graph` the known edges behind its traced ones, and makes its weights known with them."""
+    """Gives `graph` the known edges behind its traced ones, and makes its weights and types known with them."""
     if structure is not graph._structure:
         xp, weights = graph._library, graph._weights
         weights = weights and copied_weights(xp, structure, xp.astype(weights.array, weights.dtype))
-        graph._fill(xp, structure, weights, graph._pointers)
+        types = graph._types and copied_types(xp, structure, graph._types.array, graph._types.count)[1]
+        graph._fill(xp, structure, weights, graph._pointers, types)

@@ -8,23 +8,26 @@ from typing import Any, TypeVar
 from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._functions.constructors import known_edges
+from gnnops._functions.graph_types import copied_types
 from gnnops._functions.graph_weights import copied_weights
+from gnnops._graph.types import KnownTypes
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.graph_state import GraphState
 
 _Graph = TypeVar("_Graph", bound=GraphState)
 
-_VERSION = 1
+#: Version 2 adds `edge_type` and `num_types`. A graph without types is still written as version 1.
+_VERSION = 2
 
 
 def state(graph: GraphState) -> dict[str, Any]:
     """All that defines a graph."""
     topology, xp, weights = known_edges(graph, "copying"), graph._library, graph._weights
-    storage = xp.storage
+    storage, types = xp.storage, graph._types
     with storage.untraced():
         src, dst = (storage.to_numpy(end) for end in topology.ends(storage))
-        return {
-            "version": _VERSION,
+        saved = {
+            "version": 1,
             "library": xp.name,
             "device": topology.device,
             "src": src,
@@ -36,6 +39,10 @@ def state(graph: GraphState) -> dict[str, Any]:
             "weight_type": weights and weights.dtype,
             "pointers": graph._pointers and tuple(xp.to_numpy(ptr) for ptr in graph._pointers),
         }
+        if types is not None:
+            edge_type = types.on(storage) if isinstance(types, KnownTypes) else storage.adopt(types.array)
+            saved.update(version=2, edge_type=storage.to_numpy(edge_type), num_types=types.count)
+    return saved
 
 
 def from_state(cls: type[_Graph], saved: dict[str, Any]) -> _Graph:
@@ -49,7 +56,9 @@ def from_state(cls: type[_Graph], saved: dict[str, Any]) -> _Graph:
         structure = xp.structure(src, dst, num_src, num_dst, saved["strategy"] == "gas", complete)
         weight = None if saved["weight"] is None else xp.astype(xp.from_numpy(saved["weight"]), saved["weight_type"])
         pointers = saved["pointers"] and tuple(xp.from_numpy(ptr.copy()) for ptr in saved["pointers"])
-        graph = cls._of(xp, structure, copied_weights(xp, structure, weight), pointers)
+        edge_type = xp.from_numpy(saved["edge_type"]) if saved["version"] >= 2 else None
+        _, types = copied_types(xp, structure, edge_type, saved.get("num_types"))
+        graph = cls._of(xp, structure, copied_weights(xp, structure, weight), pointers, types)
     if saved["clustered"]:
         graph._structure = known_edges(graph, "clustered()").clustered(xp)
     return graph

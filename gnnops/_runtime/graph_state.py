@@ -9,7 +9,8 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import CompilerInput
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
-from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._graph.types import EdgeTypes
+from gnnops._graph.weights import Weights
 from gnnops._operators.base import Library
 
 
@@ -18,17 +19,28 @@ class GraphState(CompilerInput):
     _library: Library
     _structure: Structure
     _weights: Weights | None
+    _types: EdgeTypes | None
     #: `node_ptr` and `edge_ptr` of a batch.
     _pointers: tuple[Array, Array] | None
     #: Its prepared calls (`prepared.py`); None if anything about the graph is traced.
     _calls: dict[Hashable, Any] | None
 
-    def _fill(self, xp: Library, structure: Structure, weights: Weights | None, pointers: Any) -> Self:
+    def _fill(
+        self, xp: Library, structure: Structure, weights: Weights | None, pointers: Any, types: EdgeTypes | None
+    ) -> Self:
         self._library, self._structure, self._weights, self._pointers = xp, structure, weights, pointers
-        known = isinstance(structure, Topology) and (weights is None or isinstance(weights, KnownWeights))
-        self._calls = {} if known else None
+        self._types = types
+        traced = not isinstance(structure, Topology) or type(weights) is Weights or type(types) is EdgeTypes
+        self._calls = None if traced else {}
         return self
 
     @classmethod
-    def _of(cls, xp: Library, structure: Structure, weights: Weights | None = None, pointers: Any = None) -> Self:
-        return cls.__new__(cls)._fill(xp, structure, weights, pointers)
+    def _of(
+        cls,
+        xp: Library,
+        structure: Structure,
+        weights: Weights | None = None,
+        pointers: Any = None,
+        types: EdgeTypes | None = None,
+    ) -> Self:
+        return cls.__new__(cls)._fill(xp, structure, weights, pointers, types)

@@ -17,6 +17,7 @@ from torch import Tensor
 from gnnops._arrays.dtypes import FLOATS
 from gnnops._arrays.owned import Owned
 from gnnops._functions.graph import Graph
+from gnnops._graph.types import EdgeTypes, KnownTypes
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS
@@ -26,8 +27,9 @@ from gnnops.adapters.torch._library import library_on
 _DEVICES = ("cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count())))
 _LIBRARIES = {device: library_on(device) for device in _DEVICES}
 _GRAPH = "gnnops.Graph"
-#: Those that return a graph.
-_BUILDERS = ("Graph.__init__", "Graph.from_edge_index", "Graph.from_csr", "Graph.batch", "Graph.with_weight")
+#: Those that make a graph from nothing, and those that make one from another.
+_BUILDERS = ("Graph.__init__", "Graph.from_edge_index", "Graph.from_csr", "Graph.batch")
+_VARIANTS = ("Graph.with_weight", "Graph.with_types")
 #: Those that take or return what no compiled graph can hold.
 _EAGER = (
     "Graph.to",
@@ -42,6 +44,7 @@ _EAGER = (
 _COUNTS = {
     "Graph.__init__": (3, "num_nodes"),
     "Graph.from_edge_index": (2, "num_nodes"),
+    "Graph.with_types": (2, "num_types"),
     "scatter": (2, "size"),
 }
 
@@ -94,16 +97,21 @@ def _flatten(graph: Any) -> tuple[Any, ...]:
     pointers = graph._pointers
     if pointers is not None and graph._library.name != "PyTorch":
         pointers = graph.compiler_view
-    return packed, node_counts[0], node_counts[1], structure.gas, structure.flipped, weights, pointers
+    types = graph._types
+    if types is not None:
+        types = types.owned.compiler_view if isinstance(types, KnownTypes) else types.array, types.count
+    return packed, node_counts[0], node_counts[1], structure.gas, structure.flipped, weights, pointers, types
 
 
 def _unflatten(graph: Graph, flat: tuple[Any, ...]) -> Graph:
-    packed, num_src, num_dst, gas, flipped, weights, pointers = flat
+    packed, num_src, num_dst, gas, flipped, weights, pointers, types = flat
     if weights is not None:
         array, dtype, is_constant = weights
         weights = Weights(array, FLOATS[dtype], is_constant)
     structure = Traced(packed, (num_src, num_dst), gas, flipped)
-    return graph._fill(_LIBRARIES[structure.device], structure, weights, pointers)
+    return graph._fill(
+        _LIBRARIES[structure.device], structure, weights, pointers, None if types is None else EdgeTypes(*types)
+    )
 
 
 def _lower(value: Any) -> Any:
@@ -129,8 +137,8 @@ def _in_graph(name: str, /, *args: Any, **kwargs: Any) -> Any:
         function(graph, *args, **kwargs)
         return _flatten(graph)
     if name in _BUILDERS:
-        return _flatten(function(*args, **kwargs) if name == "Graph.with_weight" else function(Graph, *args, **kwargs))
-    return function(*args, **kwargs)
+        return _flatten(function(Graph, *args, **kwargs))
+    return _flatten(function(*args, **kwargs)) if name in _VARIANTS else function(*args, **kwargs)
 
 
 def _is_plain(value: Any) -> bool:
@@ -147,7 +155,8 @@ def _is_traceable(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], valu
         position, keyword = _COUNTS[name]
         if (args[position] if len(args) > position else kwargs.get(keyword)) is None:
             return False
-    if isinstance(values[-1] if name == "Graph.with_weight" else kwargs.get("weight"), (tuple, list)):
+    per_edge = values if name in _VARIANTS else [kwargs.get("weight")]
+    if any(isinstance(value, (tuple, list)) for value in per_edge):
         return False
     return name == "Graph.batch" or any(isinstance(value, (Tensor, Graph)) for value in values)
 
@@ -163,7 +172,7 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name == "Graph.to" and len(args) == 2 and str(args[1]) == args[0].device:
         return args[0]
     # `_in_graph` supplies the class or the empty graph that comes first.
-    given = args[1:] if name in _BUILDERS and name != "Graph.with_weight" else args
+    given = args[1:] if name in _BUILDERS else args
     values = [*given, *kwargs.values()]
     if not _is_traceable(name, args, kwargs, values):
         return _eagerly(name, args, kwargs)
@@ -173,8 +182,8 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name == "Graph.__init__":
         _unflatten(args[0], result)
         return None
-    if name in _BUILDERS:
-        kind = type(args[0]) if name == "Graph.with_weight" else args[0]
+    if name in _BUILDERS or name in _VARIANTS:
+        kind = type(args[0]) if name in _VARIANTS else args[0]
         return _unflatten(object.__new__(kind), result)
     if not any(isinstance(value, Tensor) for value in values) and values[0]._library.name == "NumPy":
         return _as_numpy(result)  # a graph hands out the kind of array that it was built from
