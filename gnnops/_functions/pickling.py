@@ -9,8 +9,7 @@ from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._functions.constructors import known_edges
 from gnnops._functions.graph_types import copied_types
-from gnnops._functions.graph_weights import copied_weights
-from gnnops._graph.types import KnownTypes
+from gnnops._functions.graph_weights import copied_weights, with_structure
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.graph_state import GraphState
 
@@ -22,8 +21,10 @@ _VERSION = 2
 
 def state(graph: GraphState) -> dict[str, Any]:
     """All that defines a graph."""
-    topology, xp, weights = known_edges(graph, "copying"), graph._library, graph._weights
-    storage, types = xp.storage, graph._types
+    topology, xp = known_edges(graph, "copying"), graph._library
+    graph = graph._of(xp, graph._structure, graph._weights, graph._pointers, graph._types)
+    with_structure(graph, topology)
+    storage, weights, types = xp.storage, graph._weights, graph._types
     with storage.untraced():
         src, dst = (storage.to_numpy(end) for end in topology.ends(storage))
         saved = {
@@ -40,8 +41,7 @@ def state(graph: GraphState) -> dict[str, Any]:
             "pointers": graph._pointers and tuple(xp.to_numpy(ptr) for ptr in graph._pointers),
         }
         if types is not None:
-            edge_type = types.on(storage) if isinstance(types, KnownTypes) else storage.adopt(types.array)
-            saved.update(version=2, edge_type=storage.to_numpy(edge_type), num_types=types.count)
+            saved.update(version=2, edge_type=storage.to_numpy(types.on(storage)), num_types=types.count)
     return saved
 
 
