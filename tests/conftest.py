@@ -1,7 +1,7 @@
 """Fixtures that run one test on every back end. `-k emulated`, for one, selects that back end.
 
 A process has one CuPy: the real one where there is a GPU, and otherwise the emulator's stand-in.
-`GNNOPS_EMULATE=1` picks the stand-in even beside a GPU.
+`GNNOPS_EMULATE=1` picks the stand-in even beside a GPU. docs/testing.md describes the fixtures and markers.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -85,22 +86,54 @@ emulated_backend = _fixture("emulated")
 real_gpu_backend = _fixture("cuda")
 
 
+def _proves_the_gpu(node):
+    return Path(__file__).with_name("gpu") in node.path.parents
+
+
 def pytest_generate_tests(metafunc):
-    places = ["host"]
-    if has_gpu() and not metafunc.definition.get_closest_marker("host_only"):
-        places.append("cuda")
     if "place" in metafunc.fixturenames:
-        metafunc.parametrize("place", places)
+        test = metafunc.definition
+        host = () if _proves_the_gpu(test) else ("host",)
+        gpus = () if test.get_closest_marker("host_only") else _GPUS
+        metafunc.parametrize("place", [*host, *gpus], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """The emulator is slow, so by default it runs only those tests of the adapters that are marked for it."""
+
+    def is_optional(item):
+        emulated = hasattr(item, "callspec") and item.callspec.params.get("place") == "emulated"
+        return (emulated or _proves_the_gpu(item)) and not item.get_closest_marker("emulate")
+
+    if not (has_gpu() or os.environ.get("GNNOPS_SLOW_TESTS") or os.environ.get("GNNOPS_EMULATE") == "all"):
+        items[:] = [item for item in items if not is_optional(item)]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_gpu") and not has_gpu():
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def place(request):
+    """Where a framework's arrays are: "host", "cuda" or "emulated"."""
+    with stand_in() if request.param == "emulated" else contextlib.nullcontext():
+        yield request.param
 
 
 @pytest.fixture
 def torch_device(place):
-    """The `torch.device` to put tensors and models on."""
+    """The `torch.device` to put tensors and models on. On the emulator it is the CPU, and gnnops sees cuda:0."""
     import torch
 
     if place == "cuda" and not torch.cuda.is_available():
         pytest.skip("this PyTorch cannot use the GPU")
-    return torch.device("cuda:0" if place == "cuda" else "cpu")
+    with _adapter_at(place, "tests.emulator.pytorch"):
+        yield torch.device("cuda:0" if place == "cuda" else "cpu")
+
+
+def _adapter_at(place, emulator):
+    return importlib.import_module(emulator).on_the_emulator() if place == "emulated" else contextlib.nullcontext()
 
 
 @pytest.fixture
@@ -118,5 +151,5 @@ def jax_device(place):
     if place == "cuda" and jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA plugin")
     device = jax.devices("gpu" if place == "cuda" else "cpu")[0]
-    with jax.default_device(device):
+    with jax.default_device(device), _adapter_at(place, "tests.emulator.xla"):
         yield device

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.streams import Stream
@@ -24,7 +23,7 @@ from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Role, Signature, row_counts
 from gnnops._runtime.binding import Composite, bind, row_order_variant
 from gnnops._runtime.libraries import EagerLibrary, plain_library
-from gnnops.adapters.jax import _known
+from gnnops.adapters.jax import _device, _known
 
 # A graph's parts travel among an operator's operands. The dot keeps their names apart from any operand's.
 #: Its ends.
@@ -157,7 +156,7 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
     launch = bind(backend, op, signature)
     scratch = launch.scratch_bound(sizes) if sizes else 0
     callback = _launcher(device, op, signature, sizes, _rows(op, sizes, operands), (*read, *made))
-    return buffer_callback(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]
+    return _device.with_buffers(callback, [*made.values(), _scratch(scratch)])(*read.values())[:-1]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -174,4 +173,4 @@ def sort(device: str, layout: Layout, src: Array, dst: Array) -> Array:
     """The edges sorted by target."""
     out = jax.ShapeDtypeStruct((layout.words,), np.int32)
     scratch = _scratch(select(device).sort_scratch(layout))
-    return buffer_callback(_sorter(device, layout), [out, scratch])(src, dst)[0]
+    return _device.with_buffers(_sorter(device, layout), [out, scratch])(src, dst)[0]

@@ -18,7 +18,7 @@ from gnnops._operators.base import Library, Operator
 from gnnops._runtime.adapters import Adapter, register
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops._runtime.libraries import NUMPY, EagerLibrary, plain_library
-from gnnops.adapters.jax import _derivatives, _kernel, _views  # noqa: F401  (the first registers the derivative rules)
+from gnnops.adapters.jax import _derivatives, _device, _host_graphs, _kernel, _views  # noqa: F401  (registers rules)
 from gnnops.adapters.jax._edges import Traced
 from gnnops.adapters.jax._primitives import gathered
 
@@ -106,11 +106,9 @@ class Jax(EagerLibrary):
             yield
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
-        if _default() is self:
+        if default_library() is self:
             return contextlib.nullcontext()
-        platform, _, index = self.device.partition(":")
-        devices = jax.local_devices(backend=platform)
-        return jax.default_device(next(d for d in devices if not index or d.local_hardware_id == int(index)))
+        return jax.default_device(_device.device_named(self.device))
 
     def adopt(self, x: Array) -> Array:
         if isinstance(x, jax.Array):
@@ -123,7 +121,7 @@ class Jax(EagerLibrary):
             # and its own `copy=True` would read this one from the host.
             with self.storage.untraced():
                 aligned = self.storage.contiguous(self.storage.adopt(x))
-                return _views.note(x, jnp.array(jnp.from_dlpack(aligned)).block_until_ready())
+                return _views.note(x, jnp.array(_device.from_dlpack(aligned)).block_until_ready())
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
@@ -178,27 +176,15 @@ def library_on(device: str) -> Jax:
     return Jax(device)
 
 
-@functools.cache
-def _library_at(device: Any) -> Jax:
-    if device.platform == "cpu":
-        return library_on("cpu")
-    if device.platform != "gpu" or "cuda" not in device.client.platform_version.lower():
-        raise ValueError(f"a JAX array is on {device}; expected the CPU or a CUDA device")
-    return library_on(f"cuda:{device.local_hardware_id}")
-
-
-def _default() -> Jax:
-    device = jax.default_device.value
-    if device is None or isinstance(device, str):
-        device = jax.local_devices(backend=device)[0]
-    return _library_at(device)
+def default_library() -> Jax:
+    return library_on(_device.name_of(_device.default()))
 
 
 def library_of(x: Array) -> Jax:
     """A tracer has no device. It is taken to be on the default one, and lowering checks that."""
     if isinstance(x, jax.core.Tracer):
-        return _default()
-    return _library_at(min(x.sharding.addressable_devices, key=lambda device: device.id))
+        return default_library()
+    return library_on(_device.name_of(min(x.sharding.addressable_devices, key=lambda device: device.id)))
 
 
 def _describe(x: Array) -> Hashable:
@@ -212,5 +198,6 @@ register(
         library_of=library_of,
         library_on=library_on,
         describer=lambda x: None if isinstance(x, jax.core.Tracer) else _describe,  # a trace runs only once
+        fetch_graph=_host_graphs.fetch,
     )
 )

@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from gnnops._arrays.arrays import Array
+from gnnops.adapters.jax import _device
 
 
 @functools.cache
@@ -56,7 +57,7 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
 
     def lower(context: Any, *operands: Any, call: Any) -> Any:
         platforms = tuple(context.platforms or context.module_context.platforms)
-        if platforms != (call.device.partition(":")[0],):
+        if platforms != (_device.platform_of(call.device),):
             raise ValueError(
                 f"the computation is compiled for {' and '.join(platforms)}, but gnnops traced it for "
                 f"{call.device}; expected them to agree (see jax.default_device and Graph.to)"

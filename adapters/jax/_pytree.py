@@ -14,9 +14,9 @@ from gnnops._graph.structure import Sizes
 from gnnops._graph.types import EdgeTypes, KnownTypes
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import library_of
-from gnnops.adapters.jax import _edges, _known, _views
+from gnnops.adapters.jax import _edges, _host_graphs, _known, _views
 from gnnops.adapters.jax._buffers import ENDS, SORTED
-from gnnops.adapters.jax._library import Jax, library_on
+from gnnops.adapters.jax._library import Jax, default_library, library_on
 
 _PARTS, _POINTERS = (*ENDS, *SORTED), ("node_ptr", "edge_ptr")
 
@@ -52,6 +52,7 @@ def _pointer(xp: Jax, x: Array) -> Array:
 
 
 def _flatten(graph: Graph) -> tuple[list[Any], _Static]:
+    graph = _host_graphs.fetch(graph, default_library().device)
     structure, pointers, weight_type = graph._structure, list(graph._pointers or ()), None
     xp = library_on(structure.device)
     if isinstance(structure, _edges.Traced):

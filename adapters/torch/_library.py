@@ -18,7 +18,7 @@ from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops._runtime.libraries import NUMPY, EagerLibrary
-from gnnops.adapters.torch import _autograd, _modes
+from gnnops.adapters.torch import _autograd, _device, _modes
 from gnnops.adapters.torch._compile import traced
 from gnnops.adapters.torch._compile.ops import REQUIRE
 
@@ -29,9 +29,13 @@ _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 class Torch(EagerLibrary):
     name, module, rank = "PyTorch", torch, 1
 
-    def __init__(self, device: torch.device) -> None:
-        self.torch_device, self.device = device, str(device)
+    def __init__(self, device: str) -> None:
+        self.device = device
         self._streams: dict[int, Stream] = {}
+
+    @functools.cached_property
+    def torch_device(self) -> torch.device:
+        return _device.device_named(self.device)
 
     def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
         return _autograd.apply(self, op, graph, inputs)
@@ -83,20 +87,22 @@ class Torch(EagerLibrary):
 
     @contextlib.contextmanager
     def untraced(self) -> Iterator[None]:
-        device = contextlib.nullcontext() if self.device == "cpu" else torch.cuda.device(self.torch_device)
+        device = contextlib.nullcontext() if self.device == "cpu" else _device.made_current(self.torch_device)
         with _modes.suspended(), device:
             yield
 
     def stream(self) -> Stream | None:
         if self.device == "cpu":
             return None
-        pointer = torch.cuda.current_stream(self.torch_device).cuda_stream
+        pointer = _device.current_stream(self.torch_device)
         if pointer not in self._streams:
-            with import_cupy().cuda.Device(self.torch_device.index):
+            with import_cupy().cuda.Device(int(self.device.removeprefix("cuda:"))):
                 self._streams[pointer] = borrowed_stream(pointer)
         return self._streams[pointer]
 
-    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+    @functools.cached_property
+    def address(self) -> Callable[[Array], int]:  # type: ignore[override]
+        return _device.address  # a function written in C, which a method around it would slow
 
     def contiguous(self, x: Array) -> Array:
         if x.is_neg() or x._is_zerotensor() or not x.is_contiguous():  # the first two are flags, not memory
@@ -106,7 +112,7 @@ class Torch(EagerLibrary):
     def adopt(self, x: Array) -> Array:
         if isinstance(x, torch.Tensor):
             return _modes.peeled(x).detach()
-        return torch.from_numpy(x) if self.device == "cpu" else torch.from_dlpack(x)
+        return torch.from_numpy(x) if self.device == "cpu" else _device.from_dlpack(x)
 
     def to_numpy(self, x: Array) -> Array:
         return _modes.peeled(x).numpy(force=True)
@@ -149,19 +155,13 @@ class Torch(EagerLibrary):
         return torch.cat(arrays)
 
 
-@functools.cache
-def _library(device: torch.device) -> Torch:
-    if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"a tensor is on {device}; expected the CPU or a CUDA device")
-    return Torch(device)
+#: Takes a name that `_device.name_of` gave.
+library_named = functools.cache(Torch)
 
 
 def library_on(device: str) -> Torch:
-    return _library(torch.device(device))
-
-
-_HOST = library_on("cpu")
+    return library_named(_device.name_of(torch.device(device)))
 
 
 def library_of(x: torch.Tensor) -> Torch:
-    return _HOST if x.is_cpu else _library(x.device)
+    return library_named(_device.name_of(x.device))

@@ -15,6 +15,7 @@ from gnnops._arrays.dtypes import FLOATS, INTEGERS, LIMIT, accumulator
 from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
+from gnnops._runtime.entry import MisplacedGraphError
 from gnnops._runtime.libraries import NUMPY
 
 
@@ -62,7 +63,10 @@ def _mixed_arrays(structure: Structure | None, named: dict[str, Array]) -> tuple
 def _same_device(structure: Structure | None, xp: Library, named: dict[str, Array]) -> None:
     if structure is not None and structure.tracer is None and structure.device != xp.device:
         name = next(name for name, x in named.items() if x is not None)
-        raise ValueError(f"{name} is on {xp.device}; expected it on {structure.device}, like graph (see Graph.to)")
+        message = f"{name} is on {xp.device}; expected it on {structure.device}, like graph (see Graph.to)"
+        error = MisplacedGraphError(message)
+        error.library, error.device = xp.base.name, xp.device
+        raise error
 
 
 def given(**named: Array) -> None:

@@ -32,6 +32,8 @@ class Adapter(NamedTuple):
     reduce_graph: Callable[[dict[str, Any]], tuple[Any, ...]] | None = None
     #: Called when `torch.compile` first meets a public function. It must call `register_compiler`.
     load_compiler: Callable[[], None] | None = None
+    #: Takes any argument and a device. Gives a copy there if the argument is a graph that may follow this library.
+    fetch_graph: Callable[[Any, str], Any] | None = None
 
 
 #: By library: the framework's module, and the package that registers its adapter when it is imported.

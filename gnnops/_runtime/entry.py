@@ -15,6 +15,23 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
+class MisplacedGraphError(ValueError):
+    """A call's arrays are on another device than its graph."""
+
+    #: The arrays' library and device.
+    library: str
+    device: str
+
+
+def _with_graph_fetched(function: Callable[..., Any], args: Any, kwargs: Any, error: MisplacedGraphError) -> Any:
+    """Repeats the call if the arrays' library lets the graph follow them."""
+    fetch = adapters.adapter_named(error.library).fetch_graph
+    if fetch is None or all(fetch(value, error.device) is value for value in (*args, *kwargs.values())):
+        raise error
+    keywords = {name: fetch(value, error.device) for name, value in kwargs.items()}
+    return function(*(fetch(value, error.device) for value in args), **keywords)
+
+
 def _cupy_device(cupy: Any, values: tuple[Any, ...]) -> int | None:
     for value in values:
         if isinstance(value, cupy.ndarray):
@@ -42,7 +59,10 @@ def entry(function: _Function, name: str | None = None) -> _Function:
             if device is not None and device != cupy.cuda.runtime.getDevice():
                 with cupy.cuda.Device(device):
                     return function(*args, **kwargs)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except MisplacedGraphError as error:
+            return _with_graph_fetched(function, args, kwargs, error)
 
     # Dynamo keeps, and limits, its compilations by code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__, co_qualname=name)  # type: ignore[attr-defined]

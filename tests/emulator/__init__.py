@@ -28,13 +28,15 @@ value shuffled from an absent lane, hold NaN or a huge integer. A race shows as 
 
 What it does not model:
 
-- Speed, and asynchrony: work is done at once, so check the order of streams in the log.
+- Speed, and most of asynchrony: work is done at once, unless `state.delay` holds its stream back.
 - Exact bounds for reads. Up to 15 bytes past an allocation or a page before it, a read gives NaN and no
   error. An access more than 256 KiB away may land in other memory.
 - Threads that spin on memory: they hang, since a thread runs until it reaches a barrier or a warp operation.
 - The GPU's rounding: products and sums are never fused, `__expf` is `expf`, and float64 subnormals are
   flushed along with float32's. Array operations are NumPy's, and raise where CuPy would wrap an index.
-- Dynamic shared memory, template kernels, and exchange with other libraries through DLPack.
+- Dynamic shared memory, template kernels, and DLPack's own ordering of streams.
+
+`pytorch.py` and `xla.py` put the adapters on it: their host arrays then count as the first device's.
 """
 
 import sys

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import memory, state
+from . import lending, memory, state
 from .cuda import Device
 
 routines = {}  # the functions of `cupy` by name, for NumPy's dispatch protocols
@@ -29,8 +29,15 @@ def _view(host, owner):
     return array
 
 
+def borrow(host, owner):
+    """A device array over a NumPy view of another library's memory, which `owner` keeps alive."""
+    low, high = getattr(np.lib, "array_utils", np).byte_bounds(host)
+    loan = lending.lend(owner, low, high - low)
+    return _view(np.ndarray(host.shape, host.dtype, np.asarray(loan), strides=host.strides), loan)
+
+
 def _owner(host):
-    while host is not None and not isinstance(host, memory.Allocation):
+    while host is not None and not isinstance(host, memory.Allocation | lending.Loan):
         host = getattr(host, "base", None)
     return host
 
@@ -96,13 +103,13 @@ def compute(name, function, *args, any_device=False, **kwargs):
         mutate(name, function, *args, **kwargs)
         return kwargs["out"]
     call, inputs = _bind(function, args, kwargs)
-    capturing = state.current.stream in state.captures
+    deferred = state.current.stream in state.captures or state.current.stream in state.delayed
     try:
         found = call()
     except IndexError:
-        if not capturing:
+        if not deferred:
             raise
-        found = _bind(function, args, kwargs, np.zeros_like)[0]()  # captured work has yet to fill the indices
+        found = _bind(function, args, kwargs, np.zeros_like)[0]()  # earlier work has yet to fill the indices
     several = isinstance(found, tuple | list)
     results, fresh = [], []
     for position, host in enumerate(map(np.asarray, found if several else [found])):
@@ -115,7 +122,7 @@ def compute(name, function, *args, any_device=False, **kwargs):
                 results[-1] = _view(host, owner)
 
     def fill():
-        values = call() if capturing else found
+        values = call() if deferred else found
         for position, target in fresh:
             target[...] = values[position] if several else values
 

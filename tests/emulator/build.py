@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import platformdirs
+from gnnops._cache_root import cache_root
 
 HERE = Path(__file__).parent
 COMPILER = shutil.which("g++")
@@ -51,7 +51,7 @@ def _identity():
 
 @functools.cache
 def _folder():
-    return Path(os.environ.get("GNNOPS_CACHE_DIR") or platformdirs.user_cache_dir("gnnops")) / "emulator"
+    return cache_root() / "emulator"
 
 
 def _cached(key, make, mode=ctypes.RTLD_LOCAL):

@@ -1,4 +1,4 @@
-"""`cupy.cuda`: devices, streams, events and graphs. Work is done at once; streams are only recorded."""
+"""`cupy.cuda`: devices, streams, events and graphs. Work is done at once, unless its stream is delayed."""
 
 import ctypes
 import itertools
@@ -7,7 +7,7 @@ import time
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from . import build, memory, state
+from . import build, lending, memory, state
 from .state import CUDARuntimeError, current, settings
 
 _addresses = itertools.count(0x1000, 0x10)
@@ -54,6 +54,8 @@ class Device:
         if any(state.stream_devices.get(stream, self.id) == self.id for stream in tuple(state.captures)):
             raise CUDARuntimeError(900)
         state.note("host_waits", state.Call("Device.synchronize", 0, _checked(self.id)))
+        for stream in tuple(state.delayed):
+            state.finish(stream)
 
     @property
     def compute_capability(self):
@@ -91,12 +93,13 @@ class Event:
         if self._capture is not None:
             raise CUDARuntimeError(907)
         state.note("host_waits", state.Call("Event.synchronize", self._stream, self._device))
+        state.finish(self._stream)
 
     @property
     def done(self):
         if self._capture is not None:
             raise CUDARuntimeError(907)
-        return True
+        return self._stream not in state.delayed
 
 
 def get_elapsed_time(start_event, end_event):
@@ -177,6 +180,8 @@ class Stream:
                 raise CUDARuntimeError(1)
             state.captures[self.ptr] = event._capture  # waiting for captured work joins the capture
         state.note("stream_waits", state.StreamWait(self.ptr, event._stream))
+        if event._stream != self.ptr:
+            state.finish(event._stream)
 
     def is_capturing(self):
         return self.ptr in state.captures
@@ -229,7 +234,7 @@ class MemoryPool:
 
 
 def _memset_async(ptr, value, size, stream):
-    allocation = memory.find(ptr)
+    allocation = memory.find(ptr) or lending.find(ptr)
     if size and (allocation is None or allocation.device != current.device or not ptr < ptr + size <= allocation.end):
         raise CUDARuntimeError(1)
     state.note("memsets", state.Transfer(size, operator.index(stream), current.device))

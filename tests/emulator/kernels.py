@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from . import build, memory, state
+from . import build, lending, memory, state
 from .arrays import ndarray
 from .state import KernelError
 
@@ -86,7 +86,7 @@ class RawKernel:
                     f"and is a {len(value)}-byte {_KINDS[found]}"
                 )
             if kind == "p" and (address := int.from_bytes(value, "little")):
-                allocation = allocations[position] = memory.find(address)
+                allocation = allocations[position] = memory.find(address) or lending.find(address)
                 if allocation is None or allocation.device != state.current.device:
                     raise KernelError(
                         f"{self.name}: argument {position} ({address:#x}) is not in live memory of "
@@ -96,6 +96,10 @@ class RawKernel:
         return values, allocations
 
     def _run(self, entry, shape, values, allocations):
+        with lending.guarded(values, allocations) as arguments:
+            self._launch(entry, shape, *arguments)
+
+    def _launch(self, entry, shape, values, allocations):
         slots = [value.ljust(-(-len(value) // 16) * 16, b"\0") for value in values]
         storage = ctypes.create_string_buffer(b"".join(slots), sum(map(len, slots)) + 16)
         address, addresses = ctypes.addressof(storage), (ctypes.c_void_p * len(slots))()

@@ -64,7 +64,7 @@ def _collect():
 class Allocation:
     """Poisoned or zeroed bytes on the current device. NumPy views of it keep it alive."""
 
-    def __init__(self, nbytes, zeroed=False):
+    def __init__(self, nbytes, zeroed=False, noted=True):
         self.device, self.nbytes = state.current.device, nbytes
         padded, charged = -(-nbytes // 16) * 16, -(-nbytes // 512) * 512
         size = max(1, -(-padded // mmap.PAGESIZE)) * mmap.PAGESIZE
@@ -95,7 +95,7 @@ class Allocation:
         elif reused:
             ctypes.memset(self.start, 0, nbytes)
         self._lay_margins()
-        if nbytes:
+        if nbytes and noted:
             state.note("allocations", state.Transfer(nbytes, state.current.stream, self.device))
 
     def _margins(self):

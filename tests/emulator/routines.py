@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from . import state
+from . import lending, state
 from .arrays import allocate, compute, mutate, ndarray, routines, upload
 from .cuda import namespace
 
@@ -135,6 +135,9 @@ def asnumpy(a, stream=None, order="C"):
 
 @_offer
 def from_dlpack(array):
+    for kind, export in lending.exporters.items():
+        if isinstance(array, kind):
+            return export(array)
     if not isinstance(array, ndarray):
         raise BufferError(f"CuPy imports only device memory, and this {type(array).__name__} is on the host")
     return array.view()

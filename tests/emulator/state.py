@@ -142,15 +142,28 @@ class _Current(threading.local):
 current = _Current()
 stream_devices = {}  # by stream address; the default stream and foreign streams are absent
 captures = {}  # stream address -> the steps captured so far
+delayed = {}  # stream address -> the steps that it has yet to do
 
 
 def submit(stream, step):
-    """Does a stream's work at once, or keeps it for replay if the stream is capturing."""
+    """Does a stream's work at once, or keeps it for later if the stream is capturing or delayed."""
     if stream_devices.get(stream, current.device) != current.device:
         raise CUDARuntimeError(400)
     if stream in captures:
         captures[stream].append(step)
+    elif stream in delayed:
+        delayed[stream].append(step)
     else:
+        step()
+
+
+def delay(stream):
+    """Holds back the stream's work until something waits for it, as a long kernel would."""
+    delayed.setdefault(stream, [])
+
+
+def finish(stream):
+    for step in delayed.pop(stream, ()):
         step()
 
 
@@ -159,3 +172,4 @@ def host_wait(name, stream=None):
     if stream in captures:
         raise CUDARuntimeError(900)
     note("host_waits", Call(name, stream, current.device))
+    finish(stream)

@@ -1,13 +1,9 @@
-"""The lines that only a GPU reaches, with the stream mocked or emulated."""
-
-import types
+"""What compiled code may keep during a CUDA graph's capture, which is mocked here."""
 
 import pytest
 import torch
 
-from gnnops.adapters.torch import _library
 from gnnops.adapters.torch._compile import lookup, ops
-from tests.conftest import stand_in
 from tests.torch_adapter.cases import EDGES, N
 
 
@@ -48,12 +44,3 @@ def test_recent_edges_are_bounded(monkeypatch):
     for count, kept in ((1, 1), (2, 2), (3, 3), (4, 4), (5, 4), (19, 2), (26, 0)):
         _edges(torch.zeros(2, count, dtype=torch.int64))
         assert len(lookup._recent) == kept
-
-
-def test_kernels_get_pytorchs_current_stream(monkeypatch):
-    with stand_in() as cupy:
-        xp, streams = _library.Torch(torch.device("cuda:0")), [cupy.cuda.Stream(), cupy.cuda.Stream()]
-        for stream in streams * 2:
-            current = types.SimpleNamespace(cuda_stream=stream.ptr)
-            monkeypatch.setattr(torch.cuda, "current_stream", lambda device, current=current: current)
-            assert xp.stream().ptr == stream.ptr and xp.stream() is xp.stream()

@@ -21,11 +21,11 @@ from gnnops._graph.types import EdgeTypes, KnownTypes
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS
+from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._compile.traced import Traced
-from gnnops.adapters.torch._library import library_on
+from gnnops.adapters.torch._library import library_named
 
-_DEVICES = ("cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count())))
-_LIBRARIES = {device: library_on(device) for device in _DEVICES}
+_LIBRARIES = {name: library_named(name) for name in _device.names()}
 _GRAPH = "gnnops.Graph"
 #: Those that make a graph from nothing, and those that make one from another.
 _BUILDERS = ("Graph.__init__", "Graph.from_edge_index", "Graph.from_csr", "Graph.batch")

@@ -9,7 +9,7 @@ from gnnops._arrays.arrays import Array, Arrays
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._runtime.adapters import library_of
-from gnnops.adapters.torch import _modes
+from gnnops.adapters.torch import _device, _modes
 from gnnops.adapters.torch._compile import lookup
 
 
@@ -21,7 +21,7 @@ class Traced(Structure):
     def __init__(self, packed: Tensor, node_counts: tuple[int, int], gas: bool, flipped: bool) -> None:
         self.packed, self.node_counts, self.gas, self.flipped = packed, node_counts, gas, flipped
         self.num_src, self.num_dst = (node_counts[1], node_counts[0]) if flipped else node_counts
-        self.num_edges, self.device = packed.shape[1], str(packed.device)
+        self.num_edges, self.device = packed.shape[1], _device.name_of(packed.device)
 
     @property
     def tracer(self) -> Arrays:  # type: ignore[override]

@@ -1,0 +1,50 @@
+"""All that the adapter asks PyTorch about devices. Tests stand in for this module to run on an emulated GPU.
+
+So call its functions through the module: `_device.name_of`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor, cuda
+
+_HOST = torch.device("cpu")
+
+
+def name_of(device: torch.device) -> str:
+    """As the back ends name it: "cpu" or "cuda:N"."""
+    if device == _HOST:
+        return "cpu"
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"a tensor is on {device}; expected the CPU or a CUDA device")
+    return str(device)
+
+
+def names() -> list[str]:
+    """Every device of this machine."""
+    return ["cpu", *(f"cuda:{index}" for index in range(cuda.device_count()))]
+
+
+def device_named(name: str) -> torch.device:
+    return torch.device(name)
+
+
+def made_current(gpu: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return cuda.device(gpu)
+
+
+def current_stream(gpu: torch.device) -> int:
+    """The address of the stream that this thread's work goes to. The stream itself says if it is capturing."""
+    return cuda.current_stream(gpu).cuda_stream
+
+
+#: Where a tensor's first element is.
+address = Tensor.data_ptr
+
+
+def from_dlpack(x: Any) -> Tensor:
+    """A view of another library's array on a GPU."""
+    return torch.from_dlpack(x)

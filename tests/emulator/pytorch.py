@@ -1,0 +1,140 @@
+"""Puts the PyTorch adapter on the emulator, by standing in for `gnnops.adapters.torch._device`.
+
+Host tensors then count as the first GPU's. PyTorch's own operators still run on the host, at once: they are
+neither delayed nor captured.
+"""
+
+import contextlib
+import sys
+import threading
+import types
+from unittest import mock
+
+import torch
+
+from gnnops.adapters.torch import _device
+from gnnops.adapters.torch._library import library_named
+
+from . import arrays, lending, state
+from . import cuda as _cupy_cuda
+
+_READERS = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__")  # each waits for a GPU
+
+
+class Stream:
+    def __init__(self, null=False):
+        self.cuda_stream = _cupy_cuda.Stream(null=null).ptr
+
+    def query(self):
+        return self.cuda_stream not in state.delayed
+
+
+class _Current(threading.local):
+    """PyTorch's current stream, which is not CuPy's."""
+
+    stream = Stream(null=True)
+
+
+_current = _Current()
+_debugging = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def _on_stream(stream):
+    with mock.patch.object(_current, "stream", stream):
+        yield
+
+
+@contextlib.contextmanager
+def _no_reading():
+    refuse = mock.Mock(side_effect=RuntimeError("called a synchronizing CUDA operation"))
+    with mock.patch.multiple(torch.Tensor, **dict.fromkeys(_READERS, refuse)):
+        yield
+
+
+def _set_sync_debug_mode(mode):
+    _debugging.close()
+    if mode == "error":
+        _debugging.enter_context(_no_reading())
+
+
+class CUDAGraph:
+    def replay(self):
+        self.steps.launch(types.SimpleNamespace(ptr=_current.stream.cuda_stream))
+
+
+@contextlib.contextmanager
+def _capture(graph, stream):
+    source = _cupy_cuda.Stream(null=True)
+    source.ptr = stream.cuda_stream
+    source.begin_capture()
+    try:
+        with _on_stream(stream), _no_reading():
+            yield
+    finally:
+        graph.steps = source.end_capture()
+
+
+def _copy_late(target, source):
+    state.delay(_current.stream.cuda_stream)
+    state.submit(_current.stream.cuda_stream, lambda: target.data.copy_(source))
+
+
+#: The part of `torch.cuda` that the adapter and the tests use.
+cuda = types.SimpleNamespace(
+    Stream=Stream,
+    CUDAGraph=CUDAGraph,
+    graph=_capture,
+    stream=_on_stream,
+    current_stream=lambda device=None: _current.stream,
+    device=lambda device: _cupy_cuda.Device(0),
+    device_count=lambda: 1,
+    synchronize=lambda: _cupy_cuda.Device(0).synchronize(),
+    set_sync_debug_mode=_set_sync_debug_mode,
+    memory_allocated=lending.lent_bytes,
+    copy_late=_copy_late,
+)
+
+
+def _lend(tensor):
+    """Memory becomes the device's when its address is taken."""
+    storage = tensor.untyped_storage()
+    lending.lend(storage, storage.data_ptr(), storage.nbytes())
+    return tensor.data_ptr()
+
+
+def _to_cupy(tensor):
+    return arrays.borrow(tensor.numpy(), tensor.untyped_storage())
+
+
+@contextlib.contextmanager
+def _poisoned():
+    """`torch.empty` fills its result with NaN in deterministic mode. The public switch would import Inductor."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch._C._set_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before)
+
+
+@contextlib.contextmanager
+def on_the_emulator():
+    if dynamo := sys.modules.get("gnnops.adapters.torch._compile.dynamo"):  # it listed the devices when imported
+        dynamo._LIBRARIES["cuda:0"] = library_named("cuda:0")
+    answers = {
+        "cuda": cuda,
+        "name_of": lambda device: "cuda:0",
+        "device_named": lambda name: torch.device("cpu"),
+        "address": _lend,
+        "from_dlpack": lambda x: torch.from_numpy(x._host),
+    }
+    with (
+        mock.patch.multiple(_device, **answers),
+        mock.patch.dict(lending.exporters, {torch.Tensor: _to_cupy}),
+        _poisoned(),
+    ):
+        try:
+            yield
+        finally:
+            state.delayed.clear()
