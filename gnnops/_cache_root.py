@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
-import platformdirs
-
 
 def cache_root() -> Path:
-    return Path(os.environ.get("GNNOPS_CACHE_DIR") or platformdirs.user_cache_dir("gnnops"))
+    if named := os.environ.get("GNNOPS_CACHE_DIR"):
+        return Path(named)
+    import platformdirs  # only now, so that a clone runs on a stock GPU image, which lacks it
+
+    return Path(platformdirs.user_cache_dir("gnnops"))
