@@ -41,8 +41,12 @@ class Jax(EagerLibrary):
             raise TypeError("an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32")
         return _kernel.apply(self, op, graph, inputs)
 
-    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> None:
-        """XLA makes every launch, so all calls go through `apply`."""
+    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Sequence[Array]:
+        """XLA makes every launch, so preparation spares only the checks."""
+        op, shapes = prepared.op, prepared.shapes
+        named = {name: self.reshape(x, prepared.operand_shape(name)) for name, x in zip(prepared.bound.inputs, inputs)}
+        made = dict(zip(op.output_names, self.apply(op, topology, *map(named.get, op.input_names))))
+        return [self.reshape(made[name], shapes[name]) if name in shapes else None for name in prepared.bound.outputs]
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool

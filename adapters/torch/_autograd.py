@@ -11,10 +11,12 @@ from torch.autograd import forward_ad
 from gnnops._arrays.arrays import Array
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Named, Operator
-from gnnops._runtime.execute import PreparedLaunch, launch_for, present
+from gnnops._runtime.execute import PreparedLaunch, all_outputs, launch_for, present
 from gnnops.adapters.torch import _modes
 from gnnops.adapters.torch._compile import batching, ops
 from gnnops.adapters.torch._compile.traced import Traced
+
+_is_grad_enabled = torch.is_grad_enabled
 
 
 def _is_awaited(node: Any) -> bool:
@@ -32,25 +34,28 @@ def _awaited(ctx: Any, names: Sequence[str], needs: Sequence[str]) -> Sequence[s
 
 
 class GraphOperator(torch.autograd.Function):
-    """Goes straight to the kernels. Its tensors have the caller's shapes, so autograd records no reshapes."""
+    """Goes straight to the kernels. Its tensors have the caller's shapes, so autograd records no reshapes.
+
+    Autograd takes microseconds for each result. So this returns only the outputs that have gradients, and leaves
+    all of them in the list `made`.
+    """
 
     @staticmethod
-    def forward(ctx: Any, context: Any, *inputs: Array) -> tuple[Array, ...]:
-        (launch, plan), topology = ctx.context = context
-        outputs = launch(topology, inputs)
-        if plan.saved_positions:
-            operands = (*inputs, *outputs)
-            ctx.save_for_backward(*[operands[position] for position in plan.saved_positions])
-        if len(outputs) > 1:
-            ctx.mark_non_differentiable(*[outputs[position] for position in plan.constant_outputs])
-        ctx.input_shapes = [x.shape for x in inputs]
+    def forward(ctx: Any, context: Any, *inputs: Array) -> Any:
+        launch, plan, topology, addresses, made = context
+        made += launch.run_at(topology, addresses) if addresses else launch.run(topology, inputs)
+        ctx.context = launch, plan, topology
+        if plan.saved_names:
+            ctx.save_for_backward(*plan.pick_saved((*inputs, *made)))
+        if len(plan.tracked_positions) == 1:
+            return made[plan.tracked_positions[0]]
         ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        return tuple(map(made.__getitem__, plan.tracked_positions))
 
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
-        (launch, plan), topology = ctx.context
+        launch, plan, topology = ctx.context
         xp, op, names = launch.xp, launch.op, tuple(launch.bound.inputs)
 
         def as_operands(names: Any, tensors: Sequence[Array]) -> dict[str, Array]:
@@ -58,9 +63,11 @@ class GraphOperator(torch.autograd.Function):
 
         saved = as_operands(plan.saved_names, ctx.saved_tensors)
         needs = _awaited(ctx, names, plan.needs)
-        found = _gradients(xp, op, topology, saved, as_operands(launch.bound.outputs, grads), needs)
-        gradients = map(found.get, names)
-        return None, *(g if g is None else xp.reshape(g, shape) for g, shape in zip(gradients, ctx.input_shapes))
+        found = _gradients(xp, op, topology, saved, as_operands(plan.tracked_names, grads), needs)
+        gradients = {
+            name: xp.reshape(g, launch.shapes.get(name, g.shape)) for name, g in found.items() if g is not None
+        }
+        return None, *map(gradients.get, names)
 
 
 # Skips the Python layer of `Function.apply`, whose questions `is_direct` has just asked.
@@ -72,13 +79,29 @@ def _gradients(xp: Library, op: Operator, graph: Any, saved: Named, grads: Named
     return op.backward(xp, graph, saved, grads, needs) if grads and needs else {}
 
 
-def launch_directly(launch: PreparedLaunch, topology: Topology | None, inputs: Sequence[Array]) -> Named:
-    """For inputs that `is_direct` has accepted."""
-    if torch.is_grad_enabled():
-        recorded = launch.for_gradients(tuple([x.requires_grad for x in inputs]))
-        if recorded is not None:
-            return dict(zip(recorded[0].bound.outputs, _apply_directly((recorded, topology), *inputs)))
-    return dict(zip(launch.bound.outputs, launch(topology, inputs)))
+def launch_directly(launch: PreparedLaunch, topology: Topology | None, inputs: Sequence[Array]) -> Any:
+    """`EagerLibrary.launch`. It reads each tensor's properties in one loop, since that is much of a small call."""
+    xp: Any = launch.xp
+    device, address_of = xp.torch_device, xp.address
+    addresses, tracked, in_place = [], [], launch.takes_addresses
+    try:
+        for x in inputs:
+            address = address_of(x)  # null for a tensor that only stands for zeros
+            if x.device != device:
+                return None
+            if not address or address % 16 or x.is_neg() or not x.is_contiguous():
+                in_place = False
+            addresses.append(address)
+            tracked.append(x.requires_grad)
+    except RuntimeError:  # a sparse or batched tensor has no address
+        return None
+    recorded = True in tracked and _is_grad_enabled() and launch.for_gradients(tuple(tracked))
+    if not recorded:
+        return launch.run_at(topology, addresses) if in_place else launch.run(topology, inputs)
+    launch, plan = recorded
+    made: list[Array] = []
+    _apply_directly((launch, plan, topology, in_place and addresses, made), *inputs)  # attaches autograd to `made`
+    return made if plan.asked_positions is None else list(map(made.__getitem__, plan.asked_positions))
 
 
 class _Context:
@@ -161,8 +184,8 @@ def _or_zeros(tangent: Array, like: Array) -> Array:
 def apply(xp: Library, op: Operator, structure: Any, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
     """`Library.apply`."""
     if (type(structure) is Topology or structure is None) and _modes.is_direct(inputs):
-        outputs = launch_directly(launch_for(xp, op, structure, inputs), structure, present(inputs))
-        return tuple(map(outputs.get, op.output_names))
+        launch = launch_for(xp, op, structure, inputs)
+        return all_outputs(launch, launch_directly(launch, structure, present(inputs)))
     if torch.is_grad_enabled() or _modes.transforming():
         given = [(n, x) for n, x in zip(op.input_names, inputs) if x is not None and n in op.differentiable]
         needs = [name for name, x in given if _modes.requires_grad(x)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,9 +14,7 @@ from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._operators.base import Library, Named, Operator
-from gnnops._runtime.execute import PreparedLaunch
+from gnnops._operators.base import Library, Operator
 from gnnops._runtime.libraries import NUMPY, EagerLibrary
 from gnnops.adapters.torch import _autograd, _device, _modes
 from gnnops.adapters.torch._compile import traced
@@ -32,6 +30,7 @@ class Torch(EagerLibrary):
     def __init__(self, device: str) -> None:
         self.device = device
         self._streams: dict[int, Stream] = {}
+        self._templates: dict[str, torch.Tensor] = {}
 
     @functools.cached_property
     def torch_device(self) -> torch.device:
@@ -40,8 +39,8 @@ class Torch(EagerLibrary):
     def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
         return _autograd.apply(self, op, graph, inputs)
 
-    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Named | None:
-        return _autograd.launch_directly(prepared, topology, inputs) if _modes.is_direct(inputs) else None
+    launch = staticmethod(_autograd.launch_directly)  # type: ignore[assignment]
+    can_launch = staticmethod(_modes.is_unobserved)  # type: ignore[assignment]
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
@@ -125,7 +124,10 @@ class Torch(EagerLibrary):
         return torch.empty(*shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
 
     def allocator(self, shape: Shape, dtype: str) -> Callable[[], Array]:
-        return functools.partial(torch.empty, *shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
+        if dtype not in self._templates:
+            with self.untraced():
+                self._templates[dtype] = self.empty((0,), dtype)
+        return functools.partial(self._templates[dtype].new_empty, *shape or [()])  # a quarter faster than `empty`
 
     def full(self, shape: Shape, value: float, dtype: str) -> Array:
         return torch.full(shape, value, dtype=_TYPES[dtype], device=self.torch_device)

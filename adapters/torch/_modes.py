@@ -23,15 +23,24 @@ _mode_count, _has_storage, _jit_tracing = _C._len_torch_dispatch_stack, _C._has_
 _is_included, _PRE_DISPATCH = _C._dispatch_tls_is_dispatch_key_included, _C.DispatchKey.PreDispatch
 
 
+def is_unobserved() -> bool:
+    """Whether no transform, mode or tracer is running, so that only reverse-mode autograd needs to know of a call."""
+    return not (
+        transforming()
+        or _mode_count()
+        or forward_ad._current_level >= 0
+        or _jit_tracing()
+        or _is_included(_PRE_DISPATCH)
+    )
+
+
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:
-    """Whether kernels may read `inputs` in place with nobody but reverse-mode autograd needing to know."""
-    if transforming() or _mode_count() or forward_ad._current_level >= 0 or _jit_tracing():
-        return False
+    """Whether kernels may read `inputs` without going through a registered operator."""
     for x in inputs:
         # The batched gradients of `is_grads_batched` are of the ordinary type, but have no storage.
         if x is not None and not (type(x) in _ORDINARY and _has_storage(x)):
             return False
-    return not _is_included(_PRE_DISPATCH)
+    return is_unobserved()
 
 
 def is_batched_gradient(x: Tensor) -> bool:

@@ -11,9 +11,9 @@ from gnnops.adapters.torch._pickles import reduce_graph
 
 
 def _describer(x: torch.Tensor) -> Describer | None:
-    """A subclass may be symbolic, or keep its values elsewhere."""
+    """A subclass may be symbolic, or keep its values elsewhere. `launch_directly` checks the device and layout."""
     ordinary = type(x) in (torch.Tensor, torch.nn.Parameter)
-    return operator.attrgetter("shape", "dtype", "device", "layout") if ordinary else None
+    return operator.attrgetter("shape", "dtype") if ordinary else None
 
 
 def _load_compiler() -> None:

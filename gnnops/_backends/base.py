@@ -46,7 +46,7 @@ class Schedule(NamedTuple):
 
     #: Takes the addresses of the inputs and then the outputs that are present, the scratch, and the stream.
     run: Callable[[list[int], int, Stream | None], None]
-    #: Bytes.
+    #: Bytes. Host kernels allocate their own.
     scratch: int = 0
 
 

@@ -38,12 +38,8 @@ def _device(device: str) -> Backend:
     return Cuda(int(device.partition(":")[2]))
 
 
-#: What the user has asked for now. Whatever is kept for a back end is keyed by this.
-host_choice = functools.partial(os.environ.get, "GNNOPS_BACKEND")
-
-
 def host() -> HostBackend:
-    return _host(host_choice())
+    return _host(os.environ.get("GNNOPS_BACKEND"))
 
 
 def select(device: str) -> Backend:

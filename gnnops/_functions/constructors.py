@@ -16,7 +16,7 @@ from gnnops._arrays.dtypes import LIMIT, accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._functions import checks
 from gnnops._functions.graph_types import copied_types, traced_types
-from gnnops._functions.graph_weights import copied_weights
+from gnnops._functions.graph_weights import copied_weights, with_structure
 from gnnops._graph.topology import IndexRangeError, Topology
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
@@ -110,6 +110,7 @@ def known_edges(graph: GraphState, action: str) -> Topology:
     structure = graph._structure.known()
     if not isinstance(structure, Topology):
         raise ValueError(f"{action} was called on traced edges; expected a graph built outside the trace")
+    with_structure(graph, structure)
     return structure
 
 

@@ -235,11 +235,8 @@ class Graph(GraphState):
     @entry
     def clustered(self) -> Graph:
         """The same graph and numbering, with rows scheduled by community so that gathers hit the cache."""
-        graph = self._of(self._library, self._structure, self._weights, self._pointers, self._types)
-        topology = constructors.known_edges(graph, "clustered()")
-        with_structure(graph, topology)
-        graph._structure = topology.clustered(self._library)
-        return graph
+        topology = constructors.known_edges(self, "clustered()").clustered(self._library)
+        return self._of(self._library, topology, self._weights, self._pointers, self._types)
 
     def __reduce__(self) -> tuple[Any, ...]:
         saved = pickling.state(self)

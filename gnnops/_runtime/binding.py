@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._backends.base import Backend, Launch
@@ -49,16 +50,26 @@ def row_order_variant(backend: Backend, launch: Launch, gas: bool) -> tuple[str,
     return (op.input_names[slot], op) if entry and entry[0] == (1,) else None
 
 
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """What gives the entries at `positions`. `itemgetter` alone gives no sequence for fewer than two."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
 class GradientPlan(NamedTuple):
     """How to run an operator so that some of its inputs get gradients."""
 
     op: Operator
     needs: tuple[str, ...]
-    #: The operands that `backward` reads, by name and by position among those that are present.
+    #: The operands that `backward` reads, and what picks them from those that are present.
     saved_names: tuple[str, ...]
-    saved_positions: tuple[int, ...]
-    #: The positions, among the outputs that are made, of those that have no gradient.
-    constant_outputs: tuple[int, ...]
+    pick_saved: Callable[[Sequence[Array]], Sequence[Array]]
+    #: The outputs that have gradients, by name and by position among those that are made.
+    tracked_names: tuple[str, ...]
+    tracked_positions: tuple[int, ...]
+    #: The positions of the outputs that were asked for; None if they come first.
+    asked_positions: tuple[int, ...] | None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -68,7 +79,16 @@ def gradient_plan(backend: Backend, launch: Launch, tracked: tuple[bool, ...]) -
     if not needs:
         return None
     op = launch.op.for_gradients(needs)
-    launch = bind(backend, op, launch.signature)
+    asked, launch = launch.outputs, bind(backend, op, launch.signature)
     saved = tuple(name for name in op.saves(needs) if name in launch.positions)
-    constant = tuple(at for at, name in enumerate(launch.outputs) if name not in op.differentiable)
-    return GradientPlan(op, needs, saved, tuple(launch.positions[name] for name in saved), constant)
+    tracked_outputs = {name: at for at, name in enumerate(launch.outputs) if name in op.differentiable}
+    asked_positions = tuple(at for at, name in enumerate(launch.outputs) if name in asked)
+    return GradientPlan(
+        op,
+        needs,
+        saved_names=saved,
+        pick_saved=picker([launch.positions[name] for name in saved]),
+        tracked_names=tuple(tracked_outputs),
+        tracked_positions=tuple(tracked_outputs.values()),
+        asked_positions=None if asked_positions == tuple(range(len(asked))) else asked_positions,
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Mapping, Sequence
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.owned import Owned
@@ -22,10 +23,14 @@ _MOST_LAUNCHES = 256  # that an edge list keeps
 class PreparedLaunch:
     """An operator, ready to run on one graph. It takes the inputs that are present and gives the outputs made.
 
-    Kernels see only addresses, so an operand may have any shape that holds the same entries. Outputs are made in
-    `shapes` where that names them. The edge list keeps its launches, so a launch must not keep the edge list:
-    each call brings the topology along.
+    Kernels see only addresses, so an operand may have any shape that holds the same entries. `shapes` has
+    those that differ from the operator's own. With `returned_only`, an output that it lacks need not be an array.
+
+    The edge list keeps its launches, so a launch must not keep the edge list: each call brings the topology along.
     """
+
+    #: Whether `run_at` serves.
+    takes_addresses = True
 
     def __init__(
         self,
@@ -35,19 +40,25 @@ class PreparedLaunch:
         rows: Sequence[int],
         gas: bool,
         shapes: Mapping[str, Shape],
+        returned_only: bool = False,
     ) -> None:
-        self.xp, self.op, self.rows, self._gas, self._shapes = xp, op, rows, gas, shapes
+        self.xp, self.op, self.rows, self._gas, self.shapes = xp, op, rows, gas, shapes
         self._backend = select(xp.device)
         self.bound = bound = bind(self._backend, op, signature)
-        self._allocators = [
-            xp.allocator(shapes[name] if name in shapes else (rows[result.rows], *result.tail), result.dtype)
-            for name, result in bound.outputs.items()
-        ]
         self._on_host = xp.device == "cpu"
+        self._allocators = [self._allocator(name, returned_only) for name in bound.outputs]
         #: By whether the weights are in row order. Each is made on first use, with the sorted edges that it reads.
-        self._schedules: dict[bool, tuple[Schedule, list[SortedEdges]]] = {}
+        self._schedules: list[tuple[Schedule, list[SortedEdges]] | None] = [None, None]
         self._for_gradients: dict[tuple[bool, ...], tuple[PreparedLaunch, GradientPlan] | None] = {}
         self._row_order = row_order_variant(self._backend, bound, gas)
+
+    def _allocator(self, name: str, returned_only: bool) -> tuple[Callable[[], Any], Callable[[Any], int]]:
+        """What makes an output, and what gives its address."""
+        if name not in self.shapes and returned_only and self._on_host:
+            # Working space that nobody reads afterwards. Plain bytes are ten times quicker to get than a tensor.
+            return ctypes.c_char * self.bound.span(name, self.rows).size, ctypes.addressof
+        shape = self.shapes[name] if name in self.shapes else self.operand_shape(name)
+        return self.xp.allocator(shape, self.bound.outputs[name].dtype), self.xp.address
 
     def operand_shape(self, name: str) -> Shape:
         """The shape in which the operator, and so its derivative rule, knows an operand."""
@@ -57,22 +68,35 @@ class PreparedLaunch:
         rows = self.op.inputs[self.op.input_names.index(name)].rows
         return self.rows[rows], *self.bound.inputs[name][0]
 
-    def __call__(
-        self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()
-    ) -> list[Array]:
+    def run(self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()) -> Sequence[Array]:
+        """Fills the outputs, which it allocates unless they are given."""
+        inputs = list(map(self.xp.contiguous, inputs))
+        return self.run_at(topology, list(map(self.xp.address, inputs)), outputs)
+
+    def run_at(self, topology: Topology | None, addresses: list[int], outputs: Sequence[Array] = ()) -> Sequence[Array]:
+        """`run` for inputs that kernels can read where they are. Every call passes here, so it is kept short."""
         xp = self.xp
-        operands = [*map(xp.contiguous, inputs), *(outputs or map(operator.call, self._allocators))]
-        addresses = list(map(xp.address, operands))
-        stream = None if self._on_host else xp.stream()
+        if outputs:
+            addresses += map(xp.address, outputs)
+        else:
+            outputs = []
+            for allocate, address_of in self._allocators:
+                output = allocate()
+                outputs.append(output)
+                addresses.append(address_of(output))
         ordered = self._row_order and self._ordered_weights(topology, addresses)
         in_row_order = ordered is not None
-        (run, scratch_bytes), reads = self._schedules.get(in_row_order) or self._schedule(topology, in_row_order)
-        if stream is not None and topology is not None:
-            for owned in (topology.edges, *reads, *([ordered] if ordered else [])):
+        (run, scratch_bytes), reads = self._schedules[in_row_order] or self._schedule(topology, in_row_order)
+        if self._on_host:
+            run(addresses, 0, None)
+            return outputs
+        stream = xp.stream()
+        for owned in (topology.edges if topology else None, ordered, *reads):
+            if owned:
                 owned.read_on(stream)
         scratch = xp.empty((scratch_bytes,), "uint8") if scratch_bytes else None
         run(addresses, xp.address(scratch) if scratch_bytes else 0, stream)
-        return operands[len(inputs) :]
+        return outputs
 
     def _ordered_weights(self, topology: Topology | None, addresses: list[int]) -> Owned | None:
         """Where the weights are a graph's constant, points `addresses` at their copy in row order, and returns it.
@@ -81,9 +105,11 @@ class PreparedLaunch:
         """
         assert self._row_order is not None and topology is not None
         name, _ = self._row_order
-        position, (_, dtype) = self.bound.positions[name], self.bound.inputs[name]
+        position = self.bound.positions[name]
         constant = CONSTANTS.get(addresses[position])
-        if constant is None or constant.dtype != dtype or len(constant.array) != topology.num_edges:
+        if constant is None or constant.array.shape != (topology.num_edges,):
+            return None
+        if constant.dtype != self.bound.inputs[name][1]:
             return None
         ordered = constant.in_row_order(self.xp, topology.sorted_edges(self.xp))
         if ordered is not None:
@@ -103,25 +129,27 @@ class PreparedLaunch:
                 reads.append(edges)
             clustered = topology.edges.natural is not None
             graph = GraphAt(topology.sizes, *topology.end_addresses(None), tuple(places), topology.complete, clustered)
-        return self._schedules.setdefault(in_row_order, (launch.schedule(graph, self.rows), reads))
+        made = self._schedules[in_row_order] = launch.schedule(graph, self.rows), reads
+        return made
 
     def for_gradients(self, tracked: tuple[bool, ...]) -> tuple[PreparedLaunch, GradientPlan] | None:
         """`tracked` says which inputs a framework wants gradients for. None if none of them has one."""
-        if tracked not in self._for_gradients:
-            plan, found = gradient_plan(self._backend, self.bound, tracked), None
+        found = self._for_gradients.get(tracked)
+        if found is None:
+            plan = gradient_plan(self._backend, self.bound, tracked)
             if plan is not None:
                 # Never `self`, even for the same operator: that cycle would delay freeing the sorted edges.
-                found = type(self)(self.xp, plan.op, self.bound.signature, self.rows, self._gas, self._shapes), plan
+                found = type(self)(self.xp, plan.op, self.bound.signature, self.rows, self._gas, self.shapes), plan
             self._for_gradients[tracked] = found
-        return self._for_gradients[tracked]
+        return found
 
 
 class _CompositeLaunch(PreparedLaunch):
-    def __call__(
-        self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()
-    ) -> list[Array]:
+    takes_addresses = False
+
+    def run(self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()) -> Sequence[Array]:
         assert isinstance(self.op, Composite) and topology is not None
-        outputs = list(outputs or map(operator.call, self._allocators))
+        outputs = outputs or [allocate() for allocate, _ in self._allocators]
 
         def named(names: Mapping[str, object], arrays: Sequence[Array]) -> dict[str, Array]:
             return {name: self.xp.reshape(x, self.operand_shape(name)) for name, x in zip(names, arrays)}
@@ -133,8 +161,11 @@ class _CompositeLaunch(PreparedLaunch):
 def prepare_launch(
     xp: Library, op: Operator, topology: Topology, signature: Signature, shapes: Mapping[str, Shape]
 ) -> PreparedLaunch:
-    kind = _CompositeLaunch if isinstance(op, Composite) else PreparedLaunch
-    return kind(xp, op, signature, row_counts(topology, ()), topology.gas, shapes)
+    """`shapes` has the inputs and the outputs that the caller will read; or is empty, for the operator's own."""
+    rows = row_counts(topology, ())
+    if isinstance(op, Composite):
+        return _CompositeLaunch(xp, op, signature, rows, topology.gas, shapes)
+    return PreparedLaunch(xp, op, signature, rows, topology.gas, shapes, returned_only=bool(shapes))
 
 
 def launch_for(xp: Library, op: Operator, topology: Topology | None, inputs: Sequence[Array]) -> PreparedLaunch:
@@ -166,4 +197,4 @@ def execute(
 ) -> tuple[Array, ...]:
     """Fills the outputs on `xp`'s stream. Unless `outputs` has those that are made, `xp` allocates them."""
     launch = launch_for(xp, op, topology, inputs)
-    return all_outputs(launch, launch(topology, present(inputs), outputs))
+    return all_outputs(launch, launch.run(topology, present(inputs), outputs))

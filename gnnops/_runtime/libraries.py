@@ -19,7 +19,7 @@ from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._backends.selection import select
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
-from gnnops._operators.base import Library, Named, Operator
+from gnnops._operators.base import Library, Operator
 from gnnops._runtime.adapters import Adapter, library_of, register, register_graph_with_jax
 from gnnops._runtime.execute import PreparedLaunch, execute
 
@@ -33,9 +33,13 @@ class EagerLibrary(Library):
         assert graph is None or isinstance(graph, Topology)
         return execute(op, graph, self, inputs)
 
-    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Named | None:
-        """The outputs by name, or None if the call has to go through `apply`."""
-        return dict(zip(prepared.bound.outputs, prepared(topology, inputs)))
+    def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """The outputs of `prepared`; or None for inputs that it does not fit after all."""
+        return prepared.run(topology, inputs)
+
+    def can_launch(self) -> bool:
+        """False while the framework has to see every step of a function."""
+        return True
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool

@@ -7,6 +7,7 @@ else raises `UnplannableError`.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,8 +28,10 @@ class Placeholder:
     planner: Planner
     shape: Shape
     dtype: str
-    #: An argument's position, an output's name, or a function that makes the array anew for each call.
-    source: int | str | Callable[[], Array]
+    #: An argument's position, an array of the graph's, what draws a seed, or an output's name.
+    source: int | Owned | Callable[[], Array] | str
+    #: The shape of an input before it was reshaped.
+    source_shape: Shape
     #: Whether the source has another type.
     is_cast: bool = False
 
@@ -50,28 +53,28 @@ class Planner:
         raise UnplannableError(name)
 
     def placeholder(self, x: Array, source: int | Callable[[], Array]) -> Placeholder:
-        return Placeholder(self, tuple(x.shape), self.library.dtype(x), source)
+        shape = tuple(x.shape)
+        return Placeholder(self, shape, self.library.dtype(x), source, shape)
 
     def constant(self, owned: Owned) -> Placeholder:
-        library = self.library
-        return Placeholder(self, tuple(owned.array.shape), owned.library.dtype(owned.array), lambda: owned.on(library))
+        shape = tuple(owned.array.shape)
+        return Placeholder(self, shape, owned.library.dtype(owned.array), owned, shape)
 
     def seed(self, seed: int | None) -> Placeholder:
-        library = self.library
-        return self.placeholder(library.seed(0), lambda: library.seed(seed))
+        return self.placeholder(self.library.seed(0), functools.partial(self.library.seed, seed))
 
     def dtype(self, x: Placeholder) -> str:
         return x.dtype
 
     def reshape(self, x: Placeholder, shape: Shape) -> Placeholder:
-        return Placeholder(self, shape, x.dtype, x.source, x.is_cast)
+        return Placeholder(self, shape, x.dtype, x.source, x.source_shape, x.is_cast)
 
     def astype(self, x: Placeholder, dtype: str) -> Placeholder:
         if dtype == x.dtype:
             return x
         if x.is_cast:
             raise UnplannableError("a second cast")
-        return Placeholder(self, x.shape, dtype, x.source, is_cast=True)
+        return Placeholder(self, x.shape, dtype, x.source, x.source_shape, is_cast=True)
 
     def apply(self, op: Operator, graph: Structure | None, *inputs: Placeholder | None) -> tuple[Array, ...]:
         if self.applied or not all(x is None or type(x) is Placeholder for x in inputs):
@@ -80,6 +83,6 @@ class Planner:
         self.applied = op, graph, inputs, signature
         rows, results = row_counts(graph, inputs), op.results(signature)
         return tuple(
-            result and Placeholder(self, (rows[result.rows], *result.tail), result.dtype, name)
+            result and Placeholder(self, (rows[result.rows], *result.tail), result.dtype, name, ())
             for name, result in zip(op.output_names, results)
         )

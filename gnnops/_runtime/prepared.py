@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.owned import capturing
-from gnnops._backends.selection import host_choice
+from gnnops._arrays.owned import Owned, capturing
 from gnnops._graph.topology import Topology
-from gnnops._operators.base import Named
 from gnnops._runtime.adapters import DESCRIBERS, FINDERS
+from gnnops._runtime.binding import picker
 from gnnops._runtime.execute import prepare_launch
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import EagerLibrary
@@ -26,9 +25,9 @@ _UNSEEN = object()
 
 
 class PreparedCall:
-    """A public function as one launch. It takes the function's arguments after the graph, in the order given."""
+    """A public function as one launch."""
 
-    def __init__(self, xp: EagerLibrary, planner: Planner, result: Any) -> None:
+    def __init__(self, xp: EagerLibrary, planner: Planner, result: Any, arguments: int) -> None:
         self._is_tuple = type(result) is tuple
         results = result if self._is_tuple else (result,)
         names = {x.source for x in results if type(x) is Placeholder and isinstance(x.source, str)}
@@ -38,38 +37,67 @@ class PreparedCall:
         if not isinstance(topology, Topology):
             raise UnplannableError("an operator without a graph")
         self._xp, self._topology = xp, topology
-        self._launch = prepare_launch(xp, op, topology, signature, {x.source: x.shape for x in results})
-        # Placeholders refer to their planner, which refers to them. Only plain values are kept.
-        self._inputs = [(x.source, x.dtype if x.is_cast else None) for x in inputs if x is not None]
-        self._results = [(x.source, x.shape, x.dtype if x.is_cast else None) for x in results]
+        given = {name: x for name, x in zip(op.input_names, inputs) if x is not None}
+        shapes = {name: x.source_shape for name, x in given.items()} | {x.source: x.shape for x in results}
+        self._launch = prepare_launch(xp, op, topology, signature, shapes)
+        # An input is picked from the arguments, followed by the constants, followed by what the makers give.
+        # On a GPU an array of the graph's is not among the constants, as each call's stream has to wait for it.
+        self._owned: list[Any] = [x.source for x in given.values() if _is_host_constant(x)]
+        self._constants = tuple(owned.on(xp) for owned in self._owned)
+        self._makers: list[Callable[[Sequence[Any]], Array]] = []
+        positions = []
+        for x in given.values():
+            if isinstance(x.source, int) and not x.is_cast:
+                positions.append(x.source)
+            elif _is_host_constant(x):
+                positions.append(arguments + self._owned.index(x.source))
+            else:
+                positions.append(arguments + len(self._constants) + len(self._makers))
+                self._makers.append(_maker(xp, x.source, x.dtype if x.is_cast else None))
+        self._inputs = picker(positions)
+        outputs = list(self._launch.bound.outputs)
+        #: Each result's position among the outputs, and the type to cast it to.
+        self._results = [(outputs.index(x.source), x.dtype if x.is_cast else None) for x in results]
+        self._is_first_output = not self._is_tuple and self._results == [(0, None)]
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
-        xp, inputs = self._xp, []
-        for source, dtype in self._inputs:
-            x = arguments[source] if type(source) is int else source()  # type: ignore[operator]
-            inputs.append(x if dtype is None else xp.astype(x, dtype))
-        outputs = xp.launch(self._launch, self._topology, inputs) or self._apply(inputs)
-        results = [outputs[name] if to is None else xp.astype(outputs[name], to) for name, _, to in self._results]
+    def run(self, arguments: tuple[Any, ...]) -> Any:
+        """Takes all the function's arguments, in the order given. Gives None where the function has to run."""
+        xp = self._xp
+        if not xp.can_launch():
+            return None
+        arguments += self._constants
+        for make in self._makers:
+            arguments = (*arguments, make(arguments))
+        outputs = xp.launch(self._launch, self._topology, self._inputs(arguments))
+        if outputs is None:
+            return None
+        if self._is_first_output:
+            return outputs[0]
+        results = [outputs[at] if dtype is None else xp.astype(outputs[at], dtype) for at, dtype in self._results]
         return tuple(results) if self._is_tuple else results[0]
 
-    def _apply(self, inputs: Sequence[Array]) -> Named:
-        """For a framework that has to see the operator and its operands' own shapes."""
-        xp, launch = self._xp, self._launch
-        named = {name: xp.reshape(x, launch.operand_shape(name)) for name, x in zip(launch.bound.inputs, inputs)}
-        outputs = xp.apply(launch.op, self._topology, *map(named.get, launch.op.input_names))
-        by_name = dict(zip(launch.op.output_names, outputs))
-        return {name: xp.reshape(by_name[name], shape) for name, shape, _ in self._results}
+
+def _is_host_constant(x: Placeholder) -> bool:
+    return isinstance(x.source, Owned) and x.source.library.device == "cpu" and not x.is_cast
+
+
+def _maker(xp: EagerLibrary, source: Any, dtype: str | None) -> Callable[[Sequence[Any]], Array]:
+    def make(arguments: Sequence[Any]) -> Array:
+        x = arguments[source] if isinstance(source, int) else source.on(xp) if isinstance(source, Owned) else source()
+        return x if dtype is None else xp.astype(x, dtype)
+
+    return make
 
 
 def _prepare(
-    function: Callable[..., Any], xp: EagerLibrary, graph: GraphState, arguments: Sequence[Any], keywords: Sequence[str]
+    function: Callable[..., Any], xp: EagerLibrary, arguments: Sequence[Any], keywords: Sequence[str]
 ) -> PreparedCall:
     planner = Planner(xp)
     planned = [planner.placeholder(x, at) if type(x) in FINDERS else x for at, x in enumerate(arguments)]
     positional = len(planned) - len(keywords)
     try:
-        result = function(graph, *planned[:positional], **dict(zip(keywords, planned[positional:])))
-        return PreparedCall(xp, planner, result)
+        result = function(*planned[:positional], **dict(zip(keywords, planned[positional:])))
+        return PreparedCall(xp, planner, result, len(arguments))
     finally:
         planner.applied = None  # breaks the cycle between the planner and its placeholders
 
@@ -79,16 +107,19 @@ def prepared(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        arguments = (*args, *kwargs.values()) if kwargs else args
         try:
-            calls = args[0]._calls
-            arguments = (*args[1:], *kwargs.values())
-            key = (function, host_choice(), *kwargs, *[DESCRIBERS[type(x)](x) for x in arguments])
-            ready = calls.get(key, _UNSEEN)
+            described = [function, *kwargs]
+            for x in arguments[1:]:
+                described.append(DESCRIBERS[type(x)](x))
+            key = tuple(described)
+            ready = args[0]._calls.get(key, _UNSEEN)
         except (IndexError, AttributeError, KeyError, RuntimeError):  # no known graph, or an unusual argument
             ready = None
         if ready is _UNSEEN:
             ready = _first_call(function, args[0], key, arguments, tuple(kwargs))
-        return function(*args, **kwargs) if ready is None else ready(arguments)
+        result = None if ready is None else ready.run(arguments)
+        return function(*args, **kwargs) if result is None else result
 
     return cast(_Function, call)
 
@@ -98,11 +129,11 @@ def _first_call(
 ) -> PreparedCall | None:
     libraries = {FINDERS[type(x)](x) for x in arguments if type(x) in FINDERS}
     xp = libraries.pop() if len(libraries) == 1 else None
-    # What a function derives from the graph during a capture is valid only inside that capture.
-    if not isinstance(xp, EagerLibrary) or capturing(xp):
+    # What a function derives from the graph during a CUDA capture is valid only inside that capture.
+    if not isinstance(xp, EagerLibrary) or capturing(xp) or not xp.can_launch():
         return None
     try:
-        ready = _prepare(function, xp, graph, arguments, keywords)
+        ready = _prepare(function, xp, arguments, keywords)
     except (TypeError, ValueError):
         return None  # the function raises this again, about the real arguments
     except UnplannableError:

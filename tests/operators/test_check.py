@@ -58,15 +58,16 @@ def _crash(outputs):
     ],
 )
 def test_it_can_fail(reference_backend, capsys, monkeypatch, operator, kernel, spoil, message):
-    sound = PreparedLaunch.__call__
+    sound = PreparedLaunch.run
 
     def faulty(launch, *arguments):
         outputs = sound(launch, *arguments)
         if launch.op.kernel == kernel:
-            spoil([x.reshape(launch.operand_shape(name)) for name, x in zip(launch.bound.outputs, outputs)])
+            named = zip(launch.bound.outputs, outputs)
+            spoil([x.reshape(launch.operand_shape(name)) for name, x in named if isinstance(x, np.ndarray)])
         return outputs
 
-    monkeypatch.setattr(PreparedLaunch, "__call__", faulty)
+    monkeypatch.setattr(PreparedLaunch, "run", faulty)
     arguments = "--device", "cpu", "--dtype", "float32", "--operator", operator, "dropout"
     status, result = check(capsys, *arguments)
     assert (status, result["passed"], result["failed"]) == (1, 1, 1)

@@ -27,7 +27,7 @@ CALLS = (
 def refused(reference_backend, monkeypatch):
     def expect(name, function, *args, **kwargs):
         with monkeypatch.context() as patch, pytest.raises((TypeError, ValueError)) as caught:
-            patch.setattr(PreparedLaunch, "__call__", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}"))
+            patch.setattr(PreparedLaunch, "run_at", lambda *_: pytest.fail(f"a kernel ran despite a bad {name}"))
             function(*args, **kwargs)
         assert re.search(rf"\b({name})\b", str(caught.value)) and "; expected" in str(caught.value)
 

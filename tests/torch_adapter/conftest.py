@@ -28,13 +28,13 @@ def fresh_state(monkeypatch):
 @pytest.fixture
 def launches(monkeypatch):
     """The operators that ran, in order."""
-    log, launch = [], PreparedLaunch.__call__
+    log, launch = [], PreparedLaunch.run_at
 
     def logged(self, *args):
         log.append(self.op)
         return launch(self, *args)
 
-    monkeypatch.setattr(PreparedLaunch, "__call__", logged)
+    monkeypatch.setattr(PreparedLaunch, "run_at", logged)
     return log
 
 

@@ -94,7 +94,7 @@ def _vmap(info: Any, axes: Sequence[Any], *args: Any) -> tuple[list[Tensor], lis
 
 def _autograd(name: str, keys: Any, *args: Any) -> list[Tensor]:
     """For exported programs, which call the operator itself. Our own calls come with autograd off."""
-    reverse = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+    reverse = torch.is_grad_enabled() and any(x.requires_grad for x in present(args[len(_NO_GRAPH)]))
     if not reverse and not (forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()):
         with torch._C._AutoDispatchBelowAutograd():
             return getattr(torch.ops.gnnops, name).default.redispatch(keys & torch._C._after_autograd_keyset, *args)
