@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 # What CuPy adds to a RawModule's options, and a report from the assembler.
 _OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space", "--ptxas-options=-v")
 
@@ -59,6 +61,12 @@ def _toolkit():
     return library, _find("*/include/cuda_fp16.h").parent
 
 
+def version():
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _toolkit()[0].nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
 def _output(library, program, name):
     size = ctypes.c_size_t()
     getattr(library, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
@@ -81,7 +89,10 @@ def _resources(log):
 def compile_source(source, arch, options=()):
     """Compiles for an architecture given as 90, "90" or "sm_90". Raises `CompileError` with NVRTC's log."""
     library, headers = _toolkit()
-    flags = [*options, *_OPTIONS, f"-I{headers}", f"-arch=sm_{str(arch).removeprefix('sm_')}"]
+    arch = int(str(arch).removeprefix("sm_"))
+    if arch >= 100 and version() < (12, 8):
+        pytest.skip(f"NVRTC {version()} is older than sm_{arch}")
+    flags = [*options, *_OPTIONS, f"-I{headers}", f"-arch=sm_{arch}"]
     program = ctypes.c_void_p()
     status = library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     if status:

@@ -49,6 +49,10 @@ class Toolchain(NamedTuple):
     threads: bool
 
 
+#: Toolchains that have refused a kernel.
+_warned: set[Toolchain] = set()
+
+
 def _renew_lock() -> None:
     global _lock
     _lock = threading.RLock()  # its holder may be a thread that the child does not have
@@ -190,4 +194,27 @@ def load(source: str, name: str) -> ctypes.CDLL:
     """The library built from `source`. `name` only labels the cache entry and errors."""
     tools = toolchain()
     with _lock:
-        return _build(tools.command, tools.version, source, name)
+        try:
+            return _build(tools.command, tools.version, source, name)
+        except CompileError as error:
+            return _build_portably(tools, source, name, error)
+
+
+def _build_portably(tools: Toolchain, source: str, name: str, error: CompileError) -> ctypes.CDLL:
+    """Compilers' faults gather in the code for the newest vector instructions, so this tries without them.
+
+    The `reference` back end cannot take over one kernel: it does not save what a compiled backward pass reads.
+    """
+    portable = tuple(flag for flag in tools.command if not flag.startswith(("-march=", "-mcpu=")))
+    try:
+        library = _build(portable, tools.version, source, name)
+    except CompileError:
+        raise CompileError(f"{error}\nName another compiler in CXX, or set GNNOPS_BACKEND=reference.") from None
+    if tools not in _warned:
+        _warned.add(tools)
+        warnings.warn(
+            f"{tools.version} cannot compile {name} for this processor ({first_error(error)}). gnnops builds such "
+            "kernels for any processor instead, which is slower. Name another compiler in CXX.",
+            stacklevel=2,
+        )
+    return library

@@ -20,17 +20,18 @@ def _host(choice: str | None) -> HostBackend:
     if choice not in (None, "", "cpu"):
         raise ValueError(f"GNNOPS_BACKEND is {choice!r}; expected 'cpu' or 'reference'")
     try:
-        compiler.toolchain()
+        backend = Cpu()
+        backend.threads()  # builds the sort, which every graph needs
     except compiler.CompileError as error:
         if choice:
             raise
         warnings.warn(
-            f"gnnops is using its slow reference back end, because {error}. Install g++ or clang++, or name "
-            "a compiler in CXX.",
+            f"gnnops is using its slow reference back end, because {compiler.first_error(error)}. Install a recent "
+            "g++ or clang++, or name one in CXX.",
             stacklevel=2,
         )
         return Reference()
-    return Cpu()
+    return backend
 
 
 @functools.cache

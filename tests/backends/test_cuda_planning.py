@@ -12,6 +12,7 @@ from gnnops._backends.problem import Problem
 from gnnops._graph import layout
 from gnnops._operators.attention import Attention
 from gnnops._operators.reduce import Reduce
+from tests.backends.test_nvrtc import operators
 
 L2 = 50 * 2**20
 
@@ -134,3 +135,11 @@ def test_the_rule_for_the_largest_graphs_on_a_small_one(emulated_backend, monkey
     want = np.einsum("ijh,jhd->ihd", weights / np.maximum(weights.sum(1, keepdims=True), 1e-300), x)
     got = gnnops.gat(graph, put(x, "float64"), put(scores, "float64"), put(np.zeros((8, 3)), "float64")).get()
     np.testing.assert_allclose(got, want, atol=1e-12)
+
+
+def test_only_a_head_too_wide_for_registers_warns_and_only_once(recwarn):
+    runtime._warn_of_wide_heads_once.cache_clear()
+    for name, width, warnings in (("gcn", 4000, 0), ("dot", 1024, 0), ("dot", 1025, 1), ("gat", 4000, 1)):
+        op, operands, _ = operators(1, width, "float32")[name]
+        runtime.warn_of_wide_heads(Problem.of(op, tuple(map(operands.get, op.input_names))))
+        assert len(recwarn) == warnings

@@ -16,11 +16,12 @@ from tests import nvrtc
 from tests.datasets import require
 
 ARCHITECTURES = (75, 80, 90, 120)
+PARTS_OF_12_0 = ("MAJOR", 12), ("MINOR", 0)
 
 
 @pytest.fixture(autouse=True)
 def _compiler():
-    require(nvrtc.available(), "NVRTC is not installed; it comes with the dev extra")
+    require(nvrtc.available(), "NVRTC is not installed; it comes with the nvrtc extra")
 
 
 def operators(heads, width, dtype):
@@ -123,7 +124,15 @@ def test_narrow_passes_load_16_bytes():
 @pytest.mark.parametrize(("arch", "wide"), [(80, False), (90, True)])
 def test_scatter_adds_16_bytes_where_the_gpu_can(arch, wide):
     ptx = compiled("gas_mean", arch, 1, 64).ptx
-    assert bool(re.search(r"(atom|red)\.global\S*\.v4\.f32", ptx)) == wide
+    assert bool(re.search(r"(atom|red)\.global\S*\.v4\.f32", ptx)) == (wide and nvrtc.version() > (12, 0))
+
+
+def test_scatter_adds_4_bytes_under_cuda_12_0_which_declares_no_wider_atomic(monkeypatch):
+    older = "".join(f"#undef __CUDACC_VER_{part}__\n#define __CUDACC_VER_{part}__ {n}\n" for part, n in PARTS_OF_12_0)
+    compile_source = nvrtc.compile_source
+    monkeypatch.setattr(nvrtc, "compile_source", lambda source, arch: compile_source(older + source, arch))
+    ptx = compiled("gas_mean", 90, 1, 64).ptx
+    assert re.search(r"(atom|red)\.global\S*\.f32", ptx) and not re.search(r"(atom|red)\S*\.v[24]\.", ptx)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -1,12 +1,17 @@
 """Other compilers and systems than the usual one, played by scripts around g++, and the count of threads."""
 
 import os
+import platform
 import shutil
+import subprocess
 
 import pytest
 
 from gnnops._backends import compiler, threads
+from gnnops._backends.cpu.launch import variant
+from gnnops._backends.problem import Problem
 from tests.backends.test_host import SUM, finish, start
+from tests.backends.test_nvrtc import operators
 
 # Enough work for two threads.
 THREADED_SUM = """
@@ -32,6 +37,7 @@ extern "C" void dispatch_apply_f(size_t count, void* queue, void* context, void 
 }
 """
 NO_OPENMP = 'case "$*" in *-fopenmp*) echo "error: unsupported option -fopenmp" >&2; exit 1;; esac'
+CLANG = shutil.which("clang++")
 GCC_8 = "-D__builtin_convertvector=not_declared"
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
@@ -62,6 +68,31 @@ def test_too_old_a_compiler_gives_way_to_the_next_one(wrapper, tmp_path):
     program = "from gnnops._backends import compiler; print(compiler.toolchain().command[0])"
     path = f"{tmp_path}:{os.environ['PATH']}"
     assert finish(start(program, CXX="", PATH=path, GNNOPS_CACHE_DIR=str(tmp_path))) == ("c++", "")
+
+
+def test_kernels_that_fail_for_this_processor_are_built_portably(wrapper, tmp_path):
+    faulty = wrapper(
+        "faulty", first='case "$*" in *=native*reduce-*) echo "error: bad register" >&2; exit 1;; esac'
+    )
+    out, err = finish(start(SUM, CXX=faulty, GNNOPS_CACHE_DIR=str(tmp_path)))
+    assert out == "cpu" and err.count("Warning") == 1 and "bad register" in err
+
+
+def test_a_compiler_that_passes_only_the_probe_leads_to_the_reference(wrapper, tmp_path):
+    faulty = wrapper("faulty", first='case "$*" in *probe-*|--version) ;; *) echo "error: too hard" >&2; exit 1;; esac')
+    out, err = finish(start(SUM, CXX=faulty, GNNOPS_CACHE_DIR=str(tmp_path)))
+    assert out == "reference" and err.count("Warning") == 1 and "too hard" in err
+
+
+@pytest.mark.skipif(not CLANG or platform.machine() != "x86_64", reason="needs clang++ on x86")
+@pytest.mark.parametrize("name", ["gat_backward", "dot_backward"])
+def test_clang_compiles_attention_for_avx_512(name):
+    """At 4 heads of 16, clang 23 put a partial load in a register that it then could not name. Nothing runs here."""
+    op, operands, _ = operators(4, 16, "float32")[name]
+    source = variant(Problem.of(op, tuple(map(operands.get, op.input_names))), 0).source()
+    command = [CLANG, *compiler._FLAGS, "-march=x86-64-v4", "-w", "-c", "-x", "c++", "-", "-o", os.devnull]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_without_openmp_one_thread_runs_and_says_so(wrapper, tmp_path):

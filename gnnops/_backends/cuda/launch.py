@@ -11,7 +11,7 @@ import numpy as np
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, Launch, Schedule, SortedAt
-from gnnops._backends.cuda import planning
+from gnnops._backends.cuda import planning, runtime
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.planning import BLOCK, Driver, Geometry, Kernel, divide_up
 from gnnops._backends.problem import Problem
@@ -118,6 +118,7 @@ class CudaLaunch(Launch):
     def _compiled(self, graph: GraphAt | None) -> dict[str, planning.Function]:
         pass_bytes, gas = choice = self._choice(graph)
         if choice not in self._functions:
+            runtime.warn_of_wide_heads(self._problem)
             kernels = self._kernels[gas]
             variant = planning.variant(self._problem, Geometry.of(self._problem, pass_bytes), kernels)
             self._functions[choice] = {kernel.name: self._device.function(variant, kernel.name) for kernel in kernels}

@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 import sys
 import types
+import warnings
 from typing import Any
 
+from gnnops._backends.problem import Problem
 from gnnops._backends.variant import Variant
 
+#: The widest head that stays in registers. docs/install.md has the measurements.
+_WIDEST_CHEAP_HEAD = 1024
 _INSTALL = (
     "Install gnnops's cuda13 extra (pip install 'cupy-cuda13x[ctk]') if nvidia-smi shows CUDA 13, or its cuda12 "
     "extra (pip install 'cupy-cuda12x[ctk]') if it shows CUDA 12; only one CuPy may be installed."
@@ -67,12 +71,28 @@ def check_device(index: int) -> None:
         raise CudaError(f"cuda:{index} has compute capability {capability / 10}; gnnops needs 7.0 or later")
     if capability < 75 and nvrtc[0] >= 13:
         raise CudaError(
-            f"CUDA 13 cannot compile for compute capability {capability / 10}. Install the cuda12 extra instead."
+            f"CUDA 13 cannot compile for compute capability {capability / 10}. Install the cuda12 extra instead, and a "
+            "CUDA 12 build of PyTorch or JAX (see docs/install.md)."
         )
     if capability >= 100 and nvrtc < (12, 8):
         raise CudaError(
             f"compute capability {capability / 10} needs NVRTC 12.8 or later, and found {nvrtc}. {_INSTALL}"
         )
+
+
+def warn_of_wide_heads(problem: Problem) -> None:
+    """Call before compiling, so that the user knows what the wait is for."""
+    if not problem.divisible and max(problem.key_width, problem.value_width) > _WIDEST_CHEAP_HEAD:
+        _warn_of_wide_heads_once()
+
+
+@functools.cache
+def _warn_of_wide_heads_once() -> None:
+    warnings.warn(
+        f"A head wider than {_WIDEST_CHEAP_HEAD} does not fit in a GPU's registers. Its kernels are slower, and the "
+        "widest take most of a minute to compile. Several narrower heads avoid that.",
+        stacklevel=1,
+    )
 
 
 @functools.cache
