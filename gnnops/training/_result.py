@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import gnnops
+from gnnops.adapters.torch import _device
 from gnnops.training._feeds import Feed
 from gnnops.training._group import Group, peak_memory
 from gnnops.training._loop import Loop
@@ -48,7 +49,7 @@ def summarise(
         **(rounds[0] if len(rounds) == 1 else _over_folds(rounds)),
         "data": header["data"]["name"],
         "model": settings["model"],
-        "backend": gnnops.backend(str(group.device)),
+        "backend": gnnops.backend(_device.name_of(group.device)),
         "device": str(group.device),
         "processes": group.size,
         "peak_memory_bytes": max(process["peak_memory_bytes"] for process in per_process),
@@ -81,7 +82,8 @@ def warn_if_useless(result: dict[str, Any]) -> None:
         figures = f"{result['test_metric']:.4g}, against {result['baseline']:.4g}"
         _warn(f"the model does not beat the baseline of {guess}: its test {metric} is {figures}")
     elif result["task"] == "classify" and metric in RANKING and metrics["macro_f1"] < baselines["macro_f1"] + 0.05:
-        _warn("the scores beat chance, but nearly every prediction is the largest class; see --class-weights")
+        advice = "" if result["settings"]["class_weights"] else "; see --class-weights"
+        _warn(f"the scores beat chance, but the predicted classes are hardly better than a constant guess{advice}")
 
 
 def _warn(message: str) -> None:

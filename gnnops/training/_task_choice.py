@@ -6,15 +6,15 @@ import warnings
 import numpy as np
 
 from gnnops.data import Dataset
-from gnnops.training._tasks import RARE_SHARE, Classify, is_binary, labels_of
+from gnnops.training._tasks import RARE_SHARE, is_binary
 
 
 def task_of(dataset: Dataset) -> str:
     """The task that the labels suggest."""
-    made_for_links = dataset.edge_type is not None or dataset.edge_split is not None or dataset.num_left is not None
-    if dataset.labels is None and dataset.node_ptr is None and made_for_links:
-        return "link"
-    labels = labels_of(dataset)
+    labels = dataset.labels
+    if labels is None:  # unless the graph is made for links, reading the classes will say what is missing
+        marks = (dataset.edge_type, dataset.edge_split, dataset.num_left)
+        return "link" if dataset.node_ptr is None and any(mark is not None for mark in marks) else "classify"
     if labels.ndim == 2:
         return "multilabel" if is_binary(labels) else "regress"
     if labels.dtype.kind == "f":
@@ -47,7 +47,9 @@ def _has_a_long_tail(known: np.ndarray) -> bool:
 
 def is_unbalanced(dataset: Dataset) -> bool:
     """Whether there are two classes, and accuracy would flatter a model that never predicts the smaller."""
-    labels, names = Classify.read(dataset)
+    labels = dataset.labels
+    if labels is None or labels.ndim != 1 or dataset.num_classes != 2:
+        return False
     labels = labels if dataset.train is None else labels[dataset.train]
-    counts = np.bincount(labels[labels >= 0], minlength=2)
-    return len(names) == 2 and bool(counts.min() < RARE_SHARE * counts.sum())
+    counts = np.bincount(labels[labels >= 0].astype(np.int64), minlength=2)
+    return bool(counts.min() < RARE_SHARE * counts.sum())

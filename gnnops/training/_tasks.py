@@ -75,7 +75,7 @@ class Classify(Task):
 
     @staticmethod
     def read(dataset: Dataset) -> tuple[np.ndarray, list[str]]:
-        labels = labels_of(dataset)
+        labels = _labels(dataset)
         if labels.ndim != 1 or labels.dtype.kind not in "iu":
             raise ValueError(
                 f"classify needs one class per example, found {labels.dtype} labels of shape {labels.shape}"
@@ -127,7 +127,7 @@ class MultiLabel(Task):
 
     @staticmethod
     def read(dataset: Dataset) -> tuple[np.ndarray, list[str]]:
-        labels = labels_of(dataset)
+        labels = _labels(dataset)
         if (labels.ndim == 1 and labels.dtype.kind != "f") or not is_binary(labels):
             raise ValueError(
                 f"multilabel needs a column of 0, 1 or NaN for each label, which {dataset.name} lacks; "
@@ -173,7 +173,7 @@ class Regress(Task):
 
     @staticmethod
     def read(dataset: Dataset) -> tuple[np.ndarray, list[str]]:
-        labels = labels_of(dataset)
+        labels = _labels(dataset)
         if labels.ndim == 1 and labels.dtype.kind in "iu":  # whole numbers that were read as classes
             values = np.asarray(dataset.class_names or ())
             if values.dtype.kind not in "iuf":
@@ -213,7 +213,7 @@ class Regress(Task):
 TASKS: dict[str, type[Task]] = {"classify": Classify, "multilabel": MultiLabel, "regress": Regress}
 
 
-def labels_of(dataset: Dataset) -> np.ndarray:
+def _labels(dataset: Dataset) -> np.ndarray:
     if dataset.labels is None:
         other = ", or predict its edges with --task link" if dataset.node_ptr is None else ""
         raise ValueError(f"training needs labels, and {dataset.name} has none; give a table with --labels{other}")

@@ -17,7 +17,6 @@ from gnnops.training import _folder, _result
 from gnnops.training._build import MakeModel
 from gnnops.training._checkpoint import load_checkpoint
 from gnnops.training._experiment import Experiment
-from gnnops.training._feeds import WholeGraphFeed
 from gnnops.training._group import Group, choose_device, joined
 from gnnops.training._hops import Device
 from gnnops.training._loop import Loop, seed_generators
@@ -83,6 +82,8 @@ def train(
     chosen = choose_device(device)
     gpus = [chosen.index] if chosen.type == "cuda" else []
     with joined(chosen) as group, torch.random.fork_rng(gpus), contextlib.ExitStack() as stack:
+        if cuda_graph:
+            _check_replay(settings, experiment.data["task"], group)
         if home:
             stack.enter_context(_folder.claimed(home, group, folds=settings.folds, resume=resume, profile=profile))
         speaks = progress and group.rank == 0
@@ -91,8 +92,6 @@ def train(
         rounds = []
         for index, fitted in enumerate(experiment.fitted):
             feed = experiment.feed(index, group)
-            if cuda_graph and not (gpus and group.size == 1 and isinstance(feed, WholeGraphFeed)):
-                raise ValueError("cuda_graph needs a single process that trains on a whole graph's nodes on a GPU")
             seed = derive_seed(settings.seed, index + 1)
             seed_generators(seed, chosen)
             loop = Loop(experiment.model(index).to(chosen), feed, settings, group, seed, cuda_graph)
@@ -153,6 +152,14 @@ def _check_same_run(saved: dict[str, Any], header: dict[str, Any]) -> None:
     for name in header["data"] | saved["data"]:
         if name != "name" and header["data"].get(name) != saved["data"].get(name):
             raise ValueError(f"cannot resume: the data differ from {saved['data'].get('name')} in {name}")
+
+
+def _check_replay(settings: Settings, examples: str, group: Group) -> None:
+    """A CUDA graph replays the same kernels on the same arrays, with no help from the host."""
+    if group.device.type != "cuda" or group.size > 1 or examples != "node" or settings.fanouts:
+        raise ValueError("cuda_graph needs a single process that trains on a whole graph's nodes on a GPU")
+    if settings.model == "rgcn":
+        raise ValueError("cuda_graph needs a model other than rgcn")
 
 
 def _restore(loop: Loop, path: Path, epochs: int) -> None:

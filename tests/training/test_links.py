@@ -159,6 +159,15 @@ def test_predictions_are_the_best_unknown_links_by_the_mean_score(tmp_path, kind
         np.testing.assert_allclose(found[(src == a) & (relation == r)], expected, atol=1e-5)
 
 
+@pytest.mark.emulate
+def test_a_run_repeats_bit_for_bit_and_its_loss_falls(tmp_path):
+    data, settings = graph("bipartite", nodes=24, edges=80), Settings(task="link", hidden=8, layers=1, epochs=3, lr=0.1)
+    first, second = train(data, settings, folder=tmp_path), train(data, settings)
+    assert (first["train_loss"], first["metrics"]) == (second["train_loss"], second["metrics"])
+    assert first["train_loss"] < load_checkpoint(tmp_path / "latest.pt")["state"]["history"][0]["train_loss"]
+    assert len(best_links(tmp_path, data, 1)[0]) == data.num_left
+
+
 def test_a_large_test_set_is_ranked_on_a_sample_and_says_so(monkeypatch):
     monkeypatch.setattr(_link_feed, "_FEWEST_RANKED", 5)
     monkeypatch.setattr(_link_feed, "_SCORES_AT_THE_END", 1)

@@ -125,7 +125,7 @@ def rare_class(name_first=False):
 @pytest.mark.parametrize("name_first", [False, True])
 def test_a_rare_class_is_judged_by_roc_auc_and_can_be_weighted(tmp_path, name_first):
     data, rare, options = rare_class(name_first), int(not name_first), small("sage", epochs=15, lr=0.03)
-    with pytest.warns(UserWarning, match="nearly every prediction is the largest class; see --class-weights"):
+    with pytest.warns(UserWarning, match="hardly better than a constant guess; see --class-weights"):
         plain = train(data, Settings(**options), folder=tmp_path / "plain")
     history = load_checkpoint(tmp_path / "plain" / "latest.pt")["state"]["history"]
     assert plain["metric"] == "roc_auc" and plain["val_metric"] == max(row["val_roc_auc"] for row in history)

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+import gnnops
 from gnnops.data import load
 from gnnops.training import Settings, train
 from tests.training.support import result_of
@@ -76,6 +78,14 @@ def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
     assert_holds(
         new, old | {"version": 2, "history": new["history"], "notes": {}, "settings": old["settings"] | {"epochs": 5}}
     )
+
+
+@pytest.mark.host_only
+def test_models_that_the_released_version_pickled_whole_still_run():
+    stored = torch.load(HERE / "version_1_runs" / "whole_models.pt", weights_only=False)
+    graph = gnnops.Graph(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]))
+    torch.testing.assert_close(stored["nodes"](torch.eye(3), graph), stored["of nodes"])
+    torch.testing.assert_close(stored["graphs"](torch.eye(3), graph, torch.tensor([0, 3])), stored["of graphs"])
 
 
 def test_weights_that_version_1_did_not_read_stay_unread(enter):
