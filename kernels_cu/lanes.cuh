@@ -34,7 +34,7 @@ INLINE float product(float a, float b) { return __fmul_rn(a, b); }
 INLINE double product(double a, double b) { return __dmul_rn(a, b); }
 INLINE float exponential(float x) { return __expf(x); }
 INLINE double exponential(double x) { return exp(x); }
-INLINE Cell logarithm(Cell x) { return log(x); }
+template <class Real> INLINE Real logarithm(Real x) { return log(x); }
 
 template <int WIDTH_, int PACK_, int LOADS_>
 struct Shape {

@@ -40,7 +40,11 @@ struct Link {
   int node;         // the end that is not the row
 };
 
-constexpr real LOWEST = sizeof(real) == 4 ? -3.4028234663852886e38 : -1.7976931348623157e308;
+// The lowest finite value. `real` is an integer type where the features are integers.
+template <class E> constexpr E LOWEST_OF = E(1ULL << (8 * sizeof(E) - 1));
+template <> constexpr float LOWEST_OF<float> = -3.4028234663852886e38f;
+template <> constexpr double LOWEST_OF<double> = -1.7976931348623157e308;
+constexpr real LOWEST = LOWEST_OF<real>;
 
 // A running softmax subtracts a shift from each score. It keeps the shift until a score exceeds it by this much,
 // so that it rarely has to rescale its sums.

@@ -37,8 +37,12 @@ class Jax(EagerLibrary):
         return "int64" if jax.enable_x64.value else "int32"
 
     def apply(self, op: Operator, graph: Structure | None, *inputs: Array) -> tuple[Array, ...]:
-        if not jax.enable_x64.value and any(x is not None and x.dtype == np.float64 for x in inputs):
-            raise TypeError("an argument has type float64, but jax_enable_x64 is off; expected it to be on, or float32")
+        wide = [x.dtype.name for x in inputs if x is not None and x.dtype.itemsize == 8]
+        if wide and not jax.enable_x64.value:
+            narrow = wide[0].replace("64", "32")
+            raise TypeError(
+                f"an argument has type {wide[0]}, but jax_enable_x64 is off; expected it to be on, or {narrow}"
+            )
         return _kernel.apply(self, op, graph, inputs)
 
     def launch(self, prepared: PreparedLaunch, topology: Topology, inputs: Sequence[Array]) -> Sequence[Array]:

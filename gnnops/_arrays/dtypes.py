@@ -1,7 +1,13 @@
 """Element types, by the names that all array libraries share."""
 
+from typing import Any
+
+import numpy as np
+
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+#: The integers that sums, maxima and minima take as features.
+EXACT = ("int32", "int64")
 ITEMSIZE = {"bool": 1, **{name: int(name.lstrip("abfilnotu")) // 8 for name in FLOATS + INTEGERS}}
 
 #: Nodes and edges are numbered with int32.
@@ -12,4 +18,18 @@ WIDEST_HEAD = 2**14
 
 def accumulator(dtype: str) -> str:
     """The type of sums, weights and scores that go with features of `dtype`."""
-    return "float64" if dtype == "float64" else "float32"
+    return dtype if dtype in ("float64", *EXACT) else "float32"
+
+
+def rounded(value: float, dtype: str) -> float:
+    """The nearest value of a float type."""
+    with np.errstate(over="ignore"):
+        if dtype != "bfloat16":
+            return float(np.dtype(dtype).type(value))
+        return float((np.uint32(bfloat16_bits(value)) << np.uint32(16)).view(np.float32))
+
+
+def bfloat16_bits(x: Any) -> Any:
+    """Rounds to nearest, ties to even. NumPy has no bfloat16 of its own."""
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    return np.where(np.isnan(x), 0x7FC0, (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16)

@@ -12,6 +12,7 @@ from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Operand, Pass, Role, Signature, Tiling, Walk
 from gnnops.kernels_cu import FOLDER
 
+_REALS = {"float32": "float", "float64": "double", "int32": "int", "int64": "long long"}
 _ELEMENTS = {
     Role.FEATURES: "T",
     Role.WIDE_FEATURES: "real",
@@ -70,7 +71,7 @@ class Problem(NamedTuple):
                 raise ValueError(f"{op.kernel}'s option {name} is {value!r}; expected a number or an identifier")
         seeds = (entry[0][0] for x, entry in zip(op.inputs, self.signature) if entry and x.role is Role.SEED)
         defines = {
-            "REAL": "double" if accumulator(self.dtype) == "float64" else "float",
+            "REAL": _REALS[accumulator(self.dtype)],
             "HEADS": self.heads,
             "KEY_WIDTH": self.key_width,
             "VALUE_WIDTH": self.value_width,

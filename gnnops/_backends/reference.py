@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gnnops._arrays.arrays import Array, Arrays, Shape
+from gnnops._arrays.dtypes import bfloat16_bits
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, HostBackend, Launch, Schedule, host_view
 from gnnops._graph.edge_list import SortedEdges
@@ -23,10 +24,7 @@ def _read(address: int, shape: Shape, dtype: str) -> Array:
 
 
 def _write(address: int, shape: Shape, dtype: str, x: Array) -> None:
-    if dtype == "bfloat16":  # round to nearest, ties to even
-        bits = np.asarray(x, np.float32).view(np.uint32)
-        x = np.where(np.isnan(x), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
-    host_view(address, shape, dtype)[...] = x
+    host_view(address, shape, dtype)[...] = bfloat16_bits(x) if dtype == "bfloat16" else x
 
 
 def _kept_edges(graph: GraphAt | None, rows: Sequence[int]) -> KeptEdges:

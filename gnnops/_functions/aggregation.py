@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gnnops._arrays.arrays import Array, Shape
-from gnnops._arrays.dtypes import accumulator
+from gnnops._arrays.dtypes import EXACT, accumulator
 from gnnops._functions import checks
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_weights import given_or_traced, own_weights
@@ -19,11 +19,11 @@ from gnnops._runtime.prepared import prepared
 REDUCTIONS = ("sum", "mean", "max", "min")
 
 
-def reduction(reduce: str, return_arg: bool) -> Reduce:
+def reduction(reduce: str, return_arg: bool, initial: float | None, dtype: str) -> Reduce:
     checks.flags(return_arg=return_arg)
     if return_arg and reduce not in ("max", "min"):
         raise ValueError(f"return_arg is True with reduce={reduce!r}; expected 'max' or 'min'")
-    return Reduce(reduce, arg=bool(return_arg))
+    return Reduce(reduce, arg=bool(return_arg), initial=checks.initial(initial, reduce, dtype))
 
 
 def one_head(xp: Library, x: Array) -> Array:
@@ -49,33 +49,41 @@ def spmm(
     reduce: str = "sum",
     self_weight: Array = None,
     return_arg: bool = False,
+    initial: float | None = None,
 ) -> Array:
     """`out[i] = reduce(w[e] * x[src[e]]) + self_weight[i] * x[i]`, over the edges that enter `i`.
 
     Args:
-        x: `[num_src, ...]`.
+        x: `[num_src, ...]`. Sum, max and min also take int32 and int64, exactly.
         edge_weight: `[E]`, or `[E, H]` with `x` of `[num_src, H, D]`. By default the graph's weights, or 1.
         reduce: "sum", "mean" (by the edge count), "max" or "min". A row without edges gives 0.
         self_weight: `[N]` or `[N, H]`. Goes with a sum on a square graph.
         return_arg: also return the winning edge of a max or min: the earliest on a tie, -1 in an empty row.
+        initial: joins every row's max or min, so an empty row gives it. It wins ties, and its winning edge is -1.
     """
     structure = structure_of(graph)
     checks.choice("reduce", reduce, REDUCTIONS)
-    op = reduction(reduce, return_arg)
     checks.given(x=x)
     named = {"x": x, "edge_weight": given_or_traced(graph, edge_weight), "self_weight": self_weight}
     xp, (x, weight, self_weight) = checks.arrays(structure, named)
-    dtype, _ = checks.features(xp, {"x": x})
+    dtype, _ = checks.features(xp, {"x": x}, reduce)
+    op = reduction(reduce, return_arg, initial, dtype)
     checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
+    heads = x.shape[1] if len(x.shape) == 3 else None
     if self_weight is not None:
         if reduce != "sum":
             raise ValueError(f"self_weight was given with reduce={reduce!r}; expected reduce='sum'")
         if structure.num_src != structure.num_dst:
             raise ValueError(f"self_weight was given with the bipartite {graph!r}; expected a square graph")
-        self_weight = _factor(xp, "self_weight", self_weight, "num_dst", structure.num_dst, x, dtype)
+        self_weight = factor(xp, "self_weight", self_weight, "num_dst", structure.num_dst, heads, dtype)
     if edge_weight is not None:
-        weight = _factor(xp, "edge_weight", weight, "num_edges", structure.num_edges, x, dtype)
+        weight = factor(xp, "edge_weight", weight, "num_edges", structure.num_edges, heads, dtype)
     elif graph._weights is not None:
+        if dtype in EXACT:
+            raise TypeError(
+                f"x has type {dtype}, and graph has weights, which are floats; expected float features, an "
+                f"edge_weight of {dtype}, or graph.with_weight(None)"
+            )
         weight = xp.reshape(own_weights(xp, graph._weights, accumulator(dtype)), (structure.num_edges, 1))
     tail = tuple(x.shape[1:])
     if (weight is None or weight.shape[1] == 1) and (self_weight is None or self_weight.shape[1] == 1):
@@ -88,14 +96,16 @@ def spmm(
     return reduced(xp, op, structure, tail, x, weight, None, self_weight)
 
 
-def _factor(xp: Library, name: str, w: Array, meaning: str, rows: int, x: Array, dtype: str) -> Array:
-    """Weights as `[rows, 1]` or `[rows, H]`."""
-    w = checks.weights(xp, name, w, dtype)
-    if len(w.shape) == 2 and len(x.shape) == 3:
-        checks.shape(name, w, f"[{meaning}, heads]", rows, x.shape[1])
-        return w
-    checks.shape(name, w, f"(unless x is [N, H, D]) [{meaning}]", rows)
-    return xp.reshape(w, (rows, 1))
+def factor(xp: Library, name: str, w: Array, meaning: str, rows: int, heads: int | None, dtype: str) -> Array:
+    """Weights as `[rows, 1]` or `[rows, heads]`. They may come with a trailing axis of 1."""
+    w = checks.weights(xp, name, w, dtype, wide=True)
+    shape = tuple(w.shape)
+    if shape in ((rows,), (rows, 1), (rows, 1, 1)):
+        return xp.reshape(w, (rows, 1))
+    if heads is not None and shape in ((rows, heads), (rows, heads, 1)):
+        return xp.reshape(w, (rows, heads))
+    for_each_head = "" if heads is None else f" or [{meaning}, heads] = [{rows}, {heads}]"
+    raise ValueError(f"{name} has shape {shape}; expected [{meaning}] = [{rows}]{for_each_head}")
 
 
 @entry
@@ -108,6 +118,7 @@ def aggregate(
     combine: str = "add",
     activation: str | None = None,
     reduce: str = "sum",
+    initial: float | None = None,
 ) -> Array:
     """`out[i] = reduce(activation(x[src[e]] + edge_x[e]))`, as in GINE and SchNet.
 
@@ -116,7 +127,8 @@ def aggregate(
         edge_x: `[E, ...]`, with the trailing shape of `x`.
         combine: "add", or "mul" for the product.
         activation: None or "relu".
-        reduce: "sum", "mean", "max" or "min".
+        reduce: "sum", "mean", "max" or "min". All but the mean also take int32 and int64.
+        initial: as in `spmm`.
     """
     structure = structure_of(graph)
     checks.choice("combine", combine, ("add", "mul"))
@@ -124,10 +136,12 @@ def aggregate(
     checks.choice("reduce", reduce, REDUCTIONS)
     checks.given(edge_x=edge_x)
     xp, (x, edge_x) = checks.arrays(structure, {"x": x, "edge_x": edge_x})
-    _, (x, edge_x) = checks.features(xp, {"x": x, "edge_x": edge_x})
+    dtype, (x, edge_x) = checks.features(xp, {"x": x, "edge_x": edge_x}, reduce)
     checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
     checks.shape("edge_x", edge_x, "[num_edges, ...]", structure.num_edges, *([...] if x is None else x.shape[1:]))
-    op = Reduce(reduce, "mul" if x is None else combine, activation == "relu")
+    op = Reduce(
+        reduce, "mul" if x is None else combine, activation == "relu", initial=checks.initial(initial, reduce, dtype)
+    )
     return reduced(xp, op, structure, tuple(edge_x.shape[1:]), one_head(xp, x), None, one_head(xp, edge_x), None)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.dtypes import FLOATS, INTEGERS, LIMIT, accumulator
+from gnnops._arrays.dtypes import EXACT, FLOATS, INTEGERS, LIMIT, accumulator, rounded
 from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
@@ -75,30 +75,34 @@ def given(**named: Array) -> None:
             raise TypeError(f"{name} is None; expected an array")
 
 
-def features(xp: Library, named: dict[str, Array]) -> tuple[str, list[Array]]:
-    """The one float type of these arrays, and the arrays in it."""
+def features(xp: Library, named: dict[str, Array], reduce: str | None = None) -> tuple[str, list[Array]]:
+    """The one type of these arrays, and the arrays in it. It is a float type, unless `reduce` is exact on integers."""
+    allowed = (*FLOATS, *EXACT) if reduce in ("sum", "max", "min") else FLOATS
     first, dtype, promote = "", "", False
     for name, x in named.items():
         if x is not None:
             found = xp.dtype(x)
-            if found not in FLOATS:
-                raise TypeError(f"{name} has type {found}; expected float32, float64, float16 or bfloat16")
+            if found not in allowed:
+                with_reduce = f" with reduce={reduce!r}" if reduce and found in EXACT else ""
+                expected = f"{', '.join(allowed[:-1])} or {allowed[-1]}"
+                raise TypeError(f"{name} has type {found}{with_reduce}; expected {expected}")
             if not dtype:
                 first, dtype = name, found
             elif found != dtype:
-                if not xp.mixes_precision():
+                if found in EXACT or dtype in EXACT or not xp.mixes_precision():
                     raise TypeError(f"{name} has type {found}; expected {dtype}, like {first}")
                 dtype, promote = accumulator("float64" if "float64" in (found, dtype) else found), True
     return dtype, [xp.astype(x, dtype) if promote and x is not None else x for x in named.values()]
 
 
-def weights(xp: Library, name: str, x: Array, dtype: str) -> Array:
-    """Weights or scores for features of `dtype`, in its accumulator type."""
+def weights(xp: Library, name: str, x: Array, dtype: str, wide: bool = False) -> Array:
+    """Weights or scores for features of `dtype`, in its accumulator type. With `wide`, float64 goes with any float."""
     if x is None:
         return None
     found = xp.dtype(x)
-    if found != dtype and found != "float32" and not (found in FLOATS and xp.mixes_precision()):
-        expected = dtype if dtype == "float32" else f"{dtype} or float32"
+    allowed = [dtype] if dtype in EXACT else [dtype, "float32", *(["float64"] if wide else [])]
+    if found not in allowed and not (found in FLOATS and dtype in FLOATS and xp.mixes_precision()):
+        expected = " or ".join(dict.fromkeys(allowed))
         raise TypeError(f"{name} has type {found}; expected {expected}, to go with {dtype} features")
     return xp.astype(x, accumulator(dtype))
 
@@ -132,6 +136,24 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         expected = "a finite number" if low == -math.inf else f"a number from {low:g} to {high:g}"
         raise ValueError(f"{name} is {value}; expected {expected}")
     return float(value)
+
+
+def initial(value: Any, reduce: str, dtype: str) -> float | None:
+    """The `initial` of a max or min, as features of `dtype` hold it."""
+    if value is None:
+        return None
+    if reduce not in ("max", "min"):
+        raise ValueError(f"initial was given with reduce={reduce!r}; expected 'max' or 'min'")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"initial is of type {type(value).__name__}; expected a Python number")
+    if dtype in EXACT:
+        limits = np.iinfo(dtype)
+        if not (limits.min <= value <= limits.max and value == int(value)):  # type: ignore[operator, call-overload]
+            raise ValueError(f"initial is {value}; expected a whole number that {dtype} can hold, like the features")
+        return int(value)  # type: ignore[call-overload]
+    if math.isnan(value):
+        raise ValueError("initial is nan; expected a number or an infinity")
+    return rounded(float(value), dtype)
 
 
 def count(name: str, value: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks
-from gnnops._functions.aggregation import one_head, reduced
+from gnnops._functions.aggregation import factor, one_head, reduced
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_weights import given_or_traced
 from gnnops._functions.normalisation import Norm, Normalised, cached, normalise
@@ -30,6 +30,10 @@ def _options(graph: Graph, self_loops: bool, improved: bool, degree: str) -> tup
     return bool(self_loops), bool(improved), degree
 
 
+def _given(xp: Library, graph: Graph, weight: Array, dtype: str) -> Array:
+    return factor(xp, "edge_weight", weight, "num_edges", graph.num_edges, None, dtype)
+
+
 def _cached_at_launch(graph: Graph, weight: Array) -> bool:
     """Whether the graph is traced, but a launch can find the known graph behind it and so its cache."""
     own = graph._weights
@@ -45,7 +49,6 @@ def _weights(xp: Library, graph: Graph, weight: Array, norm: Norm) -> tuple[Arra
     """Weights `[E, 1]`, and the added loops' `[N, 1]` or None; from the cache where they are constant."""
     structure, own = graph._structure, graph._weights
     if weight is not None:
-        checks.shape("edge_weight", weight, "[num_edges]", structure.num_edges)
         return normalise(xp, structure, weight, norm)
     if isinstance(structure, Topology) and (own is None or isinstance(own, KnownWeights)):
         return cached(xp, structure, own.constant if own else None, norm, check=True)
@@ -86,7 +89,7 @@ def gcn_norm(
     else:
         xp, (edge_weight,) = checks.arrays(structure, {"edge_weight": edge_weight})
         dtype, _ = checks.features(xp, {"edge_weight": edge_weight})
-    weight = checks.weights(xp, "edge_weight", edge_weight, dtype)
+    weight = None if edge_weight is None else _given(xp, graph, edge_weight, dtype)
     scaled, loop = _weights(xp, graph, weight, Norm(*options, accumulator(dtype)))
     if loop is None and structure.num_src == structure.num_dst:
         loop = xp.full((structure.num_dst, 1), 0, dtype)
@@ -119,7 +122,7 @@ def gcn(
     xp, (x, weight) = checks.arrays(structure, {"x": x, "edge_weight": given_or_traced(graph, edge_weight)})
     dtype, _ = checks.features(xp, {"x": x})
     checks.shape("x", x, "[num_src, ...]", structure.num_src, ...)
-    weight = None if edge_weight is None else checks.weights(xp, "edge_weight", weight, dtype)
+    weight = None if edge_weight is None else _given(xp, graph, weight, dtype)
     norm = Norm(*options, accumulator(dtype))
     if _cached_at_launch(graph, weight):
         out, _, _ = _at_launch(xp, graph, norm, one_head(xp, x))

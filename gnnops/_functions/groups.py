@@ -13,29 +13,29 @@ from gnnops._graph.structure import Structure
 from gnnops._graph.topology import IndexRangeError
 from gnnops._operators.base import Library
 from gnnops._operators.dropout import Dropout
+from gnnops._operators.reduce import Reduce
 from gnnops._operators.softmax import Softmax
 from gnnops._runtime.entry import entry
 
 
 def _arguments(
-    values: Array, name: str, index: Array, reduce: str, return_arg: bool, validate: bool
-) -> tuple[Library, Array, Array]:
+    values: Array, name: str, index: Array, reduce: str, return_arg: bool, initial: float | None, validate: bool
+) -> tuple[Library, Array, Array, Reduce | Softmax]:
     checks.choice("reduce", reduce, (*REDUCTIONS, "logsumexp"))
-    checks.flags(validate=validate, return_arg=return_arg)
-    if return_arg:
-        reduction(reduce, return_arg)
+    checks.flags(validate=validate)
     checks.given(values=values, **{name: index})
     xp, (values, index) = checks.arrays(None, {"values": values, name: checks.listed(index)})
-    checks.features(xp, {"values": values})
+    dtype, _ = checks.features(xp, {"values": values}, reduce)
     checks.shape("values", values, "[rows, ...]", None, ...)
-    return xp, values, index
+    op = reduction(reduce, return_arg, initial, dtype)  # refuses both options beside a log-sum-exp
+    return xp, values, index, Softmax(log=True) if reduce == "logsumexp" else op
 
 
-def _reduce(xp: Library, groups: Structure, values: Array, reduce: str, return_arg: bool) -> Array:
+def _reduce(xp: Library, op: Reduce | Softmax, groups: Structure, values: Array) -> Array:
     tail = tuple(values.shape[1:])
-    if reduce == "logsumexp":
-        return xp.reshape(Softmax(log=True)(xp, groups, scores=one_head(xp, values)), (groups.num_dst, *tail))
-    return reduced(xp, reduction(reduce, return_arg), groups, tail, None, None, one_head(xp, values), None)
+    if isinstance(op, Softmax):
+        return xp.reshape(op(xp, groups, scores=one_head(xp, values)), (groups.num_dst, *tail))
+    return reduced(xp, op, groups, tail, None, None, one_head(xp, values), None)
 
 
 @entry
@@ -48,17 +48,19 @@ def scatter(
     return_arg: bool = False,
     strategy: str = "gar",
     validate: bool = True,
+    initial: float | None = None,
 ) -> Array:
     """`out[i] = reduce(values[e])` over the rows `e` with `index[e] == i`, in any order.
 
     Args:
-        values: `[E, ...]`.
+        values: `[E, ...]`. Sum, max and min also take int32 and int64, exactly.
         size: the number of groups. By default the largest index plus 1.
         reduce: "sum", "mean", "max", "min" (0 for an empty group) or "logsumexp" (-inf for one).
         return_arg: also return the winning row of a max or min: the earliest on a tie, -1 in an empty group.
+        initial: as in `spmm`.
         strategy, validate: as in `Graph`.
     """
-    xp, values, index = _arguments(values, "index", index, reduce, return_arg, validate)
+    xp, values, index, op = _arguments(values, "index", index, reduce, return_arg, initial, validate)
     checks.choice("strategy", strategy, ("gar", "gas"))
     checks.indices(xp, "index", index)
     checks.shape("index", index, "[rows of values]", values.shape[0])
@@ -67,24 +69,30 @@ def scatter(
         groups = xp.structure(None, index, 1, size, strategy == "gas", bool(validate))
     except IndexRangeError as error:
         raise IndexRangeError("index", error.found, error.count) from None
-    return _reduce(xp, groups, values, reduce, return_arg)
+    return _reduce(xp, op, groups, values)
 
 
 @entry
 def segment_reduce(
-    values: Array, indptr: Array, *, reduce: str = "sum", return_arg: bool = False, validate: bool = True
+    values: Array,
+    indptr: Array,
+    *,
+    reduce: str = "sum",
+    return_arg: bool = False,
+    validate: bool = True,
+    initial: float | None = None,
 ) -> Array:
     """`out[i] = reduce(values[indptr[i]:indptr[i + 1]])`: pooling, with a batch's `node_ptr`.
 
     Args:
         indptr: starts at 0, never decreases, and ends at `len(values)`.
-        reduce, return_arg: as in `scatter`.
+        reduce, return_arg, initial: as in `scatter`.
         validate: False skips the check of `indptr` and its wait for the device. Rows outside it are dropped.
     """
-    xp, values, indptr = _arguments(values, "indptr", indptr, reduce, return_arg, validate)
+    xp, values, indptr, op = _arguments(values, "indptr", indptr, reduce, return_arg, initial, validate)
     index = rows_of(xp.base, indptr, values.shape[0], validate)
     groups = xp.structure(None, index, 1, indptr.shape[0] - 1, False, False)
-    return _reduce(xp, groups, values, reduce, return_arg)
+    return _reduce(xp, op, groups, values)
 
 
 @entry

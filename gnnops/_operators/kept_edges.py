@@ -22,7 +22,8 @@ class KeptEdges:
         import scipy.sparse  # slow to import, and the compiled back ends never come here
 
         index, count = self.dst if end == DST else self.src, len(self.ids)
-        incidence = scipy.sparse.csr_array((np.ones(count), (index, np.arange(count))), (self.rows[end], count))
+        ones = np.ones(count, np.int8 if values.dtype.kind == "i" else np.float64)  # integers stay exact
+        incidence = scipy.sparse.csr_array((ones, (index, np.arange(count))), (self.rows[end], count))
         total = incidence @ values.reshape(count, math.prod(values.shape[1:]))
         return total.reshape(self.rows[end], *values.shape[1:])
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Collection, Iterable
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.dtypes import WIDEST_HEAD, accumulator
+from gnnops._arrays.dtypes import FLOATS, WIDEST_HEAD, accumulator
 from gnnops._graph.structure import Structure
 from gnnops._operators import reduce_reference
 from gnnops._operators.base import Library, Named, Operator, cast, column, total
@@ -45,6 +45,8 @@ class Reduce(Operator):
     winner_at_src: bool = False
     #: Whether `weight` is in row order. Only a launch sets this.
     ordered: bool = False
+    #: What joins every row's max or min, and wins its ties. The features' type holds it exactly.
+    initial: float | None = None
 
     kernel = "reduce"
     divisible = True
@@ -72,7 +74,7 @@ class Reduce(Operator):
             "reduce",
             state_vectors=1 + self.arg,
             state_scalars=1,
-            scatters=sums,
+            scatters=sums and dtype in FLOATS,
             scatter_into="out" if stores_the_sum else None,
             reads_count=self.reduce != "sum",
             edge_vectors=edge_vectors,
@@ -88,14 +90,18 @@ class Reduce(Operator):
             "RELU": self.relu,
             "WINNER_AT_SRC": self.winner_at_src,
             "ORDERED": self.ordered,
+            "INITIAL": self.initial is not None,
         }
+
+    def scalars(self) -> dict[str, float]:
+        return {"initial": 0 if self.initial is None else self.initial}
 
     @functools.cached_property
     def in_row_order(self) -> tuple[int, Operator] | None:
         return self.input_names.index("weight"), dataclasses.replace(self, ordered=True)
 
     def reference(self, edges: KeptEdges, x: Named) -> Named:
-        return reduce_reference.reduce(edges, x, self.reduce, self.combine, self.relu, self.winner_at_src)
+        return reduce_reference.reduce(edges, x, self.reduce, self.combine, self.relu, self.winner_at_src, self.initial)
 
     def for_gradients(self, needs: Collection[str]) -> Operator:
         return dataclasses.replace(self, arg=True) if self.reduce in ("max", "min") else self

@@ -16,7 +16,9 @@ def _winners_only(edges: KeptEdges, values: Array, winner: Array, winner_at_src:
     return np.where(won, values, 0)
 
 
-def reduce(edges: KeptEdges, inputs: Named, how: str, combine: str, relu: bool, winner_at_src: bool) -> Named:
+def reduce(
+    edges: KeptEdges, inputs: Named, how: str, combine: str, relu: bool, winner_at_src: bool, initial: float | None
+) -> Named:
     x, weight, edge_x, self_weight = (inputs[name] for name in ("x", "weight", "edge_x", "self_weight"))
     message = edge_x[edges.ids] if x is None else x[edges.src]
     if x is not None and edge_x is not None:
@@ -28,11 +30,17 @@ def reduce(edges: KeptEdges, inputs: Named, how: str, combine: str, relu: bool, 
     message = _winners_only(edges, message, inputs["winner"], winner_at_src)
     count = edges.count()[:, None, None]
     if how in ("sum", "mean"):
-        out = edges.sum(message) / (np.maximum(count, 1) if how == "mean" else 1)
+        out = edges.sum(message)
+        out = out / np.maximum(count, 1) if how == "mean" else out
         return {"out": out if self_weight is None else out + self_weight[:, :, None] * x}
-    best = edges.extreme(np.maximum, message, -np.inf) if how == "max" else edges.extreme(np.minimum, message, np.inf)
+    limits = np.iinfo(message.dtype) if message.dtype.kind == "i" else None
+    lowest, highest = (limits.min, limits.max) if limits else (-np.inf, np.inf)
+    function, start = (np.maximum, lowest) if how == "max" else (np.minimum, highest)
+    best = edges.extreme(function, message, start if initial is None else initial)
     wins = (message == best[edges.dst]) | np.isnan(message)
     arg = edges.extreme(np.minimum, np.where(wins, edges.ids[:, None, None], _NO_EDGE), _NO_EDGE)
+    if initial is not None:
+        return {"out": best, "arg": np.where(best == initial, -1, arg)}
     return {"out": np.where(count > 0, best, 0), "arg": np.where(count > 0, arg, -1)}
 
 

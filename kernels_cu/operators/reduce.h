@@ -2,6 +2,16 @@
 enum { SUM, MEAN, MAX, MIN };
 enum { ADD, MUL };
 
+constexpr bool INTEGERS = real(1) / 2 == 0;
+
+// A minimum is found as the maximum of the mirrored messages. Negating would overflow at the lowest integer.
+template <class C>
+INLINE C mirrored(C x) {
+  if constexpr (REDUCE != MIN) return x;
+  else if constexpr (INTEGERS) return -1 - x;
+  else return -x;
+}
+
 template <class At>
 struct Reduce : Pass<At> {
   using S = typename At::Values;
@@ -12,11 +22,11 @@ struct Reduce : Pass<At> {
   static constexpr bool READS_ID = HAS_EDGE_X || HAS_WINNER || HAS_ARG || (HAS_WEIGHT && !ORDERED);
 
   struct alignas(STATE_ALIGNMENT) State {
-    Cells<N> value;              // the sum, or the maximum; for a minimum, the maximum of the negated messages
+    Cells<N> value;              // the sum, or the maximum of the mirrored messages
     Index arg[HAS_ARG ? N : 1];  // the edge that gave the maximum
 
     INLINE void clear() {
-      each<N>([&](int k) { value[k] = splat(EXTREME ? -infinity() : 0); });
+      each<N>([&](int k) { value[k] = splat(!EXTREME ? 0 : INTEGERS ? LOWEST : -infinity()); });
       each<(HAS_ARG ? N : 1)>([&](int k) { arg[k] = splat_index(0x7fffffff); });
     }
 
@@ -72,15 +82,22 @@ struct Reduce : Pass<At> {
         const Index winner = WINNER_AT_SRC ? edge.winner[k] : own_winner[k];
         message = winner == splat_index(edge.id) ? message : splat(0);
       }
-      if constexpr (EXTREME) state.compete(k, REDUCE == MIN ? -message : message, splat_index(edge.id));
+      if constexpr (EXTREME) state.compete(k, mirrored(message), splat_index(edge.id));
       else state.value[k] += message;
     });
   }
 
   INLINE void finish(State& state, const Slice<S, int>&, int row, int count) const {
     if (EXTREME) each<N>([&](int k) {
-      state.value[k] = count == 0 ? splat(0) : REDUCE == MIN ? -state.value[k] : state.value[k];
-      if (HAS_ARG) state.arg[k] = count == 0 ? splat_index(-1) : state.arg[k];
+      const Cell best = state.value[k];
+      if constexpr (INITIAL) {
+        const auto initial_wins = best <= mirrored(splat(p.initial));  // false for NaN, and true in an empty row
+        state.value[k] = initial_wins ? splat(p.initial) : mirrored(best);
+        if (HAS_ARG) state.arg[k] = initial_wins ? splat_index(-1) : state.arg[k];
+      } else {
+        state.value[k] = count == 0 ? splat(0) : mirrored(best);
+        if (HAS_ARG) state.arg[k] = count == 0 ? splat_index(-1) : state.arg[k];
+      }
     });
     if (REDUCE == MEAN) each<N>([&](int k) { state.value[k] /= splat(count ? count : 1); });
     if (HAS_SELF_WEIGHT)

@@ -145,3 +145,13 @@ def test_graph_preparation_compiles(arch):
         result = nvrtc.compile_source(variant.source(), arch)
         assert result.kernels and "warning" not in result.log
         assert max(kernel.shared_bytes for kernel in result.kernels.values()) <= 48 * 1024
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("op", [Reduce(), Reduce("min", arg=True, initial=7)], ids=["sum", "min"])
+def test_integers_compile_without_spills(op, dtype):
+    problem = Problem.of(op, (((1, 64), dtype), None, None, None, None))
+    variant = planning.variant(problem, planning.Geometry.of(problem, 512), planning.kernels(problem, False))
+    result = nvrtc.compile_source(variant.source(), 90)
+    assert "warning" not in result.log
+    assert not any(kernel.spill_bytes for kernel in result.kernels.values())

@@ -71,9 +71,7 @@ def test_too_old_a_compiler_gives_way_to_the_next_one(wrapper, tmp_path):
 
 
 def test_kernels_that_fail_for_this_processor_are_built_portably(wrapper, tmp_path):
-    faulty = wrapper(
-        "faulty", first='case "$*" in *=native*reduce-*) echo "error: bad register" >&2; exit 1;; esac'
-    )
+    faulty = wrapper("faulty", first='case "$*" in *=native*reduce-*) echo "error: bad register" >&2; exit 1;; esac')
     out, err = finish(start(SUM, CXX=faulty, GNNOPS_CACHE_DIR=str(tmp_path)))
     assert out == "cpu" and err.count("Warning") == 1 and "bad register" in err
 

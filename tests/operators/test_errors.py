@@ -38,12 +38,14 @@ def refused(reference_backend, monkeypatch):
 def test_bad_arrays(reference_backend, refused, call):
     trial = Trial(call, SMALL, reference_backend)
     for name, x in trial.arrays.items():
-        wrong = [x.astype(np.int32), x.astype(np.complex64), x > 0, x.tolist(), "x", np.ma.masked_array(x)]
+        wrong = [x.astype(np.int16), x.astype(np.complex64), x > 0, x.tolist(), "x", np.ma.masked_array(x)]
         if call.operator != "dropout":
             wrong += [x[1:], np.concatenate([x, x]), np.array(1, np.float32)]
         if len(trial.arrays) > 1:
-            wrong += [x.astype(np.float64)] * (name != next(iter(trial.arrays)))
-            wrong += [x[:, 1:], x[..., None]] * (name != next(iter(trial.arrays))) if x.ndim > 1 else []
+            is_first, is_weight = name == next(iter(trial.arrays)), name.endswith("weight")
+            wrong += [] if is_first else [x.astype(np.int32)]
+            wrong += [] if is_first or is_weight else [x.astype(np.float64)]
+            wrong += [] if is_first or x.ndim == 1 else [x[:, 1:], x[..., None]]
         for value in wrong:
             arguments = {**trial.arrays, **trial.fixed, name: value}
             # A count of rows can be wrong on either side.

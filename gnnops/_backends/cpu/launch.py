@@ -8,6 +8,8 @@ import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.streams import Stream
 from gnnops._backends import compiler, threads
@@ -63,7 +65,7 @@ class CpuLaunch(Launch):
         super().__init__(op, signature)
         self._problem = Problem.of(op, signature)
         scalars = op.scalars().values()
-        real = "d" if accumulator(self._problem.dtype) == "float64" else "f"
+        real = np.dtype(accumulator(self._problem.dtype)).char
         lengths = op.lengths(signature).values()
         # "0q" pads to a whole word.
         self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real} 0q", *lengths, *scalars)

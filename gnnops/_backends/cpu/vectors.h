@@ -9,6 +9,8 @@ struct float16 { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
 typedef float float32;
 typedef double float64;
+typedef int int32;
+typedef long long int64;
 typedef STORED T;
 
 #if defined(__AVX512BW__) && defined(__AVX512VL__)

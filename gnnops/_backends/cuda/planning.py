@@ -25,6 +25,8 @@ _MOST_TILES = 65535
 _TYPES = {
     "float32": ("float", ()),
     "float64": ("double", ()),
+    "int32": ("int", ()),
+    "int64": ("long long", ()),
     "float16": ("__half", ("cuda_fp16.h",)),
     "bfloat16": ("__nv_bfloat16", ("cuda_bf16.h",)),
 }
@@ -139,7 +141,7 @@ def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
     registers = cells * ITEMSIZE[accumulator(problem.dtype)] // 4  # for one vector
     if registers > 8:
         return 1
-    if registers > 4 or problem.dtype == "float64":
+    if registers > 4 or ITEMSIZE[problem.dtype] == 8:
         return min(step.resident_blocks, max(2, min(step.resident_blocks - 1, 4)))
     return step.resident_blocks
 
