@@ -114,6 +114,13 @@ class Classify(Task):
         positives = range(len(shares)) if len(shares) > 2 else [0 if shares[0] < RARE_SHARE else 1]
         return _metrics.mean(_metrics.measure(metric, targets == k, evidence[:, k]) for k in positives)
 
+    def baseline(self, metric: str, targets: np.ndarray) -> float | None:
+        """Guesses these examples' own largest class. A training set may be balanced where they are not."""
+        counts = np.bincount(targets, minlength=len(self._fitted["mean"]))
+        if metric in _metrics.RANKING:
+            return self.measure(metric, targets, np.broadcast_to(counts, (len(targets), len(counts))))
+        return self.measure(metric, targets, np.full_like(targets, counts.argmax()))
+
     def reported(self, chosen: str) -> tuple[str, ...]:
         # Ranking the test set once for each of many classes is left to those who ask for it.
         two_classes = len(self._fitted["mean"]) == 2

@@ -157,6 +157,11 @@ def test_a_model_that_learns_nothing_is_called_out(task):
         train(labelled(communities(), task), Settings(epochs=1), make_model=Constant)
 
 
+def test_the_baseline_is_the_test_sets_largest_class_even_if_training_is_balanced():
+    data = dataclasses.replace(communities(), train=np.arange(40), val=np.arange(40, 60), test=np.r_[60, 63:80:4])
+    assert train(data, Settings(**small("gcn", epochs=1)))["baseline"] == 5 / 6
+
+
 def test_a_metric_that_the_split_cannot_define_is_null_and_said(tmp_path):
     data = with_split(dataclasses.replace(communities(), labels=np.int64(np.arange(80) < 6)))
     with pytest.warns(UserWarning, match="roc_auc is undefined") as caught:
