@@ -7,18 +7,15 @@ evaluates as `op.tangent` and transposes as `op.backward`: `grad` never sees unf
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import ad
 
 from gnnops._arrays.arrays import Array
+from gnnops.adapters.jax._internals import Primitive, is_undefined_primal, primitive_jvps, primitive_transposes
 from gnnops.adapters.jax._kernel import GRAPH, Application, kernel_p
 from gnnops.adapters.jax._primitives import define, is_zero, vary_alike, zero
-
-if TYPE_CHECKING:
-    from jax.extend.core import Primitive
 
 
 class _Linear(NamedTuple):
@@ -75,7 +72,7 @@ def _pull(cotangents: Sequence[Any], *operands: Any, call: _Linear) -> list[Arra
     saved, tangents = call.split(operands)
     grads = {name: g for (name, _), g in zip(call.outputs, cotangents) if not is_zero(g)}
     found = call.vmapped(pull)(saved, grads) if grads else {}
-    gradients = (found.get(name) if ad.is_undefined_primal(t) else None for name, t in zip(call.moving, tangents))
+    gradients = (found.get(name) if is_undefined_primal(t) else None for name, t in zip(call.moving, tangents))
     return [*(None for _ in saved), *gradients]
 
 
@@ -124,8 +121,8 @@ def _kernel_jvp(operands: Sequence[Array], tangents: Sequence[Any], *, call: App
 def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Application) -> list[Array]:
     """For `jax.linear_transpose`, and the linear solvers built on it."""
     named = call.named(operands)
-    needs = [name for name, x in named.items() if ad.is_undefined_primal(x)]
-    shapes = [x.aval if ad.is_undefined_primal(x) else x for x in operands]
+    needs = [name for name, x in named.items() if is_undefined_primal(x)]
+    shapes = [x.aval if is_undefined_primal(x) else x for x in operands]
     unknown = {*needs, *call._replace(op=call.op.for_gradients(needs)).results(shapes)}
     if unknown.intersection(call.op.saves(needs)):
         raise TypeError(
@@ -138,5 +135,5 @@ def _kernel_transpose(cotangents: Sequence[Any], *operands: Any, call: Applicati
     return [found.get(name) for name in call.names]
 
 
-ad.primitive_jvps[kernel_p], ad.primitive_transposes[kernel_p] = _kernel_jvp, _kernel_transpose
-ad.primitive_jvps[tangent_p], ad.primitive_transposes[tangent_p] = _tangent_jvp, _pull
+primitive_jvps[kernel_p], primitive_transposes[kernel_p] = _kernel_jvp, _kernel_transpose
+primitive_jvps[tangent_p], primitive_transposes[tangent_p] = _tangent_jvp, _pull

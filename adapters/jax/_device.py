@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.experimental.buffer_callback import buffer_callback
+
+from gnnops.adapters.jax._internals import buffer_callback
 
 
 @functools.cache

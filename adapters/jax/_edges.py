@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,9 @@ from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
 from gnnops.adapters.jax import _buffers
 from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
+from gnnops.adapters.jax._internals import Primitive
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
 from gnnops.adapters.jax._views import constant_of, view
-
-if TYPE_CHECKING:
-    from jax.extend.core import Primitive
 
 
 class _Sort(NamedTuple):

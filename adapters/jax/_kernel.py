@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import jax
+from typing import Any, NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._backends.selection import select
@@ -15,10 +13,8 @@ from gnnops._operators.batching import apply_batched, can_fold
 from gnnops._operators.declarations import SRC
 from gnnops.adapters.jax import _buffers, _edges
 from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
+from gnnops.adapters.jax._internals import Primitive, Tracer
 from gnnops.adapters.jax._primitives import define, gathered, loop, vary_alike
-
-if TYPE_CHECKING:
-    from jax.extend.core import Primitive
 
 GRAPH = frozenset((*ENDS, *SORTED, *ORDERED))
 
@@ -85,7 +81,7 @@ def apply(xp: Library, op: Operator, structure: Structure | None, inputs: Sequen
         # Derivative rules see only the operands, so the sorted edges that they may read go along. Only an input
         # with a row for each source has a gradient that is summed by source.
         optional: Sequence[str] = ()
-        if any(isinstance(x, jax.core.Tracer) for x in named.values()):
+        if any(isinstance(x, Tracer) for x in named.values()):
             by_source = any(operand.rows == SRC and operand.name in named for operand in op.inputs)
             optional = SORTED if by_source else SORTED[:1]
         needed = _buffers.sorted_parts_read(xp.device, op, signature, structure.gas)

@@ -20,6 +20,7 @@ from gnnops._runtime.execute import PreparedLaunch
 from gnnops._runtime.libraries import NUMPY, EagerLibrary, plain_library
 from gnnops.adapters.jax import _derivatives, _device, _host_graphs, _kernel, _views  # noqa: F401  (registers rules)
 from gnnops.adapters.jax._edges import Traced
+from gnnops.adapters.jax._internals import Tracer, eval_context
 from gnnops.adapters.jax._primitives import gathered
 
 
@@ -101,7 +102,7 @@ class Jax(EagerLibrary):
         return jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
 
     def is_traced(self, x: Array) -> bool:
-        return isinstance(x, jax.core.Tracer)
+        return isinstance(x, Tracer)
 
     @property
     def storage(self) -> Library:
@@ -110,7 +111,7 @@ class Jax(EagerLibrary):
     @contextlib.contextmanager
     def untraced(self) -> Iterator[None]:
         """For known arrays alone: work is done now, and its results belong to no trace and to no mesh."""
-        with jax.core.eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
+        with eval_context(), jax.sharding.use_abstract_mesh(_NO_MESH), self._placed():
             yield
 
     def _placed(self) -> contextlib.AbstractContextManager[Any]:
@@ -190,7 +191,7 @@ def default_library() -> Jax:
 
 def library_of(x: Array) -> Jax:
     """A tracer has no device. It is taken to be on the default one, and lowering checks that."""
-    if isinstance(x, jax.core.Tracer):
+    if isinstance(x, Tracer):
         return default_library()
     return library_on(_device.name_of(min(x.sharding.addressable_devices, key=lambda device: device.id)))
 
@@ -205,7 +206,7 @@ register(
         is_array=lambda x: isinstance(x, jax.Array),
         library_of=library_of,
         library_on=library_on,
-        describer=lambda x: None if isinstance(x, jax.core.Tracer) else _describe,  # a trace runs only once
+        describer=lambda x: None if isinstance(x, Tracer) else _describe,  # a trace runs only once
         fetch_graph=_host_graphs.fetch,
     )
 )

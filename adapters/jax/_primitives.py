@@ -11,12 +11,19 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from gnnops._arrays.arrays import Array
 from gnnops.adapters.jax import _device
+from gnnops.adapters.jax._internals import (
+    Primitive,
+    Tracer,
+    Zero,
+    fancy_primitive_batchers,
+    lower_fun,
+    register_lowering,
+    varying_axes,
+)
 
 
 @functools.cache
@@ -63,7 +70,7 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
                 f"{call.device}; expected them to agree (see jax.default_device and Graph.to)"
             )
         _finish_before_exit(platforms[0])
-        return mlir.lower_fun(lambda *operands: evaluate(call, *operands))(context, *operands)
+        return lower_fun(lambda *operands: evaluate(call, *operands))(context, *operands)
 
     def batched(axis: Any, operands: Sequence[Array], axes: Sequence[int | None], *, call: Any) -> Any:
         if all(at is None for at in axes):
@@ -77,21 +84,21 @@ def define(name: str, shapes: Callable[..., Any], evaluate: Callable[..., Any], 
 
     primitive.def_impl(eager)
     primitive.def_abstract_eval(abstract)
-    mlir.register_lowering(primitive, lower)
-    batching.fancy_primitive_batchers[primitive] = batched
+    register_lowering(primitive, lower)
+    fancy_primitive_batchers[primitive] = batched
     return primitive
 
 
 def is_zero(tangent: Any) -> bool:
-    return type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
+    return type(tangent) is Zero or tangent.dtype == jax.dtypes.float0
 
 
-def zero(x: Array) -> ad.Zero:
-    return ad.Zero(jax.typeof(x).to_tangent_aval())
+def zero(x: Array) -> Zero:
+    return Zero(jax.typeof(x).to_tangent_aval())
 
 
 def _sharding(x: Array) -> Any:
-    return jax.typeof(x).sharding if isinstance(x, jax.core.Tracer) else x.sharding
+    return jax.typeof(x).sharding if isinstance(x, Tracer) else x.sharding
 
 
 def gathered(x: Array) -> Array:
@@ -106,10 +113,6 @@ def gathered(x: Array) -> Array:
     return jax.reshard(x, _sharding(x).update(spec=PartitionSpec()))
 
 
-def _varying(x: Array) -> frozenset[Any]:
-    return jax.typeof(x).manual_axis_type.varying
-
-
 def vary_alike(arrays: Iterable[Array], *others: Array) -> list[Array]:
     """Inside `shard_map`, marks each array as varying over every mesh axis that any array given varies over.
 
@@ -118,8 +121,8 @@ def vary_alike(arrays: Iterable[Array], *others: Array) -> list[Array]:
     arrays = list(arrays)
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return arrays
-    axes = frozenset().union(*map(_varying, (*arrays, *others)))
-    missing = (tuple(sorted(axes - _varying(x), key=str)) for x in arrays)
+    axes = frozenset().union(*map(varying_axes, (*arrays, *others)))
+    missing = (tuple(sorted(axes - varying_axes(x), key=str)) for x in arrays)
     return [jax.lax.pcast(x, names, to="varying") if names else x for x, names in zip(arrays, missing)]
 
 

@@ -12,7 +12,7 @@ from gnnops._arrays.arrays import Array
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._runtime.execute import PreparedLaunch, all_outputs, launch_for, present
-from gnnops.adapters.torch import _modes
+from gnnops.adapters.torch import _internals, _modes
 from gnnops.adapters.torch._compile import batching, ops
 from gnnops.adapters.torch._compile.traced import Traced
 
@@ -21,7 +21,7 @@ _is_grad_enabled = torch.is_grad_enabled
 
 def _is_awaited(node: Any) -> bool:
     try:
-        return torch._C._will_engine_execute_node(node)
+        return _internals.will_execute(node)
     except RuntimeError:  # the answer for a leaf that `autograd.grad` asked for, or outside a backward pass
         return True
 
@@ -70,8 +70,7 @@ class GraphOperator(torch.autograd.Function):
         return None, *map(gradients.get, names)
 
 
-# Skips the Python layer of `Function.apply`, whose questions `is_direct` has just asked.
-_apply_directly = super(torch.autograd.Function, GraphOperator).apply  # type: ignore[misc]
+_apply_directly = _internals.direct_apply(GraphOperator)
 
 
 def _gradients(xp: Library, op: Operator, graph: Any, saved: Named, grads: Named, needs: Sequence[str]) -> Named:
@@ -153,7 +152,7 @@ class TransformedGraphOperator(torch.autograd.Function):
         structure = ctx.context.structure(packed)
         moving = {n: t for n, t in zip(op.input_names, tangents[2:]) if t is not None and n in op.differentiable}
         # PyTorch turns forward mode off here, for outer levels too, which would make their tangents 0.
-        with forward_ad._set_fwd_grad_enabled(True):
+        with _internals.set_forward_mode(True):
             operands = [x if x is None or not x.is_floating_point() else _primal(x) for x in operands]
             inputs, outputs = operands[: len(op.inputs)], operands[len(op.inputs) :]
             values = dict(zip((*op.input_names, *op.output_names), operands))
@@ -186,7 +185,7 @@ def apply(xp: Library, op: Operator, structure: Any, inputs: tuple[Array, ...]) 
     if (type(structure) is Topology or structure is None) and _modes.is_direct(inputs):
         launch = launch_for(xp, op, structure, inputs)
         return all_outputs(launch, launch_directly(launch, structure, present(inputs)))
-    if torch.is_grad_enabled() or _modes.transforming():
+    if torch.is_grad_enabled() or _internals.transforming():
         given = [(n, x) for n, x in zip(op.input_names, inputs) if x is not None and n in op.differentiable]
         needs = [name for name, x in given if _modes.requires_grad(x)]
         op = op.for_gradients(needs) if needs else op

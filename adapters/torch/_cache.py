@@ -7,11 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from . import _checksum
+from . import _checksum, _internals
 from ._modes import hidden_from_dynamo, is_symbolic, is_traced, peeled
 
 T = TypeVar("T")
@@ -36,7 +34,7 @@ def is_constant(weight: Tensor) -> bool:
     return not (
         weight.requires_grad
         or weight.is_inference()
-        or _functorch.is_functorch_wrapped_tensor(weight)
+        or _internals.is_wrapped(weight)
         or is_symbolic(weight)
         or forward_ad.unpack_dual(weight).tangent is not None
     )
@@ -65,7 +63,7 @@ def memo_of_tensor(tensor: Tensor, parts: tuple[Tensor, ...]) -> Memo:
             memo.clear()
             memo["contents"] = [part.clone() for part in parts]
         return memo
-    memo = memo_of(tensor, (tensor._version, parts[-1].shape, parts[-1].data_ptr()))
+    memo = memo_of(tensor, (_internals.version(tensor), parts[-1].shape, parts[-1].data_ptr()))
     if "watch" not in memo:
         memo["watch"] = _checksum.Watch(parts)
     elif memo["watch"].saw_change(parts):
@@ -106,8 +104,8 @@ def remember_for(memo: Memo, key: Hashable, tensor: Tensor, make: Callable[[], T
 @contextlib.contextmanager
 def _lasting() -> Iterator[None]:
     """Makes tensors that stay usable after the inference mode or `torch.func` transform in force ends."""
-    if torch.is_inference_mode_enabled() or torch._C._are_functorch_transforms_active():
-        with temporarily_clear_interpreter_stack(), torch.inference_mode(False):
+    if torch.is_inference_mode_enabled() or _internals.transforming():
+        with _internals.no_transform_stack(), torch.inference_mode(False):
             yield
     else:
         yield

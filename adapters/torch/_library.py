@@ -16,7 +16,7 @@ from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.libraries import NUMPY, EagerLibrary
-from gnnops.adapters.torch import _autograd, _device, _modes
+from gnnops.adapters.torch import _autograd, _device, _internals, _modes
 from gnnops.adapters.torch._compile import traced
 from gnnops.adapters.torch._compile.ops import REQUIRE
 
@@ -104,7 +104,8 @@ class Torch(EagerLibrary):
         return _device.address  # a function written in C, which a method around it would slow
 
     def contiguous(self, x: Array) -> Array:
-        if x.is_neg() or x._is_zerotensor() or not x.is_contiguous():  # the first two are flags, not memory
+        # A negated or zero tensor may be only a flag, with other values in its memory or none.
+        if x.is_neg() or _internals.is_zero_tensor(x) or not x.is_contiguous():
             return self.empty(x.shape, _NAMES[x.dtype]).copy_(x.detach())
         return x if self.device == "cpu" or x.data_ptr() % 16 == 0 else x.clone()
 

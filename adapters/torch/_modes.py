@@ -1,4 +1,4 @@
-"""What stands between a tensor and its memory. PyTorch answers these questions only privately."""
+"""What stands between a tensor and its memory."""
 
 from __future__ import annotations
 
@@ -9,57 +9,50 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import _C, Tensor
-from torch._C import _functorch
-from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _disable_current_modes
 
-transforming = _C._are_functorch_transforms_active
+from gnnops.adapters.torch import _internals
+from gnnops.adapters.torch._internals import (
+    dispatch_mode_count,
+    dual_level,
+    export_tracing,
+    has_storage,
+    is_wrapped,
+    jit_tracing,
+    transforming,
+    unwrap_once,
+)
 
 _ORDINARY = (Tensor, torch.nn.Parameter)
-_RECORDERS = (_C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY)
-_mode_count, _has_storage, _jit_tracing = _C._len_torch_dispatch_stack, _C._has_storage, _C._is_tracing
-_is_included, _PRE_DISPATCH = _C._dispatch_tls_is_dispatch_key_included, _C.DispatchKey.PreDispatch
 
 
 def is_unobserved() -> bool:
     """Whether no transform, mode or tracer is running, so that only reverse-mode autograd needs to know of a call."""
-    return not (
-        transforming()
-        or _mode_count()
-        or forward_ad._current_level >= 0
-        or _jit_tracing()
-        or _is_included(_PRE_DISPATCH)
-    )
+    return not (transforming() or dispatch_mode_count() or dual_level() >= 0 or jit_tracing() or export_tracing())
 
 
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     """Whether kernels may read `inputs` without going through a registered operator."""
     for x in inputs:
         # The batched gradients of `is_grads_batched` are of the ordinary type, but have no storage.
-        if x is not None and not (type(x) in _ORDINARY and _has_storage(x)):
+        if x is not None and not (type(x) in _ORDINARY and has_storage(x)):
             return False
     return is_unobserved()
-
-
-def is_batched_gradient(x: Tensor) -> bool:
-    """Whether `x` belongs to the older `vmap` behind `autograd.grad(is_grads_batched=True)`."""
-    return _functorch.is_legacy_batchedtensor(x)
 
 
 def layers(x: Tensor) -> Iterator[Tensor]:
     """`x`, and what each of `torch.func`'s wrappers around it holds."""
     yield x
-    while _functorch.is_functorch_wrapped_tensor(x):
-        x = _functorch.get_unwrapped(x)
+    while is_wrapped(x):
+        x = unwrap_once(x)
         yield x
 
 
 def peeled(x: Tensor) -> Tensor:
     """`x` without the wrappers of `grad` and `jvp`, which leave its values alone."""
-    while _functorch.is_gradtrackingtensor(x):
-        x = _functorch.get_unwrapped(x)
+    while is_wrapped(x) and _internals.is_grad_wrapper(x):
+        x = unwrap_once(x)
     return x
 
 
@@ -70,15 +63,15 @@ def requires_grad(x: Tensor) -> bool:
 
 def has_tangent(x: Tensor) -> bool:
     """At any level."""
-    if forward_ad._current_level < 0:
+    if dual_level() < 0:
         return False
     if not transforming():
         return forward_ad.unpack_dual(x).tangent is not None
-    transform = retrieve_current_functorch_interpreter()
-    if _functorch.maybe_get_level(x) == transform.level():
-        if transform.key() == _functorch.TransformType.Jvp and forward_ad.unpack_dual(x).tangent is not None:
+    transform = _internals.innermost_transform()
+    if _internals.transform_level(x) == transform.level():
+        if transform.key().name == "Jvp" and forward_ad.unpack_dual(x).tangent is not None:
             return True
-        x = _functorch.get_unwrapped(x)
+        x = unwrap_once(x)
     with transform.lower():
         return has_tangent(x)
 
@@ -91,16 +84,16 @@ def is_traced(x: Tensor) -> bool:
 def is_symbolic(x: Tensor) -> bool:
     """Whether the values of `x` cannot be read now, or reading them would bake them into a recording."""
     return (
-        _functorch.is_functorch_wrapped_tensor(peeled(x))
-        or any(_C._get_dispatch_mode(key) is not None for key in _RECORDERS)
-        or _is_included(_PRE_DISPATCH)
-        or _jit_tracing()
+        is_wrapped(peeled(x))
+        or (dispatch_mode_count() > 0 and (_internals.fake_mode() is not None or _internals.proxy_mode() is not None))
+        or export_tracing()
+        or jit_tracing()
     )
 
 
 def hidden_from_dynamo(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo would trace into the core when compiled code calls `backward()` on an eager result."""
-    disabled = torch._disable_dynamo(backward)  # imports Dynamo when it is first called
+    disabled = _internals.disable_dynamo(backward)
 
     @functools.wraps(backward)
     def call(*args: Any) -> Any:
@@ -112,12 +105,12 @@ def hidden_from_dynamo(backward: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """Makes tensors that outlast the transform, mode or trace in force, and that it never sees."""
-    watched = _mode_count() or _is_included(_PRE_DISPATCH)
+    watched = dispatch_mode_count() or export_tracing()
     with (
-        _disable_current_modes() if watched else contextlib.nullcontext(),
-        _C.DisableTorchFunction(),
+        _internals.no_dispatch_modes() if watched else contextlib.nullcontext(),
+        _internals.no_torch_function(),
         torch.inference_mode(False),
         torch.no_grad(),
-        _C._DisableFuncTorch(),
+        _internals.no_transforms() if transforming() else contextlib.nullcontext(),
     ):
         yield

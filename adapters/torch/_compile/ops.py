@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import capturing
@@ -23,7 +22,7 @@ from gnnops._operators.encoding import decode, encode
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.binding import signature_of
 from gnnops._runtime.execute import execute, present
-from gnnops.adapters.torch import _modes
+from gnnops.adapters.torch import _internals
 from gnnops.adapters.torch._compile import batching, lookup, traced
 
 _library = torch.library.Library("gnnops", "DEF")
@@ -48,7 +47,7 @@ def apply(xp: Library, op: Operator, structure: Structure | None, inputs: Sequen
     """Calls the registered operator. As in `Library.apply`, an output that is not made is None."""
     graph = _NO_GRAPH if structure is None else traced.arguments(structure, xp)
     results = op.results(signature_of(xp, inputs))
-    if any(map(_modes.is_batched_gradient, present(inputs))):
+    if any(map(_internals.is_batched_gradient, present(inputs))):
         made = iter(_flat(len(inputs), len(present(results)))(*graph, *inputs, encode(op)))
     else:
         made = iter((_APPLY if structure else _APPLY_WITHOUT_GRAPH)(*graph, list(inputs), encode(op)))
@@ -94,10 +93,10 @@ def _vmap(info: Any, axes: Sequence[Any], *args: Any) -> tuple[list[Tensor], lis
 
 def _autograd(name: str, keys: Any, *args: Any) -> list[Tensor]:
     """For exported programs, which call the operator itself. Our own calls come with autograd off."""
-    reverse = torch.is_grad_enabled() and any(x.requires_grad for x in present(args[len(_NO_GRAPH)]))
-    if not reverse and not (forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()):
-        with torch._C._AutoDispatchBelowAutograd():
-            return getattr(torch.ops.gnnops, name).default.redispatch(keys & torch._C._after_autograd_keyset, *args)
+    *_, inputs, _ = args
+    reverse = torch.is_grad_enabled() and any(x.requires_grad for x in present(inputs))
+    if not reverse and not (_internals.dual_level() >= 0 and _internals.forward_mode_enabled()):
+        return _internals.redispatch_below_autograd(getattr(torch.ops.gnnops, name).default, keys, *args)
     xp, op, structure, inputs = _parse(args)
     outputs = xp.apply(op, structure, *inputs)  # may make more than was asked for, to save them for backward
     return [y for y, asked in zip(outputs, op.results(signature_of(xp, inputs))) if asked]

@@ -1,0 +1,122 @@
+"""The private parts of PyTorch that the adapter calls. No other module imports one.
+
+A release may drop any of them. Each then gives way to a public route, which is slower and warns once, or to an
+error that names the releases that work. They are bound here once, so a call costs what PyTorch's own does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pkgutil
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_REMEDY = "gnnops is known to work with PyTorch 2.11 to 2.16; install one of those, or a newer gnnops"
+#: Every path that was looked up.
+PATHS: list[str] = []
+
+
+def _private(path: str, *constants: str, public: Callable[..., Any] | None = None) -> Any:
+    """The function at `path`, with the constants at the other paths as its first arguments.
+
+    If one is missing, this gives `public` after a warning, or else a function that raises.
+    """
+    found = []
+    for name in (path, *constants):
+        PATHS.append(name)
+        try:
+            found.append(pkgutil.resolve_name(name))
+        except (ImportError, AttributeError):
+            return _replacement(f"PyTorch {torch.__version__} has no {name.replace(':', '.')}", public)
+    function, *arguments = found
+    return functools.partial(function, *arguments) if arguments else function
+
+
+def _replacement(lack: str, public: Callable[..., Any] | None) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"{lack}, which this call needs. {_REMEDY}.")
+
+    if public is None:
+        return refuse
+    warnings.warn(f"{lack}, so gnnops takes a slower route. {_REMEDY}.", stacklevel=1)
+    return public
+
+
+def _yes(*args: Any) -> bool:
+    return True
+
+
+def _unwrap_once(x: Tensor) -> Tensor:
+    return torch.func.debug_unwrap(x, recurse=False)
+
+
+def _is_wrapped(x: Tensor) -> bool:
+    return _unwrap_once(x) is not x
+
+
+def _has_address(x: Tensor) -> bool:
+    with contextlib.suppress(RuntimeError):
+        return x.data_ptr() >= 0
+    return False
+
+
+# What is watching a call. "Yes" is safe where it only sends the call through the registered operators.
+
+transforming = _private("torch._C:_are_functorch_transforms_active", public=_yes)
+dispatch_mode_count = _private("torch._C:_len_torch_dispatch_stack", public=_yes)
+#: Negative outside `forward_ad.dual_level`.
+dual_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
+jit_tracing = _private("torch._C:_is_tracing", public=lambda: hasattr(torch, "jit") and torch.jit.is_tracing())
+export_tracing = _private(
+    "torch._C:_dispatch_tls_is_dispatch_key_included",
+    "torch._C:DispatchKey.PreDispatch",
+    public=torch.compiler.is_exporting,
+)
+fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
+proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
+
+# Contexts that hide work from those watchers, and the decorator that hides it from Dynamo.
+
+no_dispatch_modes = _private("torch.utils._python_dispatch:_disable_current_modes")
+no_torch_function = _private("torch._C:DisableTorchFunction", public=contextlib.nullcontext)
+no_transforms = _private("torch._C:_DisableFuncTorch")
+no_transform_stack = _private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
+#: Unlike the public one, it imports Dynamo only when the function is first called.
+disable_dynamo = _private("torch:_disable_dynamo", public=torch.compiler.disable)
+
+# What a tensor is.
+
+has_storage = _private("torch._C:_has_storage", public=_has_address)
+is_zero_tensor = _private("torch:Tensor._is_zerotensor", public=lambda x: not x.data_ptr())
+is_wrapped = _private("torch._C._functorch:is_functorch_wrapped_tensor", public=_is_wrapped)
+unwrap_once = _private("torch._C._functorch:get_unwrapped", public=_unwrap_once)
+is_grad_wrapper = _private("torch._C._functorch:is_gradtrackingtensor")
+#: Whether a tensor belongs to the older `vmap` behind `autograd.grad(is_grads_batched=True)`.
+is_batched_gradient = _private("torch._C._functorch:is_legacy_batchedtensor")
+transform_level = _private("torch._C._functorch:maybe_get_level")
+innermost_transform = _private("torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter")
+#: Counts a tensor's changes in place.
+version = _private("torch:Tensor._version.__get__")
+
+# Autograd.
+
+will_execute = _private("torch._C:_will_engine_execute_node", public=_yes)
+forward_mode_enabled = _private("torch._C:_is_fwd_grad_enabled", public=_yes)
+set_forward_mode = _private("torch.autograd.forward_ad:_set_fwd_grad_enabled")
+_below_autograd = _private("torch._C:_AutoDispatchBelowAutograd")
+_keys_after_autograd = _private("torch._C:_after_autograd_keyset.__and__")
+
+
+def redispatch_below_autograd(overload: Any, keys: Any, *args: Any) -> Any:
+    with _below_autograd():
+        return overload.redispatch(_keys_after_autograd(keys), *args)
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its Python layer, which asks what `_modes.is_unobserved` has asked already."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
