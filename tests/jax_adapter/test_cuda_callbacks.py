@@ -13,7 +13,7 @@ EDGES = 2500
 
 @pytest.mark.emulate
 @pytest.mark.parametrize("strategy", ["gar", "gas"])
-def test_launches_use_only_xla_s_buffers_and_stream(jax_device, place, strategy):
+def test_launches_use_only_xla_s_buffers_and_stream(place, strategy):
     rng = np.random.default_rng(0)
     src, dst = rng.integers(NODES, size=(2, EDGES), dtype=np.int32)
     src[:3] = dst[:3] = -1

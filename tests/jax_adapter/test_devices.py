@@ -5,7 +5,10 @@ import pathlib
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.host_only
 def test_two_devices():
     tests = pathlib.Path(__file__).with_name("on_two_devices.py")
     done = subprocess.run(

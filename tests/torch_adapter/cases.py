@@ -12,6 +12,7 @@ import gnnops
 
 # Loops, a duplicate, a node that nothing enters (5) and an isolated one (6).
 EDGES = torch.tensor([[0, 1, 2, 2, 3, 4, 4, 5, 0, 3, 1], [1, 2, 0, 0, 3, 0, 2, 4, 2, 1, 1]])
+S, D = EDGES
 N, E = 7, EDGES.shape[1]
 POINTER = torch.tensor([0, 3, 3, 7, E])
 
@@ -32,7 +33,7 @@ def close(actual, expected, tolerance=1e-9):
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
 
 
-def reduced(messages, dst=EDGES[1], size=N, reduce="sum"):
+def reduced(messages, dst=D, size=N, reduce="sum"):
     member = (dst == torch.arange(size)[:, None]).reshape(size, -1, *[1] * (messages.dim() - 1))
     count = member.sum(1)
     if reduce == "max":
@@ -40,7 +41,7 @@ def reduced(messages, dst=EDGES[1], size=N, reduce="sum"):
     return (member * messages).sum(1) / (count.clamp(min=1) if reduce == "mean" else 1)
 
 
-def softmax(scores, dst=EDGES[1]):
+def softmax(scores, dst=D):
     return scores.exp() / reduced(scores.exp(), dst)[dst]
 
 
@@ -56,7 +57,6 @@ def gcn(x, w, edges=EDGES):
     return reduced(w[:, None] * x[edges[0]], edges[1], len(x)) + own[:, None] * x
 
 
-S, D = EDGES
 LOOPED = torch.cat([EDGES[:, S != D], torch.arange(N).expand(2, N)], 1)
 KEPT = gnnops.dropout(torch.ones(N, 4), 0.5, seed=3)[1]
 
@@ -96,6 +96,8 @@ def joined(result):
 
 _NODES, _HEADS = (N, 4), (N, 2, 4)
 _SEGMENTS = torch.repeat_interleave(POINTER.diff())
+#: The fixtures move these to each test's device.
+CONSTANTS = EDGES, S, D, POINTER, LOOPED, KEPT, _SEGMENTS
 CASES = {
     "spmm": Case(
         lambda g, x, w, own: gnnops.spmm(g, x, w, self_weight=own),

@@ -1,4 +1,4 @@
-"""The adapter is the same above every back end, so most of these tests use the one that compiles nothing."""
+"""The adapter is the same above every back end, so on the host most tests use the one that compiles nothing."""
 
 import logging
 import sys
@@ -10,6 +10,18 @@ from gnnops._graph.topology import Topology
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops.adapters.torch._compile import lookup
 from tests.conftest import use_backend
+from tests.torch_adapter.cases import CONSTANTS
+
+
+@pytest.fixture(autouse=True)
+def constants_on_the_device(default_torch_device):
+    """In place, as `Module.to` moves parameters, since the tests have imported them by name."""
+    on_host = [constant.data for constant in CONSTANTS]
+    for constant in CONSTANTS:
+        constant.data = constant.to(default_torch_device)
+    yield
+    for constant, data in zip(CONSTANTS, on_host):
+        constant.data = data
 
 
 @pytest.fixture(autouse=True)
