@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 ATTENTION = ("gat", "gatv2", "dot_attention")
 OPERATORS = ("spmm", "max", "sddmm", *ATTENTION)
 TRAINING = ("step", "batch", "epoch")
-WORKS = (*OPERATORS, "prepare", "call", *TRAINING)
+#: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
+CALLS = ("call", "plain_call")
+CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
+WORKS = (*OPERATORS, "prepare", *CALLS, *TRAINING)
 MODELS = {"step": ("gcn", "gat", "gin"), "batch": ("gin", "gat", "gcn"), "epoch": ("gcn", "gat")}
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
@@ -15,7 +18,7 @@ HALVES = ("float16", "bfloat16")
 #: Each peer's import, and the work that it can do.
 PEERS = {
     "cusparse": ("cupy", ("spmm",)),
-    "torch": ("torch", ("spmm", "max", "sddmm", "prepare", "call")),
+    "torch": ("torch", ("spmm", "max", "sddmm", "prepare", *CALLS)),
     "scipy": ("scipy", ("spmm", "prepare")),
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", *TRAINING)),
     "pyg-compiled": ("torch_geometric", (*OPERATORS, "step")),

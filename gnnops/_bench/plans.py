@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gnnops._bench import shapes
-from gnnops._bench.cases import ATTENTION, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
+from gnnops._bench.cases import ATTENTION, CALLS, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
 from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
 
@@ -33,7 +33,7 @@ def usual_arrays(machine: Machine) -> str:
 
 
 def runnable(case: Case, machine: Machine) -> bool:
-    return ("torch" if case.work in (*TRAINING, "call") else case.arrays) in machine.libraries
+    return ("torch" if case.work in (*TRAINING, *CALLS) else case.arrays) in machine.libraries
 
 
 def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> Case:
@@ -96,7 +96,7 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
 def _usual_graphs(work: str, compare: str, machine: Machine) -> list[str]:
     if compare in ("scaling", "ring"):
         return ["arxiv:200k" if compare == "scaling" else sized("star", machine)]
-    return [TINY if work == "call" else sized("molecules" if work == "batch" else "arxiv", machine)]
+    return [TINY if work in CALLS else sized("molecules" if work == "batch" else "arxiv", machine)]
 
 
 def chosen(
@@ -129,18 +129,20 @@ def chosen(
         elif name == "prepare":
             yield {}
         else:
-            sizes = [{"width": w} for w in width or [16 if name == "call" else 64]]
+            sizes = [{"width": w} for w in width or [16 if name in CALLS else 64]]
             if name in ATTENTION:
                 sizes = [{"heads": h, "width": w} for h, w in heads] if heads else [usual]
-            for kind in dtype if dtype and name != "call" else ["float32"]:
-                for back in passes or ("forward", "backward"):
+            for kind in dtype if dtype and name not in CALLS else ["float32"]:
+                for back in passes or (["forward"] if name == "plain_call" else ["forward", "backward"]):
                     yield from (size | {"dtype": kind, "backward": back == "backward"} for size in sizes)
 
     def refusal(case: Case) -> str | None:
         if case.work not in OPERATORS and against != "peers":
             return f"--compare {against} is for the operators, not for {case.work}"
-        if case.work in (*TRAINING, "call") and library != "torch":
+        if case.work in (*TRAINING, *CALLS) and library != "torch":
             return f"{case.work} runs in PyTorch: install gnnops[train], and leave --arrays at torch"
+        if case.work == "plain_call" and case.backward:
+            return "plain_call records nothing, so it has no backward pass; see call"
         if case.work == "prepare" and library == "jax":
             return "prepare is not timed on JAX's arrays"
         if case.work == "max" and case.backward and (case.dtype in HALVES or against == "halves"):

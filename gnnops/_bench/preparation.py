@@ -1,7 +1,6 @@
-"""Sorting shuffled edges by target and by source, and the fixed cost of one call."""
+"""Sorting shuffled edges by target and by source."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from gnnops._bench import oracle
 from gnnops._bench.arrays import library
 from gnnops._bench.cases import Case, Contender, Entry, Trial
 from gnnops._bench.edges import Graphs, to_host
-from gnnops._bench.problem import Problem
 
 #: What is timed, and how to read `(indptr, indices, counts)` by target and by source from its result.
 Sorter = tuple[Callable[[], Any], Callable[[Any], list[Any]]]
@@ -21,7 +19,7 @@ Sorter = tuple[Callable[[], Any], Callable[[Any], list[Any]]]
 
 def _gnnops(src: Any, dst: Any, count: int) -> Sorter:
     def read(graph: gnnops.Graph) -> list[Any]:
-        return [(*form[:2], None) for form in (graph.csr(), graph.csc())]
+        return [(*csr[:2], None) for csr in (graph.csr(), graph.csc())]
 
     return lambda: gnnops.Graph(src, dst, count).prepare(), read
 
@@ -65,7 +63,7 @@ def _pyg(src: Any, dst: Any, count: int) -> Sorter:
         ordered, _ = EdgeIndex(index, sparse_size=(count, count)).sort_by("col")
         return ordered.get_csc(), ordered.get_csr()
 
-    return run, lambda both: [(*form, None) for form, _ in both]
+    return run, lambda both: [(*csr, None) for csr, _ in both]
 
 
 def trial(case: Case, graphs: Graphs) -> Trial:
@@ -95,33 +93,3 @@ def trial(case: Case, graphs: Graphs) -> Trial:
     }
     ours = Contender("gnnops", partial(build, _gnnops, case.arrays))
     return Trial([ours, *(others[peer] for peer in case.peers)], count, edges.num_edges)
-
-
-def call_trial(case: Case, graphs: Graphs) -> Trial:
-    """One prepared `spmm` beside `torch.mul`. Both record for autograd, even where backward is not run."""
-    import torch
-
-    edges = graphs.edges(case.graph)
-    problem, home = Problem(replace(case, work="spmm"), edges).prepared(), library("torch", edges.xp)
-    x = problem.array("x", "torch").requires_grad_()
-
-    def ours() -> Entry:
-        weight = problem.array("weight", "torch")
-        graph = gnnops.Graph(home.put(edges.src), home.put(edges.dst), edges.num_nodes, weight=weight).prepare()
-        entry = problem.entry("torch", home.differentiated(partial(gnnops.spmm, graph), [x]))
-        # Wrappers would weigh on a call this short, and more on the faster side.
-        return entry if case.backward else entry._replace(run=partial(gnnops.spmm, graph, x))
-
-    def multiply() -> Entry:
-        y = x.detach().flip(0)
-        g = y if case.backward else None
-        probe = partial(home.differentiated(partial(torch.mul, y), [x]), g)
-
-        def verify(results: Any) -> None:
-            for got, factor in zip(results, (x, y)):
-                oracle.compare("the product", home.take(got), home.take(y) * home.take(factor))
-
-        return Entry(probe if case.backward else partial(torch.mul, y, x), probe, verify)
-
-    others = [Contender("torch.mul", multiply)] if case.peers else []
-    return Trial([Contender("gnnops", ours), *others], edges.num_nodes, edges.num_edges)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gnnops._bench.cases import Case, blank_row, by_case
+from gnnops._bench.cases import CALLS, Case, blank_row, by_case
 
 FORMAT, VERSION = "gnnops-bench", 1
 Row = dict[str, Any]
@@ -46,7 +46,13 @@ def _time(seconds: float) -> str:
 
 def _work(row: Row) -> str:
     size = f"{row['heads']}x{row['width']}" if row["heads"] else row["width"] or row["model"]
-    words = [row["work"], size, row["backward"] and "+backward", row["dtype"] != "float32" and row["dtype"]]
+    words = [
+        row["work"],
+        row["work"] in CALLS and row["model"],
+        size,
+        row["backward"] and "+backward",
+        row["dtype"] != "float32" and row["dtype"],
+    ]
     return " ".join(str(word) for word in [*words, row["arrays"] == "jax" and "in JAX"] if word)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gnnops._bench import plans
-from gnnops._bench.cases import ATTENTION, HALVES, Case, by_case
+from gnnops._bench.cases import ATTENTION, CALLED, CALLS, HALVES, Case, by_case
 from gnnops._bench.machine import Machine
 
 #: Where each graph lies in the data folder.
@@ -58,7 +58,8 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
         yield from ((Case(name, graph, model=model), ["pyg"]) for model in (first, "gat"))
     elif name == "call":
-        yield from ((Case("call", plans.TINY, 16, backward=back), ["torch"]) for back in (False, True))
+        yield from ((Case(work, plans.TINY, 16, model=called), ["torch"]) for work in CALLS for called in CALLED)
+        yield Case("call", plans.TINY, 16, backward=True), ["torch"]
     elif name == "accelerate":
         yield Case("step", "Tolokers", model="gat"), ["pyg"]
     elif name == "scaling":
@@ -119,16 +120,12 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
     for model in ("gin", "gat"):
         yield Goal("batch", f"new PROTEINS batch, {model}: PyG / gnnops", pyg, "least", 1, {"model": model})
-    for back, title in ((False, "tiny call"), (True, "tiny call with backward")):
-        yield Goal(
-            "call",
-            f"{title}: gnnops / torch.mul",
-            ("torch.mul",),
-            "most",
-            10,
-            {"backward": back},
-            inverse=True,
-        )
+    for title, limit, where in (
+        ("tiny call, recorded", 10, {"work": "call", "backward": False}),
+        ("tiny call with backward", 10, {"work": "call", "backward": True}),
+        ("tiny call, not recorded", 6, {"work": "plain_call"}),
+    ):
+        yield Goal("call", f"{title}: gnnops / torch.mul", ("torch.mul",), "most", limit, where, inverse=True)
     yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated", pyg, "least", 8)
     yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated, memory", pyg, "least", 5, None, "peak_bytes")
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):

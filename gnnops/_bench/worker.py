@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import gnnops
 from gnnops._bench import operators, preparation
-from gnnops._bench.cases import OPERATORS, TRAINING, Case, Trial, blank_row
+from gnnops._bench.cases import CALLS, OPERATORS, TRAINING, Case, Trial, blank_row
 from gnnops._bench.edges import Graphs
 from gnnops._bench.gpu import Gpu, XlaGpu
 from gnnops._bench.host import Host
@@ -41,7 +41,11 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         return trials[case.work](case, graphs)
     if case.work in OPERATORS:
         return operators.trial(case, graphs)
-    return (preparation.trial if case.work == "prepare" else preparation.call_trial)(case, graphs)
+    if case.work in CALLS:
+        from gnnops._bench import calls
+
+        return calls.trial(case, graphs)
+    return preparation.trial(case, graphs)
 
 
 def _open_device(job: Job) -> Host:

@@ -81,6 +81,7 @@ def test_a_peer_without_the_type_is_unsupported(datasets):
     [
         (Case("prepare", "one"), ["torch.sparse", "SciPy", "PyG EdgeIndex"]),
         (Case("call", "ring:64", 4, arrays="torch"), ["torch.mul"]),
+        (Case("plain_call", "ring:64", 4, model="gatv2", arrays="torch"), ["torch.mul"]),
         (Case("call", "ring:64", 4, backward=True, arrays="torch"), ["torch.mul"]),
         *((Case("step", "one", model=model), ["PyG"]) for model in ("gcn", "gat", "gin")),
         (Case("batch", "many", model="gat"), ["PyG"]),
