@@ -7,6 +7,7 @@ from gnnops._functions.derivatives import jvp, vjp
 from gnnops._functions.gcn import gcn, gcn_norm
 from gnnops._functions.graph import Graph
 from gnnops._functions.groups import dropout, scatter, segment_reduce
+from gnnops._functions.relations import rgcn, segment_matmul
 from gnnops._functions.settings import backend, get_num_threads, set_num_threads
 from gnnops._messages import message
 from gnnops._version import __version__
@@ -27,8 +28,10 @@ __all__ = [
     "jvp",
     "message",
     "messages",
+    "rgcn",
     "scatter",
     "sddmm",
+    "segment_matmul",
     "segment_reduce",
     "set_num_threads",
     "spmm",

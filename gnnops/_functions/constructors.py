@@ -52,26 +52,34 @@ def from_edge_index(cls: Callable[..., _Graph], edge_index: Array, num_nodes: An
         raise IndexRangeError(f"edge_index[{row}]", error.found, error.count) from None
 
 
-def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
-    """For each of `entries` positions, the run of `indptr` that holds it."""
+def checked_indptr(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
+    """`indptr` in the library's index type. With `validate`, its runs divide `entries` entries exactly."""
     checks.indices(xp, "indptr", indptr)
     if indptr.shape[0] == 0:
         raise ValueError("indptr is empty; expected one entry more than there are rows")
     if isinstance(entries, int) and entries >= LIMIT:
         raise ValueError(f"indptr divides {entries} entries; expected fewer than 2^31")
     with _keeping_known(xp, indptr):
-        return _runs(xp, xp.astype(indptr, xp.index_type), entries, validate)
+        indptr = xp.astype(indptr, xp.index_type)
+        if validate:
+            _check_runs(xp, indptr, entries)
+    return indptr
 
 
-def _runs(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
-    if validate:
-        if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
-            raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
-        xp.require(indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before")
-        total = entries if isinstance(entries, int) else "their number"
-        covers = (indptr[:1] == 0) & (indptr[-1:] == entries)
-        xp.require(covers, f"indptr does not cover the entries; expected it to start at 0 and end at {total}")
-    return xp.searchsorted(indptr, xp.astype(xp.arange(entries), xp.index_type)) - 1
+def _check_runs(xp: Library, indptr: Array, entries: int) -> None:
+    if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
+        raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
+    xp.require(indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before")
+    total = entries if isinstance(entries, int) else "their number"
+    covers = (indptr[:1] == 0) & (indptr[-1:] == entries)
+    xp.require(covers, f"indptr does not cover the entries; expected it to start at 0 and end at {total}")
+
+
+def rows_of(xp: Library, indptr: Array, entries: int, validate: bool) -> Array:
+    """For each of `entries` positions, the run of `indptr` that holds it."""
+    indptr = checked_indptr(xp, indptr, entries, validate)
+    with _keeping_known(xp, indptr):
+        return xp.searchsorted(indptr, xp.astype(xp.arange(entries), xp.index_type)) - 1
 
 
 def from_csr(cls: Callable[..., _Graph], indptr: Array, indices: Array, num_src: int | None, options: Any) -> _Graph:

@@ -18,6 +18,7 @@ from gnnops._functions.aggregation import aggregate, edge_softmax, sddmm, spmm
 from gnnops._functions.attention import dot_attention, gat, gatv2
 from gnnops._functions.gcn import gcn, gcn_norm
 from gnnops._functions.groups import dropout, scatter, segment_reduce
+from gnnops._functions.relations import rgcn, segment_matmul
 from gnnops._operators.base import Library
 from gnnops._operators.recorders import Dual, Tape, Variable
 from gnnops._runtime.adapters import FINDERS, library_of
@@ -38,6 +39,8 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     scatter,
     segment_reduce,
     dropout,
+    rgcn,
+    segment_matmul,
 )
 _SIGNATURES = weakref.WeakKeyDictionary({function: inspect.signature(function) for function in _FUNCTIONS})
 

@@ -10,8 +10,10 @@ from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks, constructors, pickling
 from gnnops._functions.graph_types import copied_types, traced_types
 from gnnops._functions.graph_weights import copied_weights, with_structure
+from gnnops._functions.relation_plan import prepare_plans
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
+from gnnops._graph.types import KnownTypes
 from gnnops._graph.weights import KnownWeights
 from gnnops._operators.degree import Degree
 from gnnops._runtime.adapters import adapter_named
@@ -28,7 +30,7 @@ class Graph(GraphState):
     Args:
         src, dst: integer arrays of one length.
         num_nodes: a count, or `(num_src, num_dst)` for a bipartite graph. By default the largest index plus 1.
-        weight: constant edge weights, for `spmm`, `gcn_norm` and `gcn` where they get no `edge_weight`.
+        weight: constant edge weights, for `spmm`, `gcn_norm`, `gcn` and `rgcn` where they get no `edge_weight`.
         strategy: `"gar"` sorts once and repeats bit for bit. `"gas"` adds atomically over unsorted edges
             on a GPU, for a graph that is used once.
         validate: False skips the range check and its wait for the device. Edges out of range are then
@@ -213,7 +215,7 @@ class Graph(GraphState):
         `edge_type` holds integers below `num_types`, which is by default the largest of them plus 1.
         """
         structure, types = copied_types(self._library, self._structure, edge_type, num_types)
-        xp: Any = self._library if structure is self._structure else structure.tracer
+        xp: Any = structure.tracer or self._library
         return self._of(xp, structure, self._weights, self._pointers, types)
 
     @entry
@@ -230,6 +232,8 @@ class Graph(GraphState):
             weights.constant.any_negative(xp)
             for transposed in (False, True):
                 weights.constant.in_row_order(xp, topology.sorted_edges(xp, transposed))
+        if isinstance(self._types, KnownTypes) and isinstance(topology, Topology) and self.device != "cpu":
+            prepare_plans(xp, topology, self._types)
         return self
 
     @entry

@@ -7,6 +7,7 @@ from gnnops._arrays.dtypes import LIMIT
 from gnnops._arrays.owned import capturing
 from gnnops._functions import checks
 from gnnops._graph.structure import Structure
+from gnnops._graph.topology import Topology
 from gnnops._graph.types import EdgeTypes, KnownTypes
 from gnnops._operators.base import Library
 from gnnops._runtime.graph_state import GraphState
@@ -30,17 +31,15 @@ def copied_types(
     xp, (edge_type,) = checks.arrays(structure, {"edge_type": edge_type})
     checks.indices(xp, "edge_type", edge_type)
     checks.shape("edge_type", edge_type, "[num_edges]", structure.num_edges)
-    if structure.tracer is None and not xp.is_traced(edge_type):
+    if isinstance(structure, Topology) and not xp.is_traced(edge_type) and not capturing(xp.storage):
         return structure, _known(xp, structure, edge_type, count)
     if count is None:
-        raise ValueError("num_types is None, and traced types cannot be read to infer it; expected a count")
+        raise ValueError("num_types is None, and traced or captured types cannot be read to infer it; expected a count")
     return _traced(xp, structure, xp.astype(edge_type, xp.index_type), count)
 
 
-def _known(xp: Library, structure: Structure, edge_type: Array, count: int | None) -> KnownTypes:
+def _known(xp: Library, structure: Topology, edge_type: Array, count: int | None) -> KnownTypes:
     storage = xp.storage
-    if capturing(storage):
-        raise ValueError("edge_type cannot be checked during CUDA graph capture; expected a graph typed beforehand")
     with xp.untraced(), storage.untraced():
         types = storage.astype(storage.adopt(edge_type), "int64")
         if not structure.complete:
@@ -51,7 +50,7 @@ def _known(xp: Library, structure: Structure, edge_type: Array, count: int | Non
             raise ValueError(
                 f"edge_type holds {low if low < 0 else high}; expected types of at least 0 and below {limit}"
             )
-        known = KnownTypes(storage, storage.astype(types, "int32"), high + 1 if count is None else count)
+        known = KnownTypes(storage, structure, storage.astype(types, "int32"), high + 1 if count is None else count)
         xp.wait_for_storage()
     return known
 
@@ -60,7 +59,7 @@ def _traced(xp: Library, structure: Structure, edge_type: Array, count: int) -> 
     src, dst = structure.ends(xp)
     kept = dst >= 0
     in_range = (edge_type >= 0) & (edge_type < count)
-    if xp.checks_when_compiled:
+    if xp.checks_when_compiled and (xp.is_traced(in_range) or not capturing(xp.storage)):
         message = "edge_type holds a type out of range; expected types of at least 0 and below num_types"
         xp.require(in_range | ~kept, message)
     else:

@@ -9,7 +9,7 @@ from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._functions.constructors import known_edges
 from gnnops._functions.graph_types import copied_types
-from gnnops._functions.graph_weights import copied_weights, with_structure
+from gnnops._functions.graph_weights import copied_weights
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.graph_state import GraphState
 
@@ -22,8 +22,6 @@ _VERSION = 2
 def state(graph: GraphState) -> dict[str, Any]:
     """All that defines a graph."""
     topology, xp = known_edges(graph, "copying"), graph._library
-    graph = graph._of(xp, graph._structure, graph._weights, graph._pointers, graph._types)
-    with_structure(graph, topology)
     storage, weights, types = xp.storage, graph._weights, graph._types
     with storage.untraced():
         src, dst = (storage.to_numpy(end) for end in topology.ends(storage))

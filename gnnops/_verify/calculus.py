@@ -79,6 +79,9 @@ class Term:
     def sum_last(self) -> Term:
         return self._linear(lambda x: x.sum(-1), lambda g: np.broadcast_to(g[..., None], self.shape))
 
+    def swap_last(self) -> Term:
+        return self._linear(lambda x: x.swapaxes(-1, -2), lambda g: g.swapaxes(-1, -2))
+
     def take(self, index: Any) -> Term:
         """Rows by index, and zeros for -1."""
         return self._linear(lambda x: take(x, index), lambda g: fold(np.add, g, index, self.shape[0]))

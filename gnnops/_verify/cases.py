@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +103,11 @@ def dot_attention(heads: int = 2, width: int = 8, **more: Any) -> Case:
     return case("dot_attention", **{"q": dst(heads, width), "k": src(heads, width), "v": src(heads, width), **more})
 
 
+def rgcn(types: int = 5, matrix: tuple[int, ...] = (16, 16), **more: Any) -> Case:
+    """`matrix` is `(D, F)`, or `(B, D/B, F/B)`."""
+    return case("rgcn", x=src(math.prod(matrix[:-1])), weight=Rows(types, matrix), **more)
+
+
 #: One call of each operator.
 BASIC = (
     case("spmm", x=src(16), edge_weight=edge(), self_weight=dst()),
@@ -116,6 +122,8 @@ BASIC = (
     case("scatter", values=edge(16), reduce="max", return_arg=True),
     case("segment_reduce", values=edge(16), reduce="mean"),
     case("dropout", x=src(16), p=0.25),
+    rgcn(edge_weight=edge()),
+    case("segment_matmul", x=edge(16), weight=dst(16, 16)),
 )
 
 NAMED = {call.operator: call for call in BASIC}

@@ -44,6 +44,11 @@ class Edges:
         dst = self.ends[1]
         return np.concatenate([[0], np.cumsum(np.bincount(dst[dst >= 0], minlength=self.num_dst))])
 
+    def types(self, count: int) -> Any:
+        """A type for each edge. Each is about half as common as the one before, and the second is unused."""
+        drawn = np.random.default_rng(count).geometric(0.5, self.num_edges)
+        return np.where(drawn == 1, 0, np.minimum(drawn, count - 1))
+
     @property
     def max_degree(self) -> int:
         """In either direction."""

@@ -173,11 +173,38 @@ def scatter(edges: Edges, values: Term, reduce: str = "sum", return_arg: bool = 
     return _reduce(values, index, edges.num_dst, reduce, return_arg)
 
 
-def segment_reduce(edges: Edges, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
-    """The runs are `edges.indptr`."""
+def _runs(edges: Edges) -> Any:
+    """For each row its run in `edges.indptr`, or -1."""
     index, runs = np.full(edges.num_edges, -1), np.repeat(np.arange(edges.num_dst), np.diff(edges.indptr))
     index[: len(runs)] = runs
-    return _reduce(values, index, edges.num_dst, reduce, return_arg)
+    return index
+
+
+def segment_reduce(edges: Edges, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
+    return _reduce(values, _runs(edges), edges.num_dst, reduce, return_arg)
+
+
+def _times_matrices(rows: Term, matrices: Term) -> Term:
+    """Each row times its own matrix, which is `[D, F]` or diagonal blocks."""
+    count, (depth, width) = rows.shape[0], matrices.shape[-2:]
+    blocks = matrices.shape[1] if len(matrices.shape) == 4 else 1
+    columns = matrices.reshape(count, blocks, depth, width).swap_last()
+    return (rows.reshape(count, blocks, 1, depth) * columns).sum_last().reshape(count, blocks * width)
+
+
+def segment_matmul(edges: Edges, x: Term, weight: Term) -> Term:
+    runs = _runs(edges)
+    return _times_matrices(x.keep(runs[:, None] >= 0), weight.take(runs))
+
+
+def rgcn(edges: Edges, x: Term, weight: Term, edge_weight: Term | None = None, reduce: str = "mean") -> Term:
+    """The types are `edges.types`."""
+    (src, dst), count = edges.ends, weight.shape[0]
+    keys = np.where(dst >= 0, dst * count + edges.types(count), -1)
+    pairs = np.unique(keys[keys >= 0])
+    messages = x.take(src) * _weight(edges, edge_weight).widen(2)
+    rows = _reduce(messages, np.where(keys >= 0, np.searchsorted(pairs, keys), -1), len(pairs), reduce)
+    return _times_matrices(rows, weight.take(pairs % count)).sum_by(pairs // count, edges.num_dst)
 
 
 def _dropped(x: Term, p: float, kept: Any) -> Term:

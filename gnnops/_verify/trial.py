@@ -78,9 +78,13 @@ class Trial:
                 "strategy": case.strategy,
                 "validate": edges.complete,
             }
-        if case.operator == "segment_reduce":
+        if case.operator in ("segment_reduce", "segment_matmul"):
             return {"indptr": put(edges.indptr), "validate": edges.complete}
-        return {"graph": graph or self.device.graph(edges, strategy=case.strategy)}
+        graph = graph or self.device.graph(edges, strategy=case.strategy)
+        if case.operator == "rgcn":
+            count = len(self.inputs["weight"])
+            graph = graph.with_types(put(edges.types(count)), count)
+        return {"graph": graph}
 
     def _dropout(self) -> dict[str, Any]:
         """Masks come from other calls on the host, since only the seed and the position may decide them."""

@@ -30,7 +30,8 @@ def rough(call, edges, backend):
 def from_scratch(trial):
     """Sorts again as well."""
     if "graph" in trial.fixed:
-        trial.fixed["graph"] = trial.device.graph(trial.edges)
+        old = trial.fixed["graph"]
+        trial.fixed["graph"] = trial.device.graph(trial.edges).with_types(old.edge_type, old.num_types)
     return bits(trial.device, step(trial))
 
 

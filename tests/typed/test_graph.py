@@ -102,5 +102,5 @@ def test_jax_drops_an_edge_whose_traced_type_is_out_of_range(jax_device):
     g = Graph(jax.numpy.array([0, 1, 2]), jax.numpy.array([1, 2, 0]))
     typed = jax.jit(lambda types: g.with_types(types, 2))(np.array([1, 2, -1]))
     assert (typed.dst.tolist(), typed.edge_type.tolist()) == ([1, -1, -1], [1, 0, 0])
-    with pytest.raises(ValueError, match="num_types is None, and traced types cannot be read"):
+    with pytest.raises(ValueError, match="num_types is None, and traced or captured types cannot be read"):
         jax.jit(g.with_types)(np.array([1, 0, 0]))

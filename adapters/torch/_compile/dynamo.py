@@ -17,11 +17,13 @@ from torch import Tensor
 from gnnops._arrays.dtypes import FLOATS
 from gnnops._arrays.owned import Owned
 from gnnops._functions.graph import Graph
-from gnnops._graph.types import EdgeTypes, KnownTypes
+from gnnops._functions.relations import NONLINEAR
+from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS
 from gnnops.adapters.torch import _device
+from gnnops.adapters.torch._compile import plans
 from gnnops.adapters.torch._compile.traced import Traced
 from gnnops.adapters.torch._library import library_named
 
@@ -69,14 +71,16 @@ def _opaque_property(getter: Callable[[Any], Any]) -> property:
 _POINTERS: weakref.WeakKeyDictionary[Graph, tuple[Tensor, ...]] = weakref.WeakKeyDictionary()
 
 
-def _compiler_view(owner: Owned | Graph) -> Tensor | tuple[Tensor, ...]:
-    """An owned array, or a batch's pointers, as tensors. They become inputs of the compiled code.
+def _compiler_view(owner: Owned | PlanSlot | Graph) -> Tensor | tuple[Any, ...]:
+    """An owned array, a plan, or a batch's pointers, as tensors. They become inputs of the compiled code.
 
     A graph's memory may be NumPy's or CuPy's. Dynamo cannot read the second, and its guards on the first fail
     in inference mode and under `torch.func`.
     """
     if isinstance(owner, Owned):
         return owner.on(_LIBRARIES[owner.library.device])
+    if isinstance(owner, PlanSlot):
+        return plans.flatten(_LIBRARIES[owner.topology.device], owner)
     if owner not in _POINTERS:
         xp = _LIBRARIES[owner.device]
         with xp.untraced():
@@ -84,7 +88,16 @@ def _compiler_view(owner: Owned | Graph) -> Tensor | tuple[Tensor, ...]:
     return _POINTERS[owner]
 
 
-def _flatten(graph: Any) -> tuple[Any, ...]:
+def _flatten_types(graph: Any, reduce: str | None) -> tuple[Any, ...] | None:
+    types = graph._types
+    if not isinstance(types, KnownTypes):
+        return None if types is None else (types.array, types.count, None)
+    plan = None if reduce is None else types.slots[graph._structure.flipped][reduce in NONLINEAR].compiler_view
+    return types.owned.compiler_view, types.count, plan
+
+
+def _flatten(graph: Any, reduce: str | None = None) -> tuple[Any, ...]:
+    """With `reduce`, a known graph brings along the plan that `rgcn` has for that reduction."""
     structure = graph._structure
     if isinstance(structure, Traced):
         packed, node_counts = structure.packed, structure.node_counts
@@ -97,9 +110,7 @@ def _flatten(graph: Any) -> tuple[Any, ...]:
     pointers = graph._pointers
     if pointers is not None and graph._library.name != "PyTorch":
         pointers = graph.compiler_view
-    types = graph._types
-    if types is not None:
-        types = types.owned.compiler_view if isinstance(types, KnownTypes) else types.array, types.count
+    types = _flatten_types(graph, reduce)
     return packed, node_counts[0], node_counts[1], structure.gas, structure.flipped, weights, pointers, types
 
 
@@ -109,14 +120,15 @@ def _unflatten(graph: Graph, flat: tuple[Any, ...]) -> Graph:
         array, dtype, is_constant = weights
         weights = Weights(array, FLOATS[dtype], is_constant)
     structure = Traced(packed, (num_src, num_dst), gas, flipped)
-    return graph._fill(
-        _LIBRARIES[structure.device], structure, weights, pointers, None if types is None else EdgeTypes(*types)
-    )
+    if types is not None:
+        array, count, plan = types
+        types = EdgeTypes(array, count, None if plan is None else plans.unflatten(plan))
+    return graph._fill(_LIBRARIES[structure.device], structure, weights, pointers, types)
 
 
-def _lower(value: Any) -> Any:
+def _lower(value: Any, reduce: str | None = None) -> Any:
     if isinstance(value, Graph):
-        return _GRAPH, _flatten(value)
+        return _GRAPH, _flatten(value, reduce)
     return [_lower(item) for item in value] if isinstance(value, list) else value
 
 
@@ -178,7 +190,9 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _eagerly(name, args, kwargs)
     if name == "Graph.batch":
         given, kwargs = (list(values[0]),), {}
-    result = _in_graph(name, *map(_lower, given), **{key: _lower(value) for key, value in kwargs.items()})
+    reduce = kwargs.get("reduce", "mean") if name == "rgcn" else None
+    lowered = {key: _lower(value, reduce) for key, value in kwargs.items()}
+    result = _in_graph(name, *[_lower(value, reduce) for value in given], **lowered)
     if name == "Graph.__init__":
         _unflatten(args[0], result)
         return None

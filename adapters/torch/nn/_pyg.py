@@ -152,3 +152,13 @@ class AcceleratedGINConv(nn.GINConv, pyg.GINConv):
 @_accelerated
 class AcceleratedGINEConv(nn.GINEConv, pyg.GINEConv):
     """PyG's `GINEConv` on gnnops."""
+
+
+@_accelerated
+class AcceleratedRGCNConv(nn.RGCNConv, pyg.RGCNConv):
+    """PyG's `RGCNConv` on gnnops."""
+
+
+@_accelerated
+class AcceleratedFastRGCNConv(nn.FastRGCNConv, pyg.FastRGCNConv):
+    """PyG's `FastRGCNConv` on gnnops."""

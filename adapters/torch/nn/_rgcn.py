@@ -1,0 +1,179 @@
+"""The relational graph convolution."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+import gnnops
+
+from .._cache import remember_for
+from ._base import REDUCTIONS, Channels, Conv, channel_pair, check_positive, dense
+from ._edges import Adjacency, Edges, UnsupportedInput, resolve
+from ._featureless import reduce_embeddings
+
+Nodes = Tensor | tuple[Tensor | None, Tensor] | None
+
+
+class RGCNConv(Conv):
+    """`sum over relations r of (mean of r's neighbours) @ weight[r] + x @ root + bias`, as PyG's `RGCNConv`.
+
+    Args:
+        in_channels: width of the input, or a (sources, targets) pair. For featureless nodes, their number.
+        out_channels: width of the result.
+        num_relations: the number of edge types.
+        num_bases: make each relation's matrix a learned combination of this many shared ones.
+        num_blocks: make each relation's matrix block diagonal, with this many blocks.
+        aggr: sum, mean, max or min, within each relation.
+        root_weight: add the term for the node itself.
+        is_sorted: PyG's hint that edges come in order of type. Any order is equally fast here.
+        bias: learn an additive bias.
+        **kwargs: `flow`.
+    """
+
+    _node_dim = 0
+    _least_edges = 0
+
+    weight: Parameter
+    comp: Parameter | None
+    root: Parameter | None
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_channels: Channels,
+        out_channels: int,
+        num_relations: int,
+        num_bases: int | None = None,
+        num_blocks: int | None = None,
+        aggr: str = "mean",
+        root_weight: bool = True,
+        is_sorted: bool = False,
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(aggr, **kwargs)
+        src_channels, dst_channels = channel_pair(in_channels)
+        check_positive(
+            in_channels=min(src_channels, dst_channels), out_channels=out_channels, num_relations=num_relations
+        )
+        self.in_channels, self.in_channels_l, self.out_channels = in_channels, src_channels, out_channels
+        self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
+        self.is_sorted = is_sorted
+
+        shapes = {
+            "weight": self._weight_shape(),
+            "comp": None if num_bases is None else (num_relations, num_bases),
+            "root": (dst_channels, out_channels) if root_weight else None,
+            "bias": (out_channels,) if bias else None,
+        }
+        for name, shape in shapes.items():
+            self.register_parameter(name, None if shape is None else Parameter(torch.empty(shape)))
+        self.reset_parameters()
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks
+        if bases is not None and blocks is not None:
+            raise ValueError(f"num_bases is {bases} and num_blocks is {blocks}; expected at most one of them")
+        if bases is not None:
+            check_positive(num_bases=bases)
+            return bases, depth, width
+        if blocks is None:
+            return self.num_relations, depth, width
+        check_positive(num_blocks=blocks)
+        if depth % blocks or width % blocks:
+            raise ValueError(f"num_blocks is {blocks}; expected a divisor of both widths, {depth} and {width}")
+        return self.num_relations, blocks, depth // blocks, width // blocks
+
+    def reset_parameters(self) -> None:
+        """Draws new parameters: Glorot's uniform distribution for each matrix, and a bias of 0."""
+        for matrices in (self.weight, self.comp, self.root):
+            if matrices is not None:
+                bound = math.sqrt(6 / sum(matrices.shape[-2:]))
+                torch.nn.init.uniform_(matrices, -bound, bound)
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def forward(self, x: Nodes, edge_index: Adjacency, edge_type: Tensor | None = None) -> Tensor:
+        """Maps `[N, in_channels]`, or a (sources, targets) pair, to `[N, out_channels]`.
+
+        For featureless nodes, `x` holds their numbers, or is None for all of them in order. `edge_type` may be
+        left out if `edge_index` is a typed `Graph`.
+        """
+        x_src, x_dst, all_in_order = self._nodes(x)
+        rows = x_src if x_src.is_floating_point() else x_src.unsqueeze(1)
+        edges = self._typed(resolve(edge_index, rows, x_dst.shape[0], self.flow), edge_type)
+
+        if x_src.is_floating_point():
+            out = gnnops.rgcn(edges.graph, dense(x_src), self._matrices(), reduce=REDUCTIONS[self.aggr])
+        else:
+            tables = self.weight if all_in_order else self._embeddings(x_src)
+            out = reduce_embeddings(edges, tables, self.comp, REDUCTIONS[self.aggr])
+        if self.root is not None:
+            out = out + (x_dst @ self.root if x_dst.is_floating_point() else self.root[x_dst])
+        return out if self.bias is None else out + self.bias
+
+    def _nodes(self, nodes: Any) -> tuple[Tensor, Tensor, bool]:
+        """The sources' and the targets' features or numbers, and whether the sources were left out."""
+        given, x_dst = nodes if isinstance(nodes, (tuple, list)) and len(nodes) == 2 else (nodes, nodes)
+        x_src = torch.arange(self.in_channels_l, device=self.weight.device) if given is None else given
+        x_dst = x_src if nodes is None else x_dst
+        for x in (x_src, x_dst):
+            if not isinstance(x, Tensor):
+                raise TypeError(f"x is or holds a {type(x).__name__}; expected a tensor or a (sources, targets) pair")
+            if x.dim() != (2 if x.is_floating_point() else 1):
+                raise UnsupportedInput(
+                    f"x has shape {list(x.shape)} and type {x.dtype}; expected features [nodes, width] in floating "
+                    "point, or node numbers [nodes]"
+                )
+        if x_src.is_floating_point() != x_dst.is_floating_point():
+            raise UnsupportedInput("x holds features and node numbers; expected one kind for sources and targets")
+        if not x_src.is_floating_point() and self.num_blocks is not None:
+            raise ValueError(f"num_blocks is {self.num_blocks} with featureless nodes; expected features in x")
+        return x_src, x_dst, given is None
+
+    def _typed(self, edges: Edges, edge_type: Tensor | None) -> Edges:
+        graph, memo, count = edges.graph, edges.memo, self.num_relations
+        if edges.adj_t is not None:
+            raise UnsupportedInput(
+                "edge_index is a sparse matrix, which merges edges of different types; expected [2, E]"
+            )
+        if edge_type is None:
+            if graph.num_types != count:
+                found = "no types" if graph.num_types is None else f"num_types = {graph.num_types}"
+                raise ValueError(
+                    f"edge_type is None, and edge_index has {found}; expected edge_type, or a Graph with "
+                    f"num_types = {count}"
+                )
+            return edges
+        if not isinstance(edge_type, Tensor):
+            raise TypeError(f"edge_type is a {type(edge_type).__name__}; expected a tensor")
+        if edge_type.is_floating_point() or edge_type.dtype == torch.bool:
+            raise UnsupportedInput(f"edge_type has type {edge_type.dtype}; expected integers")
+        if memo is None:
+            return Edges(graph.with_types(edge_type, count), None)
+        return remember_for(memo, ("types", count), edge_type, lambda: Edges(graph.with_types(edge_type, count), {}))
+
+    def _matrices(self) -> Tensor:
+        if self.comp is None:
+            return self.weight
+        return (self.comp @ self.weight.flatten(1)).unflatten(1, self.weight.shape[1:])
+
+    def _embeddings(self, nodes: Tensor) -> Tensor:
+        """The rows of `weight` that featureless sources stand for."""
+        return self.weight[:, nodes]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_relations={self.num_relations})"
+
+
+class FastRGCNConv(RGCNConv):
+    """PyG's `FastRGCNConv`. It is `RGCNConv` with a sum or a mean, and runs just as fast."""
+
+    _reductions = ("sum", "mean")
+
+    def _embeddings(self, nodes: Tensor) -> Tensor:
+        """PyG's layer picks a source's row by its position, whatever number `x` holds there."""
+        return self.weight[:, : len(nodes)]

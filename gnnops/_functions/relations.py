@@ -1,0 +1,114 @@
+"""Products with one matrix for each type of edge, or for each run of rows."""
+
+from __future__ import annotations
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
+from gnnops._functions import checks
+from gnnops._functions.aggregation import REDUCTIONS, one_head
+from gnnops._functions.constructors import checked_indptr
+from gnnops._functions.graph import Graph, structure_of
+from gnnops._functions.graph_types import traced_types, types_of
+from gnnops._functions.graph_weights import given_or_traced, own_weights
+from gnnops._functions.relation_plan import plan_for
+from gnnops._functions.tiles import Tiles, lay_out, multiply
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import Library
+from gnnops._operators.reduce import SUM, Reduce
+from gnnops._runtime.entry import entry
+
+#: The reductions that do not commute with a product, and so have to come before it.
+NONLINEAR = ("max", "min")
+
+
+def _result_width(x: Array, weight: Array, meaning: str, count: int) -> int:
+    """Checks `weight`, which has `count` matrices, against `x`."""
+    if len(weight.shape) != 4:
+        checks.shape("weight", weight, f"[{meaning}, width of x, width of the result]", count, x.shape[1], None)
+        return weight.shape[2]
+    checks.shape("weight", weight, f"[{meaning}, blocks, block rows, block columns]", count, None, None, None)
+    _, blocks, depth, width = weight.shape
+    if blocks * depth != x.shape[1]:
+        raise ValueError(f"weight has {blocks} blocks of {depth} rows; expected {x.shape[1]} in all, the width of x")
+    return blocks * width
+
+
+@entry
+def rgcn(graph: Graph, x: Array, weight: Array, edge_weight: Array = None, *, reduce: str = "mean") -> Array:
+    """`out[i] = sum over r of reduce(w[e] * x[src[e]], over the edges of type r that enter i) @ weight[r]`.
+
+    Args:
+        graph: has types; see `Graph.with_types`.
+        x: `[num_src, D]`.
+        weight: `[num_types, D, F]`, or `[num_types, B, D/B, F/B]` for `B` diagonal blocks.
+        edge_weight: `[E]`. By default the graph's weights, or 1.
+        reduce: "sum", "mean" (by the count of those edges), "max" or "min".
+    """
+    structure, types = structure_of(graph), types_of(graph, "rgcn")
+    checks.choice("reduce", reduce, REDUCTIONS)
+    checks.given(x=x, weight=weight)
+    named = {"x": x, "weight": weight, "edge_weight": given_or_traced(graph, edge_weight)}
+    xp, (x, weight, factor, _) = checks.arrays(structure, {**named, "edge_type": traced_types(graph)})
+    dtype, (x, weight) = checks.features(xp, {"x": x, "weight": weight})
+    checks.shape("x", x, "[num_src, width]", structure.num_src, None)
+    width, wide = _result_width(x, weight, "num_types", types.count), accumulator(dtype)
+    if edge_weight is not None:
+        factor = checks.weights(xp, "edge_weight", factor, dtype)
+        checks.shape("edge_weight", factor, "[num_edges]", structure.num_edges, *[1][: len(factor.shape) - 1])
+    elif graph._weights is not None:
+        factor = own_weights(xp, graph._weights, wide)
+
+    plan = plan_for(xp, structure, types, reduce in NONLINEAR, wide)
+    column = structure.num_edges, 1
+    factor = None if factor is None else xp.reshape(factor, column)
+    if reduce == "mean":
+        shares = xp.reshape(own_weights(xp, plan.shares[wide], wide), column)
+        factor = shares if factor is None else xp.mul(factor, shares)
+
+    x, weight = one_head(xp, xp.astype(x, wide)), xp.astype(weight, wide)
+    if plan.by_source:
+        rows = SUM(xp, plan.pairs.reverse(), x=x)
+        out = SUM(xp, plan.edges, x=multiply(xp, plan.tiles, rows, weight), weight=factor)
+    else:
+        rows = (Reduce(reduce) if reduce in NONLINEAR else SUM)(xp, plan.edges, x=x, weight=factor)
+        out = SUM(xp, plan.pairs, x=multiply(xp, plan.tiles, rows, weight))
+    return xp.astype(xp.reshape(out, (structure.num_dst, width)), dtype)
+
+
+def _padding(xp: Library, indptr: Array, entries: int) -> tuple[Tiles, Structure]:
+    """The tiles for the runs of `indptr`, and an edge from each entry to its padded row."""
+    tiles, row = lay_out(xp, xp.astype(indptr.clip(0, entries), "int32"), entries, exact=False)
+    return tiles, xp.structure(xp.arange(entries), row, entries, tiles.num_rows, False, False)
+
+
+def _known_padding(xp: Library, indptr: Array, entries: int) -> tuple[Tiles, Structure]:
+    """The same outside any trace, so that compiled code does not repeat the work."""
+    storage = xp.storage
+    with xp.untraced(), storage.untraced():
+        padding = _padding(storage, storage.adopt(xp.copy(indptr)), entries)
+        xp.wait_for_storage()
+    return padding
+
+
+@entry
+def segment_matmul(x: Array, indptr: Array, weight: Array, *, validate: bool = True) -> Array:
+    """`out[indptr[r]:indptr[r + 1]] = x[indptr[r]:indptr[r + 1]] @ weight[r]`, for every `r`.
+
+    Args:
+        x: `[rows, D]`.
+        indptr: starts at 0, never decreases, and ends at `len(x)`.
+        weight: `[len(indptr) - 1, D, F]`, or diagonal blocks as in `rgcn`.
+        validate: False skips the check of `indptr` and its wait for the device. Rows outside it give 0.
+    """
+    checks.flags(validate=validate)
+    checks.given(x=x, indptr=indptr, weight=weight)
+    xp, (x, indptr, weight) = checks.arrays(None, {"x": x, "indptr": checks.listed(indptr), "weight": weight})
+    dtype, (x, weight) = checks.features(xp, {"x": x, "weight": weight})
+    checks.shape("x", x, "[rows, width]", None, None)
+    indptr = checked_indptr(xp.base, indptr, x.shape[0], validate)
+    width, wide = _result_width(x, weight, "len(indptr) - 1", indptr.shape[0] - 1), accumulator(dtype)
+
+    tiles, to_rows = (_padding if xp.base.is_traced(indptr) else _known_padding)(xp.base, indptr, x.shape[0])
+    rows = SUM(xp, to_rows, x=one_head(xp, xp.astype(x, wide)))
+    out = SUM(xp, to_rows.reverse(), x=multiply(xp, tiles, rows, xp.astype(weight, wide)))
+    return xp.astype(xp.reshape(out, (x.shape[0], width)), dtype)

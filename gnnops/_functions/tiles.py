@@ -1,0 +1,75 @@
+"""One matrix for each run of rows, as one batched product: every run is padded to whole tiles of equal height."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gnnops._arrays.arrays import Array
+from gnnops._functions import checks
+from gnnops._graph.structure import Structure
+from gnnops._operators.base import Library
+from gnnops._operators.reduce import SUM
+
+#: Taller tiles would leave a GPU too few products to fill it.
+_TALLEST = 1024
+
+
+class Tiles(NamedTuple):
+    height: int
+    #: An edge from each tile's run to the tile. It copies the matrices, and sums their gradients repeatably.
+    runs: Structure
+
+    @property
+    def num_rows(self) -> int:
+        return self.height * self.runs.num_dst
+
+
+def _height(entries: int, runs: int) -> int:
+    """An eighth to a quarter of the mean run.
+
+    Padding then adds at most a quarter to the rows, and there are at most nine tiles, each with its copy of a
+    matrix, for each run.
+    """
+    height = 1
+    while height < _TALLEST and 0 < 8 * height * runs <= entries:
+        height *= 2
+    return height
+
+
+def running_total(xp: Library, counts: Array) -> Array:
+    """0, and then the sum up to each count, as int32."""
+    return xp.concat([xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")])
+
+
+def lay_out(xp: Library, indptr: Array, entries: int, exact: bool) -> tuple[Tiles, Array]:
+    """The tiles for the runs of `indptr`, and the row of each of `entries` entries, or -1 for one in no run.
+
+    With `exact`, the number of tiles is read from the device. Otherwise there are enough for any `indptr`.
+    """
+    runs = indptr.shape[0] - 1
+    height = _height(entries, runs)
+    first_tile = running_total(xp, (indptr[1:] - indptr[:-1] + (height - 1)) // height)
+    count = int(first_tile[-1]) if exact else (entries + runs * (height - 1)) // height
+    checks.count("the number of padded rows", count * height)
+
+    tile = xp.arange(count)
+    run_of_tile = xp.searchsorted(first_tile, tile) - 1  # out of range for a spare tile, which drops its edge
+    tiles = Tiles(height, xp.structure(run_of_tile, tile, runs, count, False, exact))
+
+    entry = xp.arange(entries)
+    run = xp.searchsorted(indptr, entry) - 1
+    row = (first_tile * height - indptr)[run] + entry
+    return tiles, xp.where((run >= 0) & (run < runs), row, -1)
+
+
+def multiply(xp: Library, tiles: Tiles, rows: Array, weight: Array) -> Array:
+    """`rows`, `[num_rows, 1, D]`, each times its run's matrix: `weight` is `[R, D, F]` or `[R, B, D/B, F/B]`."""
+    count, height = tiles.runs.num_dst, tiles.height
+    blocks = weight.shape[1] if len(weight.shape) == 4 else 1
+    depth, width = weight.shape[-2:]
+    flat = xp.reshape(weight, (weight.shape[0], 1, blocks * depth * width))
+    matrices = xp.reshape(SUM(xp, tiles.runs, x=flat), (count * blocks, depth, width))
+    by_block = xp.moveaxis(xp.reshape(rows, (count, height, blocks, depth)), 2, 1)
+    products = xp.matmul(xp.reshape(by_block, (count * blocks, height, depth)), matrices)
+    by_row = xp.moveaxis(xp.reshape(products, (count, blocks, height, width)), 1, 2)
+    return xp.reshape(by_row, (tiles.num_rows, 1, blocks * width))
