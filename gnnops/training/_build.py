@@ -11,6 +11,7 @@ from gnnops.training._defaults import ATTENTION_MODELS
 from gnnops.training._graph_model import GraphClassifier
 from gnnops.training._link_model import LinkModel
 from gnnops.training._node_model import NodeClassifier
+from gnnops.training._relational import RelationalModel
 from gnnops.training._settings import Settings, filled
 
 MakeModel = Callable[..., torch.nn.Module]
@@ -42,6 +43,8 @@ def build_model(
         model = make_model(inputs, outputs, **options)
     elif s.mode:
         model = _fusegnn.build_model(s, inputs, outputs)
+    elif s.model == "rgcn":
+        model = RelationalModel(inputs, s.hidden, None if s.task == "link" else outputs, num_types, **shape)
     elif data["task"] == "graph":
         options |= {"graph_size": fitted["graph_size"]} if s.pooling == "scaled" else {"pooling": s.pooling}
         model = GraphClassifier(s.model, inputs, s.hidden, outputs, heads=s.heads or 1, **shape, **options)

@@ -17,6 +17,7 @@ _NODE: dict[str, dict[str, Any]] = {
     "gcn": _PLAIN | {"hidden": 16},
     "sage": _PLAIN | {"hidden": 64},
     **dict.fromkeys(ATTENTION_MODELS, _ATTENTION),
+    "rgcn": _PLAIN | {"hidden": 32},
 }
 _POOLED = {"layers": 3, "hidden": 64, "dropout": 0.5, "lr": 0.003, "weight_decay": 0.0, "epochs": 50}
 _GRAPH: dict[str, dict[str, Any]] = {
@@ -27,6 +28,7 @@ _ENCODER = {"layers": 2, "hidden": 64, "dropout": 0.2, "lr": 0.01, "weight_decay
 _LINK: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("gcn", "sage"), _ENCODER),
     **dict.fromkeys(ATTENTION_MODELS, _ENCODER | {"hidden": 16, "heads": 4}),
+    "rgcn": _ENCODER | {"layers": 1, "hidden": 128},
 }
 _FEW_COLUMNS = 32
 _SAMPLING = ("fanouts", "batch_size", "max_nodes", "max_edges")
@@ -118,7 +120,7 @@ def _for_links(settings: Any, dataset: Dataset) -> dict[str, Any]:
     if dataset.node_ptr is not None:
         raise ValueError(f"link prediction needs a single graph, but {dataset.name} is a collection")
     typed = dataset.edge_type is not None
-    found = _model(settings.model, _LINK, "link prediction")
+    found = _model(settings.model or ("rgcn" if typed else None), _LINK, "link prediction")
     unused = ("fanouts", "max_nodes", "max_edges", "half", "mode", "pooling")
     settings._refuse("link prediction encodes the whole graph's nodes, with gnnops's own models", *unused)
     if settings.flow != "source_to_target":

@@ -13,6 +13,7 @@ from gnnops.training._group import Group
 from gnnops.training._hops import make_graph
 from gnnops.training._loaders import GraphLoader, Loader, NeighborLoader
 from gnnops.training._partition import PartitionedGraph
+from gnnops.training._relational import relational_graph
 from gnnops.training._settings import Settings
 from gnnops.training._splits import Split, derive_seed
 from gnnops.training._tasks import Task
@@ -100,7 +101,10 @@ class WholeGraphFeed(LabelledFeed):
             self._part = PartitionedGraph(src, dst, count, weight=weight, device=device)
             self._inputs = (_features.feature_rows(table, self._part.nodes, device), self._part)
         else:
-            graph = make_graph(src, dst, count, device, weight)
+            if settings.model == "rgcn":
+                graph = relational_graph(dataset, device)
+            else:
+                graph = make_graph(src, dst, count, device, weight)
             self._inputs = (_features.feature_rows(table, None, device), graph.prepare())
         if dataset.edge_features is not None:
             edges = None if self._part is None else self._part.edge_ids

@@ -13,7 +13,7 @@ from torch.nn import functional
 from gnnops.data import Dataset
 from gnnops.training import _features, _metrics
 from gnnops.training._feeds import Wanted
-from gnnops.training._hops import Device, make_graph
+from gnnops.training._hops import Device, make_graph, to_device
 from gnnops.training._link_model import LinkModel, Scorer
 from gnnops.training._links import METRICS, Known, Links, Queries
 from gnnops.training._settings import Settings, filled
@@ -30,13 +30,16 @@ class Messages:
 
     def __init__(self, dataset: Dataset, links: Links, settings: Settings, device: Device) -> None:
         self._dataset, self._links, self._device = dataset, links, device
+        self._typed = settings.model == "rgcn"
         self._x = _features.feature_rows(_features.node_table(dataset.features, dataset.num_nodes), None, device)
 
     def along(self, ids: np.ndarray) -> tuple[Any, ...]:
         data, links = self._dataset, self._links
-        src, _, dst = links.both_ways(ids)
+        src, relation, dst = links.both_ways(ids)
         edges = np.tile(links.edge[ids], 2)
         graph = make_graph(src, dst, data.num_nodes, self._device, None if data.weight is None else data.weight[edges])
+        if self._typed:
+            graph = graph.with_types(to_device(relation, self._device), 2 * links.num_types)
         if data.edge_features is None:
             return self._x, graph
         return self._x, graph, _features.dense_rows(data.edge_features, edges, self._device)

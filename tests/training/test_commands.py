@@ -9,7 +9,7 @@ import pytest
 
 from gnnops._commands._pairs import read_pairs
 from gnnops.data import Dataset, load
-from gnnops.training import embed
+from gnnops.training import best_links, embed
 from tests.datasets import data_path
 from tests.training.support import command, communities, read_table, result_of, write_table
 
@@ -173,6 +173,22 @@ def test_a_short_list_of_pairs_is_understood_from_the_graph(typed, text):
     Path("ask.txt").write_text(text.replace("ann", "zed"))
     with pytest.raises(ValueError, match="names the node 'zed'"):
         read_pairs("ask.txt", data)
+
+
+def test_a_knowledge_graph_is_completed_under_its_own_names():
+    umls = data_path("triples/umls")
+    result = result_of("train", "--data", umls, "--hidden", 32, "--epochs", 15, "--out", "run")
+    assert (result["task"], result["model"], result["metric"]) == ("link", "rgcn", "mrr")
+    assert result["test_metric"] > 0.5 > 0.1 > result["baseline"]
+    result_of("predict", "run", "--top", 1, "--out", "p.json")
+    rows, data = json.loads(Path("p.json").read_text())["predictions"], load(umls)
+    src, dst, types, scores = best_links("run", data, 1)
+    named = zip(data.node_ids[src].tolist(), (data.type_names[t] for t in types), data.node_ids[dst].tolist())
+    assert [(row["source"], row["type"], row["target"]) for row in rows] == list(named)
+    titles = {"subject": "source", "predicate": "type", "object": "target"}
+    write_table("ask.csv", {title: [row[key] for row in rows[::-7]] for title, key in titles.items()})
+    result_of("predict", "run", "--pairs", "ask.csv")
+    np.testing.assert_allclose(column(read_table("predictions.csv"), "score"), scores[::-7], atol=1e-4)
 
 
 def test_molecules_are_regressed_from_their_atom_and_bond_codes():

@@ -124,16 +124,19 @@ def test_ranks_are_filtered_and_ties_share_their_places(monkeypatch, kind, torch
     np.testing.assert_array_equal(listed[:, 0].cpu(), scores[queries.relation, queries.anchor, queries.answer])
 
 
-def test_a_random_graph_gives_chance():
+@pytest.mark.parametrize("kind", ["plain", "typed"])
+def test_a_random_graph_gives_chance(kind):
     """Anything that leaked from the held-out links, through messages or negatives, would show here."""
-    data = graph("plain", nodes=300, edges=12000, clustered=False)
-    result = train(data, Settings(task="link", epochs=30, hidden=64, dropout=0.0))
-    assert result["test_metric"] == pytest.approx(0.5, abs=0.04) and result["baseline"] == 0.5
+    data = graph(kind, nodes=300, edges=12000, clustered=False)
+    result = train(data, Settings(task="link", epochs=20, hidden=32, dropout=0.0, negatives=4))
+    assert result["metrics"]["roc_auc"] == pytest.approx(0.5, abs=0.04) and result["baselines"]["roc_auc"] == 0.5
     for metric in ("mrr", "hits@10"):
         assert result["metrics"][metric] == pytest.approx(result["baselines"][metric], rel=0.35)
 
 
-@pytest.mark.parametrize(("kind", "model"), [*(("plain", model) for model in NODE_MODELS), ("bipartite", "gcn")])
+@pytest.mark.parametrize(
+    ("kind", "model"), [*(("plain", model) for model in NODE_MODELS), ("bipartite", "gcn"), ("typed", "rgcn")]
+)
 def test_links_are_learnt(kind, model):
     result = train(graph(kind, edges=700), Settings(task="link", **small(model, epochs=20, lr=0.03)))
     assert result["metric"] == ("mrr" if kind == "typed" else "roc_auc")
@@ -173,3 +176,12 @@ def test_a_large_test_set_is_ranked_on_a_sample_and_says_so(monkeypatch):
     monkeypatch.setattr(_link_feed, "_SCORES_AT_THE_END", 1)
     with pytest.warns(UserWarning, match=r"a sample of 5 of the \d+ test links"):
         train(graph("plain"), Settings(task="link", hidden=8, epochs=1))
+
+
+def test_rgcn_classifies_nodes_by_the_types_of_their_edges():
+    data = graph("typed", nodes=120, clustered=False)
+    labels = np.arange(120) % 3
+    data = dataclasses.replace(data, labels=labels, edge_type=np.int32(labels[data.dst]), features=np.ones((120, 2)))
+    assert train(data, Settings(**small("rgcn", epochs=30, lr=0.05, dropout=0.0)))["test_accuracy"] > 0.9
+    with pytest.warns(UserWarning, match="gcn does not use the edge types"):
+        train(data, Settings(**small("gcn", epochs=1)))

@@ -199,6 +199,7 @@ def test_the_default_run_needs_no_data_and_writes_nothing(tmp_path, monkeypatch)
         ("--negatives 3", "only link prediction draws negatives"),
         ("--pooling mean", "only a collection's graphs are pooled"),
         ("--norm group", "norm must be one of"),
+        ("--model rgcn", "rgcn needs edges with types"),
         ("--mode gar --residual", "fixed layers"),
         ("--task link --fanouts 5,5", "encodes the whole graph"),
         ("--task link --class-weights", "link has no classes"),
