@@ -13,7 +13,7 @@ MAX_COUNT = 2**31 - 1
 # An id, two degrees and a row pointer: what any use of a node costs, however few edges it has.
 BYTES_PER_NODE = 32
 # A file may claim this many bytes or nodes outright. Beyond that, each byte or edge that it holds backs a few hundred.
-_FREE_BYTES, _FREE_NODES, _PROPORTION = 32 << 20, 10_000_000, 500
+_FREE_BYTES, _FREE_NODES, _PROPORTION = 16 << 20, 10_000_000, 500
 
 
 def option(name: str, value: object = "...") -> str:
@@ -42,6 +42,8 @@ class Job:
         self.nodes_are_open = False
         # Feature and label files that lay beside the edges in a folder.
         self.found: dict[str, list[Any]] = {"features": [], "labels": []}
+        # The options that the file set, and not the user.
+        self.switched_on: set[str] = set()
         self._unused = [name for name, value in given.items() if value is not None]
         self._options = {**(defaults or {}), **{name: given[name] for name in self._unused}}
 
@@ -59,6 +61,7 @@ class Job:
         """Set an option because the file says so, unless the user has spoken."""
         if self.peek(name) is None:
             self._options[name] = True
+            self.switched_on.add(name)
             self.note(f"{reason}, so the graph was read as {name}; see {option(name, False)}")
 
     def choose_split(self, count: int, file: object) -> int:

@@ -18,6 +18,7 @@ WRITERS = {
     "savetxt": lambda path, a: np.savetxt(path, a),
     "savetxt with commas": lambda path, a: np.savetxt(path, a, "%d", ","),
     "npy": lambda path, a: np.save(path.open("wb"), a),
+    "npz": lambda path, a: np.savez(path.open("wb"), adj=a),
     "frame": lambda path, a: pd.DataFrame(a).to_csv(path),
     "frame without index": lambda path, a: pd.DataFrame(a).to_csv(path, index=False),
     "frame without header": lambda path, a: pd.DataFrame(a).to_csv(path, header=False),
@@ -52,6 +53,11 @@ def test_a_matrix_with_more_rows_than_are_looked_at(tmp_path):
 def test_a_wide_list_of_edges_is_no_matrix(tmp_path):
     np.savetxt(tmp_path / "g.csv", np.random.default_rng(0).integers(9, size=(150, 120)), "%d", ",")
     assert load(tmp_path / "g.csv").num_edges == 150
+
+
+def test_a_sparse_rectangle_is_asked_about(tmp_path):
+    np.savetxt(tmp_path / "a.txt", 3 * np.eye(12, 20))
+    refusal("looks like a matrix", tmp_path / "a.txt")
 
 
 def test_a_small_square_is_asked_about(tmp_path):
@@ -124,6 +130,18 @@ def test_typed_edges(header, row, options, tmp_path):
     assert triples(load(path, **options)) == listed
     both_ways = triples(load(path, undirected=True, **options))
     assert sorted(both_ways) == sorted({*listed, *(triple[::-1] for triple in listed)})
+
+
+@pytest.mark.parametrize("header", [":START_ID,:END_ID,:TYPE", "source,target,type"])
+def test_a_relation_called_directed(header, tmp_path):
+    data = load(write(tmp_path, "g.csv", f"{header}\nann,film,DIRECTED\nbob,film,ACTED_IN\n"))
+    assert data.type_names == ("ACTED_IN", "DIRECTED")
+
+
+def test_repeats_that_the_files_word_merges_are_counted(tmp_path):
+    data = load(write(tmp_path, "g.csv", "Source,Target,Type\n1,2,Undirected\n2,1,Undirected\n"))
+    assert data.num_edges == 2
+    assert noted(data, "1 edges repeat")
 
 
 def test_relations_without_a_header_are_asked_about(tmp_path):

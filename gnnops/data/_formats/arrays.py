@@ -98,6 +98,9 @@ def _read_edges(members: Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | 
             if shape[0] != shape[1]:
                 raise DataError(f"expected a square matrix, found shape {shape}", members.source)
             return column, row, None if (values == 1).all() else as_float(values), shape[0]
+    if not members.job.peek("bipartite") and (array := members.pop("adj", "adjacency")):
+        data = _read_matrix(array, members.job)
+        return data.src, data.dst, data.weight, data.num_nodes
     raise DataError(
         "found no edges: expected arrays named edge_index, edges, or src and dst, or a SciPy sparse matrix; "
         f"found {', '.join(members.left) or 'no arrays'}",
@@ -110,16 +113,22 @@ def read_lone_array(file: File, job: Job) -> Dataset:
     array = Array(file, job)
     is_square = len(array.shape) == 2 and array.shape[0] == array.shape[1] > 2
     wanted = job.take("matrix")
-    if (is_square if wanted is None else wanted) and len(array.shape) == 2 and array.dtype.kind in "biuf":
-        matrix = array.read()
-        check_finite(matrix, file)
-        return from_matrix(matrix, file.stem, file, job)
+    if is_square if wanted is None else wanted:
+        return _read_matrix(array, job)
     src, dst = _read_edge_array(array)
     num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
     job.check_counts(num_nodes, len(src), file)
     job.check_backed(num_nodes, len(src), file)
     job.nodes_are_open = True
     return Dataset(file.stem, src, dst, num_nodes)
+
+
+def _read_matrix(array: Array, job: Job) -> Dataset:
+    if len(array.shape) != 2 or array.dtype.kind in "US":
+        raise DataError(f"expected a matrix of numbers, found {array.dtype} {array.shape}", array.file)
+    matrix = array.read()
+    check_finite(matrix, array.file)
+    return from_matrix(matrix, array.file.stem, array.file, job)
 
 
 def _read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -150,10 +150,10 @@ def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
         return
     rest = {word for keys in columns for word in Keys(keys.values.take(np.unique(keys.codes[1:])), keys.codes).words}
     if all(map(str.isdecimal, [*first, *rest])) and len(rest) <= float(first[0]) and not {*first} <= rest:
-        error = table.error("")
+        line = table.error("").line
         raise table.error(
             f"{quote(' '.join(first))} could be an edge or the numbers of nodes and edges; pass "
-            f"{option('skip_rows', error.line)} to skip it, or {option('header', False)} to keep it"
+            f"{option('skip_rows', line)} to skip it, or {option('header', False)} to keep it"
         )
 
 

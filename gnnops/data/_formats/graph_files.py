@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from .._dataset import Dataset
+from .._dataset import DataError, Dataset
 from .._io.files import File
 from .._io.graph_files import read_graph_file
 from .._job import Job, quote
@@ -22,6 +22,8 @@ def read_networkx_file(file: File, job: Job) -> Dataset:
     if not graph.is_directed():
         job.switch_on("undirected", f"{file.name} says that its edges have no direction")
     edges = list(graph.edges(data=True))
+    if not edges:
+        raise DataError("holds no edges", file)
     is_weighted = any("weight" in attributes for *_, attributes in edges)
     if is_weighted and (count := sum("weight" not in attributes for *_, attributes in edges)):
         job.note(f"{count:,} edges have no weight, and were given 1")

@@ -11,10 +11,10 @@ from .._dataset import DataError, Dataset
 from .._io.fields import counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
+from .._tables.header import names_the_rows
 from .._tables.ids import as_ids, number, own_ids
-from .._tables.layout import SAMPLE, names_the_rows
 from .._tables.names import SOURCES, TARGETS, is_named
-from .._tables.table import Keys, Table
+from .._tables.table import SAMPLE, Keys, Table
 
 # An edge's row often has up to four fields (a weight and a time), and hardly ever ten.
 _USUAL, _MANY = 4, 10
@@ -113,8 +113,8 @@ def read_sideways(table: Table) -> Dataset | None:
     if width < 3 or any(2 * sum(map(is_number, fields[:100])) <= len(fields[:100]) for fields in rows):
         return None
     settle = f"if each row is one edge, pass {option('columns')}; if each column is, save it transposed"
-    ids = [[None if re.fullmatch(r"0\d+", value) else to_integer(value) for value in fields] for fields in rows]
     is_even = len(rows) == 2 and len(rows[0]) == len(rows[1])
+    ids = [list(map(_plain_integer, fields)) for fields in rows if is_even]
     if width < _MANY and (not is_even or None in ids[0] + ids[1]):
         return None
     if not is_even:
@@ -141,6 +141,10 @@ def read_sideways(table: Table) -> Dataset | None:
     job.nodes_are_open = True
     src, dst = numbered.places
     return Dataset(table.file.stem, src, dst, len(numbered.ids), node_ids=own_ids(numbered.ids))
+
+
+def _plain_integer(field: str) -> int | None:
+    return None if re.fullmatch(r"0\d+", field) else to_integer(field)
 
 
 def _without_headings(table: Table) -> tuple[int, list[list[str]]]:

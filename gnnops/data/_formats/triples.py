@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from .._dataset import DataError, Dataset
+from .._io.fields import to_integer
 from .._io.files import File, beside
 from .._io.text import Text
 from .._job import Job, option
-from .._tables.delimited import Delimited
 from .._tables.edge_columns import choose_roles
 from .._tables.sources import Stacked, is_typed_table, open_table
 from .._tables.splits import WORDS
@@ -36,48 +36,42 @@ def find_parts(files: list[File]) -> dict[int, File]:
 
 def read_triples(parts: dict[int, File], files: list[File], job: Job) -> Dataset:
     """One graph of all the parts' edges, with the part that each came from."""
-    opened = [_open(file, job) for file in parts.values()]
-    table = Stacked([table for table, _ in opened])
+    train, declared = parts[0], [_declared_rows(file, job) for file in parts.values()]
+    table = Stacked([open_table(file, job, is_triples=True) for file in parts.values()])
+    is_openke = "2id" in train.name.lower() and declared[0] is not None
     relation = None
-    if table.width == 3 and job.peek("type_column") is None and job.peek("columns") is None:
-        is_open_ke = opened[0][1] is not None and "2id" in parts[0].name.lower()
-        relation = 2 if is_open_ke else _guess_relation(table)
-    home = parts[0].path.parent
-    name = Path(home).resolve().name if parts[0].archive is None else home.name or parts[0].archive.stem
+    if table.width == 3 and table.names is None and job.peek("type_column") is None and job.peek("columns") is None:
+        relation = 2 if is_openke else _guess_relation(table)
+    home = train.path.parent
+    name = Path(home).resolve().name if train.archive is None else home.name or train.archive.stem
     if job.peek("graph_column") not in (None, "none"):
         raise DataError(f"{option('graph_column')} does not apply to a folder of triples", home)
-    roles = replace(choose_roles(table, relation=relation), graph=[], direction=[])
-    data = read_edges(table, roles, name)
+    # Either role would reorder the edges, whose order tells their parts.
+    data = read_edges(table, replace(choose_roles(table, relation=relation), graph=[], direction=[]), name)
     counts = np.diff([*table.starts, data.num_edges])
-    for (part, declared), count in zip(opened, counts):
-        if declared not in (None, count):
-            raise DataError(f"declares {declared:,} triples, but holds {count:,}", part.file, 1)
+    for file, rows, count in zip(parts.values(), declared, counts):
+        if rows not in (None, count):
+            raise DataError(f"declares {rows:,} triples, but holds {count:,}", file, 1)
     data = replace(data, edge_split=np.repeat(np.array(list(parts), np.int8), counts))
-    folder = beside(parts[0], files)
-    if "2id" not in parts[0].name.lower():
-        return data
-    if data.edge_type is not None and (file := folder.get("relation2id.txt")):
-        data = replace(data, type_names=tuple(_look_up(file, data.type_names or range(data.num_types or 0), job)))
-    if data.num_left is None and (file := folder.get("entity2id.txt")):
+    folder = beside(train, files) if is_openke else {}
+    if data.num_types and (names := folder.get("relation2id.txt")):
+        data = replace(data, type_names=tuple(_look_up(names, data.type_names or range(data.num_types), job)))
+    if data.num_left is None and (names := folder.get("entity2id.txt")):
         ids = range(data.num_nodes) if data.node_ids is None else data.node_ids.tolist()
-        data = replace(data, node_ids=np.array(_look_up(file, ids, job), object))
+        data = replace(data, node_ids=np.array(_look_up(names, ids, job), object))
+        # Only nodes in the order of their ids can have others put among them.
+        job.nodes_are_open = False
     return data
 
 
-def _open(file: File, job: Job) -> tuple[Table, int | None]:
-    """The table, and the number of rows that its first line declares, as OpenKE's do."""
-    if is_typed_table(file):
-        return open_table(file, job), None
-    line, text = next(Text(file, job).lines(), (0, ""))
-    is_count = re.fullmatch(r"\s*\d{1,18}\s*", text) is not None
-    table = Delimited(file, job, skip=line if is_count else 0, presume_data=True)
-    return table, int(text) if is_count else None
+def _declared_rows(file: File, job: Job) -> int | None:
+    """The number of rows on the first line, where OpenKE has it."""
+    _, text = (0, "") if is_typed_table(file) else next(Text(file, job).lines(), (0, ""))
+    return to_integer(text.strip()) if text.strip().isdecimal() else None
 
 
-def _guess_relation(table: Table) -> int | None:
-    """Without a header, the column that shares far fewer values with the other two than they do with each other."""
-    if table.names:
-        return None
+def _guess_relation(table: Table) -> int:
+    """The column that shares far fewer values with the other two than they do with each other."""
     values = [set(keys.words) for keys in table.keys(0, 1, 2)]
     # The pairs come without column 2, 1 and 0 in turn.
     shared = [len(first & second) / len(first | second) for first, second in itertools.combinations(values, 2)][::-1]

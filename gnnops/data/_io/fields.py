@@ -37,7 +37,7 @@ def marks(field: str) -> list[str]:
 
 
 def is_number(field: str) -> bool:
-    return bool(marks(field))
+    return (field.isascii() and field.isdigit()) or bool(marks(field))
 
 
 def to_float(field: str, mark: str) -> float | None:

@@ -6,8 +6,9 @@ import bisect
 import itertools
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,99 +16,32 @@ import pyarrow.csv
 
 from .._dataset import DataError
 from .._io.fields import is_number, to_integer
-from .._io.files import File
-from .._io.text import Text
 from .._job import Job, option, quote
-from .dialect import MARKS, REMARK_AFTER_NUMBERS, RULE, SPACE, Dialect, Row, is_prose
-from .layout import SAMPLE, Top, first_rows, guess_separator, guess_shape, with_separator
+from .dialect import RULE, SPACE, Dialect, Row
 from .table import Table, threads
 
-_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 _MANY_ROWS = 1_000_000
 
 
+class Layout(NamedTuple):
+    """How to split a file, its columns and their header's row, the first line of data, and the first rows."""
+
+    dialect: Dialect
+    width: int
+    names: list[str] | None
+    header: Row | None
+    start: int
+    sample: list[list[str]]
+
+
 class Delimited(Table):
-    """An edge list or, given `is_node`, which tells whether a field names a node, a feature or label table.
+    """A text table whose layout is known."""
 
-    `skip` lines are passed over. With `presume_data`, only the usual names make a header.
-    """
-
-    def __init__(
-        self,
-        file: File,
-        job: Job,
-        is_node: Callable[[str], bool] | None = None,
-        skip: int = 0,
-        presume_data: bool = False,
-    ) -> None:
-        self.file, self.job, self._is_node = file, job, is_node
-        prefix = "table_" if is_node else ""
-        start = 1 + (skip if is_node else job.take("skip_rows") or skip)
-        self.dialect, start = self._find_dialect(start, f"{prefix}separator")
-        self.width, numeric = guess_shape(first_rows(self.dialect, start))
-        self.dialect.width = self.width
-        if 0 not in numeric and job.take("comments") is None:
-            self.dialect.is_row = self._is_row
-        top = Top(self.dialect, self._first(start), self.width, numeric, f"{prefix}header")
-        header = job.take(top.flag)
-        if header is None and presume_data and not numeric:
-            header = any(top.has_usual_names(row.fields) for row in top.rows[:3])
-        self._start = self._read_top(top, start, header)
-        # In a column of text, what looks like a remark could be part of the text.
-        ends_in_numbers = any(is_number(row.fields[-1]) for row in top.rows[1:] if len(row.fields) == self.width)
-        if self.dialect.marks == MARKS and (self.names is None or ends_in_numbers):
-            self.dialect.remark = self.dialect.remark or REMARK_AFTER_NUMBERS
-        self.sample = [row.fields for row in self._first(self._start) if not self._is_header(row)]
+    def __init__(self, layout: Layout, job: Job) -> None:
+        self.dialect, self.width, self.names, self._header, self._start, self.sample = layout
+        self.file, self.job = self.dialect.text.file, job
         # For each block that has been read, the number of rows before it and its first line.
         self._blocks = [(0, self._start)]
-
-    def _find_dialect(self, start: int, flag: str) -> tuple[Dialect, int]:
-        comments, separator = self.job.take("comments"), self.job.take(flag)
-        marks = MARKS if comments is None else () if comments == "none" else (comments,)
-        dialect = Dialect(Text(self.file, self.job), ",", marks)
-        line, text = next(dialect.text.lines(start), (start, ""))
-        if declared := re.match(r'"?sep=(.)', text):
-            separator, start = separator or declared[1], line + 1
-        separator = separator if self.file.contents is None else ","
-        separator = _SPELLED.get(separator, separator) or guess_separator(dialect, start, flag)
-        return with_separator(dialect, separator), start
-
-    def _is_row(self, fields: list[str]) -> bool:
-        if self._is_node and self.width > 1:
-            return any(map(self._is_node, fields))
-        return not is_prose(fields[0])
-
-    def _first(self, start: int) -> list[Row]:
-        rows = list(itertools.islice(self.dialect.rows(start), SAMPLE))
-        if not rows:
-            raise DataError("holds no rows of data", self.file)
-        return rows
-
-    def _read_top(self, top: Top, start: int, header: bool | None) -> int:
-        """Set the names, and return the first line below the titles and the header."""
-        titles, self.names = top.find(header)
-        for row in top.rows[:titles]:
-            self.job.note(f"line {row.line} of {self.file.name} was skipped as a title: {quote(' '.join(row.fields))}")
-        first = top.rows[titles]
-        self._header = first if self.names else None
-        if self.names is None:
-            # SNAP and numpy.savetxt write the header as the last comment above the data.
-            above = dict(itertools.takewhile(lambda pair: pair[0] < first.line, self.dialect.text.lines(start)))
-            last = above[max(above)] if above else ""
-            if self.dialect.is_marked(last) and '"' not in last:
-                names, _ = self.dialect.split([last.strip().lstrip("".join(self.dialect.marks))])
-                self.names = names if len(names) == self.width and top.has_usual_names(names) else None
-            return first.line if titles or self.names or 0 in top.numeric else start
-        if titles == len(top.rows) - 1:
-            raise DataError("holds a header but no rows of data", self.file, first.line)
-        if self.names[1:] == first.fields:
-            self.job.note(f"the header of {self.file.name} is one name short, so each row starts with its own name")
-        self.width = self.dialect.width = len(self.names)
-        return first.line + first.text.count("\n") + 1
-
-    def _is_header(self, row: Row) -> bool:
-        """Files that were joined repeat their header."""
-        return self._header is not None and row.fields == self._header.fields
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         self.dialect.tally.clear()
@@ -144,12 +78,10 @@ class Delimited(Table):
     def _parse(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
         """The columns, or None unless the block is nothing but even rows."""
         dialect, separator = self.dialect, self.dialect.separator
-        odd_lines = [
-            f'^({RULE}|[" \\t|,;]+)$',
-            *(rf"^[ \t]*{re.escape(mark)}" for mark in dialect.marks),
-            dialect.remark,
-        ]
-        if _holds(block, "(?m)" + "|".join(filter(None, odd_lines))) or (self._header and self._header.text in block):
+        comments = (rf"^[ \t]*{re.escape(mark)}" for mark in dialect.marks)
+        odd_lines = [f"^({RULE})$", r'^[" \t|,;]+$', *comments, dialect.remark]
+        repeats_header = self._header and f"\n{self._header.text}" in f"\n{block}"
+        if repeats_header or _holds(block, "(?m)" + "|".join(filter(None, odd_lines))):
             return None
         is_uneven = separator == SPACE and _holds(block, r"(?m)\t|  |^ | $")
         is_long = len(separator.encode()) > 1
@@ -180,7 +112,8 @@ class Delimited(Table):
 
     def _data_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:
-            if self._is_header(row):
+            # Files that were joined repeat their header.
+            if self._header and row.fields == self._header.fields:
                 self.dialect.tally["skipped as repeats of the header"] += 1
             else:
                 yield row

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -56,15 +57,17 @@ class Dialect:
     tally: Counter[str] = field(default_factory=Counter)
     first_marked: int | None = None
 
-    def rows(self, start: int) -> Iterator[Row]:
-        """The rows from line `start` on."""
+    def rows(self, start: int, stop: int = sys.maxsize) -> Iterator[Row]:
+        """The rows that begin on the lines from `start` to before `stop`."""
         for first, block in self.text.blocks(start):
-            yield from self.rows_of(block, first)
+            if first >= stop:
+                return
+            yield from self.rows_of(block, first, stop)
 
-    def rows_of(self, block: str, first: int) -> Iterator[Row]:
+    def rows_of(self, block: str, first: int, stop: int = sys.maxsize) -> Iterator[Row]:
         """The rows of a block whose first line has this number."""
         lines, end = block.split("\n"), 0
-        for index, line in enumerate(lines):
+        for index, line in enumerate(lines[: stop - first]):
             if index < end or not line or (not line[0].isalnum() and _IS_RULE(line)):
                 continue
             if self.is_marked(line) and self._is_comment(lines, index, first):

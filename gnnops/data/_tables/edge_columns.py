@@ -7,14 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._io.fields import counts_rows, is_number
+from .._io.fields import counts_rows, is_number, to_integer
 from .._job import option, quote
 from .names import ENDS, GRAPHS, IDS, INDEX, SOURCES, TARGETS, TYPES, WEIGHTS
 from .table import Table
 
-_LONG_RUN = 20
+_LONG_RUN, _WIDE = 20, 10
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
-_DIRECTIONS = {"directed", "undirected"}
 
 
 @dataclass
@@ -43,35 +42,45 @@ def choose_roles(
         raise table.error(f"{cause}; if the separator is unusual, give it with {option('separator')}")
     ends = [table.find(column, "columns") for column in job.take("columns") or ()] or list(ends)
     features = [table.find(column, "edge_feature_columns") for column in job.take("edge_feature_columns") or ()]
-    # Gephi's Type says whether an edge has a direction.
-    direction = [c for c in table.named(TYPES) if _DIRECTIONS & set(map(str.lower, table.sampled(c)))][:1]
-
-    def choose(argument: str, pattern: re.Pattern[str], otherwise: int | None = None) -> list[int]:
-        wanted = job.take(argument)
-        if wanted is not None:
-            return [] if wanted == "none" else [table.find(wanted, argument)]
-        taken = [*ends, *direction, *(features if pattern is not WEIGHTS else [])]
-        named = [column for column in table.named(pattern) if column not in taken and len(filled) > 2]
-        if len(named) > 1 and pattern is WEIGHTS:
-            raise table.error(
-                f"columns {table.titles(*named)} could each be the weight; choose with {option(argument)}"
-            )
-        return named if len(named) == 1 else [] if otherwise is None or otherwise in taken else [otherwise]
-
-    attributes = [column for column in filled[2:] if holds_weight_attribute(table, column)]
-    weights = choose("weight_column", WEIGHTS, attributes[0] if attributes else weight)
+    direction = [column for column in table.named(TYPES) if _is_gephis_type(table, column)][:1]
+    spare = [column for column in filled if column not in ends + direction] if len(filled) > 2 else []
+    weights = [column for column in table.named(WEIGHTS) if column in spare]
+    weights = weights or [column for column in spare[-1:] if holds_weight_attribute(table, column)]
+    if len(weights) > 1 and job.peek("weight_column") is None:
+        cause = f"columns {table.titles(*weights)} could each be the weight; choose with {option('weight_column')}"
+        raise table.error(cause)
+    relations = [column for column in table.named(TYPES) if column in spare and column not in features]
+    graphs = [column for column in table.named(GRAPHS) if column in spare and column not in features]
     roles = Roles(
-        ends, weights, choose("type_column", TYPES, relation), choose("graph_column", GRAPHS), direction, features
+        ends,
+        _choose(table, "weight_column", weights or [column for column in spare if column == weight]),
+        _choose(table, "type_column", relations or [column for column in spare if column == relation]),
+        _choose(table, "graph_column", graphs),
+        direction,
+        features,
     )
-    roles.ends = ends or _guess_ends(
-        table, [column for column in filled if column not in roles.used], bool(roles.relation)
-    )
+    free = [column for column in filled if column not in roles.used]
+    roles.ends = ends or _guess_ends(table, free, bool(roles.relation))
     single = roles.ends + roles.weight + roles.relation + roles.graph
     if len(set(single)) < len(single):
-        raise table.error(
-            f"the source, target, weight, type and graph must be different columns, found {table.titles(*single)}"
-        )
+        cause = f"the source, target, weight, type and graph must be different columns, found {table.titles(*single)}"
+        raise table.error(cause)
     return roles
+
+
+def _is_gephis_type(table: Table, column: int) -> bool:
+    """Whether the column says which edges have a direction. Among other relations, "directed" is one too."""
+    values = set(map(str.lower, table.sampled(column))) - {"", "mixed"}
+    is_named_type = table.name(column).lower() == "type" and str(table.job.peek("type_column")).lower() != "type"
+    return is_named_type and ("undirected" in values or values == {"directed"})
+
+
+def _choose(table: Table, argument: str, likely: list[int]) -> list[int]:
+    """The column that the option names or, without the option, the only likely one."""
+    wanted = table.job.take(argument)
+    if wanted is None:
+        return likely if len(likely) == 1 else []
+    return [] if wanted == "none" else [table.find(wanted, argument)]
 
 
 def holds_weight_attribute(table: Table, column: int) -> bool:
@@ -94,8 +103,10 @@ def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
     rows = table.sample
     if len(free) < 2:
         raise table.error(f"expected a source and a target beside the other columns; {settle}")
-    if len(free) > 3 and all(set(fields[1:]) <= {"0", "1", "0.0", "1.0"} for fields in rows):
-        raise table.error(f"this looks like a matrix of 0 and 1; pass {option('matrix', True)}, or {settle}")
+    is_binary = all(set(fields[1:]) <= {"0", "1", "0.0", "1.0"} for fields in rows)
+    zeros = sum(to_integer(value) == 0 for column in free[1:3] for value in table.sampled(column))
+    if (len(free) > 3 and is_binary) or (len(free) >= _WIDE and zeros > len(rows)):
+        raise table.error(f"this looks like a matrix; pass {option('matrix', True)}, or {settle}")
     is_counted = counts_rows(table.sampled(0))
     if table.names is None and len(free) > 2 and not has_relation:
         if _first_two_are_doubtful(rows, free):

@@ -123,9 +123,11 @@ def _places(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> np.ndarray:
     repeats[np.unique(theirs, return_index=True)[1]] = False
     span = f", whose ids run from {both.ids[own.min()].as_py()!r} to {both.ids[own.max()].as_py()!r}" if size else ""
     unknown = f"is not a graph of the collection{span}" if per_graph else f"is not a node of the graph{span}"
+    advice = NO_IDS
     if per_graph and job.nodes_are_open:
+        advice = f"; a collection has labels for graphs, so for those of nodes pass {option('graph_column', 'none')}"
         unknown = "names a graph that has no edge; list its nodes in a feature table, or leave its label out"
-    for bad, cause in ((repeats, f"already has a row{NO_IDS}"), (place[theirs] < 0, unknown)):
+    for bad, cause in ((repeats, f"already has a row{advice}"), (place[theirs] < 0, unknown)):
         if bad.any():
             raise rows.table.error(f"id {both.ids[theirs[bad.argmax()]].as_py()!r} {cause}", int(bad.argmax()))
     return place[theirs]

@@ -15,6 +15,7 @@ from .._io.spreadsheets import is_spreadsheet, sheet_as_csv
 from .._job import Job
 from .columnar import Columnar, is_feather, is_parquet
 from .delimited import Delimited
+from .layout import guess_layout
 from .table import Table
 
 
@@ -23,16 +24,16 @@ def is_typed_table(file: File) -> bool:
     return is_spreadsheet(file) or is_parquet(file) or is_feather(file)
 
 
-def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = None) -> Table:
+def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = None, is_triples: bool = False) -> Table:
     """An edge list or, given `is_node`, which tells whether a field names a node, a feature or label table."""
     if is_parquet(file) or is_feather(file):
         return Columnar(file, job)
-    if is_spreadsheet(file):
-        return Delimited(sheet_as_csv(file, job, of_nodes=is_node is not None), job, is_node)
     if is_graph_file(file):
         nodes = read_graph_file(file, job).nodes(data=True)
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
-    return Delimited(file, job, is_node)
+    if is_spreadsheet(file):
+        file = sheet_as_csv(file, job, of_nodes=is_node is not None)
+    return Delimited(guess_layout(file, job, is_node, is_triples), job)
 
 
 def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple[Sequence, dict]]) -> Table:
