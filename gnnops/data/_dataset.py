@@ -49,7 +49,8 @@ class Dataset:
             none; any other target is float.
         class_names: the source's label for each class, or None if that is the class's number.
         train, val, test: the nodes, or the graphs, in each part of the split.
-        node_ids: the source's id for each node, or None if that is the node's number.
+        node_ids: the source's id for each node, or None if that is the node's number. Text of very uneven
+            length is an array of Python strings.
         node_ptr, edge_ptr: graph ``g`` of a collection owns nodes ``node_ptr[g]:node_ptr[g + 1]`` and edges
             ``edge_ptr[g]:edge_ptr[g + 1]``. Node numbers run through the whole collection.
         edge_features: a float row for each edge.
@@ -133,10 +134,11 @@ class Dataset:
         return int(self.edge_type.max(initial=-1)) + 1 if self.type_names is None else len(self.type_names)
 
     def graph(self) -> Graph:
-        """Build a new `gnnops.Graph` from the edges and weights; of a collection, the disjoint union."""
+        """Build a new `gnnops.Graph` from all the edges, their weights and types; of a collection, the union."""
         from gnnops import Graph
 
-        return Graph(self.src, self.dst, self.num_nodes, weight=self.weight)
+        graph = Graph(self.src, self.dst, self.num_nodes, weight=self.weight)
+        return graph if self.edge_type is None else graph.with_types(self.edge_type, self.num_types)
 
     def __repr__(self) -> str:
         width = None if self.features is None else self.features.shape[1]

@@ -128,6 +128,8 @@ def test_typed_edges(header, row, options, tmp_path):
     listed = [("ann", "likes", "bob"), ("bob", "knows", "cy"), ("bob", "likes", "ann"), ("ann", "knows", "bob")]
     path = write(tmp_path, "g.csv", header + "\n".join(row.format(*triple) for triple in listed))
     assert triples(load(path, **options)) == listed
+    graph = load(path, **options).graph()
+    assert (graph.num_types, graph.edge_type.tolist()) == (2, [1, 0, 1, 0])
     both_ways = triples(load(path, undirected=True, **options))
     assert sorted(both_ways) == sorted({*listed, *(triple[::-1] for triple in listed)})
 

@@ -49,6 +49,7 @@ def test_feature_names(text, options, expected, graph):
     ("text", "expected"),
     [
         ("id,label\n30,cat\n10,dog\n", ["dog", None, "cat"]),
+        ("30, cat\n10, dog\n", ["dog", None, "cat"]),
         ("30\tcat\n20\t\n10\tdog\n", ["dog", None, "cat"]),
         ("id,name,ml_target\n30,x,5\n20,y,NA\n10,z,2.0\n", [2, None, 5]),
         ("30,0\n20,-1\n10,1\n", [1, None, 0]),

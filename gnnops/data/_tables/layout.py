@@ -132,7 +132,7 @@ def _guess_separator(dialect: Dialect, start: int, flag: str) -> str:
     if not best or best[0] == "\t" or scores[best[0]][0]:
         return best[0] if best else ","
     # In "ann bob 0,5" the comma is a decimal mark, and in "Route 6,5" it is not.
-    words = [word for row in rows[SPACE] for word in row.fields if "," in word]
+    words = [word for row in rows[SPACE] for word in row.fields if "," in word[:-1]]
     if best == [","] and SPACE in scores and words and all(map(is_number, words)):
         best.append(SPACE)
     if len(best) > 1:
