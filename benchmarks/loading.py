@@ -91,7 +91,7 @@ def main() -> None:
                 generate(case, path, args.nodes, args.edges)
             if args.repeats:
                 ours, theirs = race(path, args.repeats).values()
-                times = f"{ours['seconds']:.1f} | {theirs['seconds']:.1f}"
+                times = f"{ours['seconds']:.2f} | {theirs['seconds']:.2f}"
                 print(f"| {case} | {times} | {ours['mib']:.0f} | {theirs['mib']:.0f} |", flush=True)
 
 

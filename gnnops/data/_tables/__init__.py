@@ -1,1 +1,1 @@
-"""Tables. `dialect`, `header` and `node_columns` guess; the other modules parse and join what those found."""
+"""Tables. `layout`, `header`, `edge_columns` and `node_columns` guess; the other modules parse and join."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -77,11 +78,8 @@ class Delimited(Table):
 
     def _parse(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
         """The columns, or None unless the block is nothing but even rows."""
-        dialect, separator = self.dialect, self.dialect.separator
-        comments = (rf"^[ \t]*{re.escape(mark)}" for mark in dialect.marks)
-        odd_lines = [f"^({RULE})$", r'^[" \t|,;]+$', *comments, dialect.remark]
-        repeats_header = self._header and f"\n{self._header.text}" in f"\n{block}"
-        if repeats_header or _holds(block, "(?m)" + "|".join(filter(None, odd_lines))):
+        separator, data = self.dialect.separator, block.encode()
+        if self._has_odd_lines(block, data):
             return None
         is_uneven = separator == SPACE and _holds(block, r"(?m)\t|  |^ | $")
         is_long = len(separator.encode()) > 1
@@ -90,14 +88,14 @@ class Delimited(Table):
             if is_uneven or is_long or not _holds(block, rf'^(("([^"]|"")*"|[^"\n{mark}]*)[\n{mark}])*$'):
                 return None
         elif is_uneven:
-            block = "\n".join(SPACE.join(line.split()) for line in block.split("\n"))
+            data = "\n".join(SPACE.join(line.split()) for line in block.split("\n")).encode()
         elif is_long:
-            block, separator = block.replace(separator, "\x1f"), "\x1f"
+            data, separator = block.replace(separator, "\x1f").encode(), "\x1f"
         # Spreadsheets end every row with the same run of empty fields.
-        margin = block.count(separator, 0, block.index("\n")) + 1 - self.width
+        margin = data.count(separator.encode(), 0, data.index(b"\n")) + 1 - self.width
         if margin > 0 and '"' not in block:
-            block = block.replace(separator * margin + "\n", "\n")
-        names, data = [str(column) for column in range(self.width)], block.encode()
+            data = data.replace(separator.encode() * margin + b"\n", b"\n")
+        names = [str(column) for column in range(self.width)]
         wanted = [names[column] for column in columns]
         try:
             table = pyarrow.csv.read_csv(
@@ -109,6 +107,20 @@ class Delimited(Table):
         except pa.ArrowInvalid:
             return None
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _has_odd_lines(self, block: str, data: bytes) -> bool:
+        """Whether a line could be a comment, an empty row, a rule or the header again, or could have a remark."""
+        codes = np.frombuffer(data, np.uint8)
+        initials = data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()
+        header = self._header.text if self._header else None
+        if header and header.encode()[:1] in initials and f"\n{header}" in f"\n{block}":
+            return True
+        # Most blocks are cleared by their lines' first characters, which is quicker than the search.
+        if initials.isalnum() and not any(mark[0] in block for mark in self.dialect.marks):
+            return False
+        comments = (rf"^[ \t]*{re.escape(mark)}" for mark in self.dialect.marks)
+        patterns = [f"^({RULE})$", r'^[" \t|,;]+$', *comments, self.dialect.remark]
+        return _holds(block, "(?m)" + "|".join(filter(None, patterns)))
 
     def _data_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:

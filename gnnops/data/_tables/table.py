@@ -128,7 +128,7 @@ class Table(abc.ABC):
         size = 0
         for piece in self.pieces(columns):
             for kept, values in zip(pieces, piece):
-                kept.append(_narrowed(as_text(values)))
+                kept.append(_narrowed(values))
                 size += kept[-1].nbytes
             self.job.check_size(size, "the table", self.file)
         with threads() as pool:
@@ -195,9 +195,13 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
 
 
+def _are_digits(values: pa.Array) -> bool:
+    return values.type == pa.string() and pc.ascii_is_decimal(values).true_count == len(values) > 0
+
+
 def _narrowed(text: pa.Array) -> pa.Array:
-    """Integers in place of the text, which take less memory, if that loses nothing."""
-    if not pc.all(pc.ascii_is_decimal(text)).as_py():
+    """The cells as text or, if that loses nothing, as integers, which take less memory."""
+    if not _are_digits(text) and not _are_digits(text := as_text(text)):
         return text
     lengths = pc.binary_length(text)
     longest = pc.max(lengths).as_py()
