@@ -2,6 +2,7 @@
 
 version_1/ is a whole-graph run. version_1_runs/ has a sampled run on a table with words, large numbers and a rare
 class, and a run with folds on graphs with edge labels: today's defaults would treat each of those differently.
+version_2_runs/ has a regression on a table with words and gaps, and a model of typed links.
 """
 
 import json
@@ -18,6 +19,7 @@ from gnnops.training import Settings, train
 from tests.training.support import result_of
 
 HERE = Path(__file__).parent
+RUNS = ["version_1_runs/sampled", "version_1_runs/graphs", "version_2_runs/regress", "version_2_runs/links"]
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
@@ -44,9 +46,7 @@ def enter(tmp_path, monkeypatch):
     return lambda name: monkeypatch.chdir(shutil.copytree(HERE / name, tmp_path / "copy"))
 
 
-@pytest.mark.parametrize(
-    ("name", "run"), [("version_1", "."), ("version_1_runs/sampled", "run"), ("version_1_runs/graphs", "run")]
-)
+@pytest.mark.parametrize(("name", "run"), [("version_1", "."), *((name, "run") for name in RUNS)])
 def test_stored_runs_predict_as_they_did(enter, name, run):
     enter(name)
     result_of("predict", run, "--out", "again.json")
@@ -56,7 +56,7 @@ def test_stored_runs_predict_as_they_did(enter, name, run):
 
 
 @pytest.mark.host_only  # dropout draws other numbers on a GPU
-@pytest.mark.parametrize("name", ["version_1_runs/sampled", "version_1_runs/graphs"])
+@pytest.mark.parametrize("name", RUNS)
 def test_stored_runs_resume_as_they_did(enter, name):
     enter(name)
     result_of("train", "--resume", "run", "--epochs", 4)
