@@ -11,7 +11,9 @@ TRAINING = ("step", "batch", "epoch")
 CALLS = ("call", "plain_call")
 CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
 WORKS = (*OPERATORS, "prepare", *CALLS, *TRAINING)
-MODELS = {"step": ("gcn", "gat", "gin"), "batch": ("gin", "gat", "gcn"), "epoch": ("gcn", "gat")}
+#: Models of PyG's layers that `accelerate` captures.
+CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
+MODELS = {"step": ("gcn", "gat", "gin", *CAPTURED), "batch": ("gin", "gat", "gcn"), "epoch": ("gcn", "gat")}
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gnnops._bench import shapes
-from gnnops._bench.cases import ATTENTION, CALLS, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
+from gnnops._bench.cases import ATTENTION, CALLS, CAPTURED, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
 from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
 
@@ -33,6 +33,8 @@ def usual_arrays(machine: Machine) -> str:
 
 
 def runnable(case: Case, machine: Machine) -> bool:
+    if case.model in CAPTURED:
+        return "torch_geometric" in machine.libraries
     return ("torch" if case.work in (*TRAINING, *CALLS) else case.arrays) in machine.libraries
 
 
@@ -147,6 +149,8 @@ def chosen(
             return "prepare is not timed on JAX's arrays"
         if case.work == "max" and case.backward and (case.dtype in HALVES or against == "halves"):
             return "halves tie, and each library has its own gradient for a tie of max: add --passes forward"
+        if case.model in CAPTURED and not runnable(case, machine):
+            return f"--model {case.model} is made of PyG's layers: install torch-geometric"
         need = unfit(case, datasets.get(case.graph))
         return need and f"this {case.work} case needs {need}, and {case.graph} is not one; see --graph"
 

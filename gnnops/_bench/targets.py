@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gnnops._bench import plans
-from gnnops._bench.cases import ATTENTION, CALLED, CALLS, HALVES, Case, by_case
+from gnnops._bench.cases import ATTENTION, CALLED, CALLS, CAPTURED, HALVES, MODELS, Case, by_case
 from gnnops._bench.machine import Machine
 
 #: Where each graph lies in the data folder.
@@ -30,13 +30,14 @@ NAMES = (
     "batch",
     "call",
     "accelerate",
+    "capture",
     "scaling",
     "star",
     "clustered",
     "halves",
     "jax",
 )
-CPU_ONLY = ("epoch", "accelerate", "jax")
+CPU_ONLY = ("epoch", "accelerate", "capture", "jax")
 
 
 def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
@@ -62,6 +63,10 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         yield Case("call", plans.TINY, 16, backward=True), ["torch"]
     elif name == "accelerate":
         yield Case("step", "Tolokers", model="gat"), ["pyg"]
+    elif name == "capture":
+        yield from ((Case("step", "Tolokers", model=model), ["pyg", "pyg-compiled"]) for model in CAPTURED)
+        for graph in ("arxiv:200", "arxiv:2k", "arxiv:20k"):
+            yield from ((Case("step", graph, model=model), ["pyg"]) for model in MODELS["step"])
     elif name == "scaling":
         yield from ((shaped(w, "arxiv:200k", backward=True, compare=name, **heads), []) for w in _SCALED)
     elif name == "star":
@@ -128,6 +133,11 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         yield Goal("call", f"{title}: gnnops / torch.mul", ("torch.mul",), "most", limit, where, inverse=True)
     yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated", pyg, "least", 8)
     yield Goal("accelerate", "Tolokers GAT step: PyG / accelerated, memory", pyg, "least", 5, None, "peak_bytes")
+    for model in CAPTURED:
+        large, title = {"graph": "Tolokers", "model": model}, f"Tolokers {model} step: PyG"
+        yield Goal("capture", f"{title} / accelerated", pyg, "least", 8, large)
+        yield Goal("capture", f"{title} compiled / accelerated", ("PyG compiled",), "least", 3, large)
+    yield Goal("capture", "any model's step, from 200 edges up: PyG / accelerated", pyg, "least", 0.95)
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
         yield Goal("scaling", f"{other} / 1x", (other,), "most", most)
         yield Goal("scaling", f"{other} / 1x, memory", (other,), "most", most, None, "peak_bytes")

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from gnnops._bench import oracle, peers_torch, shapes
 from gnnops._bench.arrays import Torch
-from gnnops._bench.cases import Case, Contender, Entry, Trial
+from gnnops._bench.cases import CAPTURED, Case, Contender, Entry, Trial
 from gnnops._bench.edges import Graphs
 from gnnops.adapters.torch import accelerate, nn
 from gnnops.data import Dataset
@@ -87,7 +87,12 @@ def _steps(case: Case, graphs: Graphs, batches: list[Batch], classes: int) -> li
     """Contenders that take one Adam step on each batch, from the same weights."""
     device, pooled = _device(graphs), batches[0].owner is not None
 
-    def make(layers: Any) -> Model:
+    def make(layers: Any) -> torch.nn.Module:
+        if case.model in CAPTURED:
+            from gnnops._bench.pyg_models import CapturedModel
+
+            model = CapturedModel(case.model, batches[0].x.shape[1], HIDDEN, classes, batches[0].edge_index).to(device)
+            return accelerate(model) if layers is nn else model
         return Model(layers, str(case.model), batches[0].x.shape[1], classes, pooled).to(device)
 
     def gradients(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from gnnops._arrays.dtypes import FLOATS
 from gnnops._bench import chart, machine, plans, report, shapes, targets
-from gnnops._bench.cases import COMPARISONS, PEERS, WORKS, Case
+from gnnops._bench.cases import COMPARISONS, MODELS, PEERS, WORKS, Case
 from gnnops._bench.supervisor import supervise
 from gnnops._bench.worker import Job
 from gnnops._commands._data_options import _size, add_data_arguments, given_data_options, load_from_arguments
@@ -75,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--width", help="of spmm, max, sddmm and call (default 64)", **_several(_count))
     add("--heads", help="of attention, such as 8x8 or 4x32", **_several(_heads))
-    add("--model", **_among(("gcn", "gat", "gin"), ": of step, batch and epoch"))
+    add("--model", **_among(MODELS["step"], ": of step; the first three also of batch, the first two of epoch"))
     add("--passes", **_among(("forward", "backward"), " (which includes forward)"))
     add("--dtype", **_among(FLOATS))
     add("--arrays", choices=["torch", "numpy", "cupy", "jax"], help="what gnnops is given")
