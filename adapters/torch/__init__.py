@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from gnnops.adapters.torch import _register  # noqa: F401
 
 if TYPE_CHECKING:
-    from gnnops.adapters.torch import fusegnn, nn
-    from gnnops.adapters.torch._accelerate import accelerate
+    from gnnops.adapters.torch import fusegnn, nn, scatter
+    from gnnops.adapters.torch._accelerate import accelerate, fuse, restore
+    from gnnops.adapters.torch._describe import describe
 
-__all__ = ["accelerate", "fusegnn", "nn"]
+__all__ = ["accelerate", "describe", "fuse", "fusegnn", "nn", "restore", "scatter"]
+_HOMES = {"accelerate": "_accelerate", "fuse": "_accelerate", "restore": "_accelerate", "describe": "_describe"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "accelerate":
-        return importlib.import_module(f"{__name__}._accelerate").accelerate
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

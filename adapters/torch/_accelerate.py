@@ -1,43 +1,107 @@
-"""Moves a PyG model onto the fused operators."""
+"""Moves existing models and functions onto the fused operators, and back."""
 
+import functools
 import sys
 import warnings
-from typing import TypeVar
+from collections import Counter
+from typing import Any, TypeVar
 
 import torch
 
+from . import _capture
 from .nn._base import Conv
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "fuse", "restore"]
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+Fusable = TypeVar("Fusable")
+
+
+def is_pyg_layer(module: Any) -> bool:
+    """Whether `module` is a `MessagePassing`. If PyG has not been imported, nothing is."""
+    pyg = sys.modules.get("torch_geometric.nn.conv.message_passing")
+    return pyg is not None and isinstance(module, pyg.MessagePassing)
 
 
 def accelerate(model: Model) -> Model:
-    """Makes the supported PyG layers of `model` run on gnnops, in place, and returns `model`.
+    """Makes every `MessagePassing` layer of `model` run on gnnops, in place, and returns `model`.
 
     Each layer stays the same object with the same parameters, so optimisers, saved weights and other
-    references to it keep working. It becomes an instance of the `gnnops.adapters.torch.nn` class of its
-    name, and remains one of PyG's. `model` may itself be a layer.
-
-    One warning names every layer that was left alone, and why: another kind of layer, a subclass, a
-    hook, or an unsupported option.
+    references to it keep working. `model` may itself be a layer. Calls that are too small to gain, and
+    operations that have no fused form, run the layer's own code. `describe` says which did.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
-    obstacles = {}
-    if "torch_geometric" in sys.modules:  # otherwise the model holds none of its layers
-        from .nn import _pyg
+    layers: list[Any] = [module for module in model.modules() if is_pyg_layer(module)]
+    for layer in layers:
+        if not _capture.original_class(layer):
+            from .nn._pyg import ACCELERATED
 
-        for name, module in model.named_modules():
-            if isinstance(module, _pyg.pyg.MessagePassing) and not isinstance(module, Conv):
-                if obstacle := _pyg.obstacle(module):
-                    obstacles[f"{name or 'the model itself'} ({type(module).__name__})"] = obstacle
-                else:
-                    module.__class__ = _pyg.ACCELERATED[type(module)]
-    if obstacles:
-        lines = "".join(f"\n  {layer}: {obstacle}" for layer, obstacle in obstacles.items())
-        warnings.warn(f"accelerate left these layers as they were:{lines}", stacklevel=2)
-    elif not any(isinstance(module, Conv) for module in model.modules()):
-        warnings.warn(f"accelerate found no PyG layer in this {type(model).__name__}", stacklevel=2)
+            if type(layer) in ACCELERATED and "forward" not in vars(layer):
+                layer.__class__ = ACCELERATED[type(layer)]
+            else:
+                _capture_methods(layer, "propagate")
+    scripted = Counter(
+        module.original_name
+        for module in model.modules()
+        if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "node_dim")
+    )
+    if scripted:
+        kinds = ", ".join(f"{count} {name}" for name, count in scripted.items())
+        warnings.warn(f"accelerate left these layers as they were, since they are TorchScript: {kinds}", stacklevel=2)
+    elif not layers and not any(isinstance(module, Conv) for module in model.modules()):
+        warnings.warn(
+            f"accelerate found no PyG layer in this {type(model).__name__}; fuse takes plain gather and scatter code",
+            stacklevel=2,
+        )
+    return model
+
+
+def _capture_methods(module: Any, *others: str) -> None:
+    entry = "__call__" if "forward" in vars(module) else "forward"  # one set on the instance hides its class's
+    module.__class__ = _capture.captured_class(module.__class__, (entry, *others))
+
+
+def fuse(function_or_module: Fusable) -> Fusable:
+    """Fuses plain PyTorch code that gathers rows by an index, computes with them and scatters the results.
+
+    A module is changed in place and returned. A function is wrapped, so `@fuse` decorates one, or a method.
+    """
+    target: Any = function_or_module
+    if isinstance(target, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise TypeError("function_or_module is TorchScript, whose operations cannot be seen; expected Python code")
+    if isinstance(target, torch.nn.Module):
+        if is_pyg_layer(target):
+            accelerate(target)
+        elif not _capture.original_class(target):
+            _capture_methods(target)
+        return function_or_module
+    if isinstance(target, type) or not callable(target):
+        raise TypeError(f"function_or_module is a {type(target).__name__}; expected a function or a torch.nn.Module")
+
+    @functools.wraps(target)
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        owner = args[0] if args and isinstance(args[0], torch.nn.Module) else fused
+        return _capture.run(owner, target, args, kwargs)
+
+    vars(fused)["__prepare_scriptable__"] = lambda: target
+    vars(fused)["_gnnops_original"] = target
+    return fused  # type: ignore[return-value]
+
+
+def restore(model: Fusable) -> Fusable:
+    """Undoes `accelerate` and `fuse` in place, and returns `model`. For a fused function it returns the original."""
+    if not isinstance(model, torch.nn.Module):
+        if not callable(model):
+            raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module or a function")
+        return getattr(model, "_gnnops_original", model)
+    for module in model.modules():
+        if original := _capture.original_class(module):
+            if isinstance(module, Conv) and is_pyg_layer(module):
+                from .nn._pyg import unpin
+
+                unpin(module)
+                vars(module).pop("_warned", None)  # which a model pickled in format 1 may hold
+            module.__class__ = original
+            _capture.forget(module)
     return model

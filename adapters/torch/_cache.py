@@ -51,19 +51,23 @@ def memo_of(owner: object, stamp: Hashable = None) -> Memo:
 
 
 @hidden_from_dynamo
-def memo_of_tensor(tensor: Tensor, parts: tuple[Tensor, ...]) -> Memo:
-    """The memo of `tensor`, emptied whenever the dense `parts` that hold its contents are written to."""
+def memo_of_tensor(tensor: Tensor, parts: tuple[Tensor, ...], owner: object = None) -> Memo:
+    """The memo of `tensor`, emptied whenever the dense `parts` that hold its contents are written to.
+
+    It lasts as long as `owner`, by default the tensor itself.
+    """
+    owner = tensor if owner is None else owner
     if _checksum.on_host(tensor):
-        return memo_of(tensor, tuple(map(_checksum.digest, parts)))
+        return memo_of(owner, tuple(map(_checksum.digest, parts)))
     if tensor.is_inference():
         # It has no version, yet can be written to. Comparing costs far less than sorting.
-        memo = memo_of(tensor)
+        memo = memo_of(owner)
         seen = memo.get("contents")
         if seen is None or not all(map(torch.equal, seen, parts)):
             memo.clear()
             memo["contents"] = [part.clone() for part in parts]
         return memo
-    memo = memo_of(tensor, (_internals.version(tensor), parts[-1].shape, parts[-1].data_ptr()))
+    memo = memo_of(owner, (_internals.version(tensor), parts[-1].shape, parts[-1].data_ptr()))
     if "watch" not in memo:
         memo["watch"] = _checksum.Watch(parts)
     elif memo["watch"].saw_change(parts):

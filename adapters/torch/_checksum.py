@@ -34,6 +34,11 @@ def _digest(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, xxhash.xxh3_128_intdigest(values.numpy())
 
 
+def awaited(tensor: Tensor) -> Hashable:
+    """As `digest`, for a tensor on a GPU. It waits for the device."""
+    return tensor.device, tensor.dtype, tensor.shape, _checksum(tensor).item()
+
+
 class Watch:
     """Compares GPU tensors with their first contents. The host never waits, so it learns of a change late."""
 

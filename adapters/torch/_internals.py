@@ -111,6 +111,16 @@ set_forward_mode = _private("torch.autograd.forward_ad:_set_fwd_grad_enabled")
 _below_autograd = _private("torch._C:_AutoDispatchBelowAutograd")
 _keys_after_autograd = _private("torch._C:_after_autograd_keyset.__and__")
 
+# Capture.
+
+function_modes = _private("torch.overrides:_get_current_function_mode_stack")
+#: Gives something true while compiled code is running, and Dynamo looks at every new frame.
+dynamo_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback", public=_yes)
+saved_tensor_hooks = _private("torch._C._autograd:_top_saved_tensors_default_hooks")
+tensor_without_memory = _private("torch:Tensor._make_wrapper_subclass")
+tree_leaves = _private("torch.utils._pytree:tree_leaves")
+tree_map_only = _private("torch.utils._pytree:tree_map_only")
+
 
 def redispatch_below_autograd(overload: Any, keys: Any, *args: Any) -> Any:
     with _below_autograd():

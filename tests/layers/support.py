@@ -1,5 +1,6 @@
 """Awkward graphs, and the comparison of a layer with PyG's in values and every gradient."""
 
+import contextlib
 import copy
 
 import torch
@@ -12,6 +13,17 @@ NODES, EDGES = 13, 46
 NAMES = ["GATConv", "GATv2Conv", "GCNConv", "GINConv", "GINEConv", "GraphConv", "SAGEConv", "TransformerConv"]
 ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 BIPARTITE = [name for name in NAMES if name != "GCNConv"]
+
+
+@contextlib.contextmanager
+def deterministic(enabled=True):
+    """PyTorch's deterministic mode, in which no call is too small to be fused."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(enabled, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
 
 
 def seeded(seed):

@@ -3,14 +3,13 @@
 import copy
 import functools
 import pickle
-import warnings
 
 import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch_geometric.explain import Explainer, GNNExplainer
 
-from gnnops.adapters.torch import accelerate, nn
+from gnnops.adapters.torch import accelerate, describe, nn
 
 from .support import (
     EDGES,
@@ -19,6 +18,7 @@ from .support import (
     accuracy_after_training,
     agree,
     build,
+    deterministic,
     edges,
     normal,
     outcome,
@@ -34,6 +34,12 @@ METADATA = (["user", "item"], TYPES)
 pytestmark = pytest.mark.filterwarnings("error:.*(accelerate|slower code)")
 
 
+@pytest.fixture(autouse=True)
+def _no_call_is_too_small():
+    with deterministic():
+        yield
+
+
 def pair(model):
     """An accelerated copy, and the original."""
     return accelerate(copy.deepcopy(model.double())), model
@@ -43,6 +49,7 @@ def pair(model):
 def test_each_layer_and_its_copies(name, builds):
     fast, slow = pair(build(pyg, name))
     assert isinstance(fast, getattr(nn, name)) and isinstance(fast, getattr(pyg, name))
+    assert repr(fast) == repr(slow)
     assert list(fast.state_dict()) == list(slow.state_dict())
     for layer in (accelerate(fast), copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
         agree((layer, slow), normal(NODES, 4), edges(), **required(name))
@@ -174,48 +181,35 @@ def test_sequential_with_a_shared_layer(builds):
     assert len(builds) == 1
 
 
-def test_it_says_which_layers_it_left_and_why():
-    class Mine(pyg.GCNConv):
-        pass
+CHANGES = {
+    "subclass": lambda layer: setattr(layer, "__class__", Doubled),
+    "aggr": lambda layer: layer.__init__(4, 4, aggr="softmax"),
+    "node_dim": lambda layer: setattr(layer, "node_dim", 0),
+    "message hook": lambda layer: layer.register_message_forward_hook(lambda module, inputs, out: out.tanh()),
+    "message": lambda layer: setattr(layer, "message", lambda x_j: -x_j),
+    "forward": lambda layer: setattr(layer, "forward", functools.partial(pyg.SAGEConv.forward, layer)),
+    "aggr_module": lambda layer: setattr(layer, "aggr_module", pyg.MaxAggregation()),
+    "aggr_module hook": lambda layer: layer.aggr_module.register_forward_hook(lambda module, inputs, out: -out),
+}
 
-    layers = torch.nn.ModuleDict(
-        {
-            "plain": pyg.GCNConv(4, 4),
-            "other": pyg.ChebConv(4, 4, 2),
-            "derived": Mine(4, 4),
-            "lstm": pyg.SAGEConv(4, 4, aggr="lstm"),
-            "axis": pyg.GraphConv(4, 4, node_dim=0),
-            "filled": pyg.GATConv(4, 4, edge_dim=4, fill_value="any"),
-            "hooked": pyg.GCNConv(4, 4),
-            "tapped": pyg.GCNConv(4, 4),
-            "patched": pyg.GCNConv(4, 4),
-            "swapped": pyg.SAGEConv(4, 4),
-            "watched": pyg.SAGEConv(4, 4),
-        }
-    )
-    layers.hooked.register_forward_hook(lambda *args: None)
-    layers.tapped.register_message_forward_hook(lambda *args: None)
-    layers.patched.message = lambda x_j, edge_weight: -x_j
-    layers.swapped.aggr_module = pyg.MaxAggregation()
-    layers.watched.aggr_module.register_forward_hook(lambda *args: None)
-    with pytest.warns(UserWarning) as caught:
-        accelerate(layers)
-    assert [name for name, layer in layers.items() if type(layer).__module__.startswith("gnnops")] == ["plain"]
-    (report,) = [str(warning.message) for warning in caught]
-    assert "plain" not in report
-    for line in (
-        "other (ChebConv): no fused form",
-        "derived (Mine): a subclass of GCNConv",
-        "lstm (SAGEConv): aggr is 'lstm'",
-        "axis (GraphConv): node_dim is 0",
-        "filled (GATConv): fill_value is 'any'",
-        "hooked (GCNConv): it has forward hooks",
-        "tapped (GCNConv): it has message forward hooks",
-        "patched (GCNConv): its message method was replaced",
-        "swapped (SAGEConv): its aggr_module is a MaxAggregation",
-        "watched (SAGEConv): its aggr_module has hooks",
-    ):
-        assert line in report
+
+class Doubled(pyg.SAGEConv):
+    def message(self, x_j):
+        return 2 * x_j
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_layer_that_computes_something_else_is_captured(change, when, reference_backend):
+    layers = [pyg.SAGEConv(4, 4) for _ in range(2)]
+    if when == "after" and change not in ("subclass", "forward"):
+        accelerate(layers[0])
+    for layer in layers:
+        CHANGES[change](layer)
+        layer.double().load_state_dict(layers[0].state_dict())
+    accelerate(layers[0])
+    agree(layers, normal(NODES, 4), edges())
+    assert describe(layers[0], normal(NODES, 4), edges()).rows[0].fused
 
 
 def test_nothing_to_accelerate():
@@ -225,20 +219,13 @@ def test_nothing_to_accelerate():
         accelerate(pyg.GCN)
 
 
-@pytest.mark.parametrize("cause", ["hook", "edge_attr", "aggr_module"])
-def test_a_call_that_needs_pyg_runs_there_and_says_so_once(cause):
-    layers = pair(pyg.GATConv(4, 4))
-    extra = {"edge_attr": normal(EDGES, 4)} if cause == "edge_attr" else {}
-    for layer in layers if cause == "hook" else ():
-        layer.register_message_forward_hook(lambda module, inputs, messages: messages.tanh())
-    for layer in layers if cause == "aggr_module" else ():
-        layer.aggr_module = pyg.MeanAggregation()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            agree(layers, normal(NODES, 4), edges(), **extra)
-    (warning,) = caught
-    assert "slower code" in str(warning.message) and cause in str(warning.message)
+def test_arguments_that_pyg_treats_in_its_own_way(reference_backend):
+    agree(pair(pyg.GATConv(4, 4)), normal(NODES, 4), edges(), edge_attr=normal(EDGES, 4))
+    flipped = pair(pyg.SAGEConv(4, 4, flow="target_to_source", root_weight=False))
+    agree(flipped, (normal(NODES, 4), normal(7, 4)), edges(NODES, 7))
+    layer = accelerate(pyg.GCNConv(4, 4))
+    assert layer(torch.randn(NODES, 4), edges(), weights()).dtype == torch.float64
+    assert layer(torch.randn(NODES, 4), edges(), -weights().float()).isnan().any()
 
 
 def test_an_accelerated_model_can_be_explained(builds):
@@ -246,11 +233,10 @@ def test_an_accelerated_model_can_be_explained(builds):
     config = {"mode": "regression", "task_level": "node", "return_type": "raw"}
     slow = pyg.GCN(4, 4, 2)
     fast = copy.deepcopy(accelerate(copy.deepcopy(slow)))
-    with pytest.warns(UserWarning, match="being explained"):
-        for model in (fast, slow):
-            torch.manual_seed(1)
-            explainer = Explainer(model, GNNExplainer(epochs=3), "model", config, edge_mask_type="object")
-            masks.append(explainer(x, index, index=3).edge_mask)
+    for model in (fast, slow):
+        torch.manual_seed(1)
+        explainer = Explainer(model, GNNExplainer(epochs=3), "model", config, edge_mask_type="object")
+        masks.append(explainer(x, index, index=3).edge_mask)
     torch.testing.assert_close(*masks, rtol=1e-3, atol=1e-4)
     builds.clear()
     fast(x, edges())

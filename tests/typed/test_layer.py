@@ -76,13 +76,13 @@ def test_no_edges(x, aggr, torch_device):
 
 @pytest.mark.parametrize("name", ["RGCNConv", "FastRGCNConv"])
 @pytest.mark.parametrize("sharing", SHARING, ids=str)
-def test_accelerate(name, sharing):
+def test_accelerate(name, sharing, monkeypatch):
     _, theirs = twins(10, name, **sharing)
     fast = accelerate(copy.deepcopy(theirs))
     assert isinstance(fast, getattr(nn, name)) and isinstance(fast, getattr(pyg, name))
     fast = pickle.loads(pickle.dumps(fast))
     fast._least_edges = 0
-    fast.propagate = None  # PyG's code would fail
+    monkeypatch.setattr("gnnops.adapters.torch.nn._pyg._pygs_way", None)  # falling back would fail
     for x in (normal(NUM_SRC, 10), *([] if "num_blocks" in sharing else [None, torch.randperm(10)])):
         same(outcome(fast, x, *edges()), outcome(theirs, x, *edges()))
 

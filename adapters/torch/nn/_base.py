@@ -26,8 +26,8 @@ class Conv(SeenByPyG):
 
     _reductions: tuple[str, ...] = ("sum", "mean", "max", "min")
     _node_dim = -2
-    #: With fewer edges than this, an accelerated layer is faster on PyG's code.
-    _least_edges = 2048
+    #: With fewer edges than this, PyG's code is faster than sorting a new graph, on two CPU cores.
+    _least_edges = 8192
 
     def __init__(self, aggr: Any = "add", *, flow: str = "source_to_target", **options: Any) -> None:
         super().__init__()

@@ -20,6 +20,7 @@ class Pinned(NamedTuple):
 
     edge_index: Adjacency
     edge_weight: Tensor | None
+    num_nodes: int | None = None
 
 
 class GCNConv(Conv):
@@ -70,7 +71,7 @@ class GCNConv(Conv):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
         # Under PyG's name, which scripts set to None to clear it.
-        self._cached_edge_index: tuple[Adjacency, Tensor | None] | None = None
+        self._cached_edge_index: tuple[Any, ...] | None = None
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None) -> Tensor:
         """Maps `[..., N, in_channels]` to `[..., N, out_channels]`; `edge_weight` is `[E]`."""
@@ -154,16 +155,17 @@ class GCNConv(Conv):
                 edge_index = lasting_copy(edge_index)
             else:  # a graph is already a private copy, and other layers share its sort
                 edge_index = edges.graph if self.flow == "source_to_target" else edges.graph.reverse()
-        self._cached_edge_index = Pinned(edge_index, None if edge_weight is None else lasting_copy(edge_weight))
+        edge_weight = None if edge_weight is None else lasting_copy(edge_weight)
+        self._cached_edge_index = Pinned(edge_index, edge_weight, edges.graph.num_dst)
 
     def _cache_on(self, device: torch.device, cache: Any) -> tuple[Adjacency, Tensor | None]:
         """The cached graph and weights, which follow the layer's input to another device."""
-        edge_index, weight = cache
+        edge_index, weight = cache[:2]
         if str(edge_index.device) != str(device):
             edge_index = edge_index.to(str(device))
             weight = None if weight is None else weight.to(device)
             moved = (edge_index, weight)
-            self._cached_edge_index = Pinned(*moved) if isinstance(cache, Pinned) else moved
+            self._cached_edge_index = Pinned(*moved, cache.num_nodes) if isinstance(cache, Pinned) else moved
         return edge_index, weight
 
 

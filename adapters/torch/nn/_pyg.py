@@ -1,19 +1,23 @@
-"""The classes that `accelerate` gives to PyG's layers. No other module here imports PyG.
+"""The classes that `accelerate` gives to the PyG layers that we have by hand. No other module here imports PyG.
 
 Each inherits from our layer and from PyG's. The first supplies `forward`. The second keeps the layer
-a `MessagePassing`, which `to_hetero` and the explainers look for, and serves the calls that need
-real messages. Pickled models refer to these classes by module and name, so neither may change.
+a `MessagePassing`, and serves the calls that ours cannot. Pickled models refer to these classes by
+module and qualified name, so neither may change.
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch_geometric
 import torch_geometric.nn as pyg
+from torch import Tensor
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
-from .. import nn
+from gnnops import Graph
+
+from .. import _capture, _modes, nn
 from ._base import REDUCTIONS
 from ._edges import UnsupportedInput
 from ._gcn import Pinned
@@ -21,7 +25,7 @@ from ._loops import fill_value_problem
 
 _STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
 _STEP_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _STEPS for when in ("_pre", ""))
-_METHODS = (*_STEPS, "forward", "update", "edge_updater")
+_METHODS = (*_STEPS, "update", "edge_updater")
 _AGGREGATIONS = {
     "sum": pyg.SumAggregation,
     "mean": pyg.MeanAggregation,
@@ -34,84 +38,121 @@ _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 ACCELERATED: dict[type, type] = {}
 
 
-def _aggregation_problem(layer: Any) -> str | None:
-    """PyG reduces with `aggr_module`, which need not be what `aggr` names any longer."""
-    module = layer.aggr_module
+def _is_ordinary(layer: Any) -> bool:
+    """Whether `layer` computes what our layer of its name does: nothing is hooked, replaced or unusual."""
+    if layer._explain or any(getattr(layer, name) for name in _STEP_HOOKS):
+        return False
+    if layer._unsupported(layer.aggr, None, layer.node_dim, layer.decomposed_layers):
+        return False
+    module = layer.aggr_module  # which PyG reduces with, whatever `aggr` says
     if type(module) is not _AGGREGATIONS.get(REDUCTIONS.get(str(layer.aggr), "")):
-        return f"its aggr_module is a {type(module).__name__}, although aggr is {layer.aggr!r}"
+        return False
     if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
-        return "its aggr_module has hooks"
-    return None
-
-
-def obstacle(layer: Any) -> str | None:
-    """Why `layer` must stay as it is, or None if it can be accelerated."""
-    kind = type(layer)
-    if kind not in ACCELERATED:
-        base = next((base for base in kind.__mro__ if base in ACCELERATED), None)
-        return f"a subclass of {base.__name__}, which may compute something else" if base else "no fused form"
-    state = vars(layer)
-    if hooks := [name for name, value in state.items() if name.endswith("_hooks") and value]:
-        return f"it has {hooks[0].strip('_').replace('_', ' ')}"
-    if layer.explain:
-        return "it is being explained"
-    fused: Any = ACCELERATED[kind]
-    problem = fused._unsupported(layer.aggr, None, layer.node_dim, layer.decomposed_layers)
-    if problem := problem or fill_value_problem(state.get("fill_value")) or _aggregation_problem(layer):
-        return problem
-    # PyG itself rebinds `propagate` when an explanation ends.
-    own = (None, getattr(kind, "_jinja_propagate", None), getattr(kind, "_orig_propagate", None))
+        return False
+    state = layer.__dict__
+    if fill_value_problem(state.get("fill_value")):
+        return False
     for name in _METHODS:
-        if name in state and getattr(state[name], "__func__", state[name]) not in own:
-            return f"its {name} method was replaced"
-    return None
+        # PyG itself rebinds `propagate` when an explanation ends.
+        if name in state and getattr(state[name], "__func__", None) is not getattr(type(layer), "_jinja_propagate", 0):
+            return False
+    return True
+
+
+def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
+    """Whether PyG's code is the faster for this call, and can take it."""
+    if not isinstance(edge_index, Tensor) or torch.are_deterministic_algorithms_enabled():
+        return False
+    layout = edge_index.layout
+    count = edge_index.numel() // 2 if layout is torch.strided else edge_index._nnz()
+    if count >= layer._least_edges or layout is torch.sparse_csc or _is_pinned(layer):
+        return False
+    x = x[0] if isinstance(x, tuple) else x
+    return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))
+
+
+def _follows_other_rules(layer: Any, x: Any, others: tuple[Any, ...]) -> bool:
+    """Whether PyG's result for these arguments has another size or type than ours."""
+    if isinstance(x, tuple | list):
+        rows = {part.shape[-2:-1] if isinstance(part, Tensor) else None for part in x}
+        if layer.flow == "target_to_source" and len(rows) > 1:
+            return True
+        x = x[0]
+    doubles = any(isinstance(other, Tensor) and other.dtype is torch.float64 for other in others)
+    return doubles and isinstance(x, Tensor) and x.dtype is not torch.float64
+
+
+def _is_pinned(layer: Any) -> bool:
+    return isinstance(layer.__dict__.get("_cached_edge_index"), Pinned)
+
+
+def unpin(layer: Any) -> None:
+    """Puts the graph that our `GCNConv` cached into the form that PyG's reads."""
+    if _is_pinned(layer):
+        edge_index, weight, num_nodes = layer._cached_edge_index
+        with _modes.suspended():
+            if isinstance(edge_index, Graph):
+                weight = edge_index.weight if weight is None else weight
+                weight = None if weight is None else torch.as_tensor(weight)
+                num_nodes = edge_index.num_dst
+                edge_index = _capture.edge_index_of(edge_index)
+            options = (layer.improved, layer.add_self_loops, layer.flow, layer.lin.weight.dtype)
+            layer._cached_edge_index = gcn_norm(edge_index, weight, num_nodes, *options)
+
+
+def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Runs PyG's own code, captured where it can be."""
+    if not _is_pinned(layer):
+        return _capture.run_layer(layer, forward, args, kwargs)
+    pinned = layer._cached_edge_index
+    unpin(layer)
+    try:
+        return _capture.run_layer(layer, forward, args, kwargs)
+    finally:
+        layer._cached_edge_index = pinned
 
 
 def _accelerated(cls: type) -> type:
     fused: Any
     original: Any
     fused, original = cls.__bases__
-    fused_forward = fused.forward
 
-    @functools.wraps(fused_forward)
+    @functools.wraps(fused.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._explain:
-            return _unfused(self, original.forward, "it is being explained", args, kwargs)
-        for name in _STEP_HOOKS:
-            if getattr(self, name):
-                return _unfused(self, original.forward, "a hook reads its messages", args, kwargs)
-        if problem := _aggregation_problem(self):
-            return _unfused(self, original.forward, problem, args, kwargs)
-        try:
-            return fused_forward(self, *args, **kwargs)
-        except UnsupportedInput as error:
-            return _unfused(self, original.forward, str(error), args, kwargs)
+        x = args[0] if args else kwargs.get("x")
+        edge_index = args[1] if len(args) > 1 else kwargs.get("edge_index")
+        if torch.compiler.is_compiling():
+            recorded = torch.onnx.is_in_onnx_export()
+        elif torch.jit.is_tracing():
+            recorded = True
+        elif _is_small(self, x, edge_index):
+            _capture.report(self, False, _capture.TOO_SMALL)
+            return original.forward(self, *args, **kwargs)
+        else:
+            recorded = isinstance(edge_index, Tensor) and (edge_index.is_meta or _modes.is_symbolic(edge_index))
+        differs = not isinstance(edge_index, Graph) and _follows_other_rules(self, x, (*args[2:], *kwargs.values()))
+        if not recorded and not differs and _is_ordinary(self):
+            try:
+                return _capture.run_fused(self, fused.forward, args, kwargs)
+            except (ValueError, TypeError) as error:  # PyG decides what is an error, and how it reads
+                if isinstance(edge_index, Graph) and not isinstance(error, UnsupportedInput):
+                    raise
+        return _pygs_way(self, original.forward, args, kwargs)
 
     members = {
+        **_capture.members_for(original),
         "forward": forward,
         "explain": original.explain,
         "register_message_forward_hook": original.register_message_forward_hook,
         "_false_returns_attention": _PYG_VERSION < (2, 8),
         "__init__": original.__init__,
         "reset_parameters": original.reset_parameters,  # a seed draws what it did before
-        # PyG would generate code for this class on every copy, and in doing so lose what explains a layer.
-        "_set_jittable_templates": lambda self, raise_on_error=False: None,
     }
     for name, member in members.items():
         setattr(cls, name, member)
+    cls.__name__ = original.__name__
     ACCELERATED[original] = cls
     return cls
-
-
-def _unfused(layer: Any, forward: Callable[..., Any], reason: str, args: Any, kwargs: Any) -> Any:
-    """Runs PyG's own code, and says so the first time."""
-    if isinstance(getattr(layer, "_cached_edge_index", None), Pinned):
-        layer._cached_edge_index = None
-    out = forward(layer, *args, **kwargs)
-    if not getattr(layer, "_warned", False):
-        layer._warned = True
-        warnings.warn(f"{type(layer).__name__} ran PyG's slower code: {reason}", stacklevel=2)
-    return out
 
 
 @_accelerated

@@ -1,0 +1,30 @@
+"""Fuses gather and scatter code while it runs.
+
+A gather gives a lazy tensor (`_gathers`). Operations on it build an expression (`_arithmetic`, `_shapes`,
+`_products`), and a scatter launches that (`_scatters`, `_launch`). Any other operation computes the
+tensor and goes on in PyTorch (`_lazy`).
+"""
+
+from . import _arithmetic, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
+from ._arithmetic import is_pending
+from ._calls import TOO_SMALL, forget, obstacle, report, run, run_fused
+from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer
+from ._index import as_vector
+from ._scatters import winners
+
+__all__ = [
+    "TOO_SMALL",
+    "as_vector",
+    "captured_class",
+    "edge_index_of",
+    "forget",
+    "is_pending",
+    "members_for",
+    "obstacle",
+    "original_class",
+    "report",
+    "run",
+    "run_fused",
+    "run_layer",
+    "winners",
+]

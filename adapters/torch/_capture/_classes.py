@@ -1,0 +1,108 @@
+"""The subclasses that captured modules are given. A class, unlike an attribute, follows a module's copies."""
+
+import copyreg
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnops import Graph
+
+from .._cache import memo_of, remember
+from ._calls import run
+from ._state import current
+
+_FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
+
+
+def original_class(module: Any) -> type | None:
+    """The class that `module` had before `accelerate` or `fuse`, if either changed it."""
+    return vars(type(module)).get("_gnnops_original")
+
+
+def members_for(original: type) -> dict[str, Any]:
+    """What every class that takes the place of `original` has."""
+
+    def __prepare_scriptable__(self: Any) -> None:
+        raise RuntimeError(
+            f"torch.jit.script cannot compile a {original.__name__} that gnnops has accelerated; "
+            "call gnnops.adapters.torch.restore(model) first"
+        )
+
+    def _set_jittable_templates(self: Any, raise_on_error: bool = False) -> None:
+        # PyG generates `propagate` for the class of each layer that it makes or copies.
+        ours, self.__class__ = type(self), original
+        try:
+            self._set_jittable_templates(raise_on_error)
+        finally:
+            self.__class__ = ours
+
+    members = {"_gnnops_original": original, "__prepare_scriptable__": __prepare_scriptable__}
+    if hasattr(original, "_set_jittable_templates"):
+        members["_set_jittable_templates"] = _set_jittable_templates
+    return members
+
+
+@functools.cache
+def captured_class(original: Any, methods: tuple[str, ...]) -> type:
+    """A subclass of the same name, in which `methods` are captured."""
+
+    def __reduce_ex__(self: Any, protocol: int) -> Any:
+        reduced = original.__reduce_ex__(self, max(protocol, 2))
+        is_plain = reduced[:2] == (copyreg.__newobj__, (type(self),))  # type: ignore[attr-defined]
+        return (new_module, (_FORMAT, original, methods), *reduced[2:]) if is_plain else reduced
+
+    members = {
+        **members_for(original),
+        **{name: _captured_method(original, name) for name in methods},
+        **{name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")},
+        "__reduce_ex__": __reduce_ex__,
+    }
+    return type(original)(original.__name__, (original,), members)
+
+
+def new_module(format: int, original: Any, methods: tuple[str, ...]) -> Any:
+    """Pickles name this function, so it keeps its name and its module."""
+    if format > _FORMAT:
+        raise ValueError(f"this model was pickled in format {format}; expected at most {_FORMAT}. Upgrade gnnops")
+    cls: Any = captured_class(original, methods)
+    return cls.__new__(cls)
+
+
+def _captured_method(original: type, name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(original, name))
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(original, name)  # PyG may have generated a new one since
+        if torch.compiler.is_compiling() or current.owner is self:
+            return function(self, *args, **kwargs)
+        return run_layer(self, function, args, kwargs)
+
+    return method
+
+
+def run_layer(layer: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Captures a call of a module's method. PyG's own layers may be given a `Graph` for `edge_index`."""
+    is_graph = (len(args) > 1 and type(args[1]) is Graph) or type(kwargs.get("edge_index")) is Graph
+    if is_graph and method.__module__.startswith("torch_geometric.nn.conv."):
+        args = tuple(map(_unweighted_edges, args))
+        kwargs = {name: _unweighted_edges(value) for name, value in kwargs.items()}
+    return run(layer, method, (layer, *args), kwargs)
+
+
+def _unweighted_edges(value: Any) -> Any:
+    if type(value) is not Graph:
+        return value
+    if value.weight is not None:
+        raise ValueError("edge_index is a Graph with weights; expected them as edge_weight for this call of PyG's code")
+    return edge_index_of(value)
+
+
+def edge_index_of(graph: Graph) -> Tensor:
+    """The `[2, E]` tensor that PyG's code takes in place of `graph`."""
+
+    def make() -> Tensor:
+        return torch.stack([torch.as_tensor(graph.src), torch.as_tensor(graph.dst)]).long()
+
+    return remember(None if torch.compiler.is_compiling() else memo_of(graph), "edge_index", make)

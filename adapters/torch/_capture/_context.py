@@ -1,0 +1,48 @@
+"""Questions about the state of PyTorch in which an operation runs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _internals
+
+
+def inside_autograd_function() -> bool:
+    """Whether the `forward` of a custom Function is running, which switches forward-mode gradients off."""
+    return not _internals.forward_mode_enabled() and not torch.is_inference_mode_enabled()
+
+
+def saving_hook() -> Any:
+    """The function that packs the tensors saved for backward, such as a checkpoint's; None by default."""
+    hooks = _internals.saved_tensor_hooks(True)
+    return hooks and hooks[0]
+
+
+def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps Dynamo from compiling `function`, at no cost while no compiled code is running."""
+    disabled = _internals.disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        is_watched = torch.compiler.is_compiling() or _internals.dynamo_callback()
+        return (disabled if is_watched else function)(*args)
+
+    return call
+
+
+def in_force(mode: type) -> bool:
+    """Whether a `TorchFunctionMode` of this class sees the next call."""
+    return any(isinstance(other, mode) for other in _internals.function_modes())
+
+
+def version(tensor: Tensor) -> int:
+    """Counts the changes in place. An inference tensor has no count."""
+    return 0 if tensor.is_inference() else _internals.version(tensor)
+
+
+def memory(tensor: Tensor) -> Any:
+    """The same object for tensors that share their storage; None for one that has none of its own."""
+    return tensor.untyped_storage() if _internals.has_storage(tensor) else None

@@ -1,0 +1,81 @@
+"""What one captured call keeps track of."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _modes
+from . import _context
+from ._index import Index, index_of
+
+#: Edges times (features + 32). Below this, recording a weighted sum and sorting its new graph cost two CPU
+#: cores more than the kernel saves. The 32 is PyTorch's cost for a row of any width.
+LEAST_WORK = 1_500_000
+
+
+class Scope:
+    """One call of a layer, or of a function given to `fuse`.
+
+    Attributes:
+        owner: the layer or function.
+        edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
+        lazies: the lazy tensors that it made and that are still alive.
+        indices: kept until the next call, which then finds them sorted.
+        work: that of its largest gather, as for `LEAST_WORK`.
+        launches: how many reductions it fused.
+        stored: why arrays were computed for every edge after all, and their widths.
+    """
+
+    def __init__(self, owner: Any, edge_counts: set[int]) -> None:
+        self.owner, self.edge_counts = owner, edge_counts
+        self.saving_hook = _context.saving_hook()
+        self.lazies: list[weakref.ref[Any]] = []
+        self.indices: set[Index] = set()
+        self.work = self.launches = 0
+        self.stored: dict[str, int] = {}
+
+    def index(self, values: Tensor) -> Index:
+        index = index_of(values)
+        self.indices.add(index)
+        self.edge_counts.add(index.count)
+        return index
+
+    def is_worth_it(self, edges: int, rows: int, width: int) -> bool:
+        """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`."""
+        if not 1 < edges < 2**31 or not width:
+            return False
+        # With about as many rows as edges, copying the table would cost as much as the gather.
+        work = edges * (width + 32) if 2 * edges >= 3 * rows else 0
+        self.work = max(self.work, work)
+        return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
+
+    def note_stored(self, reason: str, width: int) -> None:
+        self.stored[reason] = max(width, self.stored.get(reason, 0))
+
+
+class _Current(threading.local):
+    scope: Scope | None = None
+    #: The layer or function that is running, captured or not.
+    owner: Any = None
+    #: While `describe` runs: what each owner's calls did.
+    outcomes: dict[Any, list[Any]] | None = None
+
+
+current = _Current()
+
+
+def active() -> Scope | None:
+    """The scope that records operations now, if any.
+
+    None does inside a custom Function, whose results autograd takes over; inside a checkpoint, which will
+    run again with no scope; or under a transform or tracer.
+    """
+    scope = current.scope
+    if scope is None or _context.inside_autograd_function() or _context.saving_hook() is not scope.saving_hook:
+        return None
+    return scope if _modes.is_direct(()) else None

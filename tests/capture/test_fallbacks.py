@@ -1,0 +1,141 @@
+"""Calls that run the user's own code: small ones, and those under a tracer."""
+
+import copy
+import io
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+from gnnops import Graph
+from gnnops.adapters.torch import accelerate, describe, restore
+from gnnops.adapters.torch._capture import _calls
+from tests.layers.support import NODES, deterministic, edges, normal, same, weights
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|slower code|legacy TorchScript)")
+STORED = Path(__file__).parents[1] / "layers"
+KINDS = [pyg.SAGEConv, pyg.LEConv]  # one that we have by hand, and one that is captured
+
+
+def pair(layer):
+    return accelerate(copy.deepcopy(layer)), layer
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_small_call_is_the_users_own_unless_pytorch_is_deterministic(kind):
+    fast, slow = pair(kind(64, 64))
+    x, index = torch.randn(NODES, 64), edges()
+    assert describe(fast, x, index).rows[0].fused
+    with deterministic(False):
+        assert describe(fast, x, index).rows[0].reason == "the call is too small to gain"
+        assert_close(fast(x, index), slow(x, index))
+        assert describe(fast, x, edges(count=40_000)).rows[0].fused
+
+
+def test_small_calls_skip_capture_but_a_large_one_does_not(monkeypatch):
+    scopes, original = [], _calls.Scope
+    monkeypatch.setattr(_calls, "Scope", lambda *args: scopes.append(original(*args)) or scopes[-1])
+    layer, x = accelerate(pyg.LGConv()), torch.randn(NODES, 64)
+    with deterministic(False):
+        for count in (40, 50, 60, 40_000, 40_000):
+            layer(x, edges(count=count))
+    assert [scope.launches for scope in scopes] == [0, 1, 1]
+
+
+def test_one_warning_for_all_layers_of_a_class(monkeypatch):
+    monkeypatch.setattr(_calls, "_warned", set())
+    layers = accelerate(torch.nn.ModuleList(pyg.SimpleConv("median") for _ in range(3)))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for layer in layers:
+            layer(torch.randn(NODES, 64), edges(count=40_000))
+    (message,) = [str(warning.message) for warning in caught]
+    assert "SimpleConv" in message and "slower" in message
+
+
+TRACERS = {
+    "make_fx": lambda layer, *given: make_fx(layer)(*given),
+    "jit.trace": lambda layer, *given: torch.jit.trace(layer, given),
+    "export": lambda layer, *given: torch.export.export(layer, given).module(),
+    "compile": lambda layer, *given: torch.compile(layer, backend="eager", fullgraph=True),
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trace_takes_other_edges(kind, tracer):
+    fast, slow = pair(kind(4, 4))
+    x, index = torch.randn(NODES, 4), edges()
+    fast(x, index)
+    torch.compiler.reset()
+    assert_close(TRACERS[tracer](fast, x, index)(x, edges(seed=1)), slow(x, edges(seed=1)))
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_export(dynamo):
+    pytest.importorskip("onnxscript")
+    from onnx import load_from_string
+    from onnx.reference import ReferenceEvaluator
+
+    step = "x, edge_index -> x"
+    fast, slow = pair(pyg.Sequential("x, edge_index", [(kind(4, 4), step) for kind in KINDS]).eval())
+    x, index, file = torch.randn(NODES, 4), edges(), io.BytesIO()
+    fast(x, index)
+    program = torch.onnx.export(fast, (x, index), None if dynamo else file, input_names=["x", "e"], dynamo=dynamo)
+    model = program.model_proto if dynamo else load_from_string(file.getvalue())
+    assert {node.domain for node in model.graph.node} == {""}
+    (found,) = ReferenceEvaluator(model).run(None, {"x": x.cpu().numpy(), "e": edges(seed=1).cpu().numpy()})
+    assert_close(torch.tensor(found), slow(x, edges(seed=1)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_meta_tensors_and_transforms(kind):
+    fast, slow = pair(kind(4, 4).double())
+    x, index = normal(NODES, 4), edges()
+    same(*(torch.func.jacrev(layer)(x, index) for layer in (fast, slow)))
+    same(*(torch.func.jvp(lambda x, layer=layer: layer(x, index), (x,), (x,)) for layer in (fast, slow)))
+    same(*(torch.vmap(layer, (0, None))(torch.stack([x, -x]), index) for layer in (fast, slow)))
+    assert fast.to("meta")(x.to("meta"), index.to("meta")).shape == (NODES, 4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_scripting_says_to_restore(kind):
+    fast, slow = pair(kind(4, 4))
+    with pytest.raises(RuntimeError, match="restore"):
+        torch.jit.script(fast)
+    x, index = torch.randn(NODES, 4), edges()
+    scripted = torch.jit.script(restore(fast))
+    assert_close(scripted(x, index), slow(x, index))
+    with pytest.warns(UserWarning, match=f"TorchScript: 2 {kind.__name__}$"):
+        accelerate(torch.nn.ModuleList([scripted, copy.deepcopy(scripted)]))
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("given", [lambda index: index, lambda index: Graph.from_edge_index(index, NODES)])
+def test_a_cached_graph_survives_a_hook_a_small_call_and_restore(flow, given):
+    fast, slow = pair(pyg.GCNConv(4, 4, cached=True, improved=True, flow=flow).double())
+    x, index, weight = normal(NODES, 4), edges(), weights()
+    expected = slow(x, index, weight)
+    same(fast(x, given(index), weight), expected)
+    with fast.register_message_forward_hook(lambda *args: None):
+        same(fast(x, edges(seed=1)), expected)
+    with deterministic(False):
+        same(fast(x, edges(seed=1)), expected)
+    same(restore(fast)(x, edges(seed=1)), expected)
+    assert type(fast) is pyg.GCNConv
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_that_an_earlier_commit_pickled_whole(version):
+    saved = torch.load(STORED / f"version_{version}" / "accelerated.pt", weights_only=False)
+    layers, x = saved["layers"], saved["x"]
+    assert type(layers["GATConv"]) is not pyg.GATConv
+    for change in (lambda model: model, accelerate, restore):
+        for name, layer in change(layers).items():
+            index = saved["edge_index"].flip(0) if name == "cached" else saved["edge_index"]
+            found = layer(x, index, *([saved["edge_attr"]] if name == "GINEConv" else []))
+            assert_close(found, saved["results"][name])

@@ -1,0 +1,364 @@
+"""Code that would get a wrong value or gradient from a tensor that is computed late, or never."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from gnnops.adapters.torch import fuse, nn
+from tests.layers.support import EDGES, NODES
+
+from .support import WIDTH, assert_same, inputs, report, total
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+TRAPS = []
+
+
+def trap(function):
+    TRAPS.append(function)
+    return function
+
+
+class Reversed(torch.autograd.Function):
+    """Its backward is not the derivative of its forward."""
+
+    @staticmethod
+    def forward(ctx, x, how):
+        if how == "in place":
+            ctx.mark_dirty(x.mul_(2))
+        ctx.save_for_backward(x)
+        return x * 2 if how == "new" else x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad * ctx.saved_tensors[0], None
+
+
+def both(g):
+    return g.x[g.src] * g.y[g.dst]
+
+
+for _how in ("new", "same", "in place"):
+
+    @trap
+    def custom_function(g, how=_how):
+        m = both(g)
+        return total(g, Reversed.apply(m, how) * g.x[g.src] + m)
+
+
+@trap
+def custom_function_of_dependent_tensors(g):
+    return total(g, Reversed.apply(g.x[g.src] * g.e * g.e.exp(), "new"))
+
+
+@trap
+def custom_function_after_writes(g):
+    m, n = both(g), both(g)
+    m *= g.e
+    n[:, :2] *= 3
+    return total(g, Reversed.apply(m, "new") + Reversed.apply(n, "new"))
+
+
+@trap
+def block_without_gradients(g):
+    m = both(g)
+    with torch.no_grad():
+        gate, other, first = m.sigmoid(), g.x[g.src], m.cumsum(0)
+    return total(g, gate * m * other + first)
+
+
+@trap
+def write_without_gradients(g):
+    m = both(g)
+    with torch.no_grad():
+        m.clamp_(-0.1, 0.1)
+    return total(g, m * g.e)
+
+
+@trap
+def write_after_a_read(g):
+    m = both(g)
+    earlier = m * 2
+    m += g.e
+    return total(g, earlier * m)
+
+
+@trap
+def write_after_a_read_of_a_computed_tensor(g):
+    m = both(g)
+    earlier = m + 2
+    m[0] = 7
+    return total(g, earlier.cumsum(1) * m)
+
+
+@trap
+def write_to_a_view_and_its_base(g):
+    m, n = both(g), both(g)
+    half, other_half = m[:, :4], n.view(-1, 2, 4)
+    m += 1
+    other_half *= 3
+    return total(g, half), total(g, n)
+
+
+@trap
+def write_to_the_table(g):
+    h = g.x.clone()
+    m = h[g.src] * h[g.dst]
+    h += 1
+    out = total(g, m)
+    h.relu_()
+    return out, h
+
+
+@trap
+def write_to_edge_features_and_shared_values(g):
+    e, v = g.e.clone(), g.v.clone()
+    m = g.x[g.src] + e + v
+    e[:, 1] = 5
+    F.relu(e, inplace=True)
+    v.mul_(2)
+    return total(g, m * m), e
+
+
+@trap
+def write_through_out(g):
+    e = g.e.detach().clone()
+    m = g.x[g.src] + e
+    torch.mul(e, 2, out=e)
+    return total(g, m.tanh())
+
+
+@trap
+def write_to_the_index(g):
+    src = g.src.clone()
+    m = g.x.detach()[src]
+    src.data.zero_()
+    return total(g, m * g.x[src])
+
+
+def _helper(m: torch.Tensor) -> torch.Tensor:
+    return m.tanh() * m
+
+
+def _writer(m: torch.Tensor) -> torch.Tensor:
+    return m.mul_(3)
+
+
+@trap
+def scripted_helper(g):
+    m = both(g)
+    return total(g, torch.jit.script(_helper)(m) + m)
+
+
+@trap
+def scripted_write(g):
+    m = both(g)
+    torch.jit.script(_writer)(m)
+    return total(g, m * g.x[g.src])
+
+
+@trap
+def compiled_helper(g):
+    return total(g, torch.compile(_helper, backend="eager")(both(g)) * g.x[g.src])
+
+
+@trap
+def branch_on_data(g):
+    m = both(g)
+    return total(g, m * 2 if m.max() > 0 else -m)
+
+
+@trap
+def numpy_and_sizes(g):
+    m = both(g)
+    return total(g, m * float(m.detach().cpu().numpy().std()) * int(m.size(0)) / len(m))
+
+
+@trap
+def across_the_edges(g):
+    m = both(g)
+    return total(g, F.batch_norm(m, None, None, training=True) + m.mean(0) + m.softmax(0) + m.flip(0) + m.sum())
+
+
+@trap
+def the_edges_axis_in_a_reshape(g):
+    m = both(g)
+    return total(g, m.view(WIDTH, EDGES).T * m.view(-1, 2).repeat(1, 2).view(EDGES, -1)[:, :WIDTH])
+
+
+@trap
+def rows_that_no_edge_reads(g):
+    h = torch.cat([g.x[:-1].abs() + 1, torch.zeros(1, WIDTH), torch.full((1, WIDTH), torch.nan)])
+    return total(g, (h[g.src].log() * g.v).sqrt().nan_to_num() + 1 / h[g.src] + h[g.src] @ g.m)
+
+
+@trap
+def the_length_of_a_loop(g):
+    return total(g, (g.x[g.src] - g.x[g.dst]).norm(dim=1, keepdim=True) * g.y[g.src])
+
+
+@trap
+def negative_and_boolean_indices(g):
+    return total(g, g.x[g.src - NODES]), g.x[g.x[:, 0] > 0]
+
+
+@trap
+def an_index_for_each_column(g):
+    index = (g.dst[:, None] + torch.arange(WIDTH)) % NODES
+    return g.y.scatter_add(0, index, both(g))
+
+
+@trap
+def a_narrower_type(g):
+    return total(g, both(g).half().double() + g.x[g.src].float())
+
+
+@trap
+def hooks_and_retained_gradients(g):
+    m = both(g)
+    m.register_hook(lambda grad: grad * 3)
+    return total(g, m * m)
+
+
+@trap
+def forces(g):
+    vectors = g.x[:, :3][g.src] - g.x[:, :3][g.dst]
+    energy = total(g, vectors.square().sum(1, keepdim=True) * g.y[g.src]).tanh().sum()
+    return torch.autograd.grad(energy, [vectors, g.x], create_graph=True)
+
+
+for _reentrant in (False, True):
+
+    @trap
+    def checkpoint_inside(g, reentrant=_reentrant):
+        out = total(
+            g, checkpoint(lambda m: (m * g.e.detach()).tanh() * g.y.detach()[g.src], both(g), use_reentrant=reentrant)
+        )
+        if not reentrant:
+            return out
+        out.sum().backward()  # this kind of checkpoint refuses `autograd.grad`
+        return out.detach(), g.x.grad, g.y.grad
+
+
+@trap
+def transform_inside(g):
+    return total(g, torch.vmap(torch.tanh)(both(g))), torch.func.grad(lambda x: total(g, x[g.src].sin()).sum())(g.x)
+
+
+@trap
+def results_for_each_edge(g):
+    m = both(g)
+    return m, m.detach(), g.x[g.src], total(g, m)
+
+
+@trap
+def our_own_layers_inside(g):
+    layer = nn.GINEConv(torch.nn.Identity(), edge_dim=None).double()
+    return layer(g.x, torch.stack([g.src, g.dst]), both(g))
+
+
+@pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
+def test_trap(function):
+    assert_same(function)
+
+
+@pytest.mark.parametrize("function", [custom_function_of_dependent_tensors, scripted_helper, write_after_a_read])
+def test_second_derivatives(function):
+    assert_same(function, order=2)
+
+
+@pytest.mark.parametrize("function", [block_without_gradients, write_after_a_read, write_to_the_table, forces])
+def test_these_still_fuse(function):
+    assert report(function).fused
+
+
+def test_a_checkpoint_around_fused_code():
+    fused = fuse(lambda g, x: total(g, (x[g.src] * g.y[g.dst]).tanh()))
+
+    def function(g):
+        return checkpoint(fused, g, g.x, use_reentrant=False)
+
+    assert_same(function)
+    assert_same(lambda g: torch.autograd.grad(function(g).sum(), g.x))
+
+
+def test_nothing_waits_for_the_garbage_collector():
+    g = inputs()
+    g.e = g.e.detach()
+    alive = weakref.ref(g.e)
+    gc.disable()
+    try:
+        fuse(lambda g: total(g, g.x[g.src] * g.e))(g).sum().backward()
+        del g
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_inference_mode():
+    g = inputs()
+    with torch.inference_mode():
+        found = fuse(write_to_edge_features_and_shared_values)(inputs())
+    torch.testing.assert_close(found, write_to_edge_features_and_shared_values(g))
+
+
+def test_a_kept_tensor_outlasts_writes_and_copies():
+    g, kept = inputs(), []
+    fuse(lambda: kept.append(g.x.detach()[g.src] + g.e.detach()))()
+    expected = (g.x[g.src] + g.e).detach()
+    g.e.data.zero_()
+    for tensor in (kept[0], copy.deepcopy(kept[0]), pickle.loads(pickle.dumps(kept[0]))):
+        assert torch.equal(tensor, expected)
+
+
+def test_the_gradient_of_a_tensor_that_was_fused_away_is_refused():
+    def function(g, retain):
+        m = both(g)
+        if retain:
+            m.retain_grad()
+        return m, total(g, m.tanh())
+
+    m, out = fuse(function)(inputs(), False)
+    for ask in (m.retain_grad, lambda: torch.autograd.grad(out.sum() + m.sum(), m)):
+        with pytest.raises(RuntimeError, match="retain_grad"):
+            ask()
+    m, out = fuse(function)(inputs(), True)
+    out.sum().backward()
+    torch.testing.assert_close(m.grad, 1 - m.tanh() ** 2)
+
+
+def test_a_write_that_cannot_be_watched_is_an_error():
+    def function(g):
+        e = g.e.clone()
+        m = g.x[g.src] + e
+        torch.jit.script(_writer)(e)
+        return total(g, m)
+
+    with pytest.raises(RuntimeError, match="changed in place"):
+        fuse(function)(inputs())
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda g: g.x[g.src + 5],
+        lambda g: g.x.new_zeros(3, WIDTH).index_add_(0, g.dst, both(g)),
+        lambda g: g.x.float().index_add(0, g.dst, both(g)),
+        lambda g: both(g) + g.e[:, :3],
+        lambda g: both(g).view(-1, 7),
+        lambda g: both(g) @ g.m[:3],
+    ],
+)
+def test_errors_are_pytorchs(function):
+    errors = []
+    for call in (function, fuse(function)):
+        with pytest.raises((RuntimeError, IndexError)) as caught:
+            call(inputs())
+        errors.append((caught.type, str(caught.value)))
+    assert errors[0] == errors[1]
