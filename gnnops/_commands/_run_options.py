@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gnnops.data import Dataset
 
 _EDGE_LAYOUT = ("header", "separator", "skip_rows", "matrix", "comments", "decimal", "encoding")
+_MEANING = ("undirected", "reverse", "merge", "attributes", "ids")
 _LABELS = {"classify": "classes", "multilabel": "multilabel", "regress": "numbers"}  # each task's `label_kind`
 
 
@@ -51,13 +52,13 @@ def reading_for(task: str | None, preprocess: bool | None) -> dict[str, Any]:
 
 def reading_of(saved: dict[str, Any]) -> dict[str, Any]:
     """The `defaults` of `load` under which any data means what the checkpoint's did."""
-    flags = saved.get("notes", {})
-    return saved["reading"] | {name: value for name, value in flags.items() if _is_about_meaning(name)}
+    return saved["reading"] | flags_of_meaning(saved)
 
 
-def _is_about_meaning(name: str) -> bool:
-    """Other flags name a file, or say how one file is laid out."""
-    return name in ("undirected", "reverse", "merge", "attributes", "ids") or name.endswith(("column", "columns"))
+def flags_of_meaning(saved: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint's data flags, without those that name a file or say how one file is laid out."""
+    names = [name for name in _defaults() if name in _MEANING or name.endswith(("column", "columns"))]
+    return {name: value for name, value in saved.get("notes", {}).items() if name in names}
 
 
 def load_source(source: dict[str, Any], reading: dict[str, Any]) -> "Dataset":

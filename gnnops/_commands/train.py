@@ -94,6 +94,7 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
     settings = Settings(**saved.get("settings", {}) | given)
     source = _run_options.data_source(args, saved)
     reading = _run_options.reading_of(saved) if saved else _run_options.reading_for(settings.task, settings.preprocess)
+    notes = _run_options.flags_of_meaning(saved) | _run_options.portable(source)  # the data may have moved
     del saved
     result = train(
         _run_options.load_source(source, reading),  # not kept here, so that a partitioned run can let it go
@@ -105,7 +106,7 @@ def run(args: argparse.Namespace) -> dict[str, Any] | None:
         cuda_graph=args.cuda_graph,
         profile=args.profile,
         progress=True,
-        notes=_run_options.portable(source),
+        notes=notes,
     )
     return result if os.environ.get("RANK", "0") == "0" or result["processes"] == 1 else None
 

@@ -77,6 +77,10 @@ def test_new_edges_are_read_as_the_runs_were_unless_told_otherwise(people):
     copy = ("--data", "copy.csv", "--features", "people.csv")
     assert predictions() == predictions("--data", "friends.csv") == predictions(*copy)
     assert predictions() != predictions(*copy, "--no-undirected")
+    before = predictions()
+    result_of("train", "--resume", "run", *copy, "--labels", "targets.csv")  # the run now remembers the copy
+    Path("friends.csv").unlink()
+    assert predictions() == before
 
 
 @pytest.mark.parametrize(("columns", "titles"), [("spend", ["prediction"]), ("spend,tax", ["prediction(spend)"])])
