@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import gnnops
+from gnnops.data import Dataset
 from gnnops.training import Settings, _tasks, embed, load_checkpoint, predict, train
 from tests.training.support import communities, labelled, rings_and_stars, small, with_split
 
@@ -241,3 +242,17 @@ def test_embeddings_are_what_the_last_layer_reads(tmp_path, run):
         logits = means @ w["convs.1.lin_l.weight"].T + w["convs.1.lin_l.bias"] + vectors @ w["convs.1.lin_r.weight"].T
     expected = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     np.testing.assert_allclose(predict(tmp_path, data)[0], expected, atol=1e-5)
+
+
+def test_the_default_graph_model_learns_a_faint_signal_in_large_graphs():
+    """Six classes of rings differ only in the shares of three kinds of node. Unscaled sums leave the loss near ln 6."""
+    count, size, rng = 240, 200, np.random.default_rng(0)
+    labels, nodes = np.arange(count) % 6, np.arange(count * size)
+    angles = labels[nodes // size, None] * np.pi / 3 + np.arange(3) * 2 * np.pi / 3
+    kinds = (0.15 * np.cos(angles) + rng.gumbel(size=angles.shape)).argmax(1)
+    following, starts = nodes // size * size + (nodes + 1) % size, np.arange(count + 1) * size
+    data = Dataset(
+        "rings", nodes, following, len(nodes), None, np.eye(3)[kinds], labels, node_ptr=starts, edge_ptr=starts
+    )
+    result = train(with_split(data), Settings(epochs=12))
+    assert result["train_loss"] < np.log(6) - 0.2 and result["test_accuracy"] > 0.3
