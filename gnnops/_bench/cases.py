@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 ATTENTION = ("gat", "gatv2", "dot_attention")
-OPERATORS = ("spmm", "max", "sddmm", *ATTENTION)
+#: SpMM with constant weights, and without.
+SUMS = ("spmm", "sum")
+OPERATORS = (*SUMS, "max", "sddmm", *ATTENTION)
 TRAINING = ("step", "batch", "epoch")
 #: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
 CALLS = ("call", "plain_call")
@@ -19,13 +21,17 @@ HALVES = ("float16", "bfloat16")
 
 #: Each peer's import, and the work that it can do.
 PEERS = {
-    "cusparse": ("cupy", ("spmm",)),
-    "torch": ("torch", ("spmm", "max", "sddmm", "prepare", *CALLS)),
-    "scipy": ("scipy", ("spmm", "prepare")),
+    "cusparse": ("cupy", SUMS),
+    "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", *CALLS)),
+    "scipy": ("scipy", (*SUMS, "prepare")),
+    "dgl": ("dgl", SUMS),
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", *TRAINING)),
-    "pyg-compiled": ("torch_geometric", (*OPERATORS, "step")),
+    "pyg-compiled": ("torch_geometric", (*OPERATORS, *TRAINING)),
     "jax": ("jax", OPERATORS),
+    "limit": ("numpy", SUMS),
 }
+#: The contender that only reads the rows. It computes no result, so it is nobody's rival.
+LIMIT = "gather limit"
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def entry(problem: Problem, algorithm: int) -> Entry:
     xp, edges, dtype = problem.xp, problem.edges, problem.case.dtype
 
     def product(csr: Csr, name: str) -> _Product:
-        values = Plain(xp).put(problem.weight[csr.order], dtype)
+        values = Plain(xp).put(problem.values(csr), dtype)
         return _Product(xp, csr, values, problem.array(name, "cupy"), dtype, algorithm)
 
     timed = checked = [product(edges.csr, "x")]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gnnops._backends.versions import installed_version
 from gnnops._version import __version__
 
-_PACKAGES = ("numpy", "scipy", "torch", "torch-geometric", "jax", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+_PACKAGES = ("numpy", "scipy", "torch", "torch-geometric", "dgl", "jax", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
 
 class Machine(NamedTuple):
@@ -123,5 +123,5 @@ def find(device: str | None, threads: int | None, memory: int | None) -> Machine
                 raise ValueError("--memory limits a run on the CPU; add --device cpu or leave it out")
             return found
     libraries = installed("numpy", "scipy", "torch", "jax")
-    libraries |= installed("torch_geometric") if "torch" in libraries else set()
+    libraries |= installed("torch_geometric", "dgl") if "torch" in libraries else set()
     return Machine("cpu", processor(), threads, memory or int(0.7 * free_memory()), frozenset(libraries))

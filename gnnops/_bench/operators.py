@@ -3,10 +3,12 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import gnnops
-from gnnops._bench import peers
+from gnnops._bench import limit, peers
 from gnnops._bench.arrays import library
-from gnnops._bench.cases import HALVES, Case, Contender, Entry, Trial
+from gnnops._bench.cases import HALVES, LIMIT, SUMS, Case, Contender, Entry, Trial
 from gnnops._bench.edges import Edges, Graphs
 from gnnops._bench.problem import Problem
 
@@ -21,7 +23,7 @@ def _entry(problem: Problem, dtype: str | None, clustered: bool) -> Entry:
         weight = arrays.put(weight, "float64" if case.dtype == "float64" else None)
     graph = gnnops.Graph(arrays.put(edges.src), arrays.put(edges.dst), edges.num_nodes, weight=weight)
     graph = (graph.clustered() if clustered else graph).prepare()
-    operator = gnnops.spmm if case.work == "max" else getattr(gnnops, case.work)
+    operator = gnnops.spmm if case.work in ("sum", "max") else getattr(gnnops, case.work)
     options: dict[str, Any] = {"reduce": "max"} if case.work == "max" else {}
     function = partial(operator, graph, **options)
     if case.arrays == "jax":
@@ -60,9 +62,9 @@ def trial(case: Case, graphs: Graphs) -> Trial:
         others = [_ours("on a ring", on(graphs.shaped("ring", max(edges.num_edges, 6))))]
     else:
         kind, count = graphs.shape(case.graph)
-        others = [
-            _ours("10x edges", on(graphs.shaped(kind, 10 * count, edges.num_nodes))),
-            _ours("10x edges and nodes", on(graphs.shaped(kind, 10 * count))),
-        ]
-    replay = case.work == "spmm" and not case.backward and edges.num_edges < REPLAY_BELOW
+        denser, larger = on(graphs.shaped(kind, 10 * count, edges.num_nodes)), on(graphs.shaped(kind, 10 * count))
+        others = [_ours("10x edges", denser), _ours("10x edges and nodes", larger)]
+        if graphs.xp is np:
+            others += [*limit.contenders(problem), *limit.contenders(larger, f"{LIMIT}, 10x edges and nodes")]
+    replay = case.work in SUMS and not case.backward and edges.num_edges < REPLAY_BELOW
     return Trial([_ours("gnnops", problem), *others], edges.num_nodes, edges.num_edges, replay=replay)

@@ -137,6 +137,7 @@ def _by_head(one_head: Callable[..., Answer]) -> Callable[..., Answer]:
 #: Each takes the sample's rows of its inputs. GATv2's `att` comes as one row.
 ANSWERS: dict[str, Callable[..., Answer]] = {
     "spmm": spmm,
+    "sum": lambda s, x: spmm(s, x, np.ones(len(s.src))),
     "max": maximum,
     "sddmm": sddmm,
     "gat": _by_head(_gat),

@@ -6,6 +6,7 @@ from typing import Any
 
 import scipy.sparse
 
+from gnnops._bench import limit
 from gnnops._bench.cases import HALVES, Contender, Entry
 from gnnops._bench.problem import Problem
 
@@ -21,12 +22,18 @@ def contenders(problem: Problem) -> Iterator[Contender]:
         from gnnops._bench import peers_torch
 
         yield from peers_torch.contenders(problem)
+    if "dgl" in chosen:
+        from gnnops._bench import peers_dgl
+
+        yield from peers_dgl.contenders(problem)
     if "scipy" in chosen:
         yield Contender("SciPy", partial(_scipy, problem), "one thread")
     if "jax" in chosen:
         from gnnops._bench import peers_jax
 
         yield from peers_jax.contenders(problem)
+    if "limit" in chosen:
+        yield from limit.contenders(problem)
 
 
 def _scipy(problem: Problem) -> Entry:
@@ -35,7 +42,7 @@ def _scipy(problem: Problem) -> Entry:
         raise NotImplementedError(f"SciPy has no {dtype} matrices")
 
     def matrix(csr: Any) -> Any:
-        parts = problem.weight[csr.order].astype(dtype), csr.indices, csr.indptr
+        parts = problem.values(csr).astype(dtype), csr.indices, csr.indptr
         return scipy.sparse.csr_array(parts, shape=(edges.num_nodes,) * 2)
 
     (x,) = problem.inputs("numpy")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gnnops._bench.arrays import Jax
-from gnnops._bench.cases import Contender, Entry
+from gnnops._bench.cases import SUMS, Contender, Entry
 from gnnops._bench.edges import Csr
 from gnnops._bench.oracle import SLOPE
 from gnnops._bench.problem import Problem
@@ -61,7 +61,7 @@ class _Edges(NamedTuple):
 
 
 def _spmm(e: _Edges, x: Any) -> Any:
-    return e.reduce(e.weight[:, None] * e.sources(x), len(x))
+    return e.reduce(e.sources(x) if e.weight is None else e.weight[:, None] * e.sources(x), len(x))
 
 
 def _max(e: _Edges, x: Any) -> Any:
@@ -91,6 +91,7 @@ def _leaky(z: Any) -> Any:
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "spmm": _spmm,
+    "sum": _spmm,
     "max": _max,
     "sddmm": _sddmm,
     "gat": _gat,
@@ -114,5 +115,5 @@ def contenders(problem: Problem) -> Iterator[Contender]:
         return jitted(problem, lambda e, inputs, g: (_spmm(e[0], *inputs), _spmm(e[1], g)), both)
 
     yield Contender("JAX segment_sum", by_autodiff)
-    if case.work == "spmm" and case.backward:
+    if case.work in SUMS and case.backward:
         yield Contender("JAX segment_sum", by_transpose, "sorted transpose")

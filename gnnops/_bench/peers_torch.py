@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gnnops._bench.arrays import Torch
-from gnnops._bench.cases import Contender, Entry
+from gnnops._bench.cases import SUMS, Contender, Entry
 from gnnops._bench.edges import Csr, Edges
 from gnnops._bench.problem import Problem
 
@@ -16,7 +16,7 @@ from gnnops._bench.problem import Problem
 def contenders(problem: Problem) -> Iterator[Contender]:
     case, on_host = problem.case, problem.xp is np
     builders: dict[str, Callable[[str], Entry]] = {}
-    if "torch" in case.peers and case.work == "spmm":
+    if "torch" in case.peers and case.work in SUMS:
         builders["torch A @ x"] = partial(_product, problem, torch.matmul)
         if on_host:  # reductions exist for the CPU alone
             builders["torch.sparse.mm"] = partial(_product, problem, lambda a, x: torch.sparse.mm(a, x, "sum"))
@@ -33,9 +33,10 @@ def contenders(problem: Problem) -> Iterator[Contender]:
         yield Contender("PyG compiled", partial(_pyg, problem, True))
 
 
-def compiled(function: Any) -> Any:
+def compiled(function: Any, dynamic: bool = False) -> Any:
+    """`dynamic` is for sizes that change from call to call."""
     torch.compiler.reset()  # after a few shapes, Dynamo would give up and run eagerly
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=dynamic)
 
 
 def edge_index(edges: Edges) -> torch.Tensor:
@@ -52,7 +53,7 @@ def _pattern(problem: Problem, csr: Csr, index: str) -> Callable[[torch.Tensor],
 
 def _product(problem: Problem, multiply: Callable[..., torch.Tensor], index: str) -> Entry:
     def matrix(csr: Csr) -> torch.Tensor:
-        return _pattern(problem, csr, index)(Torch(problem.xp).put(problem.weight[csr.order], x_type))
+        return _pattern(problem, csr, index)(Torch(problem.xp).put(problem.values(csr), x_type))
 
     x_type, x = problem.case.dtype, problem.inputs("torch")[0].detach()
     a = matrix(problem.edges.csr)
@@ -91,8 +92,8 @@ def _pyg(problem: Problem, compile: bool) -> Entry:
 
     case, index, inputs = problem.case, edge_index(problem.edges), problem.inputs("torch")
     conv: Any
-    if case.work in ("spmm", "max"):
-        conv = nn.SimpleConv("sum" if case.work == "spmm" else "max")
+    if case.work in (*SUMS, "max"):
+        conv = nn.SimpleConv("max" if case.work == "max" else "sum")
         weight = problem.array("weight", "torch") if case.work == "spmm" else None
     elif case.work != "sddmm":
         layer = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "dot_attention": nn.TransformerConv}[case.work]

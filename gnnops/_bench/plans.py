@@ -60,7 +60,7 @@ def default(machine: Machine) -> list[Case]:
     arxiv, molecules, *others = (sized(name, machine) for name in DEFAULT_SHAPES)
     heads, both = usual_heads(machine), (False, True)
     cases = [Case("spmm", arxiv, width) for width in (16, 128)] + [Case("spmm", arxiv, 128, backward=True)]
-    cases += [Case(work, arxiv, 64, backward=back) for work in ("max", "sddmm") for back in both]
+    cases += [Case(work, arxiv, 64, backward=back) for work in ("sum", "max", "sddmm") for back in both]
     cases += [Case(work, arxiv, backward=back, **heads) for work in ATTENTION for back in both]
     cases += [Case("prepare", arxiv), *(Case("step", arxiv, model=model) for model in ("gcn", "gat"))]
     cases += [Case("batch", molecules, model=model) for model in ("gin", "gat")] + [Case("call", TINY, 16)]

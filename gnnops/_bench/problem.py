@@ -11,11 +11,12 @@ from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._bench import oracle
 from gnnops._bench.arrays import Plain, library
 from gnnops._bench.cases import HALVES, Case, Entry, WrongResult
-from gnnops._bench.edges import Edges
+from gnnops._bench.edges import Csr, Edges
 
 #: Each input's name, what its rows stand for, and its other axes: heads and width.
 _INPUTS = {
     "spmm": [("x", "sources", "W")],
+    "sum": [("x", "sources", "W")],
     "max": [("x", "sources", "W")],
     "sddmm": [("src_x", "sources", "W"), ("dst_x", "targets", "W")],
     "gat": [("x", "sources", "HW"), ("src_score", "sources", "H"), ("dst_score", "targets", "H")],
@@ -90,6 +91,19 @@ class Problem:
     def weight(self) -> Any:
         """SpMM's constant float32 weights, or None."""
         return self._arrays.get("weight")
+
+    def values(self, csr: Csr) -> Any:
+        """The entries of a sparse matrix for SpMM: the weights in its order, or ones."""
+        return self.xp.ones(self.edges.num_edges, "float32") if self.weight is None else self.weight[csr.order]
+
+    def gathered(self) -> list[tuple[str, Csr]]:
+        """The features that are read for each edge, and the order. Backward reads the targets' side too."""
+        features = [(name, rows) for name, rows, axes in _INPUTS[self.case.work] if "W" in axes]
+        found = [(name, self.edges.csr) for name, rows in features if rows == "sources"]
+        if self.case.backward:
+            names = [name for name, rows in features if rows == "targets"] + ["g"] * (self.case.work != "sddmm")
+            found += [(name, self.edges.transposed) for name in names]
+        return found
 
     def array(self, name: str, arrays: str, dtype: str | None = None) -> Any:
         """An input in a library. Contenders in one library read the same memory."""

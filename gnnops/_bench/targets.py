@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gnnops._bench import plans
-from gnnops._bench.cases import ATTENTION, CALLED, CALLS, CAPTURED, HALVES, MODELS, Case, by_case
+from gnnops._bench.cases import ATTENTION, CALLED, CALLS, CAPTURED, HALVES, LIMIT, MODELS, SUMS, Case, by_case
 from gnnops._bench.machine import Machine
 
 #: Where each graph lies in the data folder.
@@ -22,9 +22,11 @@ FILES = {
 _LARGE = ("GitHub", "Slashdot", "Tolokers", "ogbl-ddi")
 _WIDTHS = (16, 41, 64, 128, 256)
 _PRODUCTS = ("torch A @ x", "torch.sparse.mm")
+_PYG = ["pyg", "pyg-compiled"]
 _SCALED = ("spmm", *ATTENTION)
 NAMES = (
     "spmm",
+    "sum",
     "attention",
     "epoch",
     "batch",
@@ -37,7 +39,7 @@ NAMES = (
     "halves",
     "jax",
 )
-CPU_ONLY = ("epoch", "accelerate", "capture", "jax")
+CPU_ONLY = ("sum", "epoch", "accelerate", "capture", "jax")
 
 
 def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
@@ -48,23 +50,23 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
             return Case(work, graph, width, heads, **more)
         return Case(work, graph, heads * width, **more)
 
-    if name == "spmm":
+    if name in SUMS:
+        peers = ["cusparse"] if machine.gpu else ["torch", "dgl", "limit"]
         for graph in ("Cora", "PubMed", *_LARGE):
-            yield from ((Case("spmm", graph, w), ["cusparse" if machine.gpu else "torch"]) for w in _WIDTHS)
+            yield from ((Case(name, graph, w), peers) for w in _WIDTHS)
     elif name == "attention":
-        peers = ["pyg", "pyg-compiled"] if machine.gpu else ["pyg"]
         for graph in [plans.sized("arxiv", machine)] if machine.gpu else _LARGE:
-            yield from ((Case(work, graph, backward=True, **heads), peers) for work in ATTENTION)
+            yield from ((Case(work, graph, backward=True, **heads), _PYG) for work in ATTENTION)
     elif name in ("epoch", "batch"):
         graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
-        yield from ((Case(name, graph, model=model), ["pyg"]) for model in (first, "gat"))
+        yield from ((Case(name, graph, model=model), _PYG) for model in (first, "gat"))
     elif name == "call":
         yield from ((Case(work, plans.TINY, 16, model=called), ["torch"]) for work in CALLS for called in CALLED)
         yield Case("call", plans.TINY, 16, backward=True), ["torch"]
     elif name == "accelerate":
-        yield Case("step", "Tolokers", model="gat"), ["pyg"]
+        yield Case("step", "Tolokers", model="gat"), _PYG
     elif name == "capture":
-        yield from ((Case("step", "Tolokers", model=model), ["pyg", "pyg-compiled"]) for model in CAPTURED)
+        yield from ((Case("step", "Tolokers", model=model), _PYG) for model in CAPTURED)
         for graph in ("arxiv:200", "arxiv:2k", "arxiv:20k"):
             yield from ((Case("step", graph, model=model), ["pyg"]) for model in MODELS["step"])
     elif name == "scaling":
@@ -100,6 +102,17 @@ class Goal(NamedTuple):
     where: dict[str, Any] | None = None
     figure: str = "seconds"
     inverse: bool = False
+    #: In place of that ratio: a function of the figures of gnnops and of `others`, in their order.
+    formula: Callable[..., float] | None = None
+
+
+def _ahead_or_at_the_limit(ours: float, dgl: float, limit: float) -> float:
+    """At least 1 if gnnops has 1.2 times DGL's speed, or takes at most 1.15 times as long as the limit."""
+    return max(dgl / 1.2, 1.15 * limit) / ours
+
+
+def _growth_over_the_limits(ours: float, ours_larger: float, limit: float, limit_larger: float) -> float:
+    return (ours_larger / ours) / (limit_larger / limit)
 
 
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
@@ -111,15 +124,18 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
 
 def _goals(gpu: bool) -> Iterator[Goal]:
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
-    peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.5) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
+    peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, mean, bound)
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, "least", 1)
+    yield Goal("sum", "SpMM without weights: DGL / gnnops", ("DGL",), mean, 2)
+    title = "the better of DGL / 1.2 and 1.15 x gather limit, over gnnops"
+    yield Goal("sum", title, ("DGL", LIMIT), "least", 1, formula=_ahead_or_at_the_limit)
+    yield Goal("sum", "SpMM without weights: gnnops / gather limit", (LIMIT,), mean, None, inverse=True)
     for work in ATTENTION:
         where, title = {"work": work}, f"{work} with backward: PyG"
         yield Goal("attention", f"{title} / gnnops", pyg, "least", 18 if gpu else 20, where)
-        if gpu:
-            yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 4, where)
-        else:
+        yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 4 if gpu else 15, where)
+        if not gpu:
             yield Goal("attention", f"{title} / gnnops, memory", pyg, "least", 10, where, "peak_bytes")
     for model in ("gcn", "gat"):
         yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
@@ -141,6 +157,10 @@ def _goals(gpu: bool) -> Iterator[Goal]:
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
         yield Goal("scaling", f"{other} / 1x", (other,), "most", most)
         yield Goal("scaling", f"{other} / 1x, memory", (other,), "most", most, None, "peak_bytes")
+    if not gpu:
+        others = "10x edges and nodes", LIMIT, f"{LIMIT}, 10x edges and nodes"
+        title = "10x edges and nodes / 1x, over the gather limit's"
+        yield Goal("scaling", title, others, "most", 1.2, formula=_growth_over_the_limits)
     yield Goal("star", "star / ring", ("on a ring",), "most", 1.5, inverse=True)
     yield Goal("clustered", "SpMM: plain / clustered", ("clustered",), mean, None, inverse=True)
     for dtype in HALVES:
@@ -154,13 +174,14 @@ def _goals(gpu: bool) -> Iterator[Goal]:
 def _judge(goal: Goal, groups: list[list[dict[str, Any]]]) -> dict[str, Any]:
     ratios, broken = [], False
     for first, *rest in groups:
-        others = [row for row in rest if row["contender"] in goal.others]
+        others = [row for name in goal.others for row in rest if row["contender"] == name]
         own = [first, *others] if first["compare"] != "peers" else [first]
         broken |= any(row["status"] in ("wrong", "failed", "out of memory") for row in own)
         figures = [row[goal.figure] for row in others]
         # With one of the peers missing, the best of them is unknown.
         if first[goal.figure] and len(figures) == len(goal.others) and all(figures):
-            ratios.append((min(figures) / first[goal.figure]) ** (-1 if goal.inverse else 1))
+            plain = (min(figures) / first[goal.figure]) ** (-1 if goal.inverse else 1)
+            ratios.append(goal.formula(first[goal.figure], *figures) if goal.formula else plain)
     ratio, met = _STATISTICS[goal.statistic](ratios) if ratios else None, None
     if goal.bound is not None and broken:
         met = False

@@ -130,7 +130,8 @@ def _steps(case: Case, graphs: Graphs, batches: list[Batch], classes: int) -> li
 
     if not importlib.util.find_spec("torch_geometric"):
         return [Contender("gnnops", partial(build, nn, unchanged))]
-    others = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", peers_torch.compiled)}
+    compiled = partial(peers_torch.compiled, dynamic=pooled)
+    others = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", compiled)}
     entrants = [("gnnops", accelerate), *(others[peer] for peer in case.peers)]
     return [Contender(name, partial(build, _pyg_layers(), change)) for name, change in entrants]
 
@@ -226,8 +227,9 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
         probe = torch.no_grad()(lambda: next(feed.outputs(model.eval(), 0)))
         return Entry(partial(loop.run_epoch, lambda: False, lambda: None), probe, verify)
 
-    def theirs() -> Entry:
+    def theirs(compile: bool) -> Entry:
         peer, parts = script(_pyg_layers()), [torch.tensor(ids, device=device) for ids in split]
+        peer = peers_torch.compiled(peer) if compile else peer
         optimizer = torch.optim.Adam(peer.parameters(), settings.lr, weight_decay=settings.weight_decay)
         predict = torch.no_grad()(lambda: peer.eval()(x, *graph))
 
@@ -241,5 +243,6 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
 
         return Entry(run, predict, verify)
 
-    others = [Contender("PyG", theirs)] if case.peers else []
+    names = {"pyg": "PyG", "pyg-compiled": "PyG compiled"}
+    others = [Contender(names[peer], partial(theirs, peer == "pyg-compiled")) for peer in case.peers]
     return Trial([Contender("gnnops", ours), *others], data.num_nodes, data.num_edges)

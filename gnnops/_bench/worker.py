@@ -52,7 +52,7 @@ def _open_device(job: Job) -> Host:
     """Imports come first: they are no contender's cost, and must not meet the memory limit."""
     machine, peers = job.machine, {peer for case in job.cases for peer in case.peers}
     arrays = {case.arrays for case in job.cases}
-    with_torch = "torch" in arrays or bool(peers & {"torch", "pyg", "pyg-compiled"})
+    with_torch = "torch" in arrays or bool(peers & {"torch", "dgl", "pyg", "pyg-compiled"})
     index = int(machine.device.partition(":")[2] or 0)
     if with_torch:
         import torch

@@ -49,8 +49,10 @@ def test_it_runs_with_numpy_and_scipy_alone(tmp_path, monkeypatch):
     flags = "bench --graph arxiv:200 --seconds 0 --memory 256M --threads 1 --passes backward --json"
     done = subprocess.run([sys.executable, "-m", "gnnops", *flags.split()], capture_output=True, check=True)
     rows = json.loads(done.stdout)["rows"]
-    assert {(row["contender"], row["status"]) for row in rows} == {("gnnops", "ok"), ("SciPy", "ok")}
-    assert len({row["work"] for row in rows}) == 7
+    assert {(row["contender"], row["status"]) for row in rows} == {
+        (name, "ok") for name in ("gnnops", "SciPy", "gather limit")
+    }
+    assert len({row["work"] for row in rows}) == 8
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="the memory limit needs Linux")

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops._bench import edges, oracle, shapes
-from gnnops._bench.cases import OPERATORS, Case, WrongResult
+from gnnops._bench import edges, limit, machine, oracle, shapes
+from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMS, Case, WrongResult
 from gnnops._bench.edges import Graphs
 from gnnops._bench.problem import Problem
 from gnnops.data import Dataset
-from tests.bench.tools import BARE, assert_timed, race
+from tests.bench.tools import BARE, WITH_DGL, assert_timed, race
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|CSC|invariant)")
 
@@ -28,11 +28,11 @@ def datasets():
 
 
 def operator(work, graph="one", **more):
-    return Case(work, graph, 4, 2 if work in OPERATORS[3:] else None, **more)
+    return Case(work, graph, 4, 2 if work in ATTENTION else None, **more)
 
 
 PEERS = {
-    "spmm": ["torch A @ x", "torch.sparse.mm", "SciPy"],
+    **dict.fromkeys(SUMS, ("torch A @ x", "torch.sparse.mm", "SciPy", LIMIT)),
     "max": ["torch.sparse.mm"],
     "sddmm": ["torch sampled_addmm"],
 }
@@ -55,7 +55,7 @@ def test_operators_in_jax(work, datasets):
 @pytest.mark.parametrize("work", OPERATORS)
 def test_operators_in_numpy_agree_to_float64(work, datasets):
     rows = race(operator(work, backward=True, dtype="float64"), BARE, datasets=datasets)
-    assert_timed(rows, "gnnops", *["SciPy"] * (work == "spmm"))
+    assert_timed(rows, "gnnops", *["SciPy", LIMIT] * (work in SUMS))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_operators_in_numpy_agree_to_float64(work, datasets):
         ("clustered", ["clustered"]),
         ("halves", ["float16", "bfloat16"]),
         ("ring", ["on a ring"]),
-        ("scaling", ["10x edges", "10x edges and nodes"]),
+        ("scaling", ["10x edges", "10x edges and nodes", LIMIT, f"{LIMIT}, 10x edges and nodes"]),
     ],
 )
 def test_gnnops_beside_itself(compare, others):
@@ -73,7 +73,26 @@ def test_gnnops_beside_itself(compare, others):
 
 def test_a_peer_without_the_type_is_unsupported(datasets):
     rows = race(operator("spmm", dtype="float16"), BARE, datasets=datasets)
-    assert [row["status"] for row in rows.values()] == ["ok", "unsupported"]
+    assert [row["status"] for row in rows.values()] == ["ok", "unsupported", "ok"]
+
+
+@pytest.mark.parametrize("work", SUMS)
+def test_dgl_where_it_is_installed(work, datasets):
+    if not machine.installed("dgl"):
+        pytest.skip("DGL is not installed")
+    assert race(operator(work, backward=True, arrays="torch"), WITH_DGL, datasets=datasets)["DGL"]["status"] == "ok"
+
+
+def test_the_limit_reads_every_word_of_every_row(datasets):
+    problem = Problem(Case("sum", "one", 41), Graphs(np, datasets, 0).edges("one"))
+    entry = next(limit.contenders(problem)).build()
+    words = problem.array("x", "numpy").view(np.uint16)[problem.edges.src[-1]]
+    for place in range(len(words)):
+        entry.verify(entry.run())
+        words[place] += 1
+        with pytest.raises(WrongResult, match="checksums"):
+            entry.verify(entry.run())
+        words[place] -= 1
 
 
 @pytest.mark.parametrize(

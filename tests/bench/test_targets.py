@@ -3,8 +3,8 @@
 import pytest
 
 from gnnops._bench import chart, plans, report, targets
-from gnnops._bench.cases import OPERATORS, PEERS, Case, blank_row
-from tests.bench.tools import BARE, CPU, GPU
+from gnnops._bench.cases import LIMIT, OPERATORS, PEERS, Case, blank_row
+from tests.bench.tools import BARE, CPU, GPU, WITH_DGL
 from tests.datasets import data_path
 
 
@@ -43,6 +43,25 @@ def test_spmm_is_judged_against_the_better_product(rows, ratios, met):
     assert [line["met"] for line in lines] == met
 
 
+@pytest.mark.parametrize(("dgl", "limit", "met"), [(13, 5, True), (9, 9, True), (11, 8, False), ("failed", 9, None)])
+def test_a_sum_must_lead_dgl_or_be_near_the_limit(dgl, limit, met):
+    rows = rows_of(Case("sum", "g", target="sum"), gnnops=10, **{LIMIT: limit, "DGL": dgl})
+    assert targets.summary(["sum"], rows, gpu=False)[1]["met"] is met
+
+
+@pytest.mark.parametrize(("ours", "met"), [(70, True), (74, False)])
+def test_growth_is_judged_against_the_growth_of_the_limit(ours, met):
+    larger = {"10x edges and nodes": ours, LIMIT: 1, f"{LIMIT}, 10x edges and nodes": 20}
+    rows = rows_of(Case("spmm", "g", compare="scaling", target="scaling"), gnnops=3, **larger)
+    line = targets.summary(["scaling"], rows, gpu=False)[-1]
+    assert (line["ratio"], line["met"]) == (pytest.approx(ours / 60), met)
+
+
+def test_the_chart_leaves_out_the_limit():
+    (cases,) = chart.bars(rows_of(Case("sum", "g"), gnnops=1, DGL=2, **{LIMIT: 0.5})).values()
+    assert cases == [(2, "DGL")]
+
+
 @pytest.mark.parametrize(("ours", "met"), [(9, True), (11, False)])
 def test_the_tiny_call_has_an_upper_bound(ours, met):
     rows = rows_of(Case("call", "g", target="call"), gnnops=ours, **{"torch.mul": 1})
@@ -66,12 +85,12 @@ def test_the_targets_name_the_real_files():
 
 
 def test_the_default_run_follows_the_machine():
-    on_cpu, on_gpu, bare = map(plans.default, (CPU, GPU, BARE))
+    on_cpu, on_gpu, bare = map(plans.default, (WITH_DGL, GPU, BARE))
     assert {case.work for case in on_cpu} == {*OPERATORS, "prepare", "call", "step", "batch"}
     assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS)
     assert {case.graph for case in on_cpu} == {plans.TINY, *(f"{name}:1M" for name in plans.DEFAULT_SHAPES)}
     assert "reddit:114615892" in {case.graph for case in on_gpu}
-    assert {(case.arrays, peer) for case in bare for peer in case.peers} == {("numpy", "scipy")}
+    assert {(case.arrays, peer) for case in bare for peer in case.peers} == {("numpy", "scipy"), ("numpy", "limit")}
     assert plans.sized("products", GPU._replace(memory=6 << 30)) == "products:14724k"
 
 

@@ -9,6 +9,7 @@ from gnnops._bench.worker import make_trial
 
 CPU = Machine("cpu", "a CPU", 2, 16 << 30, frozenset(["numpy", "scipy", "torch", "torch_geometric", "jax"]))
 GPU = Machine("cuda:0", "a GPU", 16, 64 << 30, frozenset(["cupy", "torch", "torch_geometric"]))
+WITH_DGL = CPU._replace(libraries=CPU.libraries | {"dgl"})
 BARE = CPU._replace(libraries=frozenset(["numpy", "scipy"]))
 
 
