@@ -55,6 +55,14 @@ def test_a_wide_list_of_edges_is_no_matrix(tmp_path):
     assert load(tmp_path / "g.csv").num_edges == 150
 
 
+def test_asking_for_no_weights_does_not_change_the_layout(tmp_path):
+    np.savetxt(tmp_path / "a.txt", 3 * np.eye(12))
+    np.savetxt(tmp_path / "index.txt", np.arange(24).reshape(2, 12))
+    for name in ("a.txt", "index.txt"):
+        data = load(tmp_path / name, weight_column="none")
+        assert (data.num_edges, data.weight) == (12, None)
+
+
 def test_a_sparse_rectangle_is_asked_about(tmp_path):
     np.savetxt(tmp_path / "a.txt", 3 * np.eye(12, 20))
     refusal("looks like a matrix", tmp_path / "a.txt")

@@ -25,6 +25,8 @@ def from_matrix(matrix: np.ndarray, name: str, file: object, job: Job) -> Datase
     row, column = (index.astype(np.int32) for index in np.nonzero(matrix))
     values = matrix[row, column]
     weight = None if (values == 1).all() else values if values.dtype.kind == "f" else values.astype(np.float32)
+    if job.peek("weight_column") == "none" and job.take("weight_column"):
+        weight = None
     rows, columns = matrix.shape
     if job.take("bipartite"):
         ids = np.concatenate([np.arange(rows), np.arange(columns)])
@@ -43,7 +45,7 @@ def read_adjacency(table: Table) -> Dataset | None:
     job, names = table.job, table.names
     wanted = job.take("matrix")
     has_edge_names = table.named(SOURCES) and table.named(TARGETS)
-    if wanted is False or (wanted is None and (job.peek("columns") or job.peek("weight_column") or has_edge_names)):
+    if wanted is False or (wanted is None and (_has_chosen_columns(job) or has_edge_names)):
         return None
     firsts = table.sampled(0)
     is_labelled = names is not None and names_the_rows(names[1:], firsts)
@@ -80,6 +82,10 @@ def read_adjacency(table: Table) -> Dataset | None:
     )
 
 
+def _has_chosen_columns(job: Job) -> bool:
+    return bool(job.peek("columns")) or job.peek("weight_column") not in (None, "none")
+
+
 def _counted(count: int) -> Keys:
     return Keys.of([pa.array(np.arange(count))])
 
@@ -106,7 +112,7 @@ def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool) -> bool:
 def read_sideways(table: Table) -> Dataset | None:
     """The graph of a saved `edge_index`, or None if the table has an edge in each row."""
     job = table.job
-    if len(table.sample) > 4 or job.peek("columns") or job.peek("weight_column") or not isinstance(table, Delimited):
+    if len(table.sample) > 4 or _has_chosen_columns(job) or not isinstance(table, Delimited):
         return None
     first, rows = _without_headings(table)
     width = max(map(len, rows), default=0)
@@ -139,6 +145,7 @@ def read_sideways(table: Table) -> Dataset | None:
         f"if each row is one edge, pass {option('columns')}"
     )
     job.nodes_are_open = True
+    job.take("weight_column")
     src, dst = numbered.places
     return Dataset(table.file.stem, src, dst, len(numbered.ids), node_ids=own_ids(numbered.ids))
 
