@@ -16,7 +16,7 @@ from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.libraries import NUMPY, EagerLibrary
-from gnnops.adapters.torch import _autograd, _device, _internals, _modes
+from gnnops.adapters.torch import _autograd, _device, _internals, _modes, _products
 from gnnops.adapters.torch._compile import traced
 from gnnops.adapters.torch._compile.ops import REQUIRE
 
@@ -150,6 +150,8 @@ class Torch(EagerLibrary):
 
     def astype(self, x: Array, dtype: str) -> Array:
         return x if x.dtype is _TYPES[dtype] else x.to(_TYPES[dtype])
+
+    matmul = staticmethod(_products.matmul)  # type: ignore[assignment]
 
     def rsqrt(self, x: Array) -> Array:
         return x.rsqrt()

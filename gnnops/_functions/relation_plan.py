@@ -1,4 +1,10 @@
-"""How `rgcn` keeps its matrices out of the traversal: each (relation, node) pair that occurs gets a row."""
+"""How `rgcn` keeps its matrices out of the traversal: each (relation, node) pair that occurs gets a row.
+
+A relation *paired by target* reduces its edges into the rows, multiplies them, and adds each row to its target.
+One *paired by source* copies each source to its row, multiplies, and then sums along its edges. Each relation
+takes the way with fewer rows. In a knowledge graph most relations are many-to-one or one-to-many, so that
+choice saves most of the products.
+"""
 
 from __future__ import annotations
 
@@ -16,108 +22,103 @@ from gnnops._operators.base import Library
 
 
 class Plan(NamedTuple):
-    #: Whether a pair's node is the source of its edges rather than their target.
-    by_source: bool
-    #: The graph's edges, in their order, with the paired end replaced by the pair's row.
-    edges: Structure
-    #: For each pair, an edge from its row to its node.
-    pairs: Structure
+    """Both structures list the graph's edges in their order. At its paired end, a pair keeps only its first edge."""
+
+    #: From sources to rows.
+    to_rows: Structure
     tiles: Tiles
+    #: From rows to targets.
+    to_targets: Structure
     #: By float type: each edge's share in a mean, which is 1 over the edges of its type that enter its target.
     shares: Mapping[str, Weights]
+    #: 1 for an edge that is paired by source and 0 for the others, in float32. None if all are paired by target.
+    by_source: Weights | None
 
 
 class _Pairs:
-    """The distinct (type, node) pairs among the edges, numbered in that order.
+    """The distinct (type, node) pairs among the edges. What it says of a dropped edge means nothing."""
 
-    No size here depends on the data but `count`, which is read from the device if `exact` and is otherwise a bound.
-    """
-
-    def __init__(self, xp: Library, nodes: Array, num_nodes: int, types: EdgeTypes, exact: bool) -> None:
-        self._xp, edge_type, num_edges = xp, types.on(xp), nodes.shape[0]
-        by_type = xp.structure(nodes, edge_type, num_nodes, types.count, False, False)
-        type_ptr, self._nodes, self._edge_ids = by_type.csr(xp)
-        self._num_kept = type_ptr[-1:]
+    def __init__(self, xp: Library, nodes: Array, num_nodes: int, types: EdgeTypes) -> None:
+        edge_type, num_edges = types.on(xp), nodes.shape[0]
+        type_ptr, sorted_nodes, edge_ids = xp.structure(nodes, edge_type, num_nodes, types.count, False, False).csr(xp)
+        _, _, position = xp.structure(None, edge_ids, 1, num_edges, False, False).csr(xp)  # inverts the order
 
         def changes(x: Array) -> Array:
             return x != xp.concat([xp.full((1,), -1, "int32"), x])[:-1]
 
-        is_first = changes(self._nodes) | changes(edge_type[self._edge_ids])
+        kept = xp.arange(num_edges) < type_ptr[-1:]  # dropped edges come last, and must join no pair
+        starts_pair = changes(xp.where(kept, sorted_nodes, -1)) | changes(edge_type[edge_ids])
         #: For each position among the sorted edges, how many pairs start before it.
-        self._started = running_total(xp, is_first & (xp.arange(num_edges) < self._num_kept))
-        #: Where each type starts among the pairs.
-        self.indptr = self._started[type_ptr]
-        self.count = int(self.indptr[-1]) if exact else min(num_edges, num_nodes * types.count)
+        self._started = running_total(xp, starts_pair)
+        self._pair = self._started[1:][position] - 1
+        first_pair = self._started[type_ptr]
 
-    def of_edges(self) -> Array:
-        """Each edge's pair, in the caller's order. For a dropped edge it is the last pair, or -1."""
-        xp, num_edges = self._xp, self._edge_ids.shape[0]
-        _, _, position = xp.structure(None, self._edge_ids, 1, num_edges, False, False).csr(xp)  # the inverse order
-        return self._started[1:][position] - 1
+        #: For each type, how many pairs it has.
+        self.counts = first_pair[1:] - first_pair[:-1]
+        #: For each edge, its pair's number within its type, and whether it is the pair's first edge.
+        self.number, self.is_first = self._pair - first_pair[edge_type], starts_pair[position]
 
-    def nodes_and_sizes(self) -> tuple[Array, Array]:
-        """Each pair's node and its number of edges. A spare pair has no edges, and any node."""
-        xp = self._xp
-        start = xp.astype(xp.searchsorted(self._started, xp.arange(self.count + 1)) - 1, "int32")
-        start = xp.where(start < self._num_kept, start, self._num_kept)
-        return _padded(xp, self._nodes)[start[:-1]], start[1:] - start[:-1]
-
-
-def _padded(xp: Library, x: Array) -> Array:
-    """`x` and then -1, so that even an empty `x` can be read at its length and at -1."""
-    return xp.concat([x, xp.full((1,), -1, xp.dtype(x))])
+    def sizes(self, xp: Library) -> Array:
+        """For each edge, how many edges its pair has."""
+        start = xp.searchsorted(self._started, xp.arange(self._started.shape[0]))
+        return (start[1:] - start[:-1])[self._pair]
 
 
 def _make(xp: Library, graph: Structure, types: EdgeTypes, by_target: bool, dtype: str, exact: bool) -> Plan:
-    src, dst = graph.ends(xp)
-    pairs = _Pairs(xp, dst, graph.num_dst, types, exact)
-    pair_of_edge = pairs.of_edges()
-    nodes, sizes = pairs.nodes_and_sizes()
-    shares = 1 / xp.astype(_padded(xp, xp.where(sizes > 0, sizes, 1))[pair_of_edge], dtype)
+    """With `exact`, sizes are read from the device. Otherwise they are bounds, and none depends on the data."""
+    (src, dst), edge_type = graph.ends(xp), types.on(xp)
+    at_dst = _Pairs(xp, dst, graph.num_dst, types)
+    counts, number, by_source = at_dst.counts, at_dst.number, None
+    src_kept, dst_kept = src, xp.where(at_dst.is_first, dst, -1)
+    if not by_target:
+        at_src = _Pairs(xp, src, graph.num_src, types)
+        fewer = at_src.counts < counts
+        by_source = fewer[edge_type]
+        counts, number = xp.where(fewer, at_src.counts, counts), xp.where(by_source, at_src.number, number)
+        src_kept, dst_kept = xp.where(~by_source | at_src.is_first, src, -1), xp.where(by_source, dst, dst_kept)
 
-    others = pairs if by_target else _Pairs(xp, src, graph.num_src, types, exact)
-    by_source = bool(others.count < pairs.count)
-    if by_source:
-        pairs, pair_of_edge, (nodes, _) = others, others.of_edges(), others.nodes_and_sizes()
-
-    tiles, row_of_pair = lay_out(xp, pairs.indptr, pairs.count, exact)
-    row, num_rows = _padded(xp, row_of_pair)[pair_of_edge], tiles.num_rows
-    complete = exact and graph.complete  # a dropped edge keeps an end of -1, and so is dropped again
-    if by_source:
-        edges = xp.structure(row, dst, num_rows, graph.num_dst, False, complete)
-    else:
-        edges = xp.structure(src, row, graph.num_src, num_rows, False, complete)
-    to_nodes = xp.structure(row_of_pair, nodes, num_rows, graph.num_src if by_source else graph.num_dst, False, exact)
-    return Plan(by_source, edges, to_nodes, tiles, {dtype: Weights(shares, dtype)})
+    bound = min(graph.num_edges, graph.num_dst * types.count)
+    tiles, first_row = lay_out(xp, counts, int(counts.sum()) if exact else bound, exact)
+    row = first_row[edge_type] + number
+    sizes = xp.astype(at_dst.sizes(xp), dtype)
+    return Plan(
+        xp.structure(src_kept, row, graph.num_src, tiles.num_rows, False, False),
+        tiles,
+        xp.structure(row, dst_kept, tiles.num_rows, graph.num_dst, False, False),
+        {dtype: Weights(1 / xp.where(sizes > 0, sizes, 1), dtype)},
+        None if by_source is None else Weights(xp.astype(by_source, "float32"), "float32"),
+    )
 
 
 def known_plan(slot: PlanSlot) -> Plan:
     """Made on first use, by the library that holds the types."""
     if slot.plan is None:
         storage = slot.types.library
+        assert isinstance(storage, Library)
         if capturing(storage):
             raise ValueError(
                 "graph has no plan for its types yet, and a CUDA graph is being captured; expected graph.prepare() "
                 "to be called before the capture"
             )
-        assert isinstance(storage, Library)
         with storage.untraced():
             types = EdgeTypes(slot.types.on(storage), slot.count)
             plan = _make(storage, slot.topology, types, slot.by_target, "float64", exact=True)
             shares = KnownWeights(storage, plan.shares["float64"].array, "float64")
-        slot.plan = plan._replace(shares={"float32": shares, "float64": shares})
+            by_source = plan.by_source and KnownWeights(storage, plan.by_source.array, "float32")
+        slot.plan = plan._replace(shares={"float32": shares, "float64": shares}, by_source=by_source)
     return slot.plan
 
 
 def plan_for(xp: Library, graph: Structure, types: EdgeTypes, by_target: bool, dtype: str) -> Plan:
-    """Pairs by whichever end gives fewer rows, unless `by_target` is set. Shares are needed in `dtype`."""
+    """With `by_target`, every relation is paired by target. The plan has shares in `dtype` at least."""
     if isinstance(types, KnownTypes) and isinstance(graph, Topology):
         return known_plan(types.slots[graph.flipped][by_target])
-    return types.plan or _make(xp.base, graph, types, by_target, dtype, exact=False)
+    # Fewer pairs would not lower the bound, so the choice is not worth its sorts.
+    return types.plan or _make(xp.base, graph, types, True, dtype, exact=False)
 
 
 def prepare_plans(xp: Library, graph: Topology, types: KnownTypes) -> None:
     """Does all that `rgcn` would otherwise wait for on first use, whatever its arguments."""
     for plan in map(known_plan, types.slots[graph.flipped]):
-        for structure in (plan.edges, plan.pairs, plan.tiles.runs):
+        for structure in (plan.to_rows, plan.tiles.runs, plan.to_targets):
             structure.prepare(xp)

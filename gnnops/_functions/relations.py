@@ -5,14 +5,15 @@ from __future__ import annotations
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks
-from gnnops._functions.aggregation import REDUCTIONS, one_head
+from gnnops._functions.aggregation import REDUCTIONS, factor, one_head
 from gnnops._functions.constructors import checked_indptr
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_types import traced_types, types_of
 from gnnops._functions.graph_weights import given_or_traced, own_weights
-from gnnops._functions.relation_plan import plan_for
+from gnnops._functions.relation_plan import Plan, plan_for
 from gnnops._functions.tiles import Tiles, lay_out, multiply
 from gnnops._graph.structure import Structure
+from gnnops._graph.weights import Weights
 from gnnops._operators.base import Library
 from gnnops._operators.reduce import SUM, Reduce
 from gnnops._runtime.entry import entry
@@ -33,6 +34,24 @@ def _result_width(x: Array, weight: Array, meaning: str, count: int) -> int:
     return blocks * width
 
 
+def _column(xp: Library, weights: Weights, dtype: str) -> Array:
+    array = own_weights(xp, weights, dtype)
+    return xp.reshape(array, (array.shape[0], 1))
+
+
+def _edge_factors(xp: Library, plan: Plan, edge_weight: Array, reduce: str, dtype: str) -> tuple[Array, Array]:
+    """The weights of the edges to the rows and of those to the targets: `[E, 1]`, or None for 1."""
+    before, after = edge_weight, None
+    if edge_weight is not None and plan.by_source is not None:
+        # An edge's own weight belongs on the side where its pair keeps all its edges.
+        by_source = _column(xp.base, plan.by_source, "float32") > 0
+        before, after = xp.where(~by_source, edge_weight, 1), xp.where(by_source, edge_weight, 1)
+    if reduce == "mean":
+        shares = _column(xp, plan.shares[dtype], dtype)
+        after = shares if after is None else xp.mul(after, shares)
+    return before, after
+
+
 @entry
 def rgcn(graph: Graph, x: Array, weight: Array, edge_weight: Array = None, *, reduce: str = "mean") -> Array:
     """`out[i] = sum over r of reduce(w[e] * x[src[e]], over the edges of type r that enter i) @ weight[r]`.
@@ -48,37 +67,30 @@ def rgcn(graph: Graph, x: Array, weight: Array, edge_weight: Array = None, *, re
     checks.choice("reduce", reduce, REDUCTIONS)
     checks.given(x=x, weight=weight)
     named = {"x": x, "weight": weight, "edge_weight": given_or_traced(graph, edge_weight)}
-    xp, (x, weight, factor, _) = checks.arrays(structure, {**named, "edge_type": traced_types(graph)})
+    xp, (x, weight, given, _) = checks.arrays(structure, {**named, "edge_type": traced_types(graph)})
     dtype, (x, weight) = checks.features(xp, {"x": x, "weight": weight})
     checks.shape("x", x, "[num_src, width]", structure.num_src, None)
     width, wide = _result_width(x, weight, "num_types", types.count), accumulator(dtype)
     if edge_weight is not None:
-        factor = checks.weights(xp, "edge_weight", factor, dtype)
-        checks.shape("edge_weight", factor, "[num_edges]", structure.num_edges, *[1][: len(factor.shape) - 1])
+        edge_weight = factor(xp, "edge_weight", given, "num_edges", structure.num_edges, None, dtype)
     elif graph._weights is not None:
-        factor = own_weights(xp, graph._weights, wide)
+        edge_weight = _column(xp, graph._weights, wide)
 
     plan = plan_for(xp, structure, types, reduce in NONLINEAR, wide)
-    column = structure.num_edges, 1
-    factor = None if factor is None else xp.reshape(factor, column)
-    if reduce == "mean":
-        shares = xp.reshape(own_weights(xp, plan.shares[wide], wide), column)
-        factor = shares if factor is None else xp.mul(factor, shares)
-
-    x, weight = one_head(xp, xp.astype(x, wide)), xp.astype(weight, wide)
-    if plan.by_source:
-        rows = SUM(xp, plan.pairs.reverse(), x=x)
-        out = SUM(xp, plan.edges, x=multiply(xp, plan.tiles, rows, weight), weight=factor)
-    else:
-        rows = (Reduce(reduce) if reduce in NONLINEAR else SUM)(xp, plan.edges, x=x, weight=factor)
-        out = SUM(xp, plan.pairs, x=multiply(xp, plan.tiles, rows, weight))
+    before, after = _edge_factors(xp, plan, edge_weight, reduce, wide)
+    gather = Reduce(reduce) if reduce in NONLINEAR else SUM
+    rows = gather(xp, plan.to_rows, x=one_head(xp, xp.astype(x, wide)), weight=before)
+    out = SUM(xp, plan.to_targets, x=multiply(xp, plan.tiles, rows, xp.astype(weight, wide)), weight=after)
     return xp.astype(xp.reshape(out, (structure.num_dst, width)), dtype)
 
 
 def _padding(xp: Library, indptr: Array, entries: int) -> tuple[Tiles, Structure]:
     """The tiles for the runs of `indptr`, and an edge from each entry to its padded row."""
-    tiles, row = lay_out(xp, xp.astype(indptr.clip(0, entries), "int32"), entries, exact=False)
-    return tiles, xp.structure(xp.arange(entries), row, entries, tiles.num_rows, False, False)
+    indptr, entry = xp.astype(indptr.clip(0, entries), "int32"), xp.arange(entries)
+    tiles, first_row = lay_out(xp, indptr[1:] - indptr[:-1], entries, exact=False)
+    run = xp.searchsorted(indptr, entry) - 1
+    row = xp.where((run >= 0) & (run < tiles.runs.num_src), (first_row - indptr)[run] + entry, -1)
+    return tiles, xp.structure(entry, row, entries, tiles.num_rows, False, False)
 
 
 def _known_padding(xp: Library, indptr: Array, entries: int) -> tuple[Tiles, Structure]:

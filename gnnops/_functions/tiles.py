@@ -25,13 +25,13 @@ class Tiles(NamedTuple):
 
 
 def _height(entries: int, runs: int) -> int:
-    """An eighth to a quarter of the mean run.
+    """A quarter to a half of the mean run.
 
-    Padding then adds at most a quarter to the rows, and there are at most nine tiles, each with its copy of a
-    matrix, for each run.
+    Padding then adds at most half to the rows. There are at most five tiles for each run on average, and each
+    has its own copy of a matrix.
     """
     height = 1
-    while height < _TALLEST and 0 < 8 * height * runs <= entries:
+    while height < _TALLEST and 0 < 4 * height * runs <= entries:
         height *= 2
     return height
 
@@ -41,25 +41,19 @@ def running_total(xp: Library, counts: Array) -> Array:
     return xp.concat([xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")])
 
 
-def lay_out(xp: Library, indptr: Array, entries: int, exact: bool) -> tuple[Tiles, Array]:
-    """The tiles for the runs of `indptr`, and the row of each of `entries` entries, or -1 for one in no run.
+def lay_out(xp: Library, lengths: Array, entries: int, exact: bool) -> tuple[Tiles, Array]:
+    """The tiles for runs of these lengths, which sum to at most `entries`; and the first row of each run.
 
-    With `exact`, the number of tiles is read from the device. Otherwise there are enough for any `indptr`.
+    With `exact`, the number of tiles is read from the device. Otherwise there are enough for any lengths.
     """
-    runs = indptr.shape[0] - 1
+    runs = lengths.shape[0]
     height = _height(entries, runs)
-    first_tile = running_total(xp, (indptr[1:] - indptr[:-1] + (height - 1)) // height)
+    first_tile = running_total(xp, (lengths + (height - 1)) // height)
     count = int(first_tile[-1]) if exact else (entries + runs * (height - 1)) // height
     checks.count("the number of padded rows", count * height)
-
     tile = xp.arange(count)
     run_of_tile = xp.searchsorted(first_tile, tile) - 1  # out of range for a spare tile, which drops its edge
-    tiles = Tiles(height, xp.structure(run_of_tile, tile, runs, count, False, exact))
-
-    entry = xp.arange(entries)
-    run = xp.searchsorted(indptr, entry) - 1
-    row = (first_tile * height - indptr)[run] + entry
-    return tiles, xp.where((run >= 0) & (run < runs), row, -1)
+    return Tiles(height, xp.structure(run_of_tile, tile, runs, count, False, exact)), first_tile * height
 
 
 def multiply(xp: Library, tiles: Tiles, rows: Array, weight: Array) -> Array:

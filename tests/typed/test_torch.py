@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import gnnops
 from gnnops import Graph
 from gnnops._functions import relation_plan
+from gnnops.adapters.torch import _products
 from tests.conftest import use_backend
 
 from .support import NUM_DST, NUM_SRC, TYPES, dense_means, typed_edges
@@ -46,7 +47,8 @@ def by_runs(x, indptr, weight):
 
 
 @pytest.mark.parametrize("reduce", ["mean", "max"])
-def test_second_derivatives(reduce):
+def test_second_derivatives(reduce, monkeypatch):
+    monkeypatch.setattr(_products, "_ALWAYS_FRESH", 0)  # the product that large graphs take
     _, graph, _ = problem(20)
     inputs = leaves((NUM_SRC, 2), (TYPES, 2, 1, 2), (20,))
 

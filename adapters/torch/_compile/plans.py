@@ -20,14 +20,23 @@ _FLAT: weakref.WeakKeyDictionary[PlanSlot, tuple[Any, ...]] = weakref.WeakKeyDic
 def flatten(xp: Library, slot: PlanSlot) -> tuple[Any, ...]:
     if slot not in _FLAT:
         plan = known_plan(slot)
-        structures = tuple(traced.arguments(edges, xp)[:3] for edges in (plan.edges, plan.pairs, plan.tiles.runs))
-        shares = tuple(plan.shares[dtype].on(xp, dtype) for dtype in _SHARE_TYPES)
-        _FLAT[slot] = plan.by_source, plan.tiles.height, structures, shares
+        structures = plan.to_rows, plan.tiles.runs, plan.to_targets
+        _FLAT[slot] = (
+            tuple(traced.arguments(structure, xp)[:3] for structure in structures),
+            plan.tiles.height,
+            tuple(plan.shares[dtype].on(xp, dtype) for dtype in _SHARE_TYPES),
+            plan.by_source and plan.by_source.on(xp, "float32"),
+        )
     return _FLAT[slot]
 
 
 def unflatten(flat: tuple[Any, ...]) -> Plan:
-    by_source, height, structures, shares = flat
-    edges, pairs, runs = (traced.Traced(packed, (src, dst), False, False) for packed, src, dst in structures)
-    by_type = {dtype: Weights(x, dtype, is_constant=True) for dtype, x in zip(_SHARE_TYPES, shares)}
-    return Plan(by_source, edges, pairs, Tiles(height, runs), by_type)
+    structures, height, shares, by_source = flat
+    to_rows, runs, to_targets = (traced.Traced(packed, (src, dst), False, False) for packed, src, dst in structures)
+    return Plan(
+        to_rows,
+        Tiles(height, runs),
+        to_targets,
+        {dtype: Weights(x, dtype) for dtype, x in zip(_SHARE_TYPES, shares)},
+        None if by_source is None else Weights(by_source, "float32"),
+    )
