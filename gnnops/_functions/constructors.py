@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
+import numbers
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -112,6 +113,32 @@ def from_scipy(cls: Callable[..., _Graph], matrix: Any, options: Any) -> _Graph:
     with (NUMPY if on_host else library_of(matrix.data)).untraced():  # CuPy converts on the current device
         entries = matrix.tocoo()
     return cls(entries.col, entries.row, sizes, **{"weight": entries.data, **options})
+
+
+def from_networkx(cls: Callable[..., _Graph], graph: Any, weight: str | None, options: Any) -> _Graph:
+    networkx = sys.modules.get("networkx")
+    if networkx is None or not isinstance(graph, networkx.Graph):
+        raise TypeError(f"G is of type {type(graph).__name__}; expected a NetworkX graph")
+    nodes = range(len(graph)) if all(number in graph for number in range(len(graph))) else graph
+    number_of = {node: number for number, node in enumerate(nodes)}
+    edges = [(number_of[u], number_of[v], attributes) for u, v, attributes in graph.edges(data=True)]
+    if not graph.is_directed():
+        edges += [(v, u, attributes) for u, v, attributes in edges if u != v]
+    src, dst = (np.array([edge[end] for edge in edges], np.int64) for end in (0, 1))
+    weights = None if weight is None else _attribute([attributes for _, _, attributes in edges], weight)
+    return cls(src, dst, len(graph), weight=weights, **options)
+
+
+def _attribute(edges: list[dict[str, Any]], name: str) -> Array:
+    if not isinstance(name, str):
+        raise TypeError(f"weight is of type {type(name).__name__}; expected the name of an edge attribute")
+    if edges and not any(name in attributes for attributes in edges):
+        raise ValueError(f"weight is {name!r}, which no edge of G has; expected the name of an edge attribute")
+    values = [attributes.get(name, 1) for attributes in edges]
+    for value in values:
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"an edge of G has {name} = {value!r}; expected a real number")
+    return np.array(values, np.float64)
 
 
 def known_edges(graph: GraphState, action: str) -> Topology:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks
-from gnnops._functions.aggregation import factor, one_head, reduced
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_weights import given_or_traced
 from gnnops._functions.normalisation import Norm, Normalised, cached, normalise
+from gnnops._functions.reductions import factor, one_head, reduced
 from gnnops._graph.topology import Topology
 from gnnops._graph.weights import KnownWeights
 from gnnops._operators.base import Library

@@ -6,22 +6,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks, constructors, pickling
-from gnnops._functions.graph_types import copied_types, traced_types
+from gnnops._functions.graph_members import GraphMembers
+from gnnops._functions.graph_types import copied_types
 from gnnops._functions.graph_weights import copied_weights, with_structure
+from gnnops._functions.reductions import reduce_neighbours
 from gnnops._functions.relation_plan import prepare_plans
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.types import KnownTypes
 from gnnops._graph.weights import KnownWeights
-from gnnops._operators.degree import Degree
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.entry import entry
-from gnnops._runtime.graph_state import GraphState
+from gnnops._runtime.prepared import prepared
 
 
-class Graph(GraphState):
+class Graph(GraphMembers):
     """An immutable directed graph. Edge `e` runs from `src[e]` to `dst[e]`.
 
     It copies its arguments, sorts on first use, and serves every kind of array on its device. What it
@@ -83,6 +83,16 @@ class Graph(GraphState):
         """From a SciPy or CuPy sparse matrix, so that `spmm(graph, x)` is `A @ x`: `A[i, j]` is the edge j→i."""
         return constructors.from_scipy(cls, A, options)
 
+    @classmethod
+    @entry
+    def from_networkx(cls, G: Any, weight: str | None = None, **options: Any) -> Graph:
+        """From any NetworkX graph, as NumPy arrays. `u→v` stays `u→v`, and an undirected edge runs both ways.
+
+        Nodes that are the integers 0 to N - 1 keep their numbers. Any others are numbered in the order of
+        `G.nodes`. `weight` names an edge attribute, which is 1 where an edge lacks it.
+        """
+        return constructors.from_networkx(cls, G, weight, options)
+
     @entry
     def to_scipy(self) -> Any:
         """The CSR matrix of `from_scipy`, SciPy's on the host and CuPy's on a GPU. Duplicate edges add up."""
@@ -94,113 +104,17 @@ class Graph(GraphState):
         """The disjoint union of square graphs, with `node_ptr` and `edge_ptr`."""
         return constructors.batch(cls, graphs)
 
-    # Sizes and arrays.
-
-    @property
-    def num_src(self) -> int:
-        return self._structure.num_src
-
-    @property
-    def num_dst(self) -> int:
-        return self._structure.num_dst
-
-    @property
-    def num_edges(self) -> int:
-        return self._structure.num_edges
-
-    @property
-    def device(self) -> str:
-        """`"cpu"` or `"cuda:N"`."""
-        return self._structure.device
-
-    @property
-    def strategy(self) -> str:
-        return "gas" if self._structure.gas else "gar"
-
-    def _hand_out(self, x: Array, dtype: str | None = None) -> Array:
-        xp = self._library
-        dtype = dtype or xp.index_type
-        return xp.copy(x) if xp.dtype(x) == dtype else xp.astype(x, dtype)
-
-    @property
-    @entry
-    def src(self) -> Array:
-        return self._hand_out(self._structure.ends(self._library)[0])
-
-    @property
-    @entry
-    def dst(self) -> Array:
-        return self._hand_out(self._structure.ends(self._library)[1])
-
-    @property
-    @entry
-    def weight(self) -> Array:
-        """The constant edge weights, or None."""
-        weights = self._weights
-        if weights is None:
-            return None
-        xp = self._library
-        if not isinstance(weights, KnownWeights):
-            xp, _ = checks.arrays(self._structure, {"weight": weights.array})
-        return xp.copy(xp.astype(weights.on(xp, accumulator(weights.dtype)), weights.dtype))
-
-    @property
-    @entry
-    def edge_type(self) -> Array:
-        """Each edge's type, or None."""
-        if self._types is None:
-            return None
-        traced = traced_types(self)
-        xp = self._library if traced is None else checks.arrays(self._structure, {"edge_type": traced})[0]
-        return xp.copy(xp.astype(self._types.on(xp), xp.index_type))
-
-    @property
-    def num_types(self) -> int | None:
-        """None for a graph without types."""
-        return None if self._types is None else self._types.count
-
-    @property
-    @entry
-    def in_degree(self) -> Array:
-        """How many edges enter each target."""
-        xp = self._library
-        return self._hand_out(xp.reshape(Degree()(xp, self._structure), (self.num_dst,)))
-
-    @property
-    @entry
-    def out_degree(self) -> Array:
-        """How many edges leave each source."""
-        return self.reverse().in_degree
-
-    @property
-    @entry
-    def node_ptr(self) -> Array:
-        """Where each graph of a batch starts among the nodes, and where the last ends; None outside a batch."""
-        return self._pointers and self._hand_out(self._pointers[0])
-
-    @property
-    @entry
-    def edge_ptr(self) -> Array:
-        """The same among the edges."""
-        return self._pointers and self._hand_out(self._pointers[1])
-
-    @entry
-    def csr(self) -> tuple[Array, Array, Array]:
-        """`(indptr, indices, edge_ids)` by target, each row ordered by source and then by edge id."""
-        indptr, indices, edge_ids = map(self._hand_out, self._structure.csr(self._library))
-        return indptr, indices, edge_ids
-
-    @entry
-    def csc(self) -> tuple[Array, Array, Array]:
-        """The same by source."""
-        return self.reverse().csr()
-
     # Related graphs.
 
     @entry
     def reverse(self) -> Graph:
         """Every edge turned round. Shares the sorted edges."""
         return self._of(self._library, self._structure.reverse(), self._weights, self._pointers, self._types)
+
+    @property
+    def T(self) -> Graph:
+        """`reverse()`."""
+        return self.reverse()
 
     @entry
     def with_weight(self, weight: Array) -> Graph:
@@ -242,6 +156,14 @@ class Graph(GraphState):
         topology = constructors.known_edges(self, "clustered()").clustered(self._library)
         return self._of(self._library, topology, self._weights, self._pointers, self._types)
 
+    @entry
+    @prepared
+    def __matmul__(self, x: Array) -> Array:
+        """`spmm(graph, x)`."""
+        return reduce_neighbours(self, x)
+
+    __array_ufunc__ = None  # or NumPy would take the graph in `x @ graph` for an array of one object
+
     def __reduce__(self) -> tuple[Any, ...]:
         saved = pickling.state(self)
         reduce = adapter_named(saved["library"]).reduce_graph
@@ -279,7 +201,7 @@ def structure_of(graph: Any) -> Structure:
 
 def restore(saved: dict[str, Any]) -> Graph:
     """Unpickles a graph."""
-    return pickling.from_state(Graph, saved)
+    return pickling.load(Graph, saved)
 
 
 restore.__module__ = "gnnops._conversions"  # the name that pickles hold, wherever this function lives

@@ -7,8 +7,8 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array
 from gnnops._functions import checks
-from gnnops._functions.aggregation import REDUCTIONS, one_head, reduced, reduction
 from gnnops._functions.constructors import rows_of
+from gnnops._functions.reductions import REDUCTIONS, one_head, reduced, reduction
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import IndexRangeError
 from gnnops._operators.base import Library

@@ -5,13 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any, TypeVar
 
-from gnnops._arrays.dtypes import accumulator
+import numpy as np
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._backends.cuda.runtime import import_cupy
+from gnnops._functions import checks
 from gnnops._functions.constructors import known_edges
 from gnnops._functions.graph_types import copied_types
 from gnnops._functions.graph_weights import copied_weights
+from gnnops._graph.topology import IndexRangeError
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.graph_state import GraphState
+from gnnops._runtime.libraries import NUMPY
 
 _Graph = TypeVar("_Graph", bound=GraphState)
 
@@ -43,9 +49,55 @@ def state(graph: GraphState) -> dict[str, Any]:
     return saved
 
 
+def _array(saved: dict[str, Any], name: str) -> Array:
+    if not isinstance(saved[name], np.ndarray):
+        raise TypeError(f"{name} is of type {type(saved[name]).__name__}; expected an array")
+    return saved[name]
+
+
+def _check_edges(saved: dict[str, Any]) -> None:
+    """Both ends of a dropped edge are -1, and those of any other are in range."""
+    src, dst = _array(saved, "src"), _array(saved, "dst")
+    checks.indices(NUMPY, "src", src)
+    checks.indices(NUMPY, "dst", dst)
+    checks.shape("dst", dst, "the shape of src", len(src))
+    kept = (src != -1) | (dst != -1)
+    for name, end, size in zip(("src", "dst"), (src, dst), saved["sizes"], strict=True):
+        wrong = kept & ((end < 0) | (end >= checks.count("a size", size)))
+        if wrong.any():
+            raise IndexRangeError(name, int(end[wrong][0]), size)
+
+
+def _check_pointers(node_ptr: Array, edge_ptr: Array) -> None:
+    """`segment_reduce` checks their values."""
+    checks.indices(NUMPY, "node_ptr", node_ptr)
+    checks.indices(NUMPY, "edge_ptr", edge_ptr)
+    checks.shape("edge_ptr", edge_ptr, "the shape of node_ptr", len(node_ptr))
+
+
+def load(cls: type[_Graph], saved: dict[str, Any]) -> _Graph:
+    """`from_state` for a state that was read from a file. Kernels trust a graph, so all of it is checked."""
+    version = saved.get("version", 0)
+    if version not in range(1, _VERSION + 1):
+        raise ValueError(f"the pickled graph has format {version!r}; this gnnops reads 1 to {_VERSION}")
+    try:
+        _check_edges(saved)
+        checks.choice("strategy", saved["strategy"], ("gar", "gas"))
+        if saved["weight"] is not None:
+            checks.choice("weight_type", saved["weight_type"], FLOATS)
+            checks.features(NUMPY, {"weight": _array(saved, "weight")})
+        if saved["pointers"] is not None:
+            _check_pointers(*saved["pointers"])
+        if version >= 2:
+            checks.indices(NUMPY, "edge_type", _array(saved, "edge_type"))
+        return from_state(cls, saved)
+    except KeyError as error:
+        raise ValueError(f"the pickled graph is damaged: it has no {error}") from None
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"the pickled graph cannot be loaded: {error}") from None
+
+
 def from_state(cls: type[_Graph], saved: dict[str, Any]) -> _Graph:
-    if saved["version"] > _VERSION:
-        raise ValueError(f"the pickled graph has format {saved['version']}; this gnnops reads up to {_VERSION}")
     xp = adapter_named(saved["library"]).library_on(saved["device"])
     with xp.untraced():
         complete = not (saved["dst"] < 0).any()
@@ -54,8 +106,9 @@ def from_state(cls: type[_Graph], saved: dict[str, Any]) -> _Graph:
         structure = xp.structure(src, dst, num_src, num_dst, saved["strategy"] == "gas", complete)
         weight = None if saved["weight"] is None else xp.astype(xp.from_numpy(saved["weight"]), saved["weight_type"])
         pointers = saved["pointers"] and tuple(xp.from_numpy(ptr.copy()) for ptr in saved["pointers"])
-        edge_type = xp.from_numpy(saved["edge_type"]) if saved["version"] >= 2 else None
-        _, types = copied_types(xp, structure, edge_type, saved.get("num_types"))
+        types = None
+        if saved["version"] >= 2:
+            _, types = copied_types(xp, structure, xp.from_numpy(saved["edge_type"]), saved["num_types"])
         graph = cls._of(xp, structure, copied_weights(xp, structure, weight), pointers, types)
     if saved["clustered"]:
         graph._structure = known_edges(graph, "clustered()").clustered(xp)

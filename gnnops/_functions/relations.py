@@ -5,11 +5,11 @@ from __future__ import annotations
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._functions import checks
-from gnnops._functions.aggregation import REDUCTIONS, factor, one_head
 from gnnops._functions.constructors import checked_indptr
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_types import traced_types, types_of
 from gnnops._functions.graph_weights import given_or_traced, own_weights
+from gnnops._functions.reductions import REDUCTIONS, factor, one_head
 from gnnops._functions.relation_plan import Plan, plan_for
 from gnnops._functions.tiles import Tiles, lay_out, multiply
 from gnnops._graph.structure import Structure
