@@ -49,6 +49,15 @@ INLINE Loaded<Lane, WIDTH, E> load_run(Lane at, const E* first) {
   return loaded;
 }
 
+// Keeps the compiler from loading through `first` ahead of time: a whole matrix would not fit the registers.
+template <class E>
+INLINE const E* anew(const E* first) {
+#ifdef __CUDACC_VER_MAJOR__
+  asm volatile("" : "+l"(first));
+#endif
+  return first;
+}
+
 template <int WIDTH, class E>
 INLINE void expect_run(Lane, const E*) {}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import CompilerInput, Owned
+from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 
 
@@ -45,6 +47,14 @@ class KnownTypes(EdgeTypes):
             [PlanSlot(direction, self.owned, count, by_target) for by_target in (False, True)]
             for direction in (Topology(topology.edges, False, flipped) for flipped in (False, True))
         ]
+        self.edges = topology.edges
+        #: `_messages/steps.py` keeps the edges grouped by type here, by `Topology.flipped`.
+        self.grouped: dict[bool, Structure] = {}
+        KNOWN_TYPES[self.owned.address] = self
 
     def on(self, xp: Arrays) -> Array:
         return self.owned.on(xp)
+
+
+#: Live types by address, for operators, which get only arrays.
+KNOWN_TYPES: weakref.WeakValueDictionary[int, KnownTypes] = weakref.WeakValueDictionary()

@@ -8,14 +8,18 @@ from typing import NamedTuple
 
 from gnnops._messages.runs import Kind, Statement
 
+_AFTER_LOOPS = 2**31
+#: Those that bring their own loop, and where in a stage they go.
+_OWN_LOOPS = {Kind.SUMS: 1, Kind.COMBINATION: 1, Kind.DOT: _AFTER_LOOPS, Kind.UPDATE: _AFTER_LOOPS}
+
 
 class Sink(NamedTuple):
     """Where a run's value goes."""
 
     value: Statement
     width: int
-    #: The C++ for its cell, with the cell's index in the braces.
-    target: str
+    #: The C++ for its cell, with the cell's index in the braces. None if the value is an update in place.
+    target: str | None
     #: The old contents of the target, which must be read before they are replaced.
     old: Statement | None = None
 
@@ -33,7 +37,7 @@ def reachable(sinks: Sequence[Sink]) -> list[Statement | Sink]:
             elif statement not in seen:
                 seen.add(statement)
                 pending += [(statement, True), *((arg, False) for arg in reversed(statement.args))]
-        order.append(sink)
+        order += [sink] if sink.target is not None else []
     return order
 
 
@@ -65,14 +69,14 @@ class Body:
         """The stage, and the width of the loop. Width 1 needs no loop, and comes first."""
         if isinstance(item, Sink):
             return self._last, item.width
-        return self._stages[item], 1 if item.kind is Kind.SUMS else item.loop
+        return self._stages[item], _OWN_LOOPS.get(item.kind, item.loop)
 
     def lines(self) -> list[str]:
         lines = []
         for (_, width), block in itertools.groupby(self._order, self._block):
             items = [item for item in block if isinstance(item, Sink) or item.kind is not Kind.LOAD]
             inner = [self._line(item) for item in items]
-            if width == 1:
+            if width in (1, _AFTER_LOOPS):
                 lines += inner
             elif inner:
                 lines += [line for item in items if isinstance(item, Statement) for line in self._declared(item)]
@@ -96,15 +100,33 @@ class Body:
 
     def _line(self, item: Statement | Sink) -> str:
         if isinstance(item, Sink):
+            assert item.target is not None
             return f"{item.target.format('k' if item.width > 1 else 0)} = {self._cell(item.value)};"
         name, args = self._names[item], [self._cell(arg) for arg in item.args]
         if item.kind is Kind.PARTIAL:
             added = f"fused({args[0]}, {args[1]}, {name})" if len(args) == 2 else f"{name} + {args[0]}"
             return f"{name} = within<{item.loop}>(at, k, {added}, {name});"
+        if item.kind in (Kind.COMBINATION, Kind.DOT, Kind.UPDATE):
+            return self._matrix_line(item, name, args)
         if item.kind is Kind.SUMS:
             arrays = f"Cell {name}[CELLS<At, {item.width}>], {name}_lanes[] = {{{', '.join(args)}}};"
             return f"{arrays} sum_lanes<{item.width}>({name}_lanes, {name});"
         return f"{self._cell(item) if item in self.kept else f'const Cell {name}'} = {self._value(item, args)};"
+
+    def _matrix_line(self, statement: Statement, name: str, cells: list[str]) -> str:
+        args = [cell.removesuffix("[k]") for cell in cells]  # whole runs
+        count = f"CELLS<At, {statement.loop}>"
+        if statement.kind is Kind.DOT:
+            return f"const Cell {name} = dot_cells<{statement.loop}>(at, {args[0]}, {args[1]});"
+        if statement.kind is Kind.UPDATE:
+            return f"add_cells<{count}>(&{self._source(statement.source).format(0)}, {args[0]}, {args[1]});"
+        first, *rest = (f"({name}, {factor}, {run});" for factor, run in zip(args[::2], args[1::2]))
+        steps = [
+            f"Cell {name}[{count}];",
+            f"scale_cells<{count}>{first}",
+            *(f"add_cells<{count}>{row}" for row in rest),
+        ]
+        return " ".join(steps)
 
     def _value(self, statement: Statement, args: list[str]) -> str:
         if statement.kind is Kind.ELEMENT:

@@ -16,7 +16,6 @@ from gnnops._messages.schedule import OperatorFor, schedule
 from gnnops._messages.steps import Context, as_operand, as_table
 from gnnops._operators.base import Library
 from gnnops._operators.declarations import EDGE
-from gnnops._runtime.libraries import EagerLibrary
 
 #: A chunk's widest array has about this many elements. It has at least as many edges as the graph has nodes, since
 #: each chunk also writes a row for each node.
@@ -98,7 +97,7 @@ def _chunk_of(xp: Library, graph: Topology, start: int, stop: int) -> Structure:
     chunk = graph.edges.chunks.get(key)
     if chunk is None:
         src, dst = (end[start:stop] for end in graph.ends(xp))
-        chunk = EagerLibrary.structure(xp, src, dst, graph.num_src, graph.num_dst, False, False)  # type: ignore[arg-type]
+        chunk = xp.structure(src, dst, graph.num_src, graph.num_dst, False, False)
         if not capturing(xp):
             graph.edges.chunks[key] = chunk
     return chunk

@@ -12,7 +12,7 @@ from gnnops._messages.body import Body, Sink
 from gnnops._messages.expr import Expr
 from gnnops._messages.kernel import Kernel, Write, field_cell, field_name
 from gnnops._messages.leaves import PLACE, kind_of, lookup, slot_of
-from gnnops._messages.runs import Kind, Statement
+from gnnops._messages.runs import Kind, Statement, is_matrix_row
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 #: By an input's kind.
@@ -40,7 +40,7 @@ class Emitter:
         self.kept = take.kept
         numbers = [s.source.rows for s in take.statements if s.kind is Kind.NUMBER]
         self._reads_id = bool(kernel.edge_writes) or EDGE in (*numbers, *(load.source.rows for load in loads))
-        self.shared = [load for load in loads if load.source.rows == ONE]
+        self.shared = [load for load in loads if load.source.rows == ONE and not is_matrix_row(load)]
         self.calls = sum("math::" in statement.text for statement in take.statements)
         shared = [self._load(load, "0") for load in self.shared]
         members = [
@@ -83,6 +83,8 @@ class Emitter:
         rows = statement.source.rows
         if statement.kind is Kind.NUMBER:
             return {SRC: "edge.link.node", DST: "own.row", EDGE: "edge.link.id"}[rows]
+        if is_matrix_row(statement):
+            return f"load_run<{statement.width}>(at, anew({_address(statement, '0')}))"
         return {ONE: "", DST: "own."}.get(rows, "edge.") + self._name(statement)
 
     def _at_row(self, statement: Statement) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from gnnops._messages.body import Sink, reachable
 from gnnops._messages.expr import Expr, Unsupported, substitute, walk
 from gnnops._messages.leaves import lookup
 from gnnops._messages.reductions import degree, is_reduction, total_of
-from gnnops._messages.runs import Kind, Lowering, Statement
+from gnnops._messages.runs import FUSED, MATRIX_ROWS, Kind, Lowering, Statement
 from gnnops._messages.states import OTHER, STATE, TOTAL, field
 from gnnops._operators.declarations import DST, EDGE, ONE
 
@@ -56,7 +57,7 @@ class Kernel:
         self.totals = [run for total, _ in totals for run in self._runs(total)]
         self.clear = self._assigned([(update.field, update.empty) for update in updates])
         self.merge = self._assigned([(update.field, update.merged) for update in updates])
-        self.take = self._assigned([*((update.field, update.taken) for update in updates), *totals])
+        self.take = _by_matrix_row(self._assigned([*((update.field, update.taken) for update in updates), *totals]))
         self.edge_writes = [write for slot, x in by_rows[EDGE].items() for write in self._writes(slot, [x])]
         self.row_writes = [write for slot, x in at_rows.items() for write in self._writes(slot, [x])]
         self.total_writes = [w for slot, pairs in sums.items() for w in self._writes(slot, [x for x, _ in pairs])]
@@ -104,7 +105,25 @@ class Kernel:
             )
 
 
-_NEED_ALL = (Kind.ELEMENT, Kind.PARTIAL, Kind.SUMS)
+_NEED_ALL = (Kind.ELEMENT, Kind.PARTIAL, Kind.DOT, Kind.SUMS)
+
+
+def _by_matrix_row(sinks: Sequence[Sink]) -> list[Sink]:
+    """Where many fields add multiples of one run, as a matrix's gradient does, each gets a loop of its own."""
+    scaled = {
+        sink: sorted(sink.value.args[:2], key=lambda arg: arg.width)
+        for sink in sinks
+        if sink.value.text == FUSED and sink.value.args[2] is sink.old
+    }
+    uses = collections.Counter(run for factor, run in scaled.values() if factor.width == 1 < run.width)
+
+    def updated(sink: Sink) -> Sink:
+        factor, run = scaled[sink]
+        if factor.width > 1 or uses[run] < MATRIX_ROWS:
+            return sink
+        return Sink(Statement(Kind.UPDATE, 1, (factor, run), "", sink.old, sink.width), sink.width, None)
+
+    return [updated(sink) if sink in scaled else sink for sink in sinks]
 
 
 def _is_lookup(statement: Statement) -> bool:

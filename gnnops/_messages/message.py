@@ -19,6 +19,7 @@ from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import FLOATS, INTEGERS, accumulator
 from gnnops._functions import checks, derivatives
 from gnnops._functions.graph import Graph, structure_of
+from gnnops._functions.graph_types import own_types, traced_types, types_of
 from gnnops._messages import description
 from gnnops._messages.feeds import Argument, Index
 from gnnops._messages.leaves import REAL, STORED
@@ -119,10 +120,11 @@ class _Definition:
             name: None if role is Shared and _is_number(x) else x
             for name, role, x in zip(self.names, self.roles, arguments)
         }
+        arrays = {**named, "the graph's types": traced_types(graph) if PerType in self.roles else None}
         xp = graph._library
-        if any(x is not None for x in named.values()):
-            xp, arrays = checks.arrays(structure, named)
-            arguments = [given if x is None else x for given, x in zip(arguments, arrays)]
+        if any(x is not None for x in arrays.values()):
+            xp, accepted = checks.arrays(structure, arrays)
+            arguments = [given if x is None else x for given, x in zip(arguments, accepted)]
         types = [None if named[name] is None else xp.dtype(x) for name, x in zip(self.names, arguments)]
         dtype = self._dtype(types)
         seen = tuple([self._seen(graph, at, arguments, types[at], dtype) for at in range(len(arguments))])
@@ -150,9 +152,7 @@ class _Definition:
         if role in _COUNTS:
             checks.shape(name, x, f"[{_COUNTS[role]}, ...]", getattr(graph, _COUNTS[role]), ...)
         elif role is PerType:
-            if getattr(graph, "num_types", None) is None:
-                raise ValueError(f"{name} is PerType, but the graph has no types; expected graph.with_types(edge_type)")
-            checks.shape(name, x, "[num_types, ...]", graph.num_types, ...)  # type: ignore[attr-defined]
+            checks.shape(name, x, "[num_types, ...]", types_of(graph, f"the PerType argument {name}").count, ...)
         elif isinstance(role, Lookup):
             checks.shape(name, x, "[rows, ...]", None, ...)
         shape = tuple(map(int, x.shape if role is Shared else x.shape[1:]))
@@ -185,7 +185,7 @@ class _Definition:
 
     def _index(self, xp: Library, graph: Graph, feed: Index, x: Array) -> Array:
         if feed.position is None:
-            return graph._types.on(xp)  # type: ignore[attr-defined]
+            return own_types(xp, types_of(graph, "a PerType argument"))
         checks.indices(xp, self.names[feed.position], x)
         return xp.astype(x, "int32")
 

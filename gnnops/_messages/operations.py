@@ -27,6 +27,7 @@ class Elementwise(Operation):
     """An operation with NumPy's broadcasting.
 
     Attributes:
+        numpy: None for some that arise only inside a kernel.
         costly: whether it takes many instructions, and so is better done once for a node than for each of its edges.
         is_test: whether the C++ is a condition. As a value, that is 1 or 0.
     """
@@ -35,7 +36,7 @@ class Elementwise(Operation):
         self,
         name: str,
         cpp: str,
-        numpy: Callable[..., Any],
+        numpy: Any,
         derivative: Callable[..., Sequence[Expr | None]] | None = None,
         *,
         costly: bool = False,
@@ -209,9 +210,6 @@ less: Elementwise = _test("less", "{0} < {1}", np.less)
 at_most = _test("at_most", "{0} <= {1}", np.less_equal)
 equal = _test("equal", "{0} == {1}", np.equal)
 unequal = _test("unequal", "{0} != {1}", np.not_equal)
-
-#: The lowest finite number of the type that kernels compute in.
-lowest = Elementwise("lowest", "splat(LOWEST)", lambda: np.finfo(np.float64).min)
 
 # Indices travel in cells too, as bits that only these rows and `where` look at.
 same_index = _test("same_index", "as_index({0}) == as_index({1})", np.equal)

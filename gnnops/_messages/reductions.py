@@ -97,7 +97,7 @@ scatter_of = Reduction(
     lambda groups, x: groups.sum(groups.centred(x) ** 2),
     lambda t, end, x: [ops.mul(t, ops.mul(ops.sub(x, mean_of(end, x)), 2))],
 )
-#: The reference score of a softmax: the largest, but finite, and 0 where there is no edge. It cancels in the result,
+#: The reference score of a softmax: the largest, or any finite number if that is -inf. It cancels in the result,
 #: so it counts as a constant.
 top_of = Reduction("top_of", 1, lambda groups, score: groups.top(score))
 #: The sum of `weight(score) * x`, in the same pass that finds the reference score.

@@ -35,7 +35,8 @@ class Groups:
         return np.where(self._counts_like(x) > 0, self._reduce(np.maximum, x, -np.inf), 0)
 
     def top(self, x: Any) -> Any:
-        return np.where(self._counts_like(x) > 0, self._reduce(np.fmax, x, np.finfo(np.float64).min), 0)
+        top = self._reduce(np.fmax, x, -np.inf)
+        return np.where(top == -np.inf, 0, top)
 
     def winner(self, x: Any) -> Any:
         wins = (x == self.max(x)[self.index]) | np.isnan(x)
@@ -60,7 +61,7 @@ class Edges:
         inputs = {}
         for leaf, x in zip(leaves, operands):
             x = x[:, 0 if kind_of(leaf) == PLACE else head]
-            x = x.copy().view(np.uint32) if kind_of(leaf) == SEED else x
+            x = x.copy().view(np.uint32).reshape(1, 2) if kind_of(leaf) == SEED else x
             inputs[slot_of(leaf)] = x.reshape(x.size // max(leaf.size, 1), leaf.size) if leaf.rows == TABLE else x
         return cls(edges, inputs)
 

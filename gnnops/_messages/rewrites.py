@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from gnnops._messages import linear_maps, shapes
@@ -83,7 +84,7 @@ def unfuse_across_chunks(node: Expr) -> Expr:
     if node.op is scatter_of:
         distance = ops.sub(x, mean_of(end, x))
         return sum_of(end, ops.mul(distance, distance))
-    top = ops.stop_gradient(ops.maximum(max_of(end, x), ops.lowest()))
+    top = ops.stop_gradient(ops.where(ops.equal(max_of(end, x), -math.inf), 0, max_of(end, x)))
     return top if node.op is top_of else sum_of(end, ops.mul(ops.exp(ops.sub(x, top)), node.args[1]))
 
 
@@ -101,6 +102,16 @@ def finish_total_outside(node: Expr) -> Expr:
     if inner.op is shapes.SUM and inner.shape[-1] == 1 and inner.args[0].size <= _LIBRARY_SUM:
         return shapes.reshape(shapes.sum_over(total_of(EDGE, inner.args[0]), inner.attr), x.shape)
     return node
+
+
+def sum_stored(results: Sequence[Expr]) -> list[Expr]:
+    """If both ends need a pass, and one end only sums what is stored for each edge anyway, it reads that array."""
+    stored = {result.args[0]: result for result in results if result.rows == EDGE}
+    passes = {end: [node for node in walk(results) if visits_edges(node) and node.rows == end] for end in (DST, SRC)}
+    for end, other in ((DST, SRC), (SRC, DST)):
+        if passes[other] and passes[end] and all(node.op is sum_of and node.args[0] in stored for node in passes[end]):
+            return substitute(results, {node: sum_of(end, stored[node.args[0]]) for node in passes[end]})
+    return list(results)
 
 
 def hoist(results: Sequence[Expr]) -> list[Expr]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,9 +16,13 @@ from gnnops._messages.cuts import Cuts, Link, is_loaded, unshaped
 from gnnops._messages.expr import Expr, Unsupported
 from gnnops._messages.leaves import constant, number, positions, row_number
 from gnnops._messages.states import accumulate, field
+from gnnops._operators.declarations import ONE
 
 #: The most statements in one kernel.
 MOST_STATEMENTS = 10_000
+#: The fewest rows for which a matrix is taken row by row.
+MATRIX_ROWS = 4
+FUSED = "fused({0}, {1}, {2})"
 
 
 class Kind(enum.Enum):
@@ -38,6 +43,14 @@ class Kind(enum.Enum):
     #: A run of as many elements as arguments, each the sum over that argument's lanes.
     SUMS = enum.auto()
 
+    # The three products of a small matrix. Each goes through the matrix row by row, and so needs few registers.
+    #: A sum of scaled runs. The arguments are a factor and a load, in turn.
+    COMBINATION = enum.auto()
+    #: `PARTIAL` for the product of a run and a load.
+    DOT = enum.auto()
+    #: Adds a factor times a run to the field that is its `source`. `start` is the run's width.
+    UPDATE = enum.auto()
+
 
 class Statement:
     """A run's value. One of width 1 is the same in every lane, and so can stand for a run of any width."""
@@ -49,12 +62,17 @@ class Statement:
 
     def waits_for(self, arg: Statement) -> bool:
         """Whether it needs all of the loop that computes `arg`, rather than the same cell."""
-        return arg.kind is Kind.PARTIAL or self.kind is Kind.ELEMENT
+        return arg.kind in (Kind.PARTIAL, Kind.DOT) or self.kind is Kind.ELEMENT
 
     @property
     def loop(self) -> int:
         """The width of the loop that computes it."""
-        return self.start if self.kind is Kind.PARTIAL else self.width
+        return self.start if self.kind in (Kind.PARTIAL, Kind.DOT, Kind.UPDATE) else self.width
+
+
+def is_matrix_row(run: Statement) -> bool:
+    """Whether `run` is one of several in a Shared argument."""
+    return run.kind is Kind.LOAD and run.source.rows == ONE and 1 < run.width <= run.source.size // MATRIX_ROWS
 
 
 def literal(value: float) -> str:
@@ -140,12 +158,15 @@ class Lowering:
 
     def _plus(self, total: Statement, term: Statement) -> Statement:
         if term.text == ops.mul.cpp:
-            return self._compute("fused({0}, {1}, {2})", *term.args, total)
+            return self._compute(FUSED, *term.args, total)
         return self._compute(ops.add.cpp, total, term)
 
     def _sum(self, link: Link, start: int, stop: int) -> Statement:
         if link.length == 1:
             terms = [self._read(link, term, start, stop) for term in range(len(link.places))]
+            pairs = [sorted(term.args, key=lambda arg: arg.width) for term in terms if term.text == ops.mul.cpp]
+            if len(pairs) == len(terms) >= MATRIX_ROWS and all(a.width == 1 and is_matrix_row(b) for a, b in pairs):
+                return self._make(Kind.COMBINATION, stop - start, tuple(itertools.chain(*pairs)), "", None, 0)
             return functools.reduce(self._plus, [term for term in terms if term is not self._zero] or [self._zero])
         pieces = [self._pieces(link, place) for place in range(start, stop)]
         return self._make(Kind.SUMS, stop - start, tuple(map(self._joined, pieces)), "", None, 0)
@@ -158,13 +179,13 @@ class Lowering:
             for start, stop in zip([first, *inner], [*inner, first + link.length]):
                 term = self.value(link.arg, start, stop)
                 factors = term.args if term.text == ops.mul.cpp else (term,)
-                pieces.append(
-                    term if stop - start == 1 else self._make(Kind.PARTIAL, 1, factors, "", None, stop - start)
-                )
+                is_dot = len(factors) == 2 and all(x.width > 1 for x in factors) and any(map(is_matrix_row, factors))
+                partial = self._make(Kind.DOT if is_dot else Kind.PARTIAL, 1, factors, "", None, stop - start)
+                pieces.append(term if stop - start == 1 else partial)
         return pieces
 
     def _joined(self, pieces: list[Statement]) -> Statement:
         """One partial sum for all the pieces. A single element is in every lane, so it counts in the first alone."""
         once = "first_lane() ? {0} : splat(0)"
-        parts = [piece if piece.kind is Kind.PARTIAL else self._compute(once, piece) for piece in pieces]
+        parts = [piece if piece.kind in (Kind.PARTIAL, Kind.DOT) else self._compute(once, piece) for piece in pieces]
         return functools.reduce(functools.partial(self._compute, ops.add.cpp), parts)

@@ -26,7 +26,7 @@ _FIRST_WORKING_SLOT = 2**16
 
 def schedule(goals: Sequence[Expr], operator_for: OperatorFor, in_chunk: bool = False) -> Plan:
     """The plan for these `store`s. Wide products make passes run in chunks, unless this is `in_chunk` already."""
-    goals = transform(goals, rewrites.finish_total_outside)
+    goals = rewrites.sum_stored(transform(goals, rewrites.finish_total_outside))
     if in_chunk:
         goals = transform(goals, _with_stored_arguments)
     return _Scheduler(rewrites.hoist(goals), operator_for, in_chunk).plan()

@@ -30,14 +30,15 @@ accumulate = ops.Elementwise("accumulate", "{0} + {1}", np.add, internal=True)
 #: e^x for x <= 0.
 _decay = ops.Elementwise("decay", "math::decay({0})", np.exp, costly=True, internal=True)
 #: The row's number of edges.
-count = ops.Elementwise("count", "splat(count)", np.nan_to_num, internal=True)
-_no_edge = ops.Elementwise("no_edge", "index_cell(-1)", np.nan_to_num, internal=True)
-_last_edge = ops.Elementwise("last_edge", "index_cell(0x7fffffff)", np.nan_to_num, internal=True)
+count = ops.Elementwise("count", "splat(count)", None, internal=True)
+_lowest = ops.Elementwise("lowest", "splat(LOWEST)", None, internal=True)
+_no_edge = ops.Elementwise("no_edge", "index_cell(-1)", None, internal=True)
+_last_edge = ops.Elementwise("last_edge", "index_cell(0x7fffffff)", None, internal=True)
 #: Whether a value and its edge beat the best so far and its edge. NaN beats every number, and ties go to the earlier.
 _beats = ops.Elementwise(
     "beats",
     "({0} > {2}) | (({0} != {0}) & ({2} == {2})) | ((({0} == {2}) | ({0} != {0})) & (as_index({1}) < as_index({3})))",
-    np.nan_to_num,
+    None,
     is_test=True,
     internal=True,
 )
@@ -101,8 +102,11 @@ def _moments(x: Expr, nodes: list[Expr]) -> Accumulator:
         between = ops.mul(ops.mul(gap, ops.mul(a[0], share)), gap)
         return both, accumulate(a[1], ops.mul(gap, share)), accumulate(accumulate(a[2], b[2]), between)
 
+    def finish(state: _Fields) -> dict[Expr, Expr]:
+        return {nodes[0]: ops.add(state[2], ops.sub(state[1], state[1]))}  # NaN if the mean is infinite
+
     zero = constant(0)
-    return Accumulator([zero] * 3, [constant(1), x, zero], merge, lambda state: {nodes[0]: state[2]})
+    return Accumulator([zero] * 3, [constant(1), x, zero], merge, finish)
 
 
 def _softmax(score: Expr, nodes: list[Expr]) -> Accumulator:
@@ -119,7 +123,7 @@ def _softmax(score: Expr, nodes: list[Expr]) -> Accumulator:
     def finish(state: _Fields) -> dict[Expr, Expr]:
         return {**dict.fromkeys(nodes, ops.where(ops.equal(count(), 0), 0, state[0])), **dict(zip(sums, state[1:]))}
 
-    return Accumulator([ops.lowest(), *[constant(0)] * len(sums)], [score, *(s.args[1] for s in sums)], merge, finish)
+    return Accumulator([_lowest(), *[constant(0)] * len(sums)], [score, *(s.args[1] for s in sums)], merge, finish)
 
 
 _KINDS: dict[Operation, Callable[..., Accumulator]] = {

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
+from gnnops._arrays.owned import capturing
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
+from gnnops._graph.types import KNOWN_TYPES
 from gnnops._messages import operations as ops
 from gnnops._messages import shapes
 from gnnops._messages.expr import TABLE, Expr, walk
@@ -78,11 +80,15 @@ class TableSweep(Step):
 
 def _grouped(xp: Library, graph: Topology, index: Array, rows: int) -> Structure:
     """The edges with `index` in the place of their targets. A graph's own types are sorted only once."""
-    grouped = None
+    types = KNOWN_TYPES.get(xp.address(index))
+    kept = types.grouped if types and types.edges is graph.edges and types.count == rows else {}
+    grouped = kept.get(graph.flipped)
     if grouped is None:
         targets = xp.reshape(index, (graph.num_edges,))
         targets = xp.where((targets >= 0) & (targets < rows), targets, rows - 1)
         grouped = xp.structure(graph.ends(xp)[0], targets, graph.num_src, rows, False, False)
+        if not capturing(xp):
+            kept[graph.flipped] = grouped
     return grouped
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gnnops._messages import rewrites
-from gnnops._messages.expr import TABLE, Expr, Shape, Unsupported
+from gnnops._messages.expr import TABLE, Expr, Shape
 from gnnops._messages.feeds import Argument, Feed, Index
 from gnnops._messages.fused import operator_for
 from gnnops._messages.leaves import PLACE, STORED, lookup, read
@@ -23,7 +23,6 @@ from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 Role = type[Value] | Lookup
 
 ROWS: dict[Any, int] = {Src: SRC, Dst: DST, Edge: EDGE, Shared: ONE}
-_HERE = str(Path(__file__).parent)
 
 
 class Seen(NamedTuple):
@@ -54,6 +53,8 @@ def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequen
         results = [store(x, rows_of(x), STORED) for x in exprs]
         plan = schedule(rewrites.rewrite(results), operator_for)
     except (TypeError, ValueError, IndexError) as error:
+        if "'Value' does not support ufuncs" in str(error):
+            error.args = ("the message calls a function of NumPy's; use the functions of gnnops.messages",)
         _locate(error, function)
         raise
     finally:
@@ -81,21 +82,16 @@ def _as_values(returned: Any) -> Sequence[Value]:
 
 
 def _locate(error: Exception, function: Callable[..., Any]) -> None:
-    """Adds the user's line to the message of an error that gnnops raised for it."""
+    """Adds the user's last line in the traceback to the error's message, or else where the function starts."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    if not (isinstance(error, Unsupported) or any(name.startswith(_HERE) for name, _ in frames[1:])):
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
         return
-    inner = max(at for at, (name, _) in enumerate(frames) if name.startswith(_HERE))
-    theirs = [(name, line) for name, line in frames[:inner] if not name.startswith(_HERE)]
-    code = getattr(function, "__code__", None)
-    if theirs:
-        name, line = theirs[-1]
-        place = f'File "{name}", line {line}\n    {linecache.getline(name, line).strip()}'
-    elif code is not None:
-        place = f'File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}'
-    else:
-        return
-    if len(error.args) == 1:
-        error.args = (f"{error}\n  {place.rstrip()}",)
+    line = next((line for name, line in reversed(frames) if name == code.co_filename), code.co_firstlineno)
+    place = (
+        f'  File "{code.co_filename}", line {line}\n    {linecache.getline(code.co_filename, line).strip()}'.rstrip()
+    )
+    if error.args == (str(error),):
+        error.args = (f"{error}\n{place}",)
     else:
         error.add_note(place)

@@ -63,6 +63,10 @@ class Planner:
     def seed(self, seed: int | None) -> Placeholder:
         return self.placeholder(self.library.seed(0), functools.partial(self.library.seed, seed))
 
+    def full(self, shape: Shape, value: float, dtype: str) -> Placeholder:
+        library = self.library
+        return Placeholder(self, shape, dtype, lambda: library.full(shape, value, dtype))
+
     def dtype(self, x: Placeholder) -> str:
         return x.dtype
 

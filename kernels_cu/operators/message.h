@@ -7,6 +7,7 @@
 //   load_run<WIDTH>(at, first)[k]            cell k of the run that starts at `first`
 //   store_run<WIDTH>(at, first, cells)
 //   expect_run<WIDTH>(at, first)             a hint that it will be loaded or stored soon
+//   anew(first)                              the same pointer, for a load that must not be hoisted
 //   for_cells<CELLS, STATEMENTS>(body)       the loop over a run's cells
 //   element<WIDTH, PLACE>(cells)             one element, in every lane
 //   within<WIDTH>, sum_lanes<WIDTH>          the two steps of a sum along a run
@@ -25,6 +26,24 @@ INLINE E* row_in(At at, E* array, unsigned row) {
 template <int SIZE, class At, class E>
 INLINE const E* row_in_table(At at, const E* table, unsigned index, unsigned length) {
   return table + (size_t(head_of(at)) * length + (index < length ? index : length - 1)) * SIZE;
+}
+
+// One row of a small matrix in each of its three products.
+template <int N, class Run>
+INLINE void scale_cells(Cell* to, Cell factor, const Run& run) {
+  for_cells<N, 1>([&](int k) { to[k] = product(factor, run[k]); });
+}
+
+template <int N, class Run>
+INLINE void add_cells(Cell* to, Cell factor, const Run& run) {
+  for_cells<N, 1>([&](int k) { to[k] = fused(factor, run[k], to[k]); });
+}
+
+template <int WIDTH, class At, class A, class B>
+INLINE Cell dot_cells(At at, const A& a, const B& b) {
+  Cell sum = splat(0);
+  for_cells<CELLS<At, WIDTH>, 1>([&](int k) { sum = within<WIDTH>(at, k, fused(a[k], b[k], sum), sum); });
+  return sum;
 }
 
 INLINE Cell index_cell(int index) { return as_cell(splat_index(index)); }

@@ -3,6 +3,13 @@
 // Each holds for every argument, infinities and NaN included, to a few units in the last place beyond what rounding
 // the argument would cost. A result below the smallest normal number may be 0, as on a GPU. Results are opaque, so
 // that their last product is never fused with a sum in the message.
+
+// These functions are long chains of dependent steps. On x86, g++ interleaves those of several cells only if asked,
+// which made messages 10 to 30% faster. Before version 12 the pragma would also drop the command line's options.
+#if defined(__x86_64__) && !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 namespace math {
 
 constexpr bool SINGLE = sizeof(real) == 4;
@@ -66,7 +73,7 @@ INLINE Cell decay(Cell x) {
 
 INLINE Cell expm1(Cell x) {
   // Half of 2^n, since 2^n itself overflows just before the result does.
-  const Octaves parts(clamp(x, -50, MOST_EXPONENT + real(0.5)), BIAS - 1);
+  const Octaves parts(clamp(x, -50, MOST_EXPONENT + real(0.2)), BIAS - 1);
   const Cell half = (Cell)parts.exponent;
   const Cell small = parts.rest * polynomial<SINGLE ? 7 : 13>(parts.rest, [](int k) { return 1 / FACTORIAL[k + 1]; });
   return half == splat(0.5) ? small : product(half * small + (half - real(0.5)), splat(2));

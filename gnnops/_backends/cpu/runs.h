@@ -47,6 +47,13 @@ template <class At, int WIDTH, class E> using Loaded = Unread<HELD<At, WIDTH>, E
 template <int WIDTH, class At, class E>
 INLINE Loaded<At, WIDTH, E> load_run(At at, const E* first) { return {first + first_held<WIDTH>(at)}; }
 
+// Keeps the compiler from loading through `first` ahead of time, which would only copy a matrix to the stack.
+template <class E>
+INLINE const E* anew(const E* first) {
+  asm volatile("" : "+r"(first));
+  return first;
+}
+
 // Asks for the cache lines of a run that an edge further on will load or store.
 template <int WIDTH, class At, class E>
 INLINE void expect_run(At at, const E* first) {
