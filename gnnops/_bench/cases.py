@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from gnnops._bench.message_examples import EXAMPLES
+
 ATTENTION = ("gat", "gatv2", "dot_attention")
 #: SpMM with constant weights, and without.
 SUMS = ("spmm", "sum")
@@ -12,17 +14,23 @@ TRAINING = ("step", "batch", "epoch")
 #: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
 CALLS = ("call", "plain_call")
 CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
-WORKS = (*OPERATORS, "prepare", *CALLS, *TRAINING)
+WORKS = (*OPERATORS, "prepare", "message", *CALLS, *TRAINING)
 #: Models of PyG's layers that `accelerate` captures.
 CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
-MODELS = {"step": ("gcn", "gat", "gin", *CAPTURED), "batch": ("gin", "gat", "gcn"), "epoch": ("gcn", "gat")}
+MODELS = {
+    "step": ("gcn", "gat", "gin", *CAPTURED),
+    "batch": ("gin", "gat", "gcn"),
+    "epoch": ("gcn", "gat"),
+    "message": tuple(EXAMPLES),
+}
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
 
 #: Each peer's import, and the work that it can do.
 PEERS = {
     "cusparse": ("cupy", SUMS),
-    "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", *CALLS)),
+    "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", "message", *CALLS)),
+    "torch-compiled": ("torch", ("message",)),
     "scipy": ("scipy", (*SUMS, "prepare")),
     "dgl": ("dgl", SUMS),
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", *TRAINING)),

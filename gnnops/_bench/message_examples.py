@@ -107,6 +107,8 @@ class Example(NamedTuple):
     function: Any
     #: From the width.
     arguments: Callable[[int], list[Argument]]
+    #: The results that have a row for each edge.
+    edge_results: tuple[int, ...] = ()
 
 
 def _rows(rows: str, *shape: int) -> Argument:
@@ -128,7 +130,9 @@ def _by_head(rows: str, width: int) -> Argument:
 #: Edge features are 8 wide, as in OGB's proteins. PaiNN has 20 radial functions, and GMM 3 kernels in 2 dimensions.
 EXAMPLES = {
     "gated": Example(gated, lambda d: [_rows("dst", d), _rows("src", d), _rows("src", d)]),
-    "gated_gcn": Example(gated_gcn, lambda d: [_rows("dst", d), _rows("src", d), _rows("src", d), _rows("edge", d)]),
+    "gated_gcn": Example(
+        gated_gcn, lambda d: [_rows("dst", d), _rows("src", d), _rows("src", d), _rows("edge", d)], (1,)
+    ),
     "res_gated": Example(
         res_gated,
         lambda d: [_rows("dst", d), _rows("src", d), _rows("src", d), _data("edge", 8), _weight(8, d), _weight(8, d)],

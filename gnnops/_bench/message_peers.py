@@ -70,7 +70,7 @@ def genconv(g: Edges, x: Tensor, temperature: Tensor) -> Any:
 def pna(g: Edges, x_i: Tensor, x_j: Tensor, w: Tensor, b: Tensor) -> Any:
     m = torch.addmm(b, torch.cat([g.i(x_i), g.j(x_j)], -1), w)
     mean = g.mean(m)
-    variance = g.mean(m * m) - mean * mean
+    variance = g.mean((m - g.i(mean)) ** 2)  # a difference of squares would fail the check in float32
     std = torch.where(variance > 1e-12, variance.clamp(min=1e-12).sqrt(), 0)
     return g.sum(m), mean, g.extreme(m, "amax"), g.extreme(m, "amin"), std
 

@@ -33,9 +33,9 @@ def usual_arrays(machine: Machine) -> str:
 
 
 def runnable(case: Case, machine: Machine) -> bool:
-    if case.model in CAPTURED:
+    if case.work == "step" and case.model in CAPTURED:
         return "torch_geometric" in machine.libraries
-    return ("torch" if case.work in (*TRAINING, *CALLS) else case.arrays) in machine.libraries
+    return ("torch" if case.work in (*TRAINING, "message", *CALLS) else case.arrays) in machine.libraries
 
 
 def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> Case:
@@ -52,7 +52,7 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
 
 def usual_peers(machine: Machine) -> list[str]:
     """Compiling for the CPU takes far longer than the case itself."""
-    return [peer for peer in PEERS if machine.gpu or peer != "pyg-compiled"]
+    return [peer for peer in PEERS if machine.gpu or not peer.endswith("-compiled")]
 
 
 def default(machine: Machine) -> list[Case]:
@@ -70,12 +70,14 @@ def default(machine: Machine) -> list[Case]:
             Case("spmm", graph, 128),
             Case("gat", graph, backward=True, **heads),
         ]
-    eager = [peer for peer in PEERS if peer != "pyg-compiled"]
+    eager = [peer for peer in PEERS if not peer.endswith("-compiled")]
     cases = [with_peers(replace(case, arrays=usual_arrays(machine)), machine, eager) for case in cases]
     for case in [case for case in cases if case.graph == arxiv and case.backward]:
         if case.work in (ATTENTION if machine.gpu else ["gat"]) and "pyg" in case.peers:
             cases.remove(case)
             cases.append(with_peers(case, machine))
+    gated = Case("message", arxiv, 64, model="gated", backward=True, arrays="torch")
+    cases.append(with_peers(gated, machine, usual_peers(machine)))
     in_jax = [
         Case("spmm", arxiv, 128, arrays="jax"),
         Case("gat", arxiv, backward=True, arrays="jax", **heads),
@@ -131,7 +133,10 @@ def chosen(
         elif name == "prepare":
             yield {}
         else:
-            sizes = [{"width": w} for w in width or [16 if name in CALLS else 64]]
+            sizes: list[dict[str, Any]] = [{"width": w} for w in width or [16 if name in CALLS else 64]]
+            if name == "message":
+                layers = [kind for kind in model or MODELS[name][:1] if kind in MODELS[name]]
+                sizes = [size | {"model": kind} for kind in layers for size in sizes]
             if name in ATTENTION:
                 sizes = [{"heads": h, "width": w} for h, w in heads] if heads else [usual]
             for kind in dtype if dtype and name not in CALLS else ["float32"]:
@@ -141,7 +146,7 @@ def chosen(
     def refusal(case: Case) -> str | None:
         if case.work not in OPERATORS and against != "peers":
             return f"--compare {against} is for the operators, not for {case.work}"
-        if case.work in (*TRAINING, *CALLS) and library != "torch":
+        if case.work in (*TRAINING, "message", *CALLS) and library != "torch":
             return f"{case.work} runs in PyTorch: install gnnops[train], and leave --arrays at torch"
         if case.work == "plain_call" and case.backward:
             return "plain_call records nothing, so it has no backward pass; see call"
@@ -149,7 +154,7 @@ def chosen(
             return "prepare is not timed on JAX's arrays"
         if case.work == "max" and case.backward and (case.dtype in HALVES or against == "halves"):
             return "halves tie, and each library has its own gradient for a tie of max: add --passes forward"
-        if case.model in CAPTURED and not runnable(case, machine):
+        if case.work == "step" and case.model in CAPTURED and not runnable(case, machine):
             return f"--model {case.model} is made of PyG's layers: install torch-geometric"
         need = unfit(case, datasets.get(case.graph))
         return need and f"this {case.work} case needs {need}, and {case.graph} is not one; see --graph"
@@ -173,7 +178,7 @@ def chosen(
         "--width": (width, any(case.width and not case.heads for case in cases)),
         "--heads": (heads, any(case.heads for case in cases)),
         "--passes": (passes, any(case.width for case in cases)),
-        "--dtype": (dtype, against != "halves" and any(case.work in OPERATORS for case in cases)),
+        "--dtype": (dtype, against != "halves" and any(case.work in (*OPERATORS, "message") for case in cases)),
         **{f"--model {name}": (True, any(case.model == name for case in cases)) for name in model or ()},
         **{f"--peers {name}": (True, any(name in case.peers for case in cases)) for name in peers or ()},
     }

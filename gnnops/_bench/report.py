@@ -48,7 +48,7 @@ def _work(row: Row) -> str:
     size = f"{row['heads']}x{row['width']}" if row["heads"] else row["width"] or row["model"]
     words = [
         row["work"],
-        row["work"] in CALLS and row["model"],
+        row["work"] in ("message", *CALLS) and row["model"],
         size,
         row["backward"] and "+backward",
         row["dtype"] != "float32" and row["dtype"],

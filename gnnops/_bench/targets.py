@@ -1,5 +1,6 @@
 """The project's speed targets: their cases, their goals, and whether a run's rows meet them."""
 
+import itertools
 import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -28,6 +29,7 @@ NAMES = (
     "spmm",
     "sum",
     "attention",
+    "messages",
     "epoch",
     "batch",
     "call",
@@ -57,6 +59,10 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
     elif name == "attention":
         for graph in [plans.sized("arxiv", machine)] if machine.gpu else _LARGE:
             yield from ((Case(work, graph, backward=True, **heads), _PYG) for work in ATTENTION)
+    elif name == "messages":
+        for graph, model in itertools.product(_LARGE, MODELS["message"]):
+            peers = ["torch"] if model in ("egnn", "nbfnet", "spmm", "gat") else ["torch-compiled"]
+            yield Case("message", graph, 64, model=model, backward=True), ["torch"] * (model == "gated") + peers
     elif name in ("epoch", "batch"):
         graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
         yield from ((Case(name, graph, model=model), _PYG) for model in (first, "gat"))
@@ -122,6 +128,24 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
 }
 
 
+def _message_goals() -> Iterator[Goal]:
+    eager = {"gated": 15, "egnn": 1, "nbfnet": 8}
+    memory = {"egnn": 3, "nbfnet": 10}
+    built_in = {"spmm": 1.1, "gat": 1.5}
+    for model in MODELS["message"]:
+        where, title = {"model": model}, f"{model} message:"
+        if model in eager:
+            yield Goal("messages", f"{title} PyTorch / gnnops", ("PyTorch",), "least", eager[model], where)
+        if model in memory:
+            title = f"{title} PyTorch / gnnops, memory"
+            yield Goal("messages", title, ("PyTorch",), "least", memory[model], where, "peak_bytes")
+        elif model in built_in:
+            yield Goal("messages", f"{title} / built-in", ("built-in",), "most", built_in[model], where, inverse=True)
+        else:
+            least = 10 if model == "gated" else 4
+            yield Goal("messages", f"{title} PyTorch compiled / gnnops", ("PyTorch compiled",), "least", least, where)
+
+
 def _goals(gpu: bool) -> Iterator[Goal]:
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
     peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
@@ -137,6 +161,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 4 if gpu else 15, where)
         if not gpu:
             yield Goal("attention", f"{title} / gnnops, memory", pyg, "least", 10, where, "peak_bytes")
+    yield from _message_goals()
     for model in ("gcn", "gat"):
         yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
     for model in ("gin", "gat"):

@@ -39,6 +39,10 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
 
         trials = {"step": training.step_trial, "batch": training.batch_trial, "epoch": training.epoch_trial}
         return trials[case.work](case, graphs)
+    if case.work == "message":
+        from gnnops._bench import messages
+
+        return messages.trial(case, graphs)
     if case.work in OPERATORS:
         return operators.trial(case, graphs)
     if case.work in CALLS:

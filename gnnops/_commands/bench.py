@@ -19,6 +19,7 @@ from gnnops._bench.worker import Job
 from gnnops._commands._data_options import _size, add_data_arguments, given_data_options, load_from_arguments
 from gnnops.data import Dataset, load
 
+_MODELS = tuple(dict.fromkeys(model for models in MODELS.values() for model in models))
 _CHOICES = ("work", "width", "heads", "model", "passes", "dtype", "arrays", "compare", "peers")
 _SETTINGS = ("device", "threads", "seconds", "limit", "memory", "seed")
 _GPU_LIMIT = 280.0  # seconds; with start-up and the report, five minutes
@@ -75,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--width", help="of spmm, max, sddmm and call (default 64)", **_several(_count))
     add("--heads", help="of attention, such as 8x8 or 4x32", **_several(_heads))
-    add("--model", **_among(MODELS["step"], ": of step; the first three also of batch, the first two of epoch"))
+    add("--model", **_among(_MODELS, ": of step, batch, epoch or message; docs/benchmark.md says which"))
     add("--passes", **_among(("forward", "backward"), " (which includes forward)"))
     add("--dtype", **_among(FLOATS))
     add("--arrays", choices=["torch", "numpy", "cupy", "jax"], help="what gnnops is given")

@@ -86,7 +86,7 @@ def test_the_targets_name_the_real_files():
 
 def test_the_default_run_follows_the_machine():
     on_cpu, on_gpu, bare = map(plans.default, (WITH_DGL, GPU, BARE))
-    assert {case.work for case in on_cpu} == {*OPERATORS, "prepare", "call", "step", "batch"}
+    assert {case.work for case in on_cpu} == {*OPERATORS, "prepare", "message", "call", "step", "batch"}
     assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS)
     assert {case.graph for case in on_cpu} == {plans.TINY, *(f"{name}:1M" for name in plans.DEFAULT_SHAPES)}
     assert "reddit:114615892" in {case.graph for case in on_gpu}
