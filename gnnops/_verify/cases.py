@@ -122,6 +122,7 @@ BASIC = (
     case("scatter", values=edge(16), reduce="max", return_arg=True),
     case("segment_reduce", values=edge(16), reduce="mean"),
     case("dropout", x=src(16), p=0.25),
+    case("message", x=src(2, 4), y=dst(2, 4), edge_x=edge(4), w=Rows(4, (8,))),
     rgcn(edge_weight=edge()),
     case("segment_matmul", x=edge(16), weight=dst(16, 16)),
 )

@@ -213,3 +213,13 @@ def _dropped(x: Term, p: float, kept: Any) -> Term:
 
 def dropout(edges: Edges, x: Term, p: float, kept: Any) -> tuple[Term, Any]:
     return _dropped(x, p, kept), kept
+
+
+def message(edges: Edges, x: Term, y: Term, edge_x: Term, w: Term) -> tuple[Term, Term]:
+    """The one in `message.py`."""
+    src, dst = edges.ends
+    projected = (edge_x.keep(per_row(dst >= 0, edge_x.value)).widen(3) * w).swap_last().sum_last()
+    m = x.take(src) + projected.reshape(edges.num_edges, *x.shape[1:])
+    attention = ((m * y.take(dst)).sum_last() * 0.125).softmax_by(dst, edges.num_dst)[0]
+    attended = (m * attention.widen(3)).sum_by(dst, edges.num_dst)
+    return attended, _reduce(x.take(src) * y.take(dst), dst, edges.num_dst, "max")

@@ -15,6 +15,7 @@ from .calculus import Term
 from .cases import Case, draw
 from .devices import Device
 from .graphs import Edges
+from .message import message
 
 _ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 #: Below this a type loses digits, or a GPU flushes it to zero.
@@ -56,7 +57,7 @@ class Trial:
         self.case, self.edges, self.device = case, edges, device
         self.inputs = {**case.inputs(edges, self.rng), **(inputs or {})}
         self.arrays = {name: device.put(x, case.type_of(name)) for name, x in self.inputs.items()}
-        self.function = getattr(gnnops, case.operator)
+        self.function = message if case.operator == "message" else getattr(gnnops, case.operator)
         self.fixed = {**case.options, **self._structure(graph)}
         self.terms = {name: Term(x) for name, x in self.inputs.items()}
         with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ def check(capsys, *arguments):
 
 
 def test_every_operator_has_a_case():
-    others = {"Graph", "__version__", "backend", "get_num_threads", "set_num_threads", "vjp", "jvp"}
+    others = {"Graph", "__version__", "backend", "get_num_threads", "set_num_threads", "vjp", "jvp", "messages"}
     assert {call.operator for call in BASIC} == set(gnnops.__all__) - others
 
 
