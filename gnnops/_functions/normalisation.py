@@ -14,6 +14,7 @@ from gnnops._graph.topology import Topology
 from gnnops._graph.weights import CONSTANTS, Constant
 from gnnops._operators.base import Library, Named, cast
 from gnnops._operators.declarations import DST, EDGE, SRC, Operand, Pass, Role, Signature
+from gnnops._operators.gcn_weights import GcnWeights
 from gnnops._operators.recorders import pull_back, push_forward
 from gnnops._operators.reduce import SUM, EdgeMap
 from gnnops._runtime.binding import Composite
@@ -59,6 +60,18 @@ def normalise(xp: Library, graph: Structure, weight: Array, norm: Norm, check: b
     return scaled, None if loop is None else xp.reshape(xp.mul(xp.mul(at_src, at_dst), loop), (graph.num_dst, 1))
 
 
+def _constant_weights(xp: Library, topology: Topology, weight: Array, norm: Norm, check: bool) -> tuple[Array, Array]:
+    """`normalise`, in one launch where one direction's sorted edges serve."""
+    if norm.degree == "both" or topology.gas:
+        return normalise(xp, topology, weight, norm, check)
+    op = GcnWeights(float(norm.self_loops + norm.improved), norm.dtype)
+    weight = None if weight is None else xp.reshape(weight, (topology.num_edges, 1))
+    scaled, loop, degree, _ = xp.apply(op, topology.reverse() if norm.degree == "out" else topology, weight)
+    if check:
+        xp.require(~(degree < 0), _NEGATIVE)
+    return scaled, loop
+
+
 def cached(xp: Library, topology: Topology, weights: Constant | None, norm: Norm, check: bool) -> tuple[Array, Array]:
     """As `normalise`, worked out once for as long as the edges and the weights both live."""
     storage, edges = xp.storage, topology.edges
@@ -70,7 +83,7 @@ def cached(xp: Library, topology: Topology, weights: Constant | None, norm: Norm
     if scaled is None or (check and not checked):
         with storage.untraced():
             weight = weights and weights.astype(storage, norm.dtype).on(storage)
-            scaled, loop = normalise(storage, topology, weight, norm, check)
+            scaled, loop = _constant_weights(storage, topology, weight, norm, check)
             scaled = Constant(storage, storage.reshape(scaled, (topology.num_edges,)))
             loop = None if loop is None else Owned(storage, loop)
         if not recording:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.owned import Owned
-from gnnops._backends.base import GraphAt, Schedule, SortedAt
+from gnnops._backends.base import Backend, GraphAt, Schedule, SortedAt
 from gnnops._backends.selection import select
 from gnnops._graph.edge_list import SortedEdges
 from gnnops._graph.topology import Topology
@@ -18,6 +18,8 @@ from gnnops._operators.declarations import Signature, row_counts
 from gnnops._runtime.binding import Composite, GradientPlan, bind, gradient_plan, row_order_variant, signature_of
 
 _MOST_LAUNCHES = 256  # that an edge list keeps
+#: What makes an output, and what gives its address.
+_Allocator = tuple[Callable[[], Any], Callable[[Any], int]]
 
 
 class PreparedLaunch:
@@ -35,6 +37,7 @@ class PreparedLaunch:
     def __init__(
         self,
         xp: Library,
+        backend: Backend,
         op: Operator,
         signature: Signature,
         rows: Sequence[int],
@@ -43,18 +46,22 @@ class PreparedLaunch:
         returned_only: bool = False,
     ) -> None:
         self.xp, self.op, self.rows, self._gas, self.shapes = xp, op, rows, gas, shapes
-        self._backend = select(xp.device)
+        self._backend = backend
         self.bound = bound = bind(self._backend, op, signature)
-        self._on_host = xp.device == "cpu"
-        self._allocators = [self._allocator(name, returned_only) for name in bound.outputs]
+        self._on_host, self._returned_only = xp.device == "cpu", returned_only
+        self._allocators: list[_Allocator] = []
         #: By whether the weights are in row order. Each is made on first use, with the sorted edges that it reads.
         self._schedules: list[tuple[Schedule, list[SortedEdges]] | None] = [None, None]
         self._for_gradients: dict[tuple[bool, ...], tuple[PreparedLaunch, GradientPlan] | None] = {}
         self._row_order = row_order_variant(self._backend, bound, gas)
 
-    def _allocator(self, name: str, returned_only: bool) -> tuple[Callable[[], Any], Callable[[Any], int]]:
-        """What makes an output, and what gives its address."""
-        if name not in self.shapes and returned_only and self._on_host:
+    def _make_allocators(self) -> list[_Allocator]:
+        """On first use, since a launch that autograd replaces by `for_gradients` never runs."""
+        self._allocators = list(map(self._allocator, self.bound.outputs))
+        return self._allocators
+
+    def _allocator(self, name: str) -> _Allocator:
+        if name not in self.shapes and self._returned_only and self._on_host:
             # Working space that nobody reads afterwards. Plain bytes are ten times quicker to get than a tensor.
             return ctypes.c_char * self.bound.span(name, self.rows).size, ctypes.addressof
         shape = self.shapes[name] if name in self.shapes else self.operand_shape(name)
@@ -80,7 +87,7 @@ class PreparedLaunch:
             addresses += map(xp.address, outputs)
         else:
             outputs = []
-            for allocate, address_of in self._allocators:
+            for allocate, address_of in self._allocators or self._make_allocators():
                 output = allocate()
                 outputs.append(output)
                 addresses.append(address_of(output))
@@ -139,7 +146,8 @@ class PreparedLaunch:
             plan = gradient_plan(self._backend, self.bound, tracked)
             if plan is not None:
                 # Never `self`, even for the same operator: that cycle would delay freeing the sorted edges.
-                found = type(self)(self.xp, plan.op, self.bound.signature, self.rows, self._gas, self.shapes), plan
+                rest = self.bound.signature, self.rows, self._gas, self.shapes
+                found = type(self)(self.xp, self._backend, plan.op, *rest), plan
             self._for_gradients[tracked] = found
         return found
 
@@ -149,7 +157,7 @@ class _CompositeLaunch(PreparedLaunch):
 
     def run(self, topology: Topology | None, inputs: Sequence[Array], outputs: Sequence[Array] = ()) -> Sequence[Array]:
         assert isinstance(self.op, Composite) and topology is not None
-        outputs = outputs or [allocate() for allocate, _ in self._allocators]
+        outputs = outputs or [allocate() for allocate, _ in self._make_allocators()]
 
         def named(names: Mapping[str, object], arrays: Sequence[Array]) -> dict[str, Array]:
             return {name: self.xp.reshape(x, self.operand_shape(name)) for name, x in zip(names, arrays)}
@@ -159,27 +167,27 @@ class _CompositeLaunch(PreparedLaunch):
 
 
 def prepare_launch(
-    xp: Library, op: Operator, topology: Topology, signature: Signature, shapes: Mapping[str, Shape]
+    xp: Library, backend: Backend, op: Operator, topology: Topology, signature: Signature, shapes: Mapping[str, Shape]
 ) -> PreparedLaunch:
     """`shapes` has the inputs and the outputs that the caller will read; or is empty, for the operator's own."""
     rows = row_counts(topology, ())
     if isinstance(op, Composite):
-        return _CompositeLaunch(xp, op, signature, rows, topology.gas, shapes)
-    return PreparedLaunch(xp, op, signature, rows, topology.gas, shapes, returned_only=bool(shapes))
+        return _CompositeLaunch(xp, backend, op, signature, rows, topology.gas, shapes)
+    return PreparedLaunch(xp, backend, op, signature, rows, topology.gas, shapes, returned_only=bool(shapes))
 
 
 def launch_for(xp: Library, op: Operator, topology: Topology | None, inputs: Sequence[Array]) -> PreparedLaunch:
     """The launch that the edge list keeps for these inputs, which have None for the absent ones."""
-    signature = signature_of(xp, inputs)
+    backend, signature = select(xp.device), signature_of(xp, inputs)
     if topology is None:
-        return PreparedLaunch(xp, op, signature, row_counts(None, inputs), False, {})
+        return PreparedLaunch(xp, backend, op, signature, row_counts(None, inputs), False, {})
     kept = topology.edges.launches
-    key = op, signature, topology.flipped, topology.gas, xp, select(xp.device)
+    key = op, signature, topology.flipped, topology.gas, xp, backend
     launch = kept.get(key)
     if launch is None:
         if len(kept) >= _MOST_LAUNCHES:
             kept.clear()
-        launch = kept[key] = prepare_launch(xp, op, topology, signature, {})
+        launch = kept[key] = prepare_launch(xp, backend, op, topology, signature, {})
     return launch
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import operator
@@ -65,7 +66,10 @@ class NumPy(_NumPyLike):
     name, device, module = "NumPy", "cpu", np
 
     def address(self, x: Array) -> int:
-        return x.ctypes.data
+        try:
+            return ctypes.addressof(ctypes.c_char.from_buffer(x))  # four times as quick as `x.ctypes`
+        except (TypeError, ValueError, BufferError):  # read-only, empty, strided, or of a type that has no buffer
+            return x.ctypes.data
 
     def contiguous(self, x: Array) -> Array:
         flags = x.flags

@@ -13,10 +13,12 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.owned import Owned
+from gnnops._backends.selection import select
 from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import Signature, row_counts
 from gnnops._runtime.adapters import FINDERS
+from gnnops._runtime.binding import bind
 
 
 class UnplannableError(Exception):
@@ -43,7 +45,7 @@ class Planner:
     """Stands in for `library`."""
 
     def __init__(self, library: Library) -> None:
-        self.library = library
+        self.library, self.backend = library, select(library.device)
         self.name, self.device, self.rank = library.name, library.device, library.rank
         self.index_type, self.storage = library.index_type, library.storage
         #: The operator, its graph, its inputs and their signature.
@@ -85,8 +87,9 @@ class Planner:
             raise UnplannableError("a second operator, or an array that the function made")
         signature = tuple([None if x is None else (x.shape[1:], x.dtype) for x in inputs])
         self.applied = op, graph, inputs, signature
-        rows, results = row_counts(graph, inputs), op.results(signature)
-        return tuple(
-            result and Placeholder(self, (rows[result.rows], *result.tail), result.dtype, name, ())
-            for name, result in zip(op.output_names, results)
-        )
+        rows = row_counts(graph, inputs)
+        made = {
+            name: Placeholder(self, (rows[result.rows], *result.tail), result.dtype, name, ())
+            for name, result in bind(self.backend, op, signature).outputs.items()
+        }
+        return tuple(map(made.get, op.output_names))

@@ -39,7 +39,7 @@ class PreparedCall:
         self._xp, self._topology = xp, topology
         given = {name: x for name, x in zip(op.input_names, inputs) if x is not None}
         shapes = {name: x.source_shape for name, x in given.items()} | {x.source: x.shape for x in results}
-        self._launch = prepare_launch(xp, op, topology, signature, shapes)
+        self._launch = prepare_launch(xp, planner.backend, op, topology, signature, shapes)
         # An input is picked from the arguments, followed by the constants, followed by what the makers give.
         # On a GPU an array of the graph's is not among the constants, as each call's stream has to wait for it.
         self._owned: list[Any] = [x.source for x in given.values() if _is_host_constant(x)]

@@ -10,6 +10,7 @@ from gnnops._backends.problem import Problem
 from gnnops._operators.attention import Attention, AttentionBackward
 from gnnops._operators.degree import Degree
 from gnnops._operators.dropout import Dropout
+from gnnops._operators.gcn_weights import GcnWeights
 from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
 from tests import nvrtc
@@ -66,6 +67,7 @@ def operators(heads, width, dtype):
         ),
         "dropout": (Dropout(0.5, mask=True), {"x": ((heads,), dtype), "seed": seed}, False),
         "degree": (Degree(), {}, False),
+        "gcn_weights": (GcnWeights(1.0, wide), {"weight": one}, False),
         "gas_mean": (Reduce("mean"), {"x": flat, "weight": one}, True),
         "gas_softmax": (Softmax(), {"scores": flat}, True),
         "gas_degree": (Degree(), {}, True),
