@@ -84,7 +84,6 @@ proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchMod
 
 no_dispatch_modes = _private("torch.utils._python_dispatch:_disable_current_modes")
 no_torch_function = _private("torch._C:DisableTorchFunction", public=contextlib.nullcontext)
-no_transforms = _private("torch._C:_DisableFuncTorch")
 no_transform_stack = _private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 #: Unlike the public one, it imports Dynamo only when the function is first called.
 disable_dynamo = _private("torch:_disable_dynamo", public=torch.compiler.disable)

@@ -111,6 +111,6 @@ def suspended() -> Iterator[None]:
         _internals.no_torch_function(),
         torch.inference_mode(False),
         torch.no_grad(),
-        _internals.no_transforms() if transforming() else contextlib.nullcontext(),
+        _internals.no_transform_stack() if transforming() else contextlib.nullcontext(),
     ):
         yield

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from gnnops._functions.graph import Graph, restore
+from gnnops.adapters.torch import _device
 
 
 def _convert(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
@@ -22,14 +23,14 @@ def _convert(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 
 def reduce_graph(saved: dict[str, Any]) -> tuple[Any, ...]:
     """`__reduce__` for a graph's state. The tensors are copies: a DataLoader moves them to shared memory."""
-    place = torch.empty(0, device=saved["device"])
+    place = torch.empty(0, device=_device.device_named(saved["device"]))
     return load_graph, (_convert(saved, np.ndarray, lambda x: torch.from_numpy(x.copy())), place)
 
 
 def load_graph(saved: dict[str, Any], place: torch.Tensor) -> Graph:
     """Pickles name this function, so it keeps its name and its module. The graph goes where `place` went."""
     saved = _convert(saved, torch.Tensor, lambda x: x.numpy(force=True))
-    return restore({**saved, "library": "PyTorch", "device": str(place.device)})
+    return restore({**saved, "library": "PyTorch", "device": _device.name_of(place.device)})
 
 
 torch.serialization.add_safe_globals([load_graph])

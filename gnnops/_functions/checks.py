@@ -69,6 +69,14 @@ def _same_device(structure: Structure | None, xp: Library, named: dict[str, Arra
         raise error
 
 
+def beside_graph(xp: Library, structure: Structure, x: Array) -> Array:
+    """`x`, moved to the GPU if it is a NumPy array for a JAX graph there: JAX takes NumPy's as its own."""
+    if isinstance(x, np.ndarray) and structure.tracer is None and xp.device != "cpu" and xp.storage is not xp:
+        with xp.storage.untraced():
+            return xp.storage.from_numpy(x)
+    return x
+
+
 def given(**named: Array) -> None:
     for name, x in named.items():
         if x is None:

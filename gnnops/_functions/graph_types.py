@@ -28,6 +28,7 @@ def copied_types(
     if isinstance(edge_type, list | tuple | range):
         with xp.untraced():
             edge_type = xp.from_numpy(checks.listed(edge_type))
+    edge_type = checks.beside_graph(xp, structure, edge_type)
     xp, (edge_type,) = checks.arrays(structure, {"edge_type": edge_type})
     checks.indices(xp, "edge_type", edge_type)
     checks.shape("edge_type", edge_type, "[num_edges]", structure.num_edges)

@@ -19,7 +19,7 @@ def copied_weights(xp: Library, structure: Structure, weight: Array) -> Weights 
     if isinstance(weight, list | tuple):
         with xp.untraced():
             weight = xp.from_numpy(checks.listed(weight, "float64"))
-    xp, (weight,) = checks.arrays(structure, {"weight": weight})
+    xp, (weight,) = checks.arrays(structure, {"weight": checks.beside_graph(xp, structure, weight)})
     checks.shape("weight", weight, "[num_edges]", structure.num_edges)
     dtype = xp.dtype(weight)
     if dtype not in (*FLOATS, *INTEGERS, "bool"):

@@ -18,6 +18,7 @@ from gnnops.adapters.torch._library import library_named
 from . import arrays, lending, state
 from . import cuda as _cupy_cuda
 
+_name_of = _device.name_of  # it still refuses other kinds of device
 _READERS = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__")  # each waits for a GPU
 
 
@@ -98,9 +99,11 @@ cuda = types.SimpleNamespace(
 
 def _lend(tensor):
     """Memory becomes the device's when its address is taken."""
-    storage = tensor.untyped_storage()
-    lending.lend(storage, storage.data_ptr(), storage.nbytes())
-    return tensor.data_ptr()
+    address = tensor.data_ptr()
+    if address:
+        storage = tensor.untyped_storage()
+        lending.lend(storage, storage.data_ptr(), storage.nbytes())
+    return address
 
 
 def _to_cupy(tensor):
@@ -124,7 +127,7 @@ def on_the_emulator():
         dynamo._LIBRARIES["cuda:0"] = library_named("cuda:0")
     answers = {
         "cuda": cuda,
-        "name_of": lambda device: "cuda:0",
+        "name_of": lambda device: _name_of(device) and "cuda:0",
         "device_named": lambda name: torch.device("cpu"),
         "address": _lend,
         "from_dlpack": lambda x: torch.from_numpy(x._host),

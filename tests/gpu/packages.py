@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 
 NEEDED = ["tomllib"]  # which came with Python 3.11
-NEEDED += ["numpy", "scipy", "ml_dtypes", "pyarrow", "tqdm", "pytest", "torch", "torch_geometric", "jax"]
+NEEDED += ["numpy", "scipy", "ml_dtypes", "pyarrow", "tqdm", "xxhash", "pytest", "torch", "torch_geometric", "jax"]
 NEEDED += ["filelock", "matplotlib", "networkx", "sklearn", "tensorboard"]  # for training
 NEEDED += ["cupy"] if shutil.which("nvidia-smi") else ["platformdirs"]
 

@@ -109,6 +109,7 @@ def test_layers_share_a_traced_graph_s_normalisation(graph_of):
 
 
 @pytest.mark.parametrize("options", [{}, {"degree": "out", "improved": True}, {"degree": "both", "self_loops": False}])
+@pytest.mark.host_only
 def test_a_graph_passed_to_jit_is_normalised_once(options):
     norm = jit(functools.partial(gnnops.gcn_norm, **options))
     first = Graph(SRC, DST, NODES, weight=WEIGHT)
@@ -159,7 +160,7 @@ def test_a_graph_leaves_jit_whole():
             assert isinstance(getattr(copy, name), jax.Array)
             np.testing.assert_array_equal(getattr(copy, name), getattr(known, name))
         np.testing.assert_array_equal(np.concatenate(copy.csc()), np.concatenate(known.csc()))
-        assert (copy.to_scipy() != known.to_scipy()).nnz == 0
+        assert copy.to_scipy().toarray().tolist() == known.to_scipy().toarray().tolist()
 
 
 def test_any_object_can_be_a_leaf():
@@ -170,6 +171,7 @@ def test_any_object_can_be_a_leaf():
     assert jax.eval_shape(gnnops.gcn, jax.eval_shape(lambda: graph), X).shape == X.shape
 
 
+@pytest.mark.emulate
 def test_donating_a_graph_does_not_harm_it():
     graph = Graph.batch([Graph(jnp.asarray(SRC), jnp.asarray(DST), NODES, weight=WEIGHT)])
     before = [np.array(leaf) for leaf in jax.tree.leaves(graph)]

@@ -49,6 +49,7 @@ def test_mistakes_raise_while_tracing(call, kind, message):
         jax.eval_shape(call, SRC, jax.ShapeDtypeStruct(plain.X, np.float32))
 
 
+@pytest.mark.host_only
 def test_a_program_for_another_platform_is_refused():
     traced = jax.jit(functools.partial(gnnops.spmm, GRAPH)).trace(np.ones(plain.X, np.float32))
     with pytest.raises(ValueError, match="compiled for cuda, but gnnops traced it for cpu"):
@@ -103,6 +104,7 @@ def test_numpy_arrays_mix_into_a_jax_call():
     assert_close(found, in_float64(functools.partial(CASES["spmm"].plain, SRC, DST), x, weight, own))
 
 
+@pytest.mark.emulate
 def test_one_graph_with_and_without_x64():
     weight = np.linspace(1, 2, EDGES)
     graph, x = Graph(jnp.asarray(SRC), jnp.asarray(DST), NODES, weight=weight), np.ones((NODES, 8))

@@ -6,6 +6,8 @@ import torch
 from gnnops.adapters.torch._compile import lookup, ops
 from tests.torch_adapter.cases import EDGES, N
 
+pytestmark = pytest.mark.host_only
+
 
 @pytest.fixture
 def capture(monkeypatch):

@@ -59,7 +59,10 @@ def test_each_public_function_has_its_own_budget_of_compilations():
 
 
 @pytest.mark.parametrize("kind", ["edge_index", "torch graph", "numpy graph"])
-def test_twelve_sizes_compile_twice(kind):
+def test_twelve_sizes_compile_twice(kind, place):
+    if kind == "numpy graph" and place != "host":
+        pytest.skip("a NumPy graph serves host tensors")
+
     def model(x, edges, weight):
         graph = edges if isinstance(edges, Graph) else Graph.from_edge_index(edges, len(x), weight=weight)
         return gnnops.spmm(graph.reverse(), gnnops.gcn(graph, x).tanh(), reduce="mean")
@@ -88,13 +91,16 @@ def _members(graph):
 
 
 @pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy], ids=["torch", "numpy"])
-def test_members_are_of_the_graphs_kind(convert):
+def test_members_are_of_the_graphs_kind(convert, place):
+    if convert is torch.Tensor.numpy and place != "host":
+        pytest.skip("NumPy has only host arrays")
     graph = Graph.batch([Graph.from_edge_index(convert(EDGES), N, weight=convert(torch.rand(E)))] * 2)
-    found = compiled(lambda graph: _members(graph.prepare().to("cpu")))(graph)
+    found = compiled(lambda graph: _members(graph.prepare().to(graph.device)))(graph)
     assert type(found[0][0]) is type(graph.src)
     close(found, _members(graph), 1e-6)
 
 
+@pytest.mark.emulate
 def test_every_constructor_and_graphs_that_leave_compiled_code():
     def build(edges, weight, indptr):
         first = Graph(edges[0], edges[1], N, weight=weight, strategy="gas")
@@ -108,9 +114,10 @@ def test_every_constructor_and_graphs_that_leave_compiled_code():
         close(_members(ours), _members(theirs), 1e-6)
         assert (repr(ours), ours.strategy) == (repr(theirs), theirs.strategy)
         close(_members(pickle.loads(pickle.dumps(ours))), _members(theirs), 1e-6)
-        assert (ours.clustered().to_scipy() != theirs.to_scipy()).nnz == 0
+        assert (ours.clustered().to_scipy().toarray() == theirs.to_scipy().toarray()).all()
 
 
+@pytest.mark.host_only
 def test_calls_that_must_read_values_break_the_graph():
     def model(x, edges):
         graph = Graph.from_edge_index(edges)
@@ -153,13 +160,14 @@ def _two_layers(x, edges):
 
 
 @pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.emulate
 def test_edge_index_is_sorted_once_until_it_changes(inference, sorts):
     fast = compiled(_two_layers)
     with torch.inference_mode(inference):
         x, edges = randn(N, 4), EDGES.clone()
         for step in range(6):
             if step == 3:
-                edges.numpy()[1, 0] = 6  # no version counter sees this
+                edges.data[1, 0] = 6  # no version counter sees this
             close(fast(x, edges), plain_sum(plain_sum(x, edges).tanh(), edges).tanh())
             assert len(sorts) == 1 + (step >= 3)
     del edges
@@ -233,7 +241,7 @@ def test_checkpointing_and_autocast_inside_compiled_code():
     graph, weight = cases.graph(), torch.randn(4, 4)
 
     def layer(x):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(x.device.type, torch.bfloat16):
             return gnnops.sddmm(graph, x @ weight, x)
 
     x, fast = torch.randn(N, 4), compiled(lambda x: checkpoint(layer, x, use_reentrant=False))

@@ -73,6 +73,7 @@ def test_a_registered_operator_refuses_operands_that_do_not_fit_its_graph():
         torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(3, 1, 4)], encode(Softmax()))
 
 
+@pytest.mark.host_only
 def test_an_exported_program_can_bring_no_code():
     def run(text):
         return torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(N, 1, 4), None, None, None, None], text)
@@ -83,6 +84,7 @@ def test_an_exported_program_can_bring_no_code():
         run(encode(Reduce("sum\nint injected;")))
 
 
+@pytest.mark.host_only
 def test_plain_calls_import_no_compiler_and_skip_the_dispatcher():
     script = """
 import sys, torch, gnnops, gnnops.adapters.torch as adapter
@@ -200,7 +202,7 @@ def test_autocast_accepts_mixed_types(name):
     first, *rest = CASES[name].inputs()
     ours, twin = CASES[name].pair()
     inputs = [first.bfloat16(), *(x.float() for x in rest)]
-    out, gradients = value_and_gradients(torch.autocast("cpu", torch.bfloat16)(ours), inputs)
+    out, gradients = value_and_gradients(torch.autocast(first.device.type, torch.bfloat16)(ours), inputs)
     assert [g.dtype for g in gradients] == [x.dtype for x in inputs]
     expected = value_and_gradients(twin, [x.double() for x in inputs])
     close((out.double(), tuple(g.double() for g in gradients)), expected, 0.1)
@@ -243,9 +245,10 @@ def test_subclasses_keep_their_type():
 def test_pygs_edge_index_subclass_makes_an_ordinary_graph():
     edges = pytest.importorskip("torch_geometric").EdgeIndex(EDGES)
     for size in (N, None):
-        assert Graph.from_edge_index(edges, size).to_scipy().sum() == E
+        assert Graph.from_edge_index(edges, size).in_degree.sum() == E
 
 
+@pytest.mark.emulate
 def test_tensors_whose_memory_is_not_their_values():
     graph, x = cases.graph(), randn(N, 4)
     close(gnnops.spmm(graph, torch._neg_view(x)), -cases.reduced(x[EDGES[0]]))
@@ -266,16 +269,23 @@ def _contents(graph):
     return graph.src, graph.dst, graph.weight, graph.node_ptr, graph.edge_ptr, graph.num_dst
 
 
+@pytest.mark.emulate
 def test_graphs_are_copied_saved_and_loaded_as_weights_only():
     graph, file, places = _batch(), io.BytesIO(), []
     torch.save({"graph": graph}, file)
     file.seek(0)
-    loaded = torch.load(file, lambda storage, place: places.append(place) or storage, weights_only=True)
+    loaded = torch.load(file, lambda storage, place: places.append(place), weights_only=True)
     assert places  # `map_location` had its say
-    for other in (loaded["graph"], pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph), graph.to("cpu")):
+    for other in (
+        loaded["graph"],
+        pickle.loads(pickle.dumps(graph)),
+        copy.deepcopy(graph),
+        graph.to("cpu").to(EDGES.device),
+    ):
         close(_contents(other), _contents(graph))
 
 
+@pytest.mark.host_only
 def test_loading_follows_map_location_and_checks_the_file():
     load, (saved, place) = _batch().__reduce__()
     assert load({**saved, "device": "cuda:3"}, place).device == "cpu"
@@ -291,6 +301,7 @@ def test_loading_follows_map_location_and_checks_the_file():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.host_only
 def test_forked_workers_use_and_return_graphs(sorts):
     graph, x = cases.graph().prepare(), randn(N, 4)
     expected = gnnops.spmm(graph, x)

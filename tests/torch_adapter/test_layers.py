@@ -77,7 +77,7 @@ def test_autocast(layer_and_extras):
     layer, extras = layer_and_extras
     x = randn(N, 4)
     expected = layer(x, EDGES, *extras)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         out = layer.float()(x.float(), EDGES, *(extra.float() for extra in extras))
     close(out.double(), expected, 5e-2)
     out.sum().backward()

@@ -122,7 +122,8 @@ def test_vmap_follows_its_randomness_flag():
     assert torch.equal(same[0], same[1]) and not torch.equal(different[0], different[1])
 
 
-def test_a_graph_built_inside_a_transform_outlives_it():
+@pytest.mark.emulate
+def test_a_graph_built_inside_a_transform_outlives_it(place):
     kept, x, weight = [], randn(N, 4), randn(E).abs()
 
     def loss(x):
@@ -133,7 +134,8 @@ def test_a_graph_built_inside_a_transform_outlives_it():
 
     close(hessian(loss)(x), hessian(scalar(lambda x: cases.gcn(x, weight)))(x))
     close(gnnops.gcn(kept[0], x), cases.gcn(x, weight))
-    close(torch.from_numpy(gnnops.gcn(kept[0], x.numpy())), cases.gcn(x, weight))
+    if place == "host":
+        close(torch.from_numpy(gnnops.gcn(kept[0], x.numpy())), cases.gcn(x, weight))
 
 
 def test_a_graphs_weights_refuse_every_kind_of_derivative():
