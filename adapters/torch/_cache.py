@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _checksum, _internals
+from . import _checksum, _device, _internals
 from ._modes import hidden_from_dynamo, is_symbolic, is_traced, peeled
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _entries: dict[int, tuple[weakref.ref, Any, Memo]] = {}
 
 def capturing() -> bool:
     """Whether a CUDA graph is being recorded: nothing may wait for the device, and no result exists yet."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    return _device.is_capturing()
 
 
 def unwrapped(index: Tensor) -> Tensor | None:

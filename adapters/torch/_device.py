@@ -37,8 +37,13 @@ def made_current(gpu: torch.device) -> contextlib.AbstractContextManager[Any]:
 
 
 def current_stream(gpu: torch.device) -> int:
-    """The address of the stream that this thread's work goes to. The stream itself says if it is capturing."""
+    """The address of the stream that this thread's work goes to."""
     return cuda.current_stream(gpu).cuda_stream
+
+
+def is_capturing() -> bool:
+    """Whether the current GPU's current stream is being recorded into a CUDA graph."""
+    return cuda.is_initialized() and cuda.is_current_stream_capturing()
 
 
 #: Where a tensor's first element is.

@@ -88,6 +88,8 @@ cuda = types.SimpleNamespace(
     graph=_capture,
     stream=_on_stream,
     current_stream=lambda device=None: _current.stream,
+    is_initialized=lambda: True,
+    is_current_stream_capturing=lambda: _current.stream.cuda_stream in state.captures,
     device=lambda device: _cupy_cuda.Device(0),
     device_count=lambda: 1,
     synchronize=lambda: _cupy_cuda.Device(0).synchronize(),

@@ -11,6 +11,7 @@ from gnnops.adapters.torch import nn
 from tests.gpu.support import NODES, assert_close, on_host, random_edges
 
 WIDTH, EDGES = 8, 200
+IN_CI = ("GCNConv", "GATConv")
 #: The arguments of each layer, and whether it takes edge features.
 LAYERS = {
     "GCNConv": (lambda: (WIDTH, WIDTH), False),
@@ -47,7 +48,7 @@ def compare(name, device, tolerance, wrap=lambda layer: layer):
     assert_close(*([a / scale for a, scale in zip(arrays, scales)] for arrays in (found, expected)), tolerance)
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.emulate] * (name in IN_CI)) for name in LAYERS])
 def test_values_and_gradients(torch_device, name):
     compare(name, torch_device, 1e-4)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnops import Graph
 
+from .. import _device
 from .._cache import lasting_copy
 from ..nn._base import check_flow, check_positive
 from ..nn._edges import Edges, resolve
@@ -101,7 +102,7 @@ class Layer(torch.nn.Module):
     def _kept(self, h: Tensor) -> Structure | None:
         """With `cached`, the first call's structure, on the device of `h`."""
         kept = self._structure if self.cached else None
-        if kept is not None and kept.edges.graph.device != str(h.device):
+        if kept is not None and kept.edges.graph.device != _device.name_of(h.device):
             kept = self._structure = kept.constant(h.device)
         return kept
 
