@@ -14,7 +14,7 @@ TRAINING = ("step", "batch", "epoch")
 #: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
 CALLS = ("call", "plain_call")
 CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
-WORKS = (*OPERATORS, "prepare", "message", *CALLS, *TRAINING)
+WORKS = (*OPERATORS, "prepare", "message", "rgcn", *CALLS, *TRAINING)
 #: Models of PyG's layers that `accelerate` captures.
 CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
 MODELS = {
@@ -33,7 +33,7 @@ PEERS = {
     "torch-compiled": ("torch", ("message",)),
     "scipy": ("scipy", (*SUMS, "prepare")),
     "dgl": ("dgl", SUMS),
-    "pyg": ("torch_geometric", (*OPERATORS, "prepare", *TRAINING)),
+    "pyg": ("torch_geometric", (*OPERATORS, "prepare", "rgcn", *TRAINING)),
     "pyg-compiled": ("torch_geometric", (*OPERATORS, *TRAINING)),
     "jax": ("jax", OPERATORS),
     "limit": ("numpy", SUMS),

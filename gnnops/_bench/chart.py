@@ -17,6 +17,7 @@ _TITLES = {
     "gat": "GAT",
     "gatv2": "GATv2",
     "dot_attention": "Dot attention",
+    "rgcn": "RGCNConv",
     "prepare": "Graph preparation",
     "call": "Tiny call",
     "plain_call": "Tiny call, not recorded",

@@ -71,6 +71,19 @@ class Edges:
         return Sample(sources, targets, edges, np.searchsorted(sources, senders), dst)
 
 
+def with_inverses(data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """A typed graph's training edges, and each again backwards under a new type, in the order of `Edges`.
+
+    Returns the sources, the targets, the types and the number of types.
+    """
+    assert data.edge_type is not None and data.num_types is not None
+    kept = slice(None) if data.edge_split is None else data.edge_split == 0
+    head, tail, relation = (x[kept].astype(np.int64) for x in (data.src, data.dst, data.edge_type))
+    src, dst, edge_type = np.r_[head, tail], np.r_[tail, head], np.r_[relation, relation + data.num_types]
+    order = np.lexsort((src, dst))
+    return src[order], dst[order], edge_type[order], 2 * data.num_types
+
+
 class Graphs:
     """Finds a case's graph: a data set that was read, or a shape. It keeps the latest."""
 

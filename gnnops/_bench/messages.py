@@ -11,7 +11,7 @@ import gnnops
 from gnnops._bench import message_peers
 from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import HALVES, Case, Contender, Entry, Trial, WrongResult
-from gnnops._bench.edges import Graphs
+from gnnops._bench.edges import Edges, Graphs, with_inverses
 from gnnops._bench.message_examples import EXAMPLES
 from gnnops._bench.peers_torch import compiled
 
@@ -25,17 +25,31 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
+def _typed_edges(name: str, graphs: Graphs) -> tuple[Edges, Any, int]:
+    """The edges, their types and the number of types."""
+    data = graphs.datasets.get(name)
+    if data is None or data.edge_type is None:
+        edges = graphs.edges(name)
+        return edges, np.random.default_rng(edges.seed).integers(0, TYPES, edges.num_edges), TYPES
+    src, dst, types, count = with_inverses(data)
+    return Edges(graphs.xp, graphs.xp.asarray(src), graphs.xp.asarray(dst), data.num_nodes, graphs.seed), types, count
+
+
 class _Problem:
     """The inputs, and the float64 answer on the sample's edges. The check's seeds are 0 on all others."""
 
     def __init__(self, case: Case, graphs: Graphs) -> None:
-        self.case, self.edges = case, graphs.edges(case.graph)
+        self.case = case
         assert case.model is not None and case.width is not None
         self.example, self.peer = EXAMPLES[case.model], getattr(message_peers, case.model)
+        arguments = self.example.arguments(case.width)
+        if any(x.rows == "type" for x in arguments):
+            self.edges, edge_type, self.num_types = _typed_edges(case.graph, graphs)
+        else:
+            self.edges, edge_type, self.num_types = graphs.edges(case.graph), None, 0
         edges, sample, rng = self.edges, self.edges.sample, np.random.default_rng(self.edges.seed)
         self._put = lambda x, dtype=None: Torch(edges.xp).put(edges.xp.asarray(x), dtype)
-        arguments = self.example.arguments(case.width)
-        counts = {"src": edges.num_nodes, "dst": edges.num_nodes, "edge": edges.num_edges, "type": TYPES}
+        counts = {"src": edges.num_nodes, "dst": edges.num_nodes, "edge": edges.num_edges, "type": self.num_types}
         self._sampled = {"src": sample.sources, "dst": sample.targets, "edge": sample.edges}
 
         def drawn(rows: str | None, shape: Sequence[int], scale: float = 1.0) -> torch.Tensor:
@@ -43,8 +57,7 @@ class _Problem:
             return self._put(np.asarray(values * scale), case.dtype)
 
         self.inputs = [drawn(x.rows, x.shape, x.scale).requires_grad_(x.learned and case.backward) for x in arguments]
-        is_typed = any(x.rows == "type" for x in arguments)
-        self.types = self._put(rng.integers(0, TYPES, edges.num_edges)) if is_typed else None
+        self.types = None if edge_type is None else self._put(edge_type)
         self.src, self.dst = self._put(edges.src, "int64"), self._put(edges.dst, "int64")
 
         small = [
@@ -89,7 +102,7 @@ class _Problem:
 
     def ours(self, operator: Callable[..., Any]) -> Entry:
         graph = gnnops.Graph(self.src, self.dst, self.edges.num_nodes)
-        graph = graph if self.types is None else graph.with_types(self.types, TYPES)
+        graph = graph if self.types is None else graph.with_types(self.types, self.num_types)
         return self.entry(partial(operator, graph.prepare()))
 
     def plain(self, is_compiled: bool) -> Entry:

@@ -11,6 +11,7 @@ from gnnops.data import Dataset
 
 DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
 TINY = "ring:64"
+_IN_TORCH = (*TRAINING, "message", "rgcn", *CALLS)
 _EDGES_A_THREAD, _MOST_CPU_EDGES = 500_000, 4_000_000
 
 
@@ -35,7 +36,7 @@ def usual_arrays(machine: Machine) -> str:
 def runnable(case: Case, machine: Machine) -> bool:
     if case.work == "step" and case.model in CAPTURED:
         return "torch_geometric" in machine.libraries
-    return ("torch" if case.work in (*TRAINING, "message", *CALLS) else case.arrays) in machine.libraries
+    return ("torch" if case.work in _IN_TORCH else case.arrays) in machine.libraries
 
 
 def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> Case:
@@ -92,6 +93,8 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
         return "a collection of graphs, such as a TU set or the molecules shape"
     if case.work == "epoch" and not (data and data.node_ptr is None and data.features is not None and data.num_classes):
         return "one graph with features and class labels, such as Cora"
+    if case.work == "rgcn" and (data is None or data.edge_type is None):
+        return "a graph with edge types, such as a folder of triples"
     if case.compare == "scaling" and not (kind and shapes.SHAPES[kind].communities):
         return "the arxiv, reddit or products shape"
     return None
@@ -139,14 +142,14 @@ def chosen(
                 sizes = [size | {"model": kind} for kind in layers for size in sizes]
             if name in ATTENTION:
                 sizes = [{"heads": h, "width": w} for h, w in heads] if heads else [usual]
-            for kind in dtype if dtype and name not in CALLS else ["float32"]:
+            for kind in dtype if dtype and name not in (*CALLS, "rgcn") else ["float32"]:
                 for back in passes or (["forward"] if name == "plain_call" else ["forward", "backward"]):
                     yield from (size | {"dtype": kind, "backward": back == "backward"} for size in sizes)
 
     def refusal(case: Case) -> str | None:
         if case.work not in OPERATORS and against != "peers":
             return f"--compare {against} is for the operators, not for {case.work}"
-        if case.work in (*TRAINING, "message", *CALLS) and library != "torch":
+        if case.work in _IN_TORCH and library != "torch":
             return f"{case.work} runs in PyTorch: install gnnops[train], and leave --arrays at torch"
         if case.work == "plain_call" and case.backward:
             return "plain_call records nothing, so it has no backward pass; see call"
@@ -160,7 +163,7 @@ def chosen(
         return need and f"this {case.work} case needs {need}, and {case.graph} is not one; see --graph"
 
     cases = []
-    for name in work or [name for name in (*OPERATORS, "prepare", *TRAINING) if graphs or name != "epoch"]:
+    for name in work or [name for name in (*OPERATORS, "prepare", "rgcn", *TRAINING) if graphs or name != "epoch"]:
         found = [
             Case(name, graph, arrays=library, compare=against, **variant)
             for graph in graphs or _usual_graphs(name, against, machine)

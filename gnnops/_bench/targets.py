@@ -19,9 +19,13 @@ FILES = {
     "Tolokers": "graphs/tolokers.npz",
     "ogbl-ddi": "graphs/ogbl_ddi",
     "PROTEINS": "tu/PROTEINS.zip",
+    "FB15k-237": "triples/fb15k-237",
 }
+#: Their cases add inverse edges with types of their own. The other graphs are read as undirected.
+DIRECTED = ("FB15k-237",)
 _LARGE = ("GitHub", "Slashdot", "Tolokers", "ogbl-ddi")
 _WIDTHS = (16, 41, 64, 128, 256)
+_TYPED_WIDTHS = (16, 64)
 _PRODUCTS = ("torch A @ x", "torch.sparse.mm")
 _PYG = ["pyg", "pyg-compiled"]
 _SCALED = ("spmm", *ATTENTION)
@@ -30,6 +34,7 @@ NAMES = (
     "sum",
     "attention",
     "messages",
+    "typed",
     "epoch",
     "batch",
     "call",
@@ -63,6 +68,10 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         for graph, model in itertools.product(_LARGE, MODELS["message"]):
             peers = ["torch"] if model in ("egnn", "nbfnet", "spmm", "gat") else ["torch-compiled"]
             yield Case("message", graph, 64, model=model, backward=True), ["torch"] * (model == "gated") + peers
+    elif name == "typed":
+        for width in _TYPED_WIDTHS:
+            yield Case("rgcn", "FB15k-237", width, backward=True), ["pyg"]
+            yield Case("message", "FB15k-237", width, model="nbfnet", backward=True), ["torch"]
     elif name in ("epoch", "batch"):
         graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
         yield from ((Case(name, graph, model=model), _PYG) for model in (first, "gat"))
@@ -146,6 +155,16 @@ def _message_goals() -> Iterator[Goal]:
             yield Goal("messages", f"{title} PyTorch compiled / gnnops", ("PyTorch compiled",), "least", least, where)
 
 
+def _typed_goals() -> Iterator[Goal]:
+    rgcn, nbfnet, both = {"work": "rgcn"}, {"model": "nbfnet"}, ("PyG", "PyG FastRGCNConv")
+    yield Goal("typed", "RGCNConv: PyG / gnnops", ("PyG",), "least", 40, rgcn)
+    for width in _TYPED_WIDTHS:  # apart, since FastRGCNConv may not fit in memory at the larger
+        title = f"RGCNConv {width}: the better of PyG's two / gnnops"
+        yield Goal("typed", title, both, "least", 10, {**rgcn, "width": width})
+    yield Goal("typed", "NBFNet: PyTorch / gnnops", ("PyTorch",), "least", 8, nbfnet)
+    yield Goal("typed", "NBFNet: PyTorch / gnnops, memory", ("PyTorch",), "least", 10, nbfnet, "peak_bytes")
+
+
 def _goals(gpu: bool) -> Iterator[Goal]:
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
     peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
@@ -162,6 +181,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         if not gpu:
             yield Goal("attention", f"{title} / gnnops, memory", pyg, "least", 10, where, "peak_bytes")
     yield from _message_goals()
+    yield from _typed_goals()
     for model in ("gcn", "gat"):
         yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
     for model in ("gin", "gat"):

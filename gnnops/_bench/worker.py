@@ -43,6 +43,10 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         from gnnops._bench import messages
 
         return messages.trial(case, graphs)
+    if case.work == "rgcn":
+        from gnnops._bench import relations
+
+        return relations.trial(case, graphs)
     if case.work in OPERATORS:
         return operators.trial(case, graphs)
     if case.work in CALLS:

@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         help=f"files, known names, or {', '.join(shapes.SHAPES)}[:EDGES]",
     )
-    add("--width", help="of spmm, max, sddmm and call (default 64)", **_several(_count))
+    add("--width", help="of spmm, max, sddmm, message, rgcn and call (default 64)", **_several(_count))
     add("--heads", help="of attention, such as 8x8 or 4x32", **_several(_heads))
     add("--model", **_among(_MODELS, ": of step, batch, epoch or message; docs/benchmark.md says which"))
     add("--passes", **_among(("forward", "backward"), " (which includes forward)"))
@@ -136,14 +136,17 @@ def _target_cases(args: argparse.Namespace, here: machine.Machine) -> tuple[list
     for name in set(args.only or ()) - set(possible):
         raise ValueError(f"--only has {name}, which is a target for the CPU; add --device cpu")
     if not Path(args.targets).is_dir():
-        raise ValueError(f"--targets is {args.targets!r}; expected a folder with graphs/, planetoid/ and tu/")
+        raise ValueError(f"--targets is {args.targets!r}; expected a folder with graphs/, planetoid/, triples/ and tu/")
     names = [name for name in possible if name in (args.only or possible)]
     cases = targets.cases(names, here)
     needed = [name for name in targets.FILES if any(case.graph == name for case in cases)]
     return (
         names,
         cases,
-        {name: load(Path(args.targets) / targets.FILES[name], undirected=True) for name in needed},
+        {
+            name: load(Path(args.targets) / targets.FILES[name], undirected=name not in targets.DIRECTED)
+            for name in needed
+        },
     )
 
 

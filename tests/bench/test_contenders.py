@@ -24,7 +24,12 @@ def datasets():
     parts = np.arange(0, 41, 4)
     inside = np.sort(src), np.sort(src) // 4 * 4 + dst % 4
     pointers = {"node_ptr": parts, "edge_ptr": np.searchsorted(inside[0], parts)}
-    return {"one": Dataset("one", src, dst, 40, **more), "many": Dataset("many", *inside, 40, **pointers)}
+    typed = Dataset("typed", src, dst, 40, edge_type=rng.choice([0, 2], 200).astype(np.int32))
+    return {
+        "one": Dataset("one", src, dst, 40, **more),
+        "many": Dataset("many", *inside, 40, **pointers),
+        "typed": typed,
+    }
 
 
 def operator(work, graph="one", **more):
@@ -103,6 +108,8 @@ def test_the_limit_reads_every_word_of_every_row(datasets):
         (Case("plain_call", "ring:64", 4, model="gatv2", arrays="torch"), ["torch.mul"]),
         (Case("call", "ring:64", 4, backward=True, arrays="torch"), ["torch.mul"]),
         *((Case("step", "one", model=model), ["PyG"]) for model in ("gcn", "gat", "gin")),
+        *((Case("rgcn", "typed", 4, backward=back), ["PyG", "PyG FastRGCNConv"]) for back in (False, True)),
+        (Case("message", "typed", 4, model="nbfnet", backward=True, arrays="torch"), ["PyTorch"]),
         (Case("batch", "many", model="gat"), ["PyG"]),
         (Case("batch", "molecules:200", model="gin"), ["PyG"]),
         *((Case("epoch", "one", model=model), ["PyG"]) for model in ("gcn", "gat")),

@@ -34,7 +34,6 @@ class RGCNConv(Conv):
     """
 
     _node_dim = 0
-    _least_edges = 0
 
     weight: Parameter
     comp: Parameter | None
@@ -72,6 +71,11 @@ class RGCNConv(Conv):
         for name, shape in shapes.items():
             self.register_parameter(name, None if shape is None else Parameter(torch.empty(shape)))
         self.reset_parameters()
+
+    @property
+    def _least_edges(self) -> int:  # type: ignore[override]
+        """PyG pays for each relation. From four on, that outweighs making a plan, even for a few edges."""
+        return Conv._least_edges if self.num_relations < 4 else 0
 
     def _weight_shape(self) -> tuple[int, ...]:
         depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks
@@ -173,6 +177,11 @@ class FastRGCNConv(RGCNConv):
     """PyG's `FastRGCNConv`. It is `RGCNConv` with a sum or a mean, and runs just as fast."""
 
     _reductions = ("sum", "mean")
+
+    @property
+    def _least_edges(self) -> int:  # type: ignore[override]
+        """PyG copies a matrix for each edge. From half a million entries on, that outweighs making a plan."""
+        return min(2**19 // (self.in_channels_l * self.out_channels), Conv._least_edges)
 
     def _embeddings(self, nodes: Tensor) -> Tensor:
         """PyG's layer picks a source's row by its position, whatever number `x` holds there."""
