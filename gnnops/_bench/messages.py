@@ -67,7 +67,7 @@ class _Problem:
         graph = message_peers.Edges(torch.tensor(sample.src), torch.tensor(sample.dst), len(sample.targets), types)
         results = _as_tuple(self.peer(graph, *small))
         kinds = ["edge" if at in self.example.edge_results else "dst" for at in range(len(results))]
-        self._answers = list(zip(kinds, results))
+        self._answers: list[tuple[str | None, torch.Tensor]] = list(zip(kinds, results))
         self.seeds = [drawn(rows, y.shape[1:]) for rows, y in self._answers] if case.backward else []
         self.masked = [self._masked(g, rows) for g, rows in zip(self.seeds, kinds)]
         if case.backward:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -48,6 +49,7 @@ def before_gather(node: Expr) -> Expr:
             return ops.mul(multiple[0], times(multiple[1], w))
         return x.op.build([times(arg, w) for arg in x.args], ())
 
+    _from_the_leaves(movable, node)
     return times(*node.args)
 
 
@@ -76,6 +78,7 @@ def after_sum(node: Expr) -> Expr:
             return summed(ops.mul(factor, multiple[0]), multiple[1])
         return x.op.build([summed(factor, arg) for arg in x.args], ())
 
+    _from_the_leaves(ends_in_product, node)
     return summed(constant(1), node.args[0])
 
 
@@ -109,6 +112,12 @@ def is_view(w: Expr) -> bool:
         node.op in (read, shapes.RESHAPE, shapes.TRANSPOSE) or (node.op is shapes.SLICE and node.attr[2] == 1)
         for node in walk([w])
     )
+
+
+def _from_the_leaves(cached: Callable[[Expr], bool], root: Expr) -> None:
+    """Fills the cache of a recursive test in order, so that a long sum does not exhaust Python's stack."""
+    for node in walk([root]):
+        cached(node)
 
 
 def _as_multiple(x: Expr) -> tuple[Expr, Expr] | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gnnops._messages import rewrites
-from gnnops._messages.expr import TABLE, Expr, Shape
+from gnnops._messages.expr import TABLE, Expr, Shape, Unsupported
 from gnnops._messages.feeds import Argument, Feed, Index
 from gnnops._messages.fused import operator_for
 from gnnops._messages.leaves import PLACE, STORED, lookup, read
@@ -52,6 +52,8 @@ def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequen
         exprs = list(map(expr_of, _as_values(returned)))
         results = [store(x, rows_of(x), STORED) for x in exprs]
         plan = schedule(rewrites.rewrite(results), operator_for)
+    except RecursionError:
+        raise Unsupported("the message is nested too deeply for Python's recursion limit") from None
     except (TypeError, ValueError, IndexError) as error:
         if "'Value' does not support ufuncs" in str(error):
             error.args = ("the message calls a function of NumPy's; use the functions of gnnops.messages",)

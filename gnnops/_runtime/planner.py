@@ -67,7 +67,7 @@ class Planner:
 
     def full(self, shape: Shape, value: float, dtype: str) -> Placeholder:
         library = self.library
-        return Placeholder(self, shape, dtype, lambda: library.full(shape, value, dtype))
+        return self.placeholder(library.full(shape, value, dtype), lambda: library.full(shape, value, dtype))
 
     def dtype(self, x: Placeholder) -> str:
         return x.dtype

@@ -57,7 +57,7 @@ class Trial:
         self.case, self.edges, self.device = case, edges, device
         self.inputs = {**case.inputs(edges, self.rng), **(inputs or {})}
         self.arrays = {name: device.put(x, case.type_of(name)) for name, x in self.inputs.items()}
-        self.function = message if case.operator == "message" else getattr(gnnops, case.operator)
+        self.function: Any = message if case.operator == "message" else getattr(gnnops, case.operator)
         self.fixed = {**case.options, **self._structure(graph)}
         self.terms = {name: Term(x) for name, x in self.inputs.items()}
         with np.errstate(all="ignore"):

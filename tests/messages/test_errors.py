@@ -73,6 +73,11 @@ def test_a_long_message_is_refused_while_it_is_traced(graph):
         define(repeated, [M.Src])(graph, np.ones(3))
 
 
+def test_a_long_sum_is_within_the_limit(graph):
+    op = define(lambda x, y: M.reduce(sum([x, y] * 400), "sum"), [M.Src, M.Dst])
+    assert op(graph, np.ones(3), np.ones(2)).tolist() == [800, 1600]
+
+
 def test_values_do_not_outlive_their_trace(graph):
     kept = []
     op = define(lambda x: kept.append(x) or kept[0] + x, [M.Src])

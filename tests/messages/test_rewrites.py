@@ -115,6 +115,14 @@ def test_finish_total_outside():
     assert [node.shape for node in nodes if node.op is total_of] == [(40,)]
 
 
+def test_sum_stored():
+    term = ops.mul(X, Y)
+    results = [store(term, EDGE), store(sum_of(DST, term), DST), store(sum_of(SRC, ops.sin(term)), SRC)]
+    found = rewrites.sum_stored(results)
+    assert found == [results[0], store(sum_of(DST, results[0]), DST), results[2]]
+    assert rewrites.sum_stored(results[:2]) == results[:2]  # one pass does both
+
+
 @pytest.mark.parametrize(
     ("x", "stored"),
     [
