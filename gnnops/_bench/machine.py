@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gnnops._backends.threads import control_groups, quota
 from gnnops._backends.versions import installed_version
 from gnnops._version import __version__
 
@@ -41,13 +42,6 @@ def kernel_figure(path: str, name: str) -> int:
     return int(match[1]) * 1024
 
 
-def _groups() -> list[str]:
-    """This process's control group and those above it, any of which may set a limit."""
-    match = re.search(r"^0::(.*)", _read("/proc/self/cgroup"), re.MULTILINE)
-    own = Path(match[1] if match else "/")
-    return [f"/sys/fs/cgroup{group}" for group in (own, *own.parents)]
-
-
 def free_memory() -> int:
     try:
         free = kernel_figure("/proc/meminfo", "MemAvailable")
@@ -55,7 +49,7 @@ def free_memory() -> int:
         free = 4 << 30
         with contextlib.suppress(AttributeError, ValueError):
             free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    limits = [f"{group}/memory.max" for group in _groups()] + ["/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+    limits = [f"{group}/memory.max" for group in control_groups()] + ["/sys/fs/cgroup/memory/memory.limit_in_bytes"]
     return min([free, *(int(text) for path in limits if (text := _read(path).strip()).isdigit())])
 
 
@@ -65,10 +59,7 @@ def default_threads() -> int:
         return int(named)
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     cores = len({_read(f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list") or n for n in cpus})
-    for group in _groups():
-        if quota := re.match(r"(\d+) (\d+)", _read(f"{group}/cpu.max")):
-            cores = min(cores, max(int(quota[1]) // int(quota[2]), 1))
-    return cores
+    return min(cores, quota() or cores)
 
 
 def processor() -> str:
