@@ -21,7 +21,7 @@
 //   take(state, own, edge)                adds one edge to the state
 //   finish(state, own, row, count)        stores the row's results
 //
-// The operator's Python class declares the rest, from which gnnops/_backends/variant.py generates:
+// The operator's Python class declares the rest, from which gnnops/_backends/problem.py generates:
 //
 //   OPERANDS(X)                           the type and name of each operand and scalar
 //   HAS_<NAME>                            whether an operand is present; an absent one is null

@@ -42,28 +42,28 @@ class GraphOperator(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, context: Any, *inputs: Array) -> Any:
-        launch, plan, topology, addresses, made = context
+        launch, setup, topology, addresses, made = context
         made += launch.run_at(topology, addresses) if addresses else launch.run(topology, inputs)
-        ctx.context = launch, plan, topology
-        if plan.saved_names:
-            ctx.save_for_backward(*plan.pick_saved((*inputs, *made)))
-        if len(plan.tracked_positions) == 1:
-            return made[plan.tracked_positions[0]]
+        ctx.context = launch, setup, topology
+        if setup.saved_names:
+            ctx.save_for_backward(*setup.pick_saved((*inputs, *made)))
+        if len(setup.tracked_positions) == 1:
+            return made[setup.tracked_positions[0]]
         ctx.set_materialize_grads(False)
-        return tuple(map(made.__getitem__, plan.tracked_positions))
+        return tuple(map(made.__getitem__, setup.tracked_positions))
 
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
-        launch, plan, topology = ctx.context
+        launch, setup, topology = ctx.context
         xp, op, names = launch.xp, launch.op, tuple(launch.bound.inputs)
 
         def as_operands(names: Any, tensors: Sequence[Array]) -> dict[str, Array]:
             return {n: xp.reshape(x, launch.operand_shape(n)) for n, x in zip(names, tensors) if x is not None}
 
-        saved = as_operands(plan.saved_names, ctx.saved_tensors)
-        needs = _awaited(ctx, names, plan.needs)
-        found = _gradients(xp, op, topology, saved, as_operands(plan.tracked_names, grads), needs)
+        saved = as_operands(setup.saved_names, ctx.saved_tensors)
+        needs = _awaited(ctx, names, setup.needs)
+        found = _gradients(xp, op, topology, saved, as_operands(setup.tracked_names, grads), needs)
         gradients = {
             name: xp.reshape(g, launch.shapes.get(name, g.shape)) for name, g in found.items() if g is not None
         }
@@ -97,10 +97,11 @@ def launch_directly(launch: PreparedLaunch, topology: Topology | None, inputs: S
     recorded = True in tracked and _is_grad_enabled() and launch.for_gradients(tuple(tracked))
     if not recorded:
         return launch.run_at(topology, addresses) if in_place else launch.run(topology, inputs)
-    launch, plan = recorded
+    launch, setup = recorded
     made: list[Array] = []
-    _apply_directly((launch, plan, topology, in_place and addresses, made), *inputs)  # attaches autograd to `made`
-    return made if plan.asked_positions is None else list(map(made.__getitem__, plan.asked_positions))
+    context = launch, setup, topology, addresses if in_place else None, made
+    _apply_directly(context, *inputs)  # fills `made`, and attaches autograd to its tensors
+    return made if setup.asked_positions is None else list(map(made.__getitem__, setup.asked_positions))
 
 
 class _Context:

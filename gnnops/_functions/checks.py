@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -152,6 +153,8 @@ def initial(value: Any, reduce: str, dtype: str) -> float | None:
         return None
     if reduce not in ("max", "min"):
         raise ValueError(f"initial was given with reduce={reduce!r}; expected 'max' or 'min'")
+    if type(value).__name__ == "SymInt":
+        value = int(value)  # it is one of the operator's fields, so a compiler has to fix it
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"initial is of type {type(value).__name__}; expected a Python number")
     if dtype in EXACT:
@@ -159,9 +162,9 @@ def initial(value: Any, reduce: str, dtype: str) -> float | None:
         if not (limits.min <= value <= limits.max and value == int(value)):  # type: ignore[operator, call-overload]
             raise ValueError(f"initial is {value}; expected a whole number that {dtype} can hold, like the features")
         return int(value)  # type: ignore[call-overload]
-    if math.isnan(value):
-        raise ValueError("initial is nan; expected a number or an infinity")
-    return rounded(float(value), dtype)
+    if value != value or (isinstance(value, int) and abs(value) > sys.float_info.max):
+        raise ValueError(f"initial is {value}; expected a number that a float can hold, or an infinity")
+    return rounded(float(value), dtype) + 0.0  # -0.0 becomes 0.0, as equal operators share their launches
 
 
 def count(name: str, value: Any) -> int:

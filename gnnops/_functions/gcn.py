@@ -69,9 +69,9 @@ def gcn_norm(
 ) -> tuple[Array, Array]:
     """`(edge_weight, self_weight)` for `spmm`: each weight over the square roots of its ends' degrees.
 
-    Both are like `edge_weight`, or else float32 arrays of the graph's kind. Without loops `self_weight` is
-    zeros, or None on a bipartite graph. Degrees sum the weights, and degree 0 gives weight 0. A negative
-    degree is an error for the graph's own weights, and NaN for `edge_weight`.
+    Both have one axis. They have the type of `edge_weight`, or else are float32 arrays of the graph's kind. Without
+    loops `self_weight` is zeros, or None on a bipartite graph. Degrees sum the weights, and degree 0 gives weight 0.
+    A negative degree is an error for the graph's own weights, and NaN for `edge_weight`.
 
     Args:
         edge_weight: `[E]`. By default the graph's weights, or 1.

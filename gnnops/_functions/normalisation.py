@@ -31,6 +31,13 @@ class Norm(NamedTuple):
     degree: str
     dtype: str
 
+    @property
+    def loop_weight(self) -> float:
+        """Of the loop that a node without one is given."""
+        if not self.self_loops:
+            return 0.0
+        return 2.0 if self.improved else 1.0
+
 
 def normalise(xp: Library, graph: Structure, weight: Array, norm: Norm, check: bool = False) -> tuple[Array, Array]:
     """Weights `[E, 1]`, and the added loops' `[N, 1]` or None. With `check`, a negative degree raises."""
@@ -43,7 +50,7 @@ def normalise(xp: Library, graph: Structure, weight: Array, norm: Norm, check: b
     if norm.self_loops:
         src, dst = graph.ends(base)
         listed_loops = SUM(base, graph, edge_x=base.reshape(base.astype(src == dst, norm.dtype), (edges, 1, 1)))
-        loop = base.astype(listed_loops == 0, norm.dtype) * (2 if norm.improved else 1)
+        loop = base.astype(listed_loops == 0, norm.dtype) * norm.loop_weight
 
     def inverse_root_degree(direction: Structure) -> Array:
         degree = SUM(xp, direction, edge_x=weight)
@@ -64,7 +71,7 @@ def _constant_weights(xp: Library, topology: Topology, weight: Array, norm: Norm
     """`normalise`, in one launch where one direction's sorted edges serve."""
     if norm.degree == "both" or topology.gas:
         return normalise(xp, topology, weight, norm, check)
-    op = GcnWeights(float(norm.self_loops + norm.improved), norm.dtype)
+    op = GcnWeights(norm.loop_weight, norm.dtype)
     weight = None if weight is None else xp.reshape(weight, (topology.num_edges, 1))
     scaled, loop, degree, _ = xp.apply(op, topology.reverse() if norm.degree == "out" else topology, weight)
     if check:

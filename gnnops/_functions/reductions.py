@@ -44,7 +44,9 @@ def factor(xp: Library, name: str, w: Array, meaning: str, rows: int, heads: int
         return xp.reshape(w, (rows, 1))
     if heads is not None and shape in ((rows, heads), (rows, heads, 1)):
         return xp.reshape(w, (rows, heads))
-    for_each_head = "" if heads is None else f" or [{meaning}, heads] = [{rows}, {heads}]"
+    for_each_head = "; one for each head needs features of [N, H, D]"
+    if heads is not None:
+        for_each_head = f" or [{meaning}, heads] = [{rows}, {heads}]"
     raise ValueError(f"{name} has shape {shape}; expected [{meaning}] = [{rows}]{for_each_head}")
 
 

@@ -57,7 +57,7 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
     return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-class GradientPlan(NamedTuple):
+class GradientSetup(NamedTuple):
     """How to run an operator so that some of its inputs get gradients."""
 
     op: Operator
@@ -73,7 +73,7 @@ class GradientPlan(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def gradient_plan(backend: Backend, launch: Launch, tracked: tuple[bool, ...]) -> GradientPlan | None:
+def gradient_setup(backend: Backend, launch: Launch, tracked: tuple[bool, ...]) -> GradientSetup | None:
     """`tracked` has an entry for each input that is present."""
     needs = tuple(name for name, wanted in zip(launch.inputs, tracked) if wanted and name in launch.op.differentiable)
     if not needs:
@@ -83,7 +83,7 @@ def gradient_plan(backend: Backend, launch: Launch, tracked: tuple[bool, ...]) -
     saved = tuple(name for name in op.saves(needs) if name in launch.positions)
     tracked_outputs = {name: at for at, name in enumerate(launch.outputs) if name in op.differentiable}
     asked_positions = tuple(at for at, name in enumerate(launch.outputs) if name in asked)
-    return GradientPlan(
+    return GradientSetup(
         op,
         needs,
         saved_names=saved,

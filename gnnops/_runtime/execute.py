@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from gnnops._arrays.arrays import Array, Shape
@@ -15,7 +15,7 @@ from gnnops._graph.topology import Topology
 from gnnops._graph.weights import CONSTANTS
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import Signature, row_counts
-from gnnops._runtime.binding import Composite, GradientPlan, bind, gradient_plan, row_order_variant, signature_of
+from gnnops._runtime.binding import Composite, GradientSetup, bind, gradient_setup, row_order_variant, signature_of
 
 _MOST_LAUNCHES = 256  # that an edge list keeps
 #: What makes an output, and what gives its address.
@@ -52,7 +52,7 @@ class PreparedLaunch:
         self._allocators: list[_Allocator] = []
         #: By whether the weights are in row order. Each is made on first use, with the sorted edges that it reads.
         self._schedules: list[tuple[Schedule, list[SortedEdges]] | None] = [None, None]
-        self._for_gradients: dict[tuple[bool, ...], tuple[PreparedLaunch, GradientPlan] | None] = {}
+        self._for_gradients: dict[tuple[bool, ...], tuple[PreparedLaunch, GradientSetup] | None] = {}
         self._row_order = row_order_variant(self._backend, bound, gas)
 
     def _make_allocators(self) -> list[_Allocator]:
@@ -91,9 +91,10 @@ class PreparedLaunch:
                 output = allocate()
                 outputs.append(output)
                 addresses.append(address_of(output))
-        ordered = self._row_order and self._ordered_weights(topology, addresses)
+        ordered = self._ordered_weights(topology, addresses) if self._row_order else None
         in_row_order = ordered is not None
-        (run, scratch_bytes), reads = self._schedules[in_row_order] or self._schedule(topology, in_row_order)
+        schedule, reads = self._schedules[in_row_order] or self._schedule(topology, in_row_order)
+        run, scratch_bytes = schedule
         if self._on_host:
             run(addresses, 0, None)
             return outputs
@@ -139,15 +140,15 @@ class PreparedLaunch:
         made = self._schedules[in_row_order] = launch.schedule(graph, self.rows), reads
         return made
 
-    def for_gradients(self, tracked: tuple[bool, ...]) -> tuple[PreparedLaunch, GradientPlan] | None:
+    def for_gradients(self, tracked: tuple[bool, ...]) -> tuple[PreparedLaunch, GradientSetup] | None:
         """`tracked` says which inputs a framework wants gradients for. None if none of them has one."""
         found = self._for_gradients.get(tracked)
         if found is None:
-            plan = gradient_plan(self._backend, self.bound, tracked)
-            if plan is not None:
+            setup = gradient_setup(self._backend, self.bound, tracked)
+            if setup is not None:
                 # Never `self`, even for the same operator: that cycle would delay freeing the sorted edges.
                 rest = self.bound.signature, self.rows, self._gas, self.shapes
-                found = type(self)(self.xp, self._backend, plan.op, *rest), plan
+                found = type(self)(self.xp, self._backend, setup.op, *rest), setup
             self._for_gradients[tracked] = found
         return found
 
@@ -185,10 +186,16 @@ def launch_for(xp: Library, op: Operator, topology: Topology | None, inputs: Seq
     key = op, signature, topology.flipped, topology.gas, xp, backend
     launch = kept.get(key)
     if launch is None:
-        if len(kept) >= _MOST_LAUNCHES:
-            kept.clear()
-        launch = kept[key] = prepare_launch(xp, backend, op, topology, signature, {})
+        launch = prepare_launch(xp, backend, op, topology, signature, {})
+        keep(kept, key, launch, _MOST_LAUNCHES)
     return launch
+
+
+def keep(cache: dict[Hashable, Any], key: Hashable, value: Any, limit: int) -> None:
+    """Adds an entry, in place of the oldest if the cache is full."""
+    if len(cache) >= limit:
+        cache.pop(next(iter(tuple(cache))), None)  # the copy is safe while other threads add entries
+    cache[key] = value
 
 
 def present(arrays: Sequence[Array]) -> list[Array]:

@@ -4,6 +4,7 @@ remembers what they came to for each combination of shapes, types and options.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -11,12 +12,12 @@ from typing import Any, TypeVar, cast
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import Owned, capturing
 from gnnops._graph.topology import Topology
-from gnnops._runtime.adapters import DESCRIBERS, FINDERS
+from gnnops._runtime.adapters import DESCRIBERS, FINDERS, library_of
 from gnnops._runtime.binding import picker
-from gnnops._runtime.execute import prepare_launch
+from gnnops._runtime.execute import keep, prepare_launch
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import EagerLibrary
-from gnnops._runtime.planner import Placeholder, Planner, UnplannableError
+from gnnops._runtime.rehearsal import Placeholder, Rehearsal, UnpreparableError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -27,19 +28,19 @@ _UNSEEN = object()
 class PreparedCall:
     """A public function as one launch."""
 
-    def __init__(self, xp: EagerLibrary, planner: Planner, result: Any, arguments: int) -> None:
+    def __init__(self, xp: EagerLibrary, rehearsal: Rehearsal, result: Any, arguments: int) -> None:
         self._is_tuple = type(result) is tuple
         results = result if self._is_tuple else (result,)
         names = {x.source for x in results if type(x) is Placeholder and isinstance(x.source, str)}
-        if planner.applied is None or len(names) != len(results):
-            raise UnplannableError("a result that is not an output of the operator")
-        op, topology, inputs, signature = planner.applied
+        if rehearsal.applied is None or len(names) != len(results):
+            raise UnpreparableError("a result that is not an output of the operator")
+        op, topology, inputs, signature = rehearsal.applied
         if not isinstance(topology, Topology):
-            raise UnplannableError("an operator without a graph")
+            raise UnpreparableError("an operator without a graph")
         self._xp, self._topology = xp, topology
         given = {name: x for name, x in zip(op.input_names, inputs) if x is not None}
         shapes = {name: x.source_shape for name, x in given.items()} | {x.source: x.shape for x in results}
-        self._launch = prepare_launch(xp, planner.backend, op, topology, signature, shapes)
+        self._launch = prepare_launch(xp, rehearsal.backend, op, topology, signature, shapes)
         # An input is picked from the arguments, followed by the constants, followed by what the makers give.
         # On a GPU an array of the graph's is not among the constants, as each call's stream has to wait for it.
         self._owned: list[Any] = [x.source for x in given.values() if _is_host_constant(x)]
@@ -83,7 +84,12 @@ def _is_host_constant(x: Placeholder) -> bool:
 
 def _maker(xp: EagerLibrary, source: Any, dtype: str | None) -> Callable[[Sequence[Any]], Array]:
     def make(arguments: Sequence[Any]) -> Array:
-        x = arguments[source] if isinstance(source, int) else source.on(xp) if isinstance(source, Owned) else source()
+        if isinstance(source, int):
+            x = arguments[source]
+        elif isinstance(source, Owned):
+            x = source.on(xp)
+        else:
+            x = source()
         return x if dtype is None else xp.astype(x, dtype)
 
     return make
@@ -92,14 +98,14 @@ def _maker(xp: EagerLibrary, source: Any, dtype: str | None) -> Callable[[Sequen
 def _prepare(
     function: Callable[..., Any], xp: EagerLibrary, arguments: Sequence[Any], keywords: Sequence[str]
 ) -> PreparedCall:
-    planner = Planner(xp)
-    planned = [planner.placeholder(x, at) if type(x) in FINDERS else x for at, x in enumerate(arguments)]
-    positional = len(planned) - len(keywords)
+    rehearsal = Rehearsal(xp)
+    placeholders = [rehearsal.placeholder(x, at) if type(x) in FINDERS else x for at, x in enumerate(arguments)]
+    positional = len(placeholders) - len(keywords)
     try:
-        result = function(*planned[:positional], **dict(zip(keywords, planned[positional:])))
-        return PreparedCall(xp, planner, result, len(arguments))
+        result = function(*placeholders[:positional], **dict(zip(keywords, placeholders[positional:])))
+        return PreparedCall(xp, rehearsal, result, len(arguments))
     finally:
-        planner.applied = None  # breaks the cycle between the planner and its placeholders
+        rehearsal.applied = None  # breaks the cycle between the rehearsal and its placeholders
 
 
 def prepared(function: _Function) -> _Function:
@@ -114,7 +120,10 @@ def prepared(function: _Function) -> _Function:
                 described.append(DESCRIBERS[type(x)](x))
             key = tuple(described)
             ready = args[0]._calls.get(key, _UNSEEN)
-        except (IndexError, AttributeError, KeyError, RuntimeError):  # no known graph, or an unusual argument
+        except KeyError:
+            # A call must take the same route the first time as later, or `checkpoint` would find other tensors saved.
+            return (call if _can_describe(arguments[1:]) else function)(*args, **kwargs)
+        except (IndexError, AttributeError, RuntimeError):  # no known graph, or a tensor without a shape
             ready = None
         if ready is _UNSEEN:
             ready = _first_call(function, args[0], key, arguments, tuple(kwargs))
@@ -124,22 +133,30 @@ def prepared(function: _Function) -> _Function:
     return cast(_Function, call)
 
 
+def _can_describe(arguments: Sequence[Any]) -> bool:
+    """Introduces any new type of array to its adapter first."""
+    for x in arguments:
+        if type(x) not in DESCRIBERS and type(x) not in FINDERS:
+            with contextlib.suppress(TypeError, ValueError):  # the function refuses these under their own names
+                library_of(x)
+    return all(type(x) in DESCRIBERS for x in arguments)
+
+
 def _first_call(
     function: Callable[..., Any], graph: GraphState, key: Any, arguments: Sequence[Any], keywords: Sequence[str]
 ) -> PreparedCall | None:
     libraries = {FINDERS[type(x)](x) for x in arguments if type(x) in FINDERS}
     xp = libraries.pop() if len(libraries) == 1 else None
-    # What a function derives from the graph during a CUDA capture is valid only inside that capture.
-    if not isinstance(xp, EagerLibrary) or capturing(xp) or not xp.can_launch():
+    if not isinstance(xp, EagerLibrary) or xp.device != graph._structure.device or not xp.can_launch():
+        return None
+    if capturing(xp):  # what a function derives from the graph then is valid only inside that capture
         return None
     try:
         ready = _prepare(function, xp, arguments, keywords)
     except (TypeError, ValueError):
         return None  # the function raises this again, about the real arguments
-    except UnplannableError:
+    except (UnpreparableError, AttributeError):
         ready = None
     assert graph._calls is not None
-    if len(graph._calls) >= _MOST_CALLS:
-        graph._calls.clear()
-    graph._calls[key] = ready
+    keep(graph._calls, key, ready, _MOST_CALLS)
     return ready

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import pickle
 
 import numpy as np
@@ -15,6 +16,7 @@ import gnnops
 from gnnops import Graph
 from gnnops._operators.reduce import Reduce
 from gnnops.adapters.torch._compile import lookup
+from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
 
@@ -283,3 +285,12 @@ def test_the_eager_back_end_and_backward_called_from_compiled_code():
     loss = cases.scalar(ours)(*(x.requires_grad_() for x in inputs))
     torch.compile(lambda loss: loss.backward(), backend="aot_eager")(loss)
     close(tuple(x.grad for x in inputs), expected[1])
+
+
+@pytest.mark.host_only
+def test_initial_may_change_and_meet_either_kind_of_number():
+    graph = Graph(torch.tensor([0]), torch.tensor([1]), 2)
+    fast = compiled(lambda x, initial: gnnops.spmm(graph, x, reduce="max", initial=initial))
+    with use_backend("cpu"):
+        for dtype, initial in itertools.product((torch.float32, torch.int32), (2, 3, 4)):
+            assert fast(torch.tensor([3, 9], dtype=dtype), initial).tolist() == [initial, max(initial, 3)]

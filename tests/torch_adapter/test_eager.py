@@ -144,9 +144,24 @@ def test_a_graphs_ready_launches_are_told_apart_and_die_with_it(name):
         with pytest.raises(ValueError, match="x has shape"):
             gnnops.spmm(graph, x[1:])
     edges = weakref.ref(graph._structure.edges)
-    del graph, out
-    gc.collect()
-    assert edges() is None
+    gc.disable()  # a cycle must not keep a graph's memory
+    try:
+        del graph, out
+        assert edges() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.host_only
+def test_a_checkpoint_can_hold_the_first_call_of_a_process():
+    script = """
+import torch, gnnops
+from torch.utils.checkpoint import checkpoint
+graph, x, w = gnnops.Graph([0, 1], [1, 1]), torch.ones(2, 4, requires_grad=True), torch.nn.Parameter(torch.ones(2))
+checkpoint(lambda x: gnnops.spmm(graph, x, w), x, use_reentrant=False).sum().backward()
+assert w.grad.tolist() == [4, 4]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_each_leaf_of_attention_can_be_asked_for_alone():

@@ -64,11 +64,11 @@ class CpuLaunch(Launch):
     def __init__(self, op: Operator, signature: Signature) -> None:
         super().__init__(op, signature)
         self._problem = Problem.of(op, signature)
-        scalars = op.scalars().values()
-        real = np.dtype(accumulator(self._problem.dtype)).char
+        real = np.dtype(accumulator(self._problem.dtype))
+        scalars = list(map(real.type, op.scalars().values()))
         lengths = op.lengths(signature).values()
         # "0q" pads to a whole word.
-        self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real} 0q", *lengths, *scalars)
+        self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real.char} 0q", *lengths, *scalars)
         # All of `Launch`: the threads, the graph, the operands (zeros for an absent one), the scalars.
         operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
         self._pack = struct.Struct(f"q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack

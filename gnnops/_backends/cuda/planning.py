@@ -21,6 +21,8 @@ WHOLE_PASS, NARROW_PASS = 512, 128
 _HEAVY_BLOCKS = 1024
 #: The grid of a pass that leaves a partial total for each block.
 _TOTAL_BLOCKS = 1024
+#: Resident blocks for a pass whose vectors take twice the registers, by how many it has otherwise.
+_FEWER_BLOCKS = {6: 4, 5: 4, 4: 3, 3: 2}
 _MOST_TILES = 65535
 _TYPES = {
     "float32": ("float", ()),
@@ -46,7 +48,9 @@ def light_length(rows: int, edges: int, clustered: bool) -> int:
         return 256
     if edges < 200_000 or rows < 8192:
         return 16
-    return 64 if edges < 1_500_000 else 128 if edges < 20_000_000 else 1024
+    if edges < 1_500_000:
+        return 64
+    return 128 if edges < 20_000_000 else 1024
 
 
 def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool) -> int:
@@ -142,7 +146,7 @@ def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
     if registers > 8:
         return 1
     if registers > 4 or ITEMSIZE[problem.dtype] == 8:
-        return min(step.resident_blocks, max(2, min(step.resident_blocks - 1, 4)))
+        return _FEWER_BLOCKS.get(step.resident_blocks, step.resident_blocks)
     return step.resident_blocks
 
 

@@ -1,7 +1,7 @@
 """Runs a public function on placeholders, to learn which one operator it comes down to.
 
-The function's checks run as usual, since they read only shapes and types. Reshapes and casts are noted. Anything
-else raises `UnplannableError`.
+The function's checks run as usual, since they read only shapes and types. Reshapes and casts are noted. Any other
+method of the library raises `UnpreparableError`, and a placeholder has no arithmetic of its own.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from gnnops._runtime.adapters import FINDERS
 from gnnops._runtime.binding import bind
 
 
-class UnplannableError(Exception):
+class UnpreparableError(Exception):
     """The function does more than a prepared call can repeat."""
 
 
 @dataclasses.dataclass(slots=True)
 class Placeholder:
-    planner: Planner
+    rehearsal: Rehearsal
     shape: Shape
     dtype: str
     #: An argument's position, an array of the graph's, what draws a seed, or an output's name.
@@ -38,10 +38,10 @@ class Placeholder:
     is_cast: bool = False
 
 
-FINDERS[Placeholder] = lambda x: x.planner
+FINDERS[Placeholder] = lambda x: x.rehearsal
 
 
-class Planner:
+class Rehearsal:
     """Stands in for `library`."""
 
     def __init__(self, library: Library) -> None:
@@ -52,7 +52,7 @@ class Planner:
         self.applied: tuple[Operator, Structure | None, tuple[Placeholder | None, ...], Signature] | None = None
 
     def __getattr__(self, name: str) -> Any:
-        raise UnplannableError(name)
+        raise UnpreparableError(name)
 
     def placeholder(self, x: Array, source: int | Callable[[], Array]) -> Placeholder:
         shape = tuple(x.shape)
@@ -79,12 +79,12 @@ class Planner:
         if dtype == x.dtype:
             return x
         if x.is_cast:
-            raise UnplannableError("a second cast")
+            raise UnpreparableError("a second cast")
         return Placeholder(self, x.shape, dtype, x.source, x.source_shape, is_cast=True)
 
     def apply(self, op: Operator, graph: Structure | None, *inputs: Placeholder | None) -> tuple[Array, ...]:
         if self.applied or not all(x is None or type(x) is Placeholder for x in inputs):
-            raise UnplannableError("a second operator, or an array that the function made")
+            raise UnpreparableError("a second operator, or an array that the function made")
         signature = tuple([None if x is None else (x.shape[1:], x.dtype) for x in inputs])
         self.applied = op, graph, inputs, signature
         rows = row_counts(graph, inputs)
