@@ -152,6 +152,9 @@ def _computed(context: Context, node: Expr, *values: Array) -> Array:
                 order.insert(place, order.pop(order.index(axis)))
     elif node.op is shapes.SLICE:
         axis, start, _, count = node.attr
+        if math.prod(x.shape[: axis + 2]) == 1:  # the usual case, in fewer calls
+            x = xp.rows(xp.reshape(x, x.shape[axis + 2 :]), start, start + count)
+            return xp.reshape(x, (1, 1, *node.shape))
         x = xp.moveaxis(xp.rows(xp.moveaxis(x, axis + 2, 0), start, start + count), 0, axis + 2)
     elif node.op is shapes.CONCAT:
         x = xp.moveaxis(xp.concat([xp.moveaxis(x, node.attr[0] + 2, 0) for x in values]), 0, node.attr[0] + 2)

@@ -45,6 +45,9 @@ INLINE Word sign_bit(Cell x) { return (Word)x & (Word)splat(-0.0); }
 INLINE Cell absolute(Cell x) { return (Cell)((Word)x ^ sign_bit(x)); }
 INLINE Cell with_sign(Cell magnitude, Cell of) { return (Cell)((Word)magnitude | sign_bit(of)); }
 
+// The fit of e^x with the least relative error, 9e-08, for |x| <= ln(2) / 2.
+constexpr double SINGLE_EXP[] = {1, 0.999999707, 0.499991483, 0.166676376, 0.0418980987, 0.00829028375};
+
 // x = n ln 2 + rest, with n an integer and |rest| <= ln(2) / 2.
 struct Octaves {
   Word exponent;  // n + bias, in the place of a number's exponent
@@ -56,7 +59,9 @@ struct Octaves {
     exponent = (Word)rounded << MANTISSA;
     rest = x - n * LN2_HIGH - n * LN2_LOW;
   }
-  INLINE Cell exp_of_rest() const { return polynomial<SINGLE ? 7 : 14>(rest, [](int k) { return 1 / FACTORIAL[k]; }); }
+  INLINE Cell exp_of_rest() const {
+    return polynomial<SINGLE ? 6 : 14>(rest, [](int k) { return SINGLE ? SINGLE_EXP[k] : 1 / FACTORIAL[k]; });
+  }
 };
 
 INLINE Cell exp(Cell x) {
@@ -81,7 +86,7 @@ INLINE Cell expm1(Cell x) {
 
 INLINE Cell sigmoid(Cell x) {
   // At the upper bound 2^n is infinite, which makes the result 0.
-  const Octaves parts(clamp(-x, -50, MOST_EXPONENT), BIAS);
+  const Octaves parts(-clamp(x, -MOST_EXPONENT, 50), BIAS);
   return 1 / (parts.exp_of_rest() * (Cell)parts.exponent + 1);
 }
 
@@ -105,7 +110,7 @@ INLINE Cell log(Cell x) {
   const Cell n = (Cell)(biased + (Word)splat(ROUNDER)) - (subnormal ? splat(ROUNDER + BIAS + MANTISSA) : splat(ROUNDER + BIAS));
   const Cell y = n * LN2_HIGH + (n * LN2_LOW + log_of_ratio<SINGLE ? 5 : 11>((m - 1) / (m + 1)));
   const Cell special = x == splat(0) ? splat(-infinity()) : x < splat(0) ? splat(__builtin_nan("")) : x;
-  return (x > splat(0)) & (x < splat(infinity())) ? y : special;
+  return ((x > splat(0)) & (x < splat(infinity()))) ? y : special;
 }
 
 INLINE Cell log1p(Cell x) {
