@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import softmax
 
 from gnnops import Graph
-from gnnops.adapters.torch import accelerate, describe, fuse, restore, scatter
+from gnnops.adapters.torch import _checksum, accelerate, describe, fuse, restore, scatter
 from tests.layers.support import EDGES, NODES, agree, edges, normal, same
 
 from .test_traps import Reversed
@@ -137,6 +138,12 @@ def test_aggregations(aggr):
     agree(pair(pyg.SimpleConv(aggr)), normal(NODES, 4), edges())
 
 
+@pytest.mark.emulate
+@pytest.mark.parametrize("kind", [Molecular, Plain])
+def test_on_compiled_kernels(kind, compiled_kernels):
+    agree(pair(kind()), *arguments())
+
+
 def test_a_graph_serves_as_edge_index():
     fast, slow = pair(pyg.TAGConv(4, 4))
     x, index, _ = arguments()
@@ -146,7 +153,10 @@ def test_a_graph_serves_as_edge_index():
 
 
 @pytest.mark.host_only
-def test_equal_edges_are_sorted_once_and_changed_ones_again(monkeypatch):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_equal_edges_are_sorted_once_and_changed_ones_again(as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr(_checksum, "on_host", lambda tensor: not as_on_a_gpu)
+    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
     built, original = [], Graph.__init__
     monkeypatch.setattr(Graph, "__init__", lambda *args, **kwargs: built.append(0) or original(*args, **kwargs))
     fast, slow = pair(pyg.APPNP(3, 0.1))  # which adds loops, and so makes a new tensor, at every call
@@ -157,7 +167,7 @@ def test_equal_edges_are_sorted_once_and_changed_ones_again(monkeypatch):
     fast, slow = pair(pyg.SimpleConv())
     for _ in range(2):
         same(fast(x, index), slow(x, index))
-        index.numpy()[1, 0] = NODES - 1
+        (index if as_on_a_gpu else index.numpy())[1, 0] = NODES - 1
 
 
 def test_describe():

@@ -24,8 +24,13 @@ def builds(monkeypatch):
     return calls
 
 
+@pytest.fixture
+def cora(_cora_on_host, torch_device):
+    return _cora_on_host.clone().to(torch_device)
+
+
 @pytest.fixture(scope="session")
-def cora():
+def _cora_on_host():
     """Cora, with its 1,433 words projected onto 64 components to keep the tests short."""
     from torch_geometric.data import Data
 

@@ -6,9 +6,9 @@ import torch_geometric.nn as pyg
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import get_embeddings, get_num_hops
 
-from gnnops.adapters.torch import nn
+from gnnops.adapters.torch import accelerate, nn
 
-from .support import NODES, edges, normal, same
+from .support import NODES, deterministic, edges, normal, same
 
 METADATA = (["user"], [("user", "follows", "user"), ("user", "blocks", "user")])
 
@@ -51,6 +51,16 @@ def test_a_transformer_saved_by_pyg_2_6_keeps_its_three_biases():
     ours.load_state_dict(theirs.state_dict())
     x = normal(NODES, 4)
     same(ours(x, edges()), theirs(x, edges()))
+
+
+@pytest.mark.parametrize("kind", [pyg.GATConv, pyg.GATv2Conv])
+def test_false_returns_attention_only_beside_a_pyg_that_did(kind, monkeypatch):
+    layer, x = kind(4, 4).double(), normal(NODES, 4)
+    for_false, for_true = (layer(x, edges(), return_attention_weights=value) for value in (False, True))
+    with deterministic():
+        same(accelerate(layer)(x, edges(), return_attention_weights=False), for_false)
+        monkeypatch.setattr(type(layer), "_false_returns_attention", True)
+        same(layer(x, edges(), return_attention_weights=False), for_true)
 
 
 def test_size_may_be_a_tensor():

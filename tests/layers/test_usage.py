@@ -45,7 +45,7 @@ def test_a_graph_serves_as_edge_index(name, flow):
     if name in ATTENTION:
         extra["return_attention_weights"] = True
     expected = outcome(theirs, x, index, **extra)
-    for rows in (index, index.int(), index.numpy()):
+    for rows in (index, index.int(), *([index.numpy()] if index.is_cpu else [])):
         same(outcome(ours, x, Graph.from_edge_index(rows, NODES), **extra), expected)
 
 

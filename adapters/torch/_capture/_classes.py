@@ -2,6 +2,8 @@
 
 import copyreg
 import functools
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +12,12 @@ from torch import Tensor
 
 from gnnops import Graph
 
+from .. import _internals
 from .._cache import memo_of, remember
-from ._calls import run
+from ._calls import TOO_SMALL, report, run
 from ._state import current
 
+_FEWEST_EDGES = 2048
 _FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
 
 
@@ -72,14 +76,32 @@ def new_module(format: int, original: Any, methods: tuple[str, ...]) -> Any:
 
 
 def _captured_method(original: type, name: str) -> Callable[..., Any]:
+    parameters = list(inspect.signature(getattr(original, name)).parameters)
+    is_layer = hasattr(original, "propagate") and "edge_index" in parameters
+    place = parameters.index("edge_index") - 1 if is_layer else sys.maxsize
+
     @functools.wraps(getattr(original, name))
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)  # PyG may have generated a new one since
-        if torch.compiler.is_compiling() or current.owner is self:
+        if torch.compiler.is_compiling() or (outer := current.owner) is self:
             return function(self, *args, **kwargs)
-        return run_layer(self, function, args, kwargs)
+        if len(args) <= place or not _is_tiny(args[place]):
+            return run_layer(self, function, args, kwargs)
+        report(self, False, TOO_SMALL)
+        current.owner = self
+        try:
+            return function(self, *args, **kwargs)
+        finally:
+            current.owner = outer
 
     return method
+
+
+def _is_tiny(edge_index: Any) -> bool:
+    """Whether there are so few edges that even deciding as `run` does would slow the layer down."""
+    if type(edge_index) is not Tensor or _internals.jit_tracing():
+        return False
+    return edge_index.numel() < 2 * _FEWEST_EDGES and not torch.are_deterministic_algorithms_enabled()
 
 
 def run_layer(layer: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
