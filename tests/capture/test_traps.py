@@ -137,7 +137,7 @@ def write_through_out(g):
 def write_to_the_index(g):
     src = g.src.clone()
     m = g.x.detach()[src]
-    src.data.zero_()
+    (src.data if src.is_cpu else src).zero_()  # a GPU learns of a write to `.data` only later
     return total(g, m * g.x[src])
 
 

@@ -83,7 +83,7 @@ def index_of(values: Tensor) -> Index:
         view.index = _recognised(values, _checksum.digest(values))
     else:
         # Only a new or changed tensor is waited for, as the check of its range needs anyway.
-        memo = memo_of_tensor(values, (values,), owner=view)
+        memo = memo_of_tensor(values, (values,), view)
         view.index = remember(memo, "index", lambda: _recognised(values, _checksum.awaited(values)))
     return view.index
 
@@ -114,7 +114,6 @@ def as_vector(index: Any, axis: int = 0) -> Tensor | None:
     first = index[tuple(slice(None) if other == axis else slice(1) for other in range(index.dim()))]
     steps = enumerate(zip(index.shape, index.stride()))
     expanded = all(other == axis or size == 1 or stride == 0 for other, (size, stride) in steps)
-    # An index made by `repeat` has to be read, which a GPU would have to be waited for.
-    if expanded or (_checksum.on_host(index) and torch.equal(index, first.expand_as(index))):
+    if expanded or torch.equal(index, first.expand_as(index)):  # one made by `repeat` has to be read
         return first.view(-1) if first.is_contiguous() else first.squeeze()
     return None
