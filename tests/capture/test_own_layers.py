@@ -144,6 +144,16 @@ def test_on_compiled_kernels(kind, compiled_kernels):
     agree(pair(kind()), *arguments())
 
 
+def test_a_lazy_size_is_set_in_the_middle_of_a_message():
+    layers = pair(pyg.GENConv(4, 4, edge_dim=-1))
+    x, index, e = arguments()
+    results = []
+    for layer in layers:
+        torch.manual_seed(0)
+        results.append(layer(x, index, e[:, :3]))
+    same(*results)
+
+
 def test_a_graph_serves_as_edge_index():
     fast, slow = pair(pyg.TAGConv(4, 4))
     x, index, _ = arguments()

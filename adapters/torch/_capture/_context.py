@@ -45,4 +45,5 @@ def version(tensor: Tensor) -> int:
 
 def memory(tensor: Tensor) -> Any:
     """The same object for tensors that share their storage; None for one that has none of its own."""
-    return tensor.untyped_storage() if _internals.has_storage(tensor) else None
+    with _internals.no_torch_function():  # a parameter that has no size yet would refuse
+        return tensor.untyped_storage() if _internals.has_storage(tensor) else None
