@@ -11,6 +11,7 @@ import numpy as np
 from gnnops._arrays.arrays import Array
 from gnnops._functions import checks
 from gnnops._functions.graph import Graph
+from gnnops._functions.tiles import running_total
 from gnnops._graph.topology import IndexRangeError
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
@@ -58,7 +59,7 @@ def from_jraph(graphs_tuple: Any, num_nodes: int | None = None, **options: Any) 
 
 def _pointer(xp: Library, counts: Array) -> Array:
     with contextlib.nullcontext() if xp.is_traced(counts) else xp.untraced():
-        return xp.concat([xp.full((1,), 0, "int32"), xp.astype(xp.astype(counts, "int32").cumsum(0), "int32")])
+        return running_total(xp, counts)
 
 
 def _count_nodes(xp: Library, nodes: Any, n_node: Array, given: int | None) -> int:

@@ -8,6 +8,7 @@ choice saves most of the products.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ from gnnops._graph.topology import Topology
 from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._operators.base import Library
+
+#: A traced graph of this size is more likely a fixed one than a batch, which has to be planned anew anyway.
+_MANY_EDGES = 100_000
 
 
 class Plan(NamedTuple):
@@ -113,8 +117,16 @@ def plan_for(xp: Library, graph: Structure, types: EdgeTypes, by_target: bool, d
     """With `by_target`, every relation is paired by target. The plan has shares in `dtype` at least."""
     if isinstance(types, KnownTypes) and isinstance(graph, Topology):
         return known_plan(types.slots[graph.flipped][by_target])
-    # Fewer pairs would not lower the bound, so the choice is not worth its sorts.
-    return types.plan or _make(xp.base, graph, types, True, dtype, exact=False)
+    if types.plan is not None:
+        return types.plan
+    if graph.num_edges >= _MANY_EDGES:
+        warnings.warn(
+            "rgcn plans a traced or captured graph on every call, which takes about ten times as long. If the graph "
+            "is fixed, build it beforehand with Graph.with_types; under jax.jit, close over it too",
+            stacklevel=2,
+        )
+    # Fewer pairs would not lower the bound, so the choice of ends is not worth its sorts.
+    return _make(xp.base, graph, types, True, dtype, exact=False)
 
 
 def prepare_plans(xp: Library, graph: Topology, types: KnownTypes) -> None:

@@ -25,10 +25,10 @@ class Tiles(NamedTuple):
 
 
 def _height(entries: int, runs: int) -> int:
-    """A quarter to a half of the mean run.
+    """A quarter to a half of the mean run, up to `_TALLEST`.
 
-    Padding then adds at most half to the rows. There are at most five tiles for each run on average, and each
-    has its own copy of a matrix.
+    Taller tiles need more padding, which adds at most half to the rows. Shorter ones need more copies of the
+    matrices, one for each tile.
     """
     height = 1
     while height < _TALLEST and 0 < 4 * height * runs <= entries:

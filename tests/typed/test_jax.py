@@ -69,6 +69,12 @@ def test_vmap_over_traced_edges_with_padding():
     close(found, np.stack([dense(edges)(X, WEIGHT) for edges in batch]))
 
 
+def test_planning_a_large_graph_on_every_call_is_announced():
+    edges = jax.ShapeDtypeStruct((3, 100_000), "int32")
+    with pytest.warns(UserWarning, match="rgcn plans a traced or captured graph on every call"):
+        jax.eval_shape(lambda edges: gnnops.rgcn(build(*edges), X, WEIGHT), edges)
+
+
 @pytest.mark.parametrize("traced", [False, True])
 def test_segment_matmul(traced):
     indptr, x = np.array([0, 0, 97, 98, 130, 130]), normal(130, 3).astype("float32")
