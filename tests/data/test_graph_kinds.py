@@ -234,6 +234,20 @@ def test_real_triples(name, counts, first):
     assert triples(load(data_path(f"triples/{name}")))[0] == first
 
 
+@pytest.mark.parametrize("name", ["edges.csv", "features.csv", "labels.csv"])
+@pytest.mark.parametrize("prefix", ["", "m"])
+def test_a_row_of_totals_is_no_graph(name, prefix, tmp_path):
+    files = {
+        "edges.csv": f"graph_id,source,target\n{prefix}1,0,0\n{prefix}2,0,0\n",
+        "features.csv": f"graph_id,node_id,a\n{prefix}1,0,5\n{prefix}2,0,6\n",
+        "labels.csv": f"graph_id,ph,label\n{prefix}1,7,1\n{prefix}2,8,0\n",
+    }
+    files[name] += "Total,0,1\n"
+    error = refusal("'Total' looks like a sum", write_all(tmp_path, files))
+    assert (error.file, error.line) == (str(tmp_path / name), 4)
+    assert load(tmp_path / "edges.csv", ids="text").num_graphs == 2 + (name == "edges.csv")
+
+
 def test_a_collection_keyed_by_graph_ids(tmp_path):
     files = {
         "edges.csv": "graph_id,source,target\nm2,0,1\nm1,1,0\nm2,1,2\n",

@@ -68,6 +68,12 @@ def test_a_gap_in_parquet_names_its_row(tmp_path):
     refusal("row 2: expected an id, found nothing", tmp_path / "g.parquet")
 
 
+def test_a_named_encoding_is_not_the_spreadsheets(tmp_path):
+    pd.DataFrame({"from": ["é"], "to": ["a"]}).to_excel(tmp_path / "g.xlsx", index=False)
+    labels = write(tmp_path, "l.csv", "id,label\né,x\n".encode("cp850"))
+    assert labels_by_id(load(tmp_path / "g.xlsx", labels=labels, encoding="cp850")) == {"a": None, "é": "x"}
+
+
 def test_a_spreadsheet_of_several_sheets(tmp_path):
     with pd.ExcelWriter(tmp_path / "g.xlsx") as book:
         pd.DataFrame().to_excel(book, sheet_name="Empty")

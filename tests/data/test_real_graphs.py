@@ -4,6 +4,7 @@ import functools
 import gzip
 import lzma
 import pickle
+import sys
 import warnings
 
 import numpy as np
@@ -182,3 +183,10 @@ def test_karate_is_the_matrix_market_graph_with_a_fixed_split():
     assert sorted([*data.train, *data.val, *data.test]) == list(range(34))
     assert np.bincount(data.labels[data.train]).tolist() == [4, 4]
     np.testing.assert_array_equal(data.train, load("karate").train)
+
+
+def test_karate_planetoid_and_arrays_need_no_chardet(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    np.savez(tmp_path / "g.npz", src=[0], dst=[1])
+    sources = ["karate", data_path("planetoid/ind.cora"), tmp_path / "g.npz"]
+    assert [load(source).num_nodes for source in sources] == [34, 2708, 2]

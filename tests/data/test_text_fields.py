@@ -60,6 +60,7 @@ def test_random_tables_are_read_back_whole(seed, tmp_path, monkeypatch):
         ("kind,id\n# one,1\n%,2\n", ["# one", "%"]),
         ("id,kind\n1,4 # checked\n2,5\n", [4, 5]),
         ("id,kind\n1,a\n#2,c\n2,b\n", ["a", "b"]),
+        ("1,a\n#note\n", ["a", None]),
     ],
 )
 def test_a_comment_mark_cuts_no_text(text, expected, tmp_path):

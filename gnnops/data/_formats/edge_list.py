@@ -17,7 +17,7 @@ from .._io.files import File
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
 from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
-from .._tables.ids import as_ids, matches, number, own_ids
+from .._tables.ids import as_ids, graph_ids, matches, number, own_ids
 from .._tables.names import LIKE_AN_ID, SOURCES, bare_name, is_named
 from .._tables.sources import open_table
 from .._tables.splits import SplitColumns
@@ -89,7 +89,7 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
         job.switch_on("bipartite", "the two ends have different id spaces")
     groups = None
     if roles.graph:
-        groups = as_ids(table, table.keys(*roles.graph), job.take("ids"), advice) * 2
+        groups = [graph_ids(table, roles.graph[0], job.take("ids"), advice)] * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
     elif not nodes and job.take("bipartite"):
         groups = [Keys(pa.array([side]), np.broadcast_to(0, len(columns[0].codes))) for side in (0, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _VALIDATION_NODES = 500
 def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
     """Read the set that `anchor`, any one of its files, belongs to."""
     name = anchor.name.removesuffix(".index").rpartition(".")[0].removeprefix("ind.")
-    folder = beside(anchor, files)
+    folder = {key: replace(file, encoding="utf-8") for key, file in beside(anchor, files).items()}
     found = {part: folder.get(f"ind.{name}.{part}".lower()) for part in PARTS}
     stand_in = None if found["allx"] else folder.get(f"{name}.feature".lower())
     found["allx"] = found["allx"] or stand_in

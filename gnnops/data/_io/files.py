@@ -35,13 +35,15 @@ _FOLDER_DEPTH = 3
 class File:
     """A file on disk or, if it has an `archive`, a member of that zip file.
 
-    `contents` stand in for the file's own, as when a spreadsheet has been turned into CSV.
+    `contents` stand in for the file's own, as when a spreadsheet has been turned into CSV. `encoding` is set
+    where the format fixes it.
     """
 
     path: Path | PurePosixPath
     archive: File | None = None
     member: zipfile.ZipInfo | None = None
     contents: bytes | None = field(default=None, repr=False)
+    encoding: str | None = None
 
     def __str__(self) -> str:
         return str(self.path) if self.archive is None else f"{self.archive}/{self.path}"

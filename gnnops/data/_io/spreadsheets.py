@@ -39,7 +39,7 @@ def sheet_as_csv(file: File, job: Job, of_nodes: bool) -> File:
     title = max(texts, key=lambda title: (bool(usual.match(title)), len(texts[title])), default="")
     if len(texts) > 1:
         job.note(f"of the {len(texts)} sheets of {file.name}, {quote(title)} was read")
-    return dataclasses.replace(file, contents=texts.get(title, "").encode("utf-8-sig"))
+    return dataclasses.replace(file, contents=texts.get(title, "").encode(), encoding="utf-8")
 
 
 def _write_csv(sheet: Any, file: File, job: Job) -> str:

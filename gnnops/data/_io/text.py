@@ -14,7 +14,7 @@ from .files import File
 BLOCK = 1 << 20
 _LONGEST_LINE = 16 << 20
 _LINES_IN_A_FIELD = 10_000
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
 _INVISIBLE = "\ufeff\u200b\x1a"
 # A zero, or a byte that did not decode.
@@ -31,8 +31,9 @@ class Text:
         for chunk in file.chunks(job):
             if not sample or (sample.isascii() and not chunk.isascii()):
                 sample = chunk
-        self.encoding = job.take("encoding") or _detect(sample)
-        if self.encoding == "Windows-1252" and not job.take("encoding"):
+        given = job.take("encoding")
+        self.encoding = file.encoding or given or _detect(sample)
+        if self.encoding == "Windows-1252" and not given:
             job.note(f"{file.name} is not UTF-8 and was read as Windows-1252; see {option('encoding')}")
 
     def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:
@@ -77,9 +78,8 @@ class Text:
 
 
 def _detect(sample: bytes) -> str:
-    """The encoding. Plain ASCII, as in the published sets, does not even need chardet to be installed."""
-    if sample.isascii() and b"\0" not in sample:
-        return "utf-8"
     import chardet
 
-    return chardet.detect(sample, max_bytes=len(sample), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    # chardet needs ten bytes to see UTF-16. For binary data it has no answer, and the reading reports the line.
+    sample *= 1 + 10 // max(len(sample), 1)
+    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"

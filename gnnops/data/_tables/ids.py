@@ -17,6 +17,7 @@ from .table import Keys, Table
 # A spreadsheet shortens a long number to 1.23457E+11, and in 1.000 the point may mark thousands.
 _ROUNDED = r"\d[.,]\d{4,5}E\+\d\d"
 _GROUPED = r"[1-9]\d{0,2}\.000"
+_TOTAL = r"(?i)((grand )?totals?|sum):?"
 _PIECE_OF_A_LIST = r"[\[({]+\s*(\d+|'[^']*')|\d+\s*[\])}]+"
 
 
@@ -56,6 +57,16 @@ def as_ids(table: Table, columns: list[Keys], kind: str | None, advice: str) -> 
             table.refuse(keys, [spelling.setdefault(value, word) != word for value, word in pairs], cause)
         return as_ids(table, columns, "text", advice)
     return whole
+
+
+def graph_ids(table: Table, column: int, kind: str | None, advice: str) -> Keys:
+    """A column that names each row's graph. A last row of totals would pass for one more graph."""
+    (keys,) = table.keys(column)
+    if table.job.peek("ids") is None and (keys.codes == keys.codes[-1]).sum() == 1:
+        is_last = np.arange(len(keys.values)) == keys.codes[-1]
+        cause = f"the row {{}} looks like a sum of the others; remove it, or keep it with {option('ids', 'text')}"
+        table.refuse(keys, matches(keys, _TOTAL) & is_last, cause)
+    return as_ids(table, [keys], kind, advice)[0]
 
 
 def _as_integers(table: Table, keys: Keys, required: bool, advice: str) -> Keys | None:

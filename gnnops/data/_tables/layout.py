@@ -107,11 +107,11 @@ def _with_separator(dialect: Dialect, separator: str) -> Dialect:
 def _telling_rows(dialect: Dialect, start: int) -> list[Row]:
     """The rows that show the layout, up to a broken quote. Ids such as #ai count only if there is little else."""
     rows: list[Row] = []
-    lenient = dataclasses.replace(dialect, is_row=_starts_with_an_id)
+    lenient = dataclasses.replace(dialect, is_row=lambda fields: len(fields) > 1 and _starts_with_an_id(fields))
     with contextlib.suppress(DataError):
         rows.extend(_first_rows(lenient, start))
     unmarked = [row for row in rows if not dialect.is_marked(row.text)]
-    return unmarked if len(unmarked) > 1 else rows
+    return unmarked if len(unmarked) > 1 or any(is_number(row.fields[0]) for row in unmarked) else rows
 
 
 def _guess_separator(dialect: Dialect, start: int, flag: str) -> str:

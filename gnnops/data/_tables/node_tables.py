@@ -16,7 +16,7 @@ from .._io.members import read_sparse_features
 from .._io.npy import Array, is_npy
 from .._job import Job, option
 from .._labels import classes, interpret
-from .ids import as_ids
+from .ids import as_ids, graph_ids
 from .names import GRAPHS
 from .node_columns import feature_columns, id_column, label_columns
 from .sources import is_typed_table, open_table
@@ -76,7 +76,7 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     table.hint = f"; choose the columns of features with {option('feature_columns')}"
     mixed = bool(job.take("mixed_features"))
     fields = {**read_values(table, columns, mixed, mixed).fields(), "from_table": True}
-    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs)
+    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs, True)
     return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
 
 
@@ -103,7 +103,7 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
     if described:
         mixed = bool(job.take("mixed_features"))
         fields.update(read_values(table, described, mixed, mixed).fields("graph_"))
-    parts, ids = split.read(), _read_ids(table, key, owners)
+    parts, ids = split.read(), _read_ids(table, key, owners, per_graph)
     return Rows(file, fields, parts, ids, None, table, table.name(key[0]) if key else "", columns + split.columns)
 
 
@@ -118,11 +118,14 @@ def _graph_column(table: Table) -> list[int]:
     return ([c for c in range(table.width) if table.name(c).lower() == wanted] or table.named(GRAPHS))[:1]
 
 
-def _read_ids(table: Table, column: list[int], known: pa.Array) -> Keys | None:
+def _read_ids(table: Table, column: list[int], known: pa.Array, of_graphs: bool = False) -> Keys | None:
     if not column:
         return None
     kind = "text" if known.type == pa.string() else "integer"
-    return as_ids(table, table.keys(*column), kind, f"; name the ids with {option('id_column')}{NO_IDS}")[0]
+    advice = f"; name the ids with {option('id_column')}{NO_IDS}"
+    if of_graphs:
+        return graph_ids(table, column[0], kind, advice)
+    return as_ids(table, table.keys(*column), kind, advice)[0]
 
 
 def _interpret_column(table: Table, column: int) -> dict[str, Any]:
