@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from .._dataset import DataError, Dataset
-from .._io.fields import counts_rows, is_number, to_float, to_integer
+from .._io.fields import SAMPLE, counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
-from .._tables.header import names_the_rows
 from .._tables.ids import as_ids, number, own_ids
-from .._tables.names import SOURCES, TARGETS, is_named
-from .._tables.table import SAMPLE, Keys, Table
+from .._tables.names import SOURCES, TARGETS, is_named, names_the_rows
+from .._tables.table import Keys, Table
 
 # An edge's row often has up to four fields (a weight and a time), and hardly ever ten.
 _USUAL, _MANY = 4, 10

@@ -6,6 +6,8 @@ import math
 import re
 from decimal import Decimal
 
+# The number of rows that guesses are made from.
+SAMPLE = 100
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"])
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MINUS = "\u2212"

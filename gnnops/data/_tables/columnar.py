@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._dataset import DataError
+from .._io.fields import SAMPLE
 from .._io.files import File, parquet_parts
 from .._job import Job
-from .table import SAMPLE, Table, as_text
+from .table import Table, as_text
 
 _CELLS_IN_A_BATCH = 1 << 18
 _SMALL_FILE = 4 << 20

@@ -8,7 +8,6 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,25 +23,18 @@ from .table import Table, threads
 _MANY_ROWS = 1_000_000
 
 
-class Layout(NamedTuple):
-    """How to split a file, its columns and their header's row, the first line of data, and the first rows."""
-
-    dialect: Dialect
-    width: int
-    names: list[str] | None
-    header: Row | None
-    start: int
-    sample: list[list[str]]
-
-
 class Delimited(Table):
     """A text table whose layout is known."""
 
-    def __init__(self, layout: Layout, job: Job) -> None:
-        self.dialect, self.width, self.names, self._header, self._start, self.sample = layout
-        self.file, self.job = self.dialect.text.file, job
+    def __init__(self, dialect: Dialect, job: Job, width: int, names: list[str] | None, header: Row | None) -> None:
+        """`header` is the row that the `names` came from, unless that was a comment."""
+        self.dialect, self.file, self.job = dialect, dialect.text.file, job
+        self.width, self.names, self._header = width, names, header
+        self.sample = [row.fields for row in self._data_rows(dialect.first_rows())]
+        if not self.sample:
+            raise DataError("holds a header but no rows of data", self.file, header.line if header else dialect.start)
         # For each block that has been read, the number of rows before it and its first line.
-        self._blocks = [(0, self._start)]
+        self._blocks = [(0, dialect.start)]
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         self.dialect.tally.clear()
@@ -70,7 +62,7 @@ class Delimited(Table):
         """Each block with its first line's number and its parsing, which starts a few blocks ahead."""
         ahead: deque[tuple[int, str, Future]] = deque()
         with threads() as pool:
-            for line, block in self.dialect.text.blocks(self._start):
+            for line, block in self.dialect.text.blocks(self.dialect.start):
                 ahead.append((line, block, pool.submit(self._parse, block, columns)))
                 if len(ahead) > 4:
                     yield ahead.popleft()

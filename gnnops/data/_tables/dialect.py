@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 import sys
 from collections import Counter
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._dataset import DataError
-from .._io.fields import CELL_ERROR
+from .._io.fields import CELL_ERROR, SAMPLE
 from .._io.text import Text
 from .._job import option
 
@@ -20,8 +21,9 @@ MARKS = ("#", "%", "//")
 # An empty row, a Markdown table's rule, or a code fence.
 RULE = r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*"
 # Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a space.
-REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
-REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d) +(#|//)"
+_REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
+_REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d) +(#|//)"
+_LINES_TO_SAMPLE = 100_000
 _IS_RULE = re.compile(RULE).fullmatch
 _PROSE = re.compile(r"\s*[#%/]+(\s|$|[-=*]{2})")
 _LAST_FIELD_IN_BRACKETS = re.compile(r" (\{'|\[[-\d. ])")
@@ -40,10 +42,12 @@ class Dialect:
     """Splits the lines of one file.
 
     Attributes:
+        separator: empty until it is known.
         marks: what starts a comment.
+        start: the first line that counts.
         width: the number of fields in a row, once it is known.
         is_row: whether the fields of a line that starts with a mark, and is as wide as a row, are a row.
-        remark: a pattern whose first group is the line without its remark.
+        has_remarks: whether a remark can follow numbers, in a table that is not separated by blanks.
         tally: for each thing that was done to rows, and that a note must count, how many.
         first_marked: the first line that was kept as a row although it starts with a mark.
     """
@@ -51,11 +55,28 @@ class Dialect:
     text: Text
     separator: str
     marks: tuple[str, ...]
+    start: int
     width: int | None = None
     is_row: Callable[[list[str]], bool] = lambda fields: False
-    remark: str | None = None
+    has_remarks: bool = False
     tally: Counter[str] = field(default_factory=Counter)
     first_marked: int | None = None
+
+    @property
+    def remark(self) -> str | None:
+        """A pattern whose first group is the line without its remark."""
+        if self.separator == SPACE:
+            return _REMARK_BETWEEN_BLANKS if self.marks == MARKS else None
+        return _REMARK_AFTER_NUMBERS if self.has_remarks else None
+
+    def first_rows(self) -> Iterator[Row]:
+        return itertools.islice(self.rows(self.start, self.start + _LINES_TO_SAMPLE), SAMPLE)
+
+    def sample(self) -> list[Row]:
+        """The first rows, of which there must be one."""
+        if rows := list(self.first_rows()):
+            return rows
+        raise DataError(f"holds no rows of data in its first {_LINES_TO_SAMPLE:,} lines", self.text.file)
 
     def rows(self, start: int, stop: int = sys.maxsize) -> Iterator[Row]:
         """The rows that begin on the lines from `start` to before `stop`."""
@@ -66,13 +87,13 @@ class Dialect:
 
     def rows_of(self, block: str, first: int, stop: int = sys.maxsize) -> Iterator[Row]:
         """The rows of a block whose first line has this number."""
-        lines, end = block.split("\n"), 0
+        lines, end, remark = block.split("\n"), 0, self.remark
         for index, line in enumerate(lines[: stop - first]):
             if index < end or not line or (not line[0].isalnum() and _IS_RULE(line)):
                 continue
             if self.is_marked(line) and self._is_comment(lines, index, first):
                 continue
-            if self.remark and any(mark in line for mark in MARKS) and (kept := re.match(self.remark, line)):
+            if remark and any(mark in line for mark in MARKS) and (kept := re.match(remark, line)):
                 lines[index] = kept[1]
                 self.tally["cut at a remark"] += 1
             try:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from .._io.fields import SAMPLE, is_number
+
 _END = r"(node|vertex|user|entity)?(id|name|index)?"
 SOURCES = re.compile(rf"(source|src|from|start|origin|head|sender|subject){_END}|u|i")
 TARGETS = re.compile(rf"(target|tgt|dst|dest|destination|to|end|tail|receiver|object){_END}|v|j")
@@ -27,6 +29,13 @@ def bare_name(name: str) -> str:
     """A column's name without its case, spacing and punctuation."""
     role = _NEO4J_ROLE.search(name.lower())
     return re.sub(r"[\W_]", "", role[1] if role else _NEO4J_TYPE.sub("", name.lower()))
+
+
+def names_the_rows(names: list[str], firsts: list[str]) -> bool:
+    """Whether most columns are named as the rows are, as in a matrix. A few numbers could agree by chance."""
+    shared = set(names) & set(firsts)
+    least = 4 if all(map(is_number, shared)) else 1
+    return len(shared) > least and 2 * len(shared) > max(len(firsts), min(len(names), SAMPLE))
 
 
 def is_named(pattern: re.Pattern[str], name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,11 +13,14 @@ from .._dataset import DataError
 from .._io.files import File
 from .._io.graph_files import is_graph_file, read_graph_file
 from .._io.spreadsheets import is_spreadsheet, sheet_as_csv
+from .._io.text import Text
 from .._job import Job
 from .columnar import Columnar, is_feather, is_parquet
-from .delimited import Delimited
+from .dialect import MARKS, SPACE, Dialect
 from .layout import guess_layout
 from .table import Table
+
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 
 
 def is_typed_table(file: File) -> bool:
@@ -33,7 +37,21 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
     if is_spreadsheet(file):
         file = sheet_as_csv(file, job, of_nodes=is_node is not None)
-    return Delimited(guess_layout(file, job, is_node, is_triples), job)
+    return guess_layout(_stated_dialect(Text(file, job), job, is_node is None, is_triples), job, is_node, is_triples)
+
+
+def _stated_dialect(text: Text, job: Job, of_edges: bool, is_triples: bool) -> Dialect:
+    """What the options and the first line say about the layout."""
+    start = 1 + (job.take("skip_rows") or 0) if of_edges else 1
+    comments, separator = job.take("comments"), job.take("separator" if of_edges else "table_separator")
+    marks = MARKS if comments is None else () if comments == "none" else (comments,)
+    line, first = next(text.lines(start), (start, ""))
+    if declared := re.match(r'"?sep=(.)', first):
+        separator, start = separator or declared[1], line + 1
+    elif is_triples and first.strip().isdecimal():  # OpenKE opens with the number of rows.
+        start = line + 1
+    separator = "," if is_spreadsheet(text.file) else _SPELLED.get(separator, separator)
+    return Dialect(text, separator or "", marks, start)
 
 
 def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple[Sequence, dict]]) -> Table:

@@ -20,8 +20,6 @@ from .._io.files import File
 from .._job import Job, option, quote
 from .names import is_named
 
-# The number of rows that guesses are made from.
-SAMPLE = 100
 _GAPS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())} | {"NaN"})
 
 # pyarrow looks for pandas once, and trips over a program that has blocked it by putting None in its place.
