@@ -69,6 +69,15 @@ def test_text_that_no_rows_share_is_no_category(tmp_path):
         ("id,cat,dog\n0,1,1\n1,,0\n", {}, [[1, 1], [NAN, 0], [NAN, NAN]], ("cat", "dog")),
         ("id,tags\n0,x|z\n1,y\n2,\n", {"label_kind": "multilabel"}, [[1, 0, 1], [0, 1, 0], [NAN] * 3], ("x", "y", "z")),
         ('id,tags\n0,"2,5"\n1,5\n2,2\n', {"label_kind": "multilabel"}, [[1, 1], [0, 1], [1, 0]], ("2", "5")),
+        *(
+            (
+                f"id,tags\n0,2{mark}5\n1,5{mark}2\n2,2\n",
+                {"label_kind": "multilabel"},
+                [[1, 1], [1, 1], [1, 0]],
+                ("2", "5"),
+            )
+            for mark in "|;"
+        ),
         ("id,y\n0,-1\n1,40\n2,NA\n", {"label_kind": "numbers"}, [-1, 40, NAN], ("y",)),
         ("id,a,b,c\n0,1,2,3\n1,4,5,6.5\n2,7,8,\n", {"label_column": "c,a"}, [[3, 1], [6.5, 4], [NAN, 7]], ("c", "a")),
         ("id,y\n0,-1\n1,0\n2,1\n", {"missing": ""}, [0, 1, 2], (-1, 0, 1)),

@@ -17,7 +17,7 @@ from .._io.files import File
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
 from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
-from .._tables.ids import as_ids, graph_ids, matches, number, own_ids
+from .._tables.ids import as_ids, graph_ids, matches, number, own_ids, sides
 from .._tables.names import LIKE_AN_ID, SOURCES, bare_name, is_named
 from .._tables.sources import open_table
 from .._tables.splits import SplitColumns
@@ -68,8 +68,7 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
         if job.peek("type_column") is None:
             job.note(f"edge types were taken from column {table.titles(*roles.relation)}; see {option('type_column')}")
     if roles.features:
-        mixed = bool(job.take("mixed_features"))
-        fields.update(read_values(table, roles.features, mixed, mixed).fields("edge_"))
+        fields.update(read_values(table, roles.features, "edge_"))
     if (parts := split.read()) is not None:
         fields["edge_split"] = parts.argmax(0).astype(np.int8)
         if count := (~parts.any(0)).sum():
@@ -92,7 +91,7 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
         groups = [graph_ids(table, roles.graph[0], job.take("ids"), advice)] * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
     elif not nodes and job.take("bipartite"):
-        groups = [Keys(pa.array([side]), np.broadcast_to(0, len(columns[0].codes))) for side in (0, 1)]
+        groups = sides(columns)
     else:
         _note_two_kinds(table, roles.ends, columns)
     _note_odd_ids(columns, job)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from .._dataset import DataError, Dataset
 from .._io.fields import SAMPLE, counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
 from .._tables.delimited import Delimited
-from .._tables.ids import as_ids, number, own_ids
+from .._tables.ids import as_ids, keys_of, number, own_ids, sides
 from .._tables.names import SOURCES, TARGETS, is_named, names_the_rows
 from .._tables.table import Keys, Table
 
@@ -63,9 +64,8 @@ def read_adjacency(table: Table) -> Dataset | None:
     own = table.keys(0) if has_row_names else []
     named = [Keys.of([pa.array(names[has_row_names:])])] if names else []
     if data.num_left is not None:
-        sides = [own or [_counted(len(matrix))], named or [_counted(len(columns))]]
-        groups = [Keys(pa.array([side]), np.zeros(len(keys.codes), int)) for side, (keys,) in enumerate(sides)]
-        numbered = number(as_ids(table, [*sides[0], *sides[1]], job.take("ids"), ""), groups)
+        both = (own or [keys_of(None, len(matrix))]) + (named or [keys_of(None, len(columns))])
+        numbered = number(as_ids(table, both, job.take("ids"), ""), sides(both))
         src = dst = np.concatenate(numbered.places)
     elif own or named:
         # R calls its columns V1, V2 and so on, whatever its rows are called.
@@ -75,18 +75,11 @@ def read_adjacency(table: Table) -> Dataset | None:
         return data
     if len(numbered.ids) != data.num_nodes or any(len(keys.values) < len(keys.codes) for keys in own + named):
         raise DataError("expected the rows and the columns of the matrix to name the same nodes, each once", table.file)
-    ends = (src[data.src], dst[data.dst])
-    return Dataset(
-        data.name, *ends, data.num_nodes, data.weight, node_ids=own_ids(numbered.ids), num_left=data.num_left
-    )
+    return replace(data, src=src[data.src], dst=dst[data.dst], node_ids=own_ids(numbered.ids))
 
 
 def _has_chosen_columns(job: Job) -> bool:
     return bool(job.peek("columns")) or job.peek("weight_column") not in (None, "none")
-
-
-def _counted(count: int) -> Keys:
-    return Keys.of([pa.array(np.arange(count))])
 
 
 def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool) -> bool:
@@ -119,18 +112,18 @@ def read_sideways(table: Table) -> Dataset | None:
         return None
     settle = f"if each row is one edge, pass {option('columns')}; if each column is, save it transposed"
     is_even = len(rows) == 2 and len(rows[0]) == len(rows[1])
-    ids = [list(map(_plain_integer, fields)) for fields in rows if is_even]
-    if width < _MANY and (not is_even or None in ids[0] + ids[1]):
+    ids = [None if re.fullmatch(r"0\d+", field) else to_integer(field) for fields in rows for field in fields]
+    if width < _MANY and (not is_even or None in ids):
         return None
     if not is_even:
         lengths = ", ".join(f"{len(fields):,}" for fields in rows)
         cause = f"expected an edge in each row, or two rows of one length, found rows of {lengths} fields"
         raise table.error(f"{cause}; {settle}", len(table.sample) - 1)
-    if None in ids[0] + ids[1]:
-        row, place = divmod((ids[0] + ids[1]).index(None), width)
+    if None in ids:
+        row, place = divmod(ids.index(None), width)
         cause = f"expected a plain whole number in a row of ids, found {quote(rows[row][place])} as id {place + 1:,}"
         raise table.error(f"{cause}; {settle}", first + row)
-    numbered = number([Keys.of([pa.array(values, pa.int64())]) for values in ids])
+    numbered = number([Keys.of([pa.array(ids, pa.int64())])])
     if width < _MANY:
         # Node numbers leave no gaps, where weights and times would.
         distinct = numbered.ids.to_pylist()
@@ -145,12 +138,8 @@ def read_sideways(table: Table) -> Dataset | None:
     )
     job.nodes_are_open = True
     job.take("weight_column")
-    src, dst = numbered.places
+    src, dst = numbered.places[0].reshape(2, width)
     return Dataset(table.file.stem, src, dst, len(numbered.ids), node_ids=own_ids(numbered.ids))
-
-
-def _plain_integer(field: str) -> int | None:
-    return None if re.fullmatch(r"0\d+", field) else to_integer(field)
 
 
 def _without_headings(table: Table) -> tuple[int, list[list[str]]]:

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,26 +21,6 @@ _COMMENT = re.compile(rf"(?!{CELL_ERROR.pattern})[#%].*")
 _FIELD = re.compile(r'(?:^|\s*[,;]\s*|\s+)(?:"([^"]*)"|([^\s,;]*))')
 
 
-def _parse_block(block: str, dtype: Any) -> np.ndarray | None:
-    """A block of clean lines through NumPy's compiled parser, or None if it needs a closer look."""
-    with warnings.catch_warnings():
-        # NumPy before 2.3 only warns when it cuts a float down to an integer.
-        warnings.simplefilter("error")
-        try:
-            return np.loadtxt(block.split("\n"), dtype, delimiter="," if "," in block else None, comments=None, ndmin=2)
-        except (ValueError, OverflowError, Warning):
-            return None
-
-
-def _split(first: int, block: str, missing: bool) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(block.split("\n"), first):
-        line = _COMMENT.sub("", line).strip()
-        if not missing:
-            line = line.rstrip(",; \t")
-        if line:
-            yield number, [(quoted or bare).strip() for quoted, bare in _FIELD.findall(line)]
-
-
 def read_numbers(
     file: File,
     job: Job,
@@ -51,12 +31,13 @@ def read_numbers(
     start: int = 1,
 ) -> np.ndarray:
     """A matrix with a row for each line from `start` on. With `missing`, empty fields are NaN."""
-    parts, size = [], 0
-    for first, block in Text(file, job).blocks(start):
+    text, parts, size = Text(file, job), [], 0
+    for first, block in text.blocks(start):
         part = _parse_block(block, dtype)
         if part is None or part.shape[1] != (width or part.shape[1]) or not np.isfinite(part).all():
             parsed = []
-            for line, fields in _split(first, block, missing):
+            for line, row in _rows([(first, block)], missing):
+                fields = [(quoted or bare).strip() for quoted, bare in _FIELD.findall(row)]
                 width = width or len(fields)
                 if len(fields) != width:
                     raise DataError(f"expected {width} numbers, found {quote(' '.join(fields))}", file, line)
@@ -68,9 +49,34 @@ def read_numbers(
             job.check_size(size, "the numbers", file)
     values = np.concatenate(parts) if parts else np.empty((0, width or 1), dtype)
     if rows is not None and len(values) != rows:
-        extra = line_of_row(rows, file, job, start) if len(values) > rows else None
+        extra, _ = next(itertools.islice(_rows(text.blocks(start), missing), rows, None), (None, ""))
         raise DataError(f"expected {rows:,} rows of numbers, found {len(values):,}", file, extra)
     return values
+
+
+def refuse_rows(bad: np.ndarray, cause: str, file: File, job: Job, start: int = 1) -> None:
+    """Raise `cause` at the line of the first bad row, if there is one."""
+    if bad.any():
+        line, row = next(itertools.islice(_rows(Text(file, job).blocks(start)), int(bad.argmax()), None), (None, ""))
+        raise DataError(f"{cause}, found {quote(row)}", file, line)
+
+
+def _parse_block(block: str, dtype: Any) -> np.ndarray | None:
+    """A block of clean lines through NumPy's compiled parser, or None if it needs a closer look."""
+    # NumPy before 2.3 only warns when it cuts a float down to an integer.
+    with warnings.catch_warnings(action="error"):
+        try:
+            return np.loadtxt(block.split("\n"), dtype, delimiter="," if "," in block else None, comments=None, ndmin=2)
+        except (ValueError, OverflowError, Warning):
+            return None
+
+
+def _rows(blocks: Iterable[tuple[int, str]], missing: bool = False) -> Iterator[tuple[int, str]]:
+    """The numbered lines that hold more than a comment."""
+    for first, block in blocks:
+        for number, line in enumerate(block.split("\n"), first):
+            if row := _COMMENT.sub("", line).strip().rstrip("" if missing else ",; \t"):
+                yield number, row
 
 
 def _parse(field: str, dtype: Any, missing: bool, file: File, line: int) -> float:
@@ -82,17 +88,3 @@ def _parse(field: str, dtype: Any, missing: bool, file: File, line: int) -> floa
     if value is None or not (whole or abs(value) <= float(np.finfo(dtype).max)):
         raise DataError(f"expected {'a whole' if whole else 'a finite'} number, found {quote(field)}", file, line)
     return value
-
-
-def line_of_row(row: int, file: File, job: Job, start: int = 1) -> int | None:
-    """The line that a row of `read_numbers` came from."""
-    lines = (n for first, block in Text(file, job).blocks(start) for n, _ in _split(first, block, False))
-    return next(itertools.islice(lines, row, None), None)
-
-
-def refuse_rows(bad: np.ndarray, cause: str, file: File, job: Job, start: int = 1) -> None:
-    """Raise `cause` at the line of the first bad row, if there is one."""
-    if bad.any():
-        line = line_of_row(int(bad.argmax()), file, job, start)
-        found = next((text for number, text in Text(file, job).lines() if number == line), "")
-        raise DataError(f"{cause}, found {quote(found.strip())}", file, line)

@@ -40,8 +40,8 @@ def choose_roles(
     if len(filled) < 2:
         cause = f"expected a source and a target, found only {quote(table.sample[0][-1])}"
         raise table.error(f"{cause}; if the separator is unusual, give it with {option('separator')}")
-    ends = [table.find(column, "columns") for column in job.take("columns") or ()] or list(ends)
-    features = [table.find(column, "edge_feature_columns") for column in job.take("edge_feature_columns") or ()]
+    ends = table.chosen("columns") or list(ends)
+    features = table.chosen("edge_feature_columns")
     direction = [column for column in table.named(TYPES) if _is_gephis_type(table, column)][:1]
     spare = [column for column in filled if column not in ends + direction] if len(filled) > 2 else []
     weights = [column for column in table.named(WEIGHTS) if column in spare]

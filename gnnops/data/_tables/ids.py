@@ -109,6 +109,11 @@ def number(columns: list[Keys], groups: list[Keys] | None = None) -> Numbered:
     return Numbered(ids.take(distinct & 0xFFFFFFFF), pairs.places, owners.ids, pointers(np.bincount(distinct >> 32)))
 
 
+def sides(columns: list[Keys]) -> list[Keys]:
+    """Groups for `number` that put two columns on the two sides of a bipartite graph."""
+    return [Keys(pa.array([side]), np.broadcast_to(0, len(keys.codes))) for side, keys in enumerate(columns)]
+
+
 def keys_of(ids: np.ndarray | None, count: int) -> Keys:
     """A `Dataset`'s ids as a column. None stands for 0, 1, 2 and so on."""
     ids = np.arange(count) if ids is None else ids

@@ -62,7 +62,7 @@ def _telling_rows(dialect: Dialect) -> list[Row]:
 
 
 def _guess_separator(dialect: Dialect, flag: str) -> str:
-    """The separator that gives leading numbers, or failing that the most even rows."""
+    """The one that sets off a column named for ids, or else gives leading numbers, or else the most even rows."""
     scores, rows = {}, {}
     for separator in "\t;|," + SPACE:
         rows[separator] = _telling_rows(replace(dialect, separator=separator))
@@ -74,9 +74,10 @@ def _guess_separator(dialect: Dialect, flag: str) -> str:
             leading = (list(filter(None, fields))[:2] for fields in split)
             numeric = sum(len(pair) == 2 and all(map(is_number, pair)) for pair in leading)
             even = max(Counter(len(fields) for fields in split if len(fields) > 1).values())
-            scores[separator] = (numeric if 2 * numeric >= len(later) else 0, separator != SPACE, even)
+            names_ids = separator != SPACE and len(split[0]) > 1 and is_named(IDS, split[0][0])
+            scores[separator] = (names_ids, numeric if 2 * numeric >= len(later) else 0, separator != SPACE, even)
     best = [separator for separator in scores if scores[separator] == max(scores.values())]
-    if not best or best[0] == "\t" or scores[best[0]][0]:
+    if not best or best[0] == "\t" or any(scores[best[0]][:2]):
         return best[0] if best else ","
     # In "ann bob 0,5" the comma is a decimal mark, and in "Route 6,5" it is not.
     words = [word for row in rows[SPACE] for word in row.fields if "," in word[:-1]]

@@ -22,7 +22,7 @@ from .node_columns import feature_columns, id_column, label_columns
 from .sources import is_typed_table, open_table
 from .splits import SplitColumns
 from .table import Keys, Table
-from .values import holds_vectors, read_values
+from .values import holds_vectors, read_matrix, read_values
 
 NO_IDS = f"; if the table has no ids and its rows are in node order, pass {option('id_column', 'none')}"
 
@@ -64,7 +64,7 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     if is_zip(file) and not is_typed_table(file):
         return Rows(file, {"features": read_sparse_features(file, job)})
     table = _open(file, job, nodes)
-    columns = [table.find(column, "feature_columns") for column in job.take("feature_columns") or ()]
+    columns = table.chosen("feature_columns")
     taken = list(labels.columns) if labels and labels.file == file else []
     owner = [] if graphs is None else _graph_column(table)
     split = SplitColumns(table, [*columns, *taken[:1]], has_labels=False)
@@ -74,8 +74,7 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     taken += owner + ([] if parts is None else split.columns)
     columns = columns or feature_columns(table, key, taken, split.columns, labels.names if labels else ())
     table.hint = f"; choose the columns of features with {option('feature_columns')}"
-    mixed = bool(job.take("mixed_features"))
-    fields = {**read_values(table, columns, mixed, mixed).fields(), "from_table": True}
+    fields = {**read_values(table, columns), "from_table": True}
     ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs, True)
     return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
 
@@ -90,19 +89,17 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
         wanted = wanted.split(",")
     wanted = wanted if isinstance(wanted, list | tuple) else [] if wanted is None else [wanted]
     columns = [table.find(column, "label_column") for column in wanted]
-    described = job.take("graph_feature_columns") if per_graph else None
-    described = [table.find(column, "graph_feature_columns") for column in described or ()]
+    described = table.chosen("graph_feature_columns") if per_graph else []
     split = SplitColumns(table, columns + described)
     key = (_graph_column(table) if per_graph else []) or id_column(table, owners, split.columns + columns + described)
     columns = columns or label_columns(table, key + split.columns + described, with_features)
     if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
-        values = read_values(table, columns, gaps=True, text=False)
-        fields = interpret(values.matrix, file, job, values.names if len(columns) > 1 else None)
+        matrix, names, _ = read_matrix(table, columns, True, {})
+        fields = interpret(matrix, file, job, names if len(columns) > 1 else None)
     else:
         fields = _interpret_column(table, columns[0])
     if described:
-        mixed = bool(job.take("mixed_features"))
-        fields.update(read_values(table, described, mixed, mixed).fields("graph_"))
+        fields.update(read_values(table, described, "graph_"))
     parts, ids = split.read(), _read_ids(table, key, owners, per_graph)
     return Rows(file, fields, parts, ids, None, table, table.name(key[0]) if key else "", columns + split.columns)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 
-from .._io.fields import is_missing, to_float, to_integer
+from .._io.fields import is_missing, is_number, to_float, to_integer
 from .names import SPLITS, bare_name
 from .table import Keys, Table
 
@@ -26,8 +26,7 @@ class SplitColumns:
         self._table = table
         self._named = [column for column in table.named(SPLITS) if column not in other][:1]
         if self._named and not has_labels:  # Among features alone, the name is not enough.
-            words = table.keys(*self._named)[0].words
-            parts = set(map(_coded_part if _is_coded(words) else _part, words))
+            parts = set(_parts(table.keys(*self._named)[0].words))
             self._named = [] if None in parts or parts == {-1} else self._named
         matches = ((c, _MASK.fullmatch(bare_name(name))) for c, name in enumerate(table.names or []) if c not in other)
         found = {column: match for column, match in matches if match}
@@ -53,14 +52,15 @@ class SplitColumns:
         keys = table.keys(*columns)
         parts = np.zeros((len(PARTS), len(keys[0].codes)), bool)
         for (part, column), values in zip(masks.items(), keys):
-            parts[part] = self._decode(values, _flag, f"true, false, 1 or 0 in column {table.titles(column)}")
-        is_coded = bool(self._named) and _is_coded(keys[-1].words)
+            expected = f"true, false, 1 or 0 in column {table.titles(column)}"
+            parts[part] = self._decode(values, list(map(_flag, values.words)), expected)
+        is_coded = bool(self._named) and any(map(is_number, keys[-1].words))
         coding = ", where 0 is train, 1 val and 2 test" * is_coded
         table.job.note(f"the split was taken from {table.titles(*columns)} of {table.file.name}{coding}")
         if not self._named:
             return parts
         expected = "train, val, test or nothing as the split, or all of 0, 1 and 2"
-        named = self._decode(keys[-1], _coded_part if is_coded else _part, expected) == np.arange(3)[:, None]
+        named = self._decode(keys[-1], _parts(keys[-1].words), expected) == np.arange(3)[:, None]
         differs = (named != parts)[list(masks)].any(0)
         if differs.any():
             cause = f"column {table.titles(*self._named)} and the masks give different splits; keep one of them"
@@ -80,23 +80,15 @@ class SplitColumns:
                 raise table.error(f"columns {table.titles(first, column)} mark the same part of the split; keep one")
         return columns
 
-    def _decode(self, keys: Keys, meaning: Callable[[str], int | None], expected: str) -> np.ndarray:
-        meanings = [meaning(word) for word in keys.words]
+    def _decode(self, keys: Keys, meanings: list[int | None], expected: str) -> np.ndarray:
         self._table.refuse(keys, [value is None for value in meanings], f"expected {expected}, found {{}}")
         return np.array(meanings, np.int8)[keys.codes]
 
 
-def _is_coded(words: list[str]) -> bool:
-    """Two codes could be any two parts, and others could be folds, so it takes exactly 0, 1 and 2."""
-    return set(map(_coded_part, words)) - {-1} == {0, 1, 2}
-
-
-def _coded_part(word: str) -> int | None:
-    return -1 if is_missing(word) else to_integer(word)
-
-
-def _part(word: str) -> int | None:
-    return -1 if is_missing(word) else WORDS.get(word.lower())
+def _parts(words: list[str]) -> list[int | None]:
+    """Each word's part, or -1 for a gap. Two codes could be any two parts, and four could be folds."""
+    is_coded = {to_integer(word) for word in words if not is_missing(word)} == {0, 1, 2}
+    return [-1 if is_missing(word) else to_integer(word) if is_coded else WORDS.get(word.lower()) for word in words]
 
 
 def _flag(word: str) -> int | None:

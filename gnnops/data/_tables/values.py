@@ -3,30 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._dataset import Categories
 from .._io.fields import is_missing, is_number, to_float
 from .table import Table, as_text
 
 _VECTOR = re.compile(r"[\[({]?[-+\d.eE,;\s]*\d[.\s]*[\])}]?")
 _BETWEEN_ELEMENTS = r"[,;\s]+"
-
-
-class Values(NamedTuple):
-    """A float32 matrix, with its columns' names and categories as a `Dataset` holds them."""
-
-    matrix: np.ndarray
-    names: tuple[str, ...] | None
-    categories: Categories | None
-
-    def fields(self, owner: str = "") -> dict[str, object]:
-        """`Dataset` fields for the features of nodes, or with "edge_" or "graph_" of those."""
-        return dict(zip((f"{owner}features", f"{owner}feature_names", f"{owner}feature_categories"), self))
 
 
 def present(table: Table, column: int) -> list[str]:
@@ -49,29 +36,35 @@ def holds_text(table: Table, column: int) -> bool:
     return 2 * words > len(values) and not holds_vectors(table, column)
 
 
-def read_values(table: Table, columns: list[int], gaps: bool, text: bool) -> Values:
-    """The columns in order. With `gaps` a missing value is NaN, and with `text` words become codes."""
-    worded = [column for column in columns if text and holds_text(table, column)]
-    blocks = {column: _read_vectors(table, column, gaps) for column in columns if holds_vectors(table, column)}
-    names = [f"{table.name(c)}[{i}]" if c in blocks else table.name(c) for c in columns for i in _span(blocks, c)]
-    categories = {}
+def read_values(table: Table, columns: list[int], owner: str = "") -> dict[str, Any]:
+    """`Dataset` fields for the features of nodes or, with the `owner` "edge_" or "graph_", of those."""
+    is_mixed = bool(table.job.take("mixed_features"))
+    worded = [column for column in columns if is_mixed and holds_text(table, column)]
+    codes, categories = {}, {}
     for column, keys in zip(worded, table.keys(*worded) if worded else []):
-        words = keys.words
-        categories[column] = tuple(sorted(word for word in words if not is_missing(word)))
+        categories[column] = tuple(sorted(word for word in keys.words if not is_missing(word)))
         table.job.note_twins(categories[column], "categories")
-        codes = pc.index_in(pa.array(words), pa.array(categories[column], pa.string()))
-        blocks[column] = codes.to_numpy(zero_copy_only=False).astype(np.float32)[keys.codes, None]
+        places = pc.index_in(keys.values.cast(pa.string()), pa.array(categories[column], pa.string()))
+        codes[column] = places.to_numpy(zero_copy_only=False).astype(np.float32)[keys.codes, None]
+    matrix, names, origins = read_matrix(table, columns, is_mixed, codes)
+    kinds = tuple(map(categories.get, origins)) if categories else None
+    return {f"{owner}features": matrix, f"{owner}feature_names": names, f"{owner}feature_categories": kinds}
+
+
+def read_matrix(
+    table: Table, columns: list[int], gaps: bool, ready: dict[int, np.ndarray]
+) -> tuple[np.ndarray, tuple[str, ...] | None, list[int]]:
+    """The columns side by side, with a name and the table's column for each. With `gaps`, a missing value is NaN."""
+    vectors = {column: _read_vectors(table, column, gaps) for column in columns if holds_vectors(table, column)}
+    blocks = {**ready, **vectors}
     plain = [column for column in dict.fromkeys(columns) if column not in blocks]
     matrix = table.numbers(*plain, gaps=gaps) if plain else np.empty((0, 0))
+    blocks.update({column: matrix[:, place, None] for place, column in enumerate(plain)})
     if plain != columns:
-        blocks.update({column: matrix[:, place, None] for place, column in enumerate(plain)})
         matrix = np.hstack([blocks[column] for column in columns])
-    kinds = tuple(categories.get(column) for column in columns for _ in _span(blocks, column))
-    return Values(matrix, tuple(names) if table.names else None, kinds if categories else None)
-
-
-def _span(blocks: dict[int, np.ndarray], column: int) -> range:
-    return range(blocks[column].shape[1] if column in blocks else 1)
+    places = [(column, place) for column in columns for place in range(blocks[column].shape[1])]
+    names = tuple(table.name(column) + f"[{place}]" * (column in vectors) for column, place in places)
+    return matrix, names if table.names else None, [column for column, _ in places]
 
 
 def _read_vectors(table: Table, column: int, gaps: bool) -> np.ndarray:
