@@ -100,7 +100,9 @@ def _rows_of_tags(names: list[str], job: Job, source: object) -> tuple[np.ndarra
     """A row of 0 and 1 for each class such as x|y|z or ['x', 'y'], and the columns' tags."""
     if set(names) <= {"0", "1"}:
         return np.array(names, np.float32)[:, None], None
-    mark = next((mark for mark in "|;," if any(mark in name for name in names)), "|")
+    # A space can be part of a word, but not of a number.
+    marks = "|;," + " " * all(re.fullmatch(r"[\d ]+", name) for name in names)
+    mark = next((mark for mark in marks if any(mark in name for name in names)), "|")
     lists = [[tag.strip(" '\"") for tag in name.strip("[]{}").split(mark)] for name in names]
     if len(set(map(len, lists))) == 1 and all(tag in ("0", "1") for tags in lists for tag in tags):
         return np.array(lists, np.float32), None

@@ -71,12 +71,12 @@ def test_text_that_no_rows_share_is_no_category(tmp_path):
         ('id,tags\n0,"2,5"\n1,5\n2,2\n', {"label_kind": "multilabel"}, [[1, 1], [0, 1], [1, 0]], ("2", "5")),
         *(
             (
-                f"id,tags\n0,2{mark}5\n1,5{mark}2\n2,2\n",
+                f"userId,tags\n0,2{mark}5\n1,5{mark}2\n2,2\n",
                 {"label_kind": "multilabel"},
                 [[1, 1], [1, 1], [1, 0]],
                 ("2", "5"),
             )
-            for mark in "|;"
+            for mark in "|; "
         ),
         ("id,y\n0,-1\n1,40\n2,NA\n", {"label_kind": "numbers"}, [-1, 40, NAN], ("y",)),
         ("id,a,b,c\n0,1,2,3\n1,4,5,6.5\n2,7,8,\n", {"label_column": "c,a"}, [[3, 1], [6.5, 4], [NAN, 7]], ("c", "a")),
@@ -88,6 +88,12 @@ def test_kinds_of_label(text, options, labels, names, read):
     data = read(text, **options)
     np.testing.assert_array_equal(data.labels, labels)
     assert (data.class_names or data.label_names) == names
+
+
+def test_labels_that_could_be_lists_of_tags_name_the_kind(read):
+    assert noted(read("id,tags\n0,2;5\n1,5;7\n"), "--label-kind multilabel")
+    with pytest.raises(ValueError, match="--label-kind multilabel"):
+        read("id,tags\n0,2;5\n1,5\n")
 
 
 def test_labels_of_minus_one_are_counted(read):

@@ -14,7 +14,7 @@ from .._io.fields import counts_rows, is_missing, is_number
 from .._job import Job, option, quote
 from .delimited import Delimited
 from .dialect import MARKS, SPACE, Dialect, Row, is_prose
-from .names import ENDS, IDS, LABELS, LIKE_AN_ID, SOURCES, TARGETS, is_named, names_the_rows
+from .names import ENDS, IDS, LABELS, SOURCES, TARGETS, is_id_name, is_named, names_the_rows
 
 _COLUMNS_TO_SAMPLE, _MOST_TITLES = 5_000, 20
 
@@ -74,7 +74,7 @@ def _guess_separator(dialect: Dialect, flag: str) -> str:
             leading = (list(filter(None, fields))[:2] for fields in split)
             numeric = sum(len(pair) == 2 and all(map(is_number, pair)) for pair in leading)
             even = max(Counter(len(fields) for fields in split if len(fields) > 1).values())
-            names_ids = separator != SPACE and len(split[0]) > 1 and is_named(IDS, split[0][0])
+            names_ids = separator != SPACE and len(split[0]) > 1 and is_id_name(split[0][0])
             scores[separator] = (names_ids, numeric if 2 * numeric >= len(later) else 0, separator != SPACE, even)
     best = [separator for separator in scores if scores[separator] == max(scores.values())]
     if not best or best[0] == "\t" or any(scores[best[0]][:2]):
@@ -141,7 +141,7 @@ class _Top:
         (first, *rest), firsts = names, [row.fields[0] for row in below]
         if len(self.numeric) > 1 and len(set(names)) == len(names) and names_the_rows(rest, firsts):
             return True
-        is_above_ids = first in ("", "name") or is_named(IDS, first) or LIKE_AN_ID.fullmatch(first)
+        is_above_ids = first in ("", "name") or is_id_name(first)
         if is_above_ids and self.rows[-1].fields[0] and counts_rows(rest):
             # ",1" above a list of edges is an edge with a gap.
             return len(rest) > 1 or bool(first) or (rest == ["0"] and not self.of_edges)

@@ -38,5 +38,9 @@ def names_the_rows(names: list[str], firsts: list[str]) -> bool:
     return len(shared) > least and 2 * len(shared) > max(len(firsts), min(len(names), SAMPLE))
 
 
+def is_id_name(name: str) -> bool:
+    return is_named(IDS, name) or LIKE_AN_ID.fullmatch(name) is not None
+
+
 def is_named(pattern: re.Pattern[str], name: str) -> bool:
     return pattern.fullmatch(bare_name(name)) is not None

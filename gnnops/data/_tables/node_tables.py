@@ -94,8 +94,11 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
     key = (_graph_column(table) if per_graph else []) or id_column(table, owners, split.columns + columns + described)
     columns = columns or label_columns(table, key + split.columns + described, with_features)
     if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
+        table.hint = f"; for lists of tags, pass {option('label_kind', 'multilabel')}" if len(columns) == 1 else ""
         matrix, names, _ = read_matrix(table, columns, True, {})
         fields = interpret(matrix, file, job, names if len(columns) > 1 else None)
+        if table.hint and fields["labels"].ndim == 2 and job.peek("label_kind") is None:
+            job.note(f"each label of {file.name} was read as a vector of targets{table.hint}")
     else:
         fields = _interpret_column(table, columns[0])
     if described:
