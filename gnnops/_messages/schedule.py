@@ -70,10 +70,9 @@ class _Scheduler:
         totals = list(dict.fromkeys(part for part in parts if part.op is total_of))
         edges = [node for node in ready if node.rows == EDGE]
         by_end = {end: [node for node in ready if node.rows == end] for end in (DST, SRC)}
-        end = next(
-            (end for end in (DST, SRC) if any(map(_visits, by_end[end]))),
-            DST if totals or edges or by_end[DST] else SRC,
-        )
+        # Totals and values for each edge join a pass that is needed anyway, if there is one.
+        walking = [end for end in (DST, SRC) if any(map(_visits, by_end[end]))]
+        end = next(iter(walking), DST if totals or edges or by_end[DST] else SRC)
         if totals or edges or by_end[end]:
             return self._sweep([*by_end[end], *edges, *self._wanted_later(by_end[end])], end, totals)
         tables = [part for part in parts if part.op is table_total_of]
@@ -119,9 +118,10 @@ class _Scheduler:
         outputs = [*stores, store(join_totals(totals), ONE)] if totals else stores
         arrays = self._add(self._operator(outputs, reverse=end == SRC), outputs)
         found = dict(zip(stores, arrays))
-        found |= {
-            x: array for node, array in found.items() if visits_edges(x := node.args[0]) and node.attr[1] == kind_for(x)
-        }
+        for node, array in zip(stores, arrays):
+            (x,) = node.args
+            if visits_edges(x) and node.attr[1] == kind_for(x):  # later steps read it, and need no pass for it
+                found[x] = array
         start = 0
         for total in totals:
             found[total] = shapes.reshape(shapes.part(arrays[-1], 0, start, 1, total.size), total.shape)
@@ -174,7 +174,9 @@ def _reversed(roots: Sequence[Expr]) -> list[Expr]:
     done: dict[Expr, Expr] = {}
     for node in walk(roots):
         attr = list(node.attr)
-        if node.op is read or node.op in (row_number, store) or is_reduction(node):
-            attr[node.op is read] = other.get(node.rows, node.rows)
+        if node.op is read:
+            attr[1] = other.get(node.rows, node.rows)
+        elif node.op in (row_number, store) or is_reduction(node):
+            attr[0] = other.get(node.rows, node.rows)
         done[node] = node.op.node([done[arg] for arg in node.args], attr)
     return [done[root] for root in roots]

@@ -1,5 +1,8 @@
 """What every operator promises, for messages."""
 
+import inspect
+import pickle
+
 import numpy as np
 import pytest
 
@@ -187,3 +190,8 @@ def test_types_with_no_edge_and_with_nearly_all(backend):
         first, again = (backend.get(pullback(backend.put(g))[0]) for _ in range(2))
         np.testing.assert_allclose(first, expected, 1e-9, 1e-12)
         assert first.tobytes() == again.tobytes()
+
+
+def test_a_message_is_an_ordinary_function():
+    assert pickle.loads(pickle.dumps(reductions)) is reductions and reductions.__name__ == "reductions"
+    assert str(inspect.signature(reductions)) == "(graph, m)"

@@ -160,3 +160,30 @@ def test_autocast_gives_the_half_type_of_the_features(torch_device):
         out = op(graph, x @ w, weight, w)
     assert out.dtype == torch.bfloat16
     agree([out[:, 0].float() / 16], [graph.in_degree.double()])
+
+
+@gnnops.message
+def relational(x: M.Src, y: M.Dst, relation: M.PerType, scale: M.Shared, seed: M.Shared):
+    return M.reduce(M.dropout(x * y * relation * scale, 0.5, seed), "sum")
+
+
+def test_types_numbers_and_seeds_in_compiled_code(torch_device, jax_device):
+    rng = np.random.default_rng(0)
+    ends, sizes, types = (EDGES.src, EDGES.dst), (EDGES.num_src, EDGES.num_dst), rng.integers(0, 3, EDGES.num_edges)
+    arrays = [exact(rng, (count, 4)).astype(np.float32) for count in (*sizes, 3)]
+    out, pullback = gnnops.vjp(relational, gnnops.Graph(*ends, sizes).with_types(types), *arrays, 0.5, 7)
+    expected = [x.astype(np.float64) for x in (out, *pullback(np.ones_like(out)))]
+
+    torch.compiler.reset()
+    graph = torch_graph(torch_device).with_types(torch.tensor(types, device=torch_device))
+    tensors = [torch.tensor(x, device=torch_device, requires_grad=True) for x in arrays]
+    out = torch.compile(relational, backend="aot_eager", fullgraph=True)(graph, *tensors, 0.5, 7)
+    agree([out, *torch.autograd.grad(out.sum(), tensors)], expected)
+
+    @jax.jit
+    def step(graph, arrays, key):
+        out, pull = jax.vjp(lambda *arrays: relational(graph, *arrays, 0.5, key), *arrays)
+        return out, *pull(jnp.ones_like(out))
+
+    graph = gnnops.Graph(*map(jnp.array, ends), sizes).with_types(jnp.array(types))
+    agree(step(graph, list(map(jnp.array, arrays)), jax.random.key(7)), expected)
