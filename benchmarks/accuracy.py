@@ -43,7 +43,7 @@ CASES = {
     "esol-gin": Case("formats/ogbg_molesol", {}, 3),
     "cora-links": Case(CORA, {"task": "link"}, 3),
     "umls-rgcn": Case("triples/umls", {}, 3),
-    "fb15k-237-rgcn": Case("triples/fb15k-237", {"epochs": 10}, 1),
+    "fb15k-237-rgcn": Case("triples/fb15k-237", {"epochs": 8}, 1),
 }
 
 
