@@ -19,6 +19,8 @@ from gnnops.data import Dataset
 
 HIDDEN, HEADS, BATCH_SIZE, BATCHES = 64, 8, 128, 4
 _FEATURES, _CLASSES = 64, 8  # of a graph that has none
+#: Rounding moves their messages across a ReLU, a maximum or a clamp, so they are checked as loosely as halves.
+_WITH_KINKS = ("gen", "pna", "ogb-gin")
 _take = Torch(np).take
 
 
@@ -108,7 +110,7 @@ def _steps(case: Case, graphs: Graphs, batches: list[Batch], classes: int) -> li
 
     def verify(results: Any) -> None:
         for what, got, want in zip(("the model's output", "the parameters' gradient"), results, answers):
-            oracle.compare(what, _take(got), want)
+            oracle.compare(what, _take(got), want, "float16" if case.model in _WITH_KINKS else "float32")
 
     def build(layers: Any, change: Callable[[Any], Any]) -> Entry:
         model = make(layers)
