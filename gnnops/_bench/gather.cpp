@@ -1,5 +1,5 @@
 // The gather limit: reads the row of each edge's source, in the edges' order, and writes nothing. Follows threads.h.
-// ROW_BYTES is the size of a row, and AHEAD the number of edges between a prefetch and its use, or 0 for none.
+// ROW_BYTES is the size of a row, and AHEAD the number of edges between a prefetch and its use.
 #if defined(__AVX512BW__)
 constexpr int REGISTER_BYTES = 64;
 #elif defined(__AVX2__)
@@ -21,7 +21,8 @@ static unsigned short sum_rows(const char* x, const int* sources, long long coun
     const char* row = x + (long long)sources[e] * ROW_BYTES;
     const char* later = x + (long long)sources[e + ahead] * ROW_BYTES;
 #pragma GCC unroll 4
-    for (int offset = 0; AHEAD && offset < PREFETCHED; offset += 64) __builtin_prefetch(later + offset);
+    for (int offset = 0; offset < PREFETCHED; offset += 64) __builtin_prefetch(later + offset);
+    if (ROW_BYTES % 64 && ROW_BYTES < 256) __builtin_prefetch(later + ROW_BYTES - 1);
     Words words;
 #pragma GCC unroll 64
     for (int k = 0; k < LOADS - 1; ++k) {

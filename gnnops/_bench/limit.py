@@ -18,12 +18,12 @@ from gnnops._bench.problem import Problem
 
 _PARTS = HERE / "threads.h", Path(__file__).with_name("gather.cpp")
 #: Each variant's edges between a prefetch and its use.
-_AHEAD = {"plain": 0, "prefetching": 16}
+_AHEAD = (16, 48)
 
 
 def contenders(problem: Problem, name: str = LIMIT) -> Iterator[Contender]:
-    for variant, ahead in _AHEAD.items():
-        yield Contender(name, partial(_entry, problem, ahead), variant)
+    for ahead in _AHEAD:
+        yield Contender(name, partial(_entry, problem, ahead), f"{ahead} ahead")
 
 
 def _words(problem: Problem, name: str) -> np.ndarray:

@@ -11,6 +11,8 @@ from gnnops.data import Dataset
 
 DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
 TINY = "ring:64"
+EAGER = tuple(peer for peer in PEERS if not peer.endswith("-compiled"))
+_LAYERS = (*ATTENTION, "message", *TRAINING)
 _IN_TORCH = (*TRAINING, "message", "rgcn", *CALLS)
 _EDGES_A_THREAD, _MOST_CPU_EDGES = 500_000, 4_000_000
 
@@ -51,9 +53,9 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
     return replace(case, peers=tuple(filter(fits, wanted)) if case.compare == "peers" else ())
 
 
-def usual_peers(machine: Machine) -> list[str]:
-    """Compiling for the CPU takes far longer than the case itself."""
-    return [peer for peer in PEERS if machine.gpu or not peer.endswith("-compiled")]
+def with_usual_peers(case: Case, machine: Machine) -> Case:
+    """Compiling for the CPU takes far longer than a case, so there only layers and models get compiled peers."""
+    return with_peers(case, machine, PEERS if machine.gpu or case.work in _LAYERS else EAGER)
 
 
 def default(machine: Machine) -> list[Case]:
@@ -62,23 +64,21 @@ def default(machine: Machine) -> list[Case]:
     heads, both = usual_heads(machine), (False, True)
     cases = [Case("spmm", arxiv, width) for width in (16, 128)] + [Case("spmm", arxiv, 128, backward=True)]
     cases += [Case(work, arxiv, 64, backward=back) for work in ("sum", "max", "sddmm") for back in both]
-    cases += [Case(work, arxiv, backward=back, **heads) for work in ATTENTION for back in both]
-    cases += [Case("prepare", arxiv), *(Case("step", arxiv, model=model) for model in ("gcn", "gat"))]
-    cases += [Case("batch", molecules, model=model) for model in ("gin", "gat")] + [Case("call", TINY, 16)]
+    cases += [Case("prepare", arxiv), Case("call", TINY, 16)]
     for graph in (molecules, *others):
         cases += [
             Case("spmm", graph, 16),
             Case("spmm", graph, 128),
             Case("gat", graph, backward=True, **heads),
         ]
-    eager = [peer for peer in PEERS if not peer.endswith("-compiled")]
-    cases = [with_peers(replace(case, arrays=usual_arrays(machine)), machine, eager) for case in cases]
-    for case in [case for case in cases if case.graph == arxiv and case.backward]:
-        if case.work in (ATTENTION if machine.gpu else ["gat"]) and "pyg" in case.peers:
-            cases.remove(case)
-            cases.append(with_peers(case, machine))
-    gated = Case("message", arxiv, 64, model="gated", backward=True, arrays="torch")
-    cases.append(with_peers(gated, machine, usual_peers(machine)))
+    layers = [Case(work, arxiv, backward=back, **heads) for back in reversed(both) for work in ATTENTION]
+    layers += [Case("step", arxiv, model=model) for model in ("gcn", "gat")]
+    layers += [Case("batch", molecules, model=model) for model in ("gin", "gat")]
+    layers.append(Case("message", arxiv, 64, model="gated", backward=True))
+    cases = [
+        with_peers(replace(case, arrays=usual_arrays(machine)), machine, PEERS if case in layers else EAGER)
+        for case in cases + layers
+    ]
     in_jax = [
         Case("spmm", arxiv, 128, arrays="jax"),
         Case("gat", arxiv, backward=True, arrays="jax", **heads),
@@ -176,7 +176,7 @@ def chosen(
         cases += [case for case in found if not refusal(case)]
     if not cases:
         raise ValueError(f"no work fits these flags: {refusal(Case('spmm', graphs[0], compare=against))}")
-    cases = [with_peers(case, machine, usual_peers(machine) if peers is None else peers) for case in cases]
+    cases = [with_usual_peers(case, machine) if peers is None else with_peers(case, machine, peers) for case in cases]
     uses = {
         "--width": (width, any(case.width and not case.heads for case in cases)),
         "--heads": (heads, any(case.heads for case in cases)),

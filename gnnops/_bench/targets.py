@@ -58,7 +58,7 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         return Case(work, graph, heads * width, **more)
 
     if name in SUMS:
-        peers = ["cusparse"] if machine.gpu else ["torch", "dgl", "limit"]
+        peers = ["cusparse"] if machine.gpu else ["dgl", "limit"] if name == "sum" else ["torch", "dgl", "limit"]
         for graph in ("Cora", "PubMed", *_LARGE):
             yield from ((Case(name, graph, w), peers) for w in _WIDTHS)
     elif name == "attention":

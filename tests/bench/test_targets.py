@@ -94,6 +94,11 @@ def test_the_default_run_follows_the_machine():
     assert plans.sized("products", GPU._replace(memory=6 << 30)) == "products:14724k"
 
 
+def test_layers_and_models_are_set_beside_compiled_pyg():
+    cases = plans.chosen(CPU, [], {}, work=["spmm", "gat", "step", "batch"])
+    assert {case.work for case in cases if "pyg-compiled" in case.peers} == {"gat", "step", "batch"}
+
+
 def test_the_chart_takes_the_fastest_peer():
     (cases,) = chart.bars(spmm_rows((2, 9), (9, 8), ("failed", "failed"))).values()
     assert cases == [(2, "torch A @ x"), (8, "torch.sparse.mm")]

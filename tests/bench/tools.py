@@ -25,7 +25,7 @@ class Hasty(Host):
 def race(case, machine=CPU, device=None, datasets=None):
     """The case's rows by contender, with all the peers that need no compiler."""
     device = device or Hasty(1, None)
-    case = plans.with_peers(case, machine, plans.usual_peers(CPU))
+    case = plans.with_peers(case, machine, plans.EAGER)
     trial = make_trial(case, Graphs(device.xp, datasets or {}, 0))
     return {row["contender"]: row for row in Race(case, trial, device).run(0, 1e9)}
 
