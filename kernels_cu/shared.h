@@ -5,7 +5,7 @@
 // is a Cell too. A back end supplies this vocabulary, where `at` says which tile and S is its Keys or Values:
 //
 //   load<S>(at, present, array, row)[k]   cell k of a row; zeros unless `present`
-//   gather<S>                             the same for a pass's staged operand, of which a CPU may hold a copy
+//   gather<S>                             the same for an input that is `gathered`, of which there may be a copy
 //   store<S>(at, array, row, cells)
 //   load_head, store_head                 the same for [rows, heads] arrays
 //   load_packed, store_packed             four values for each head, in a layout of the back end's choice
@@ -20,6 +20,12 @@
 //   fetch(at, link)                       loads what one edge needs; apart from `take`, so that loads start early
 //   take(state, own, edge)                adds one edge to the state
 //   finish(state, own, row, count)        stores the row's results
+//
+// A pass may set IN_STEPS, and offer `take` in three parts too. A CPU then runs each part on a few edges in turn:
+//
+//   rate(state, own, edge)                returns the edge's Factors; RATES_ROWS says whether it reads features
+//   settle(state, own, edge, factors)     changes them, now that the edges around it are rated (optional)
+//   add(state, own, edge, factors)        adds the edge's features to the state
 //
 // The operator's Python class declares the rest, from which gnnops/_backends/problem.py generates:
 //
@@ -89,6 +95,7 @@ INLINE Cell inverse(Cell x) { return x == splat(0) ? splat(0) : splat(1) / x; }
 template <class At>
 struct Pass {
   static constexpr bool READS_ID = true;  // false spares the load of Link::id
+  static constexpr bool IN_STEPS = false;
   struct State {
     INLINE void clear() {}
     INLINE void merge(const State&) {}
@@ -100,6 +107,7 @@ struct Pass {
   static constexpr int total = 0;
 
   template <class S, class O> INLINE void open(S&, const O&, int) {}
+  template <class S, class O, class E, class F> INLINE void settle(S&, const O&, const E&, F&) const {}
   template <class S, class O> INLINE void finish(S&, const O&, int, int) const {}
 };
 

@@ -6,6 +6,7 @@ struct Attend : Scoring<At> {
   using Base::at;
   using Base::p;
   static constexpr int N = V::CELLS;
+  static constexpr bool IN_STEPS = KIND != DOT;  // dot-product attention runs no faster in steps
 
   // With e = exp(score - shift), the row's result is numerator / denominator.
   struct alignas(STATE_ALIGNMENT) State {
@@ -52,6 +53,11 @@ struct Attend : Scoring<At> {
     typename Base::Terms terms;
   };
 
+  struct Factors {
+    typename Base::Score score;
+    Cell weight, positive_weight;  // e after dropout; and the same, or 0 unless the score is positive
+  };
+
   INLINE Own own(int row) const { return {this->target(at, row), row}; }
 
   template <class Where>
@@ -65,20 +71,38 @@ struct Attend : Scoring<At> {
 
   INLINE void take(State& state, const Own& own, const Edge& edge) const {
     if (this->masked(edge.terms, own.row)) return;
+    Factors factors = rate(state, own, edge);
+    settle(state, own, edge, factors);
+    add(state, own, edge, factors);
+  }
+
+  // The shift may still rise for a later edge, so the exponential waits for `settle`.
+  INLINE Factors rate(State& state, const Own& own, const Edge& edge) const {
+    if (this->masked(edge.terms, own.row)) return Factors{};
     const auto score = this->score(own.target, edge.source, edge.terms);
     const auto too_high = score.value - state.shift > splat(HEADROOM);
     if (any_of(too_high)) state.raise_shift(too_high ? score.value : state.shift);
-    const Cell e = exponential(score.value - state.shift);
-    const Cell weight = this->dropped(e, edge.terms);
-    const auto message = this->message(edge.source, edge.terms);
+    return Factors{score};
+  }
+
+  INLINE void settle(State& state, const Own& own, const Edge& edge, Factors& factors) const {
+    if (this->masked(edge.terms, own.row)) return;
+    const Cell e = exponential(factors.score.value - state.shift);
+    factors.weight = this->dropped(e, edge.terms);
     state.denominator += e;
-    add_scaled<V>(state.numerator, weight, message);
     if constexpr (HAS_JACOBIAN) {
       // A negative_slope of 1 makes every edge look positive, but then the Jacobian is 0 anyway.
-      const auto positive = score.slope == splat(1);
+      const auto positive = factors.score.slope == splat(1);
       state.positive_denominator += positive ? e : splat(0);
-      add_scaled<V>(state.positive_numerator, positive ? weight : splat(0), message);
+      factors.positive_weight = positive ? factors.weight : splat(0);
     }
+  }
+
+  INLINE void add(State& state, const Own& own, const Edge& edge, const Factors& factors) const {
+    if (this->masked(edge.terms, own.row)) return;
+    const auto message = this->message(edge.source, edge.terms);
+    add_scaled<V>(state.numerator, factors.weight, message);
+    if constexpr (HAS_JACOBIAN) add_scaled<V>(state.positive_numerator, factors.positive_weight, message);
   }
 
   INLINE void finish(State& state, const Own&, int row, int) const {

@@ -101,7 +101,7 @@ struct Reduce : Pass<At> {
     });
     if (REDUCE == MEAN) each<N>([&](int k) { state.value[k] /= splat(count ? count : 1); });
     if (HAS_SELF_WEIGHT)
-      add_scaled<S>(state.value, load_head(at, true, p.self_weight, row), load<S>(at, true, p.x, row));
+      add_scaled<S>(state.value, load_head(at, true, p.self_weight, row), gather<S>(at, true, p.x, row));
     store<S>(at, p.out, row, state.value);
     if constexpr (HAS_ARG) store<S>(at, p.arg, row, state.arg);
   }

@@ -11,6 +11,7 @@ struct Scoring : Pass<At> {
   using Pass<At>::p;
   using Pass<At>::at;
   static constexpr bool READS_ID = HAS_EDGE_X || HAS_EDGE_SCORE || HAS_SEED;
+  static constexpr bool RATES_ROWS = KIND != GAT;
 
   // GAT's q and k hold one score for each head, and the other kinds' hold features. Only one member is loaded.
   struct Target {
@@ -36,8 +37,7 @@ struct Scoring : Pass<At> {
   };
   struct Score {
     Cell value;
-    Cell slope;             // GAT: the LeakyReLU's slope at this edge
-    Cells<K::CELLS> inner;  // GATv2: k + q + edge_x. Dot: k + edge_x.
+    Cell slope;  // GAT: the LeakyReLU's slope at this edge
   };
 
   const Constants constants = make_constants();
@@ -53,14 +53,14 @@ struct Scoring : Pass<At> {
 
   template <class Where>
   INLINE Target target(Where at, int i, bool with_score = true) const {
-    return {load<K>(at, KIND != GAT, (const T*)p.q, i),
+    return {gather<K>(at, KIND != GAT, (const T*)p.q, i),
             load_head(at, KIND == GAT && with_score, (const real*)p.q, i)};
   }
 
   template <class Where>
   INLINE Source source(Where at, int j, bool with_values = true) const {
-    return {load<K>(at, KIND != GAT, (const T*)p.k, j),
-            load<V>(at, HAS_V && with_values, p.v, j),
+    return {gather<K>(at, KIND != GAT, (const T*)p.k, j),
+            gather<V>(at, HAS_V && with_values, p.v, j),
             load_head(at, KIND == GAT, (const real*)p.k, j)};
   }
 
@@ -85,23 +85,24 @@ struct Scoring : Pass<At> {
     return x > splat(0) ? x : x * splat(p.factor);
   }
 
+  // GATv2: k + q + edge_x. Dot: k + edge_x.
+  INLINE Cell inner(const Slice<K, T>& q, const Source& j, const Terms& edge, int k) const {
+    const Cell ends = KIND == GATV2 ? j.k[k] + q[k] : j.k[k];
+    return HAS_EDGE_X ? ends + edge.x[k] : ends;
+  }
+
   INLINE Score score(const Target& i, const Source& j, const Terms& edge) const {
-    Score score;
+    Score score = {};
     if constexpr (KIND == GAT) {
       const Cell sum = HAS_EDGE_SCORE ? j.score + i.score + edge.score : j.score + i.score;
       score.slope = slope(sum);
       score.value = product(sum, score.slope);
+    } else if constexpr (KIND == GATV2) {
+      score.value = dot<K>(constants.att, cells_of<K>([&](int k) { return leaky_relu(inner(i.q, j, edge, k)); }));
     } else {
-      each<K::CELLS>([&](int k) {
-        const Cell ends = KIND == GATV2 ? j.k[k] + i.q[k] : j.k[k];
-        score.inner[k] = HAS_EDGE_X ? ends + edge.x[k] : ends;
-      });
-      if constexpr (KIND == GATV2) {
-        score.value = dot<K>(constants.att, cells_of<K>([&](int k) { return leaky_relu(score.inner[k]); }));
-      } else {
-        score.value = product(dot<K>(i.q, score.inner), splat(p.factor));
-        if (HAS_EDGE_SCORE) score.value += edge.score;
-      }
+      const auto keys = cells_of<K>([&](int k) { return inner(i.q, j, edge, k); });
+      score.value = product(dot<K>(i.q, keys), splat(p.factor));
+      if (HAS_EDGE_SCORE) score.value += edge.score;
     }
     return score;
   }

@@ -8,13 +8,17 @@ import scipy.sparse
 
 import gnnops
 from gnnops._backends.cpu import launch
-from gnnops._backends.cpu.tuning import staged_bytes
+from gnnops._backends.cpu.tuning import staged_bytes, wide_tiles
 from gnnops._backends.problem import Problem
 from gnnops._operators.reduce import Reduce
 
 
+def spmm(width):
+    return Problem.of(Reduce(), (((1, width), "float32"), None, None, None, None))
+
+
 def staged(nodes, degree, width):
-    return staged_bytes(Problem.of(Reduce(), (((1, width), "float32"), None, None, None, None)), nodes, nodes * degree)
+    return staged_bytes(spmm(width), nodes, nodes * degree)
 
 
 def test_only_wide_rows_of_a_dense_graph_that_outgrows_the_cache_are_sliced():
@@ -31,6 +35,12 @@ def test_more_nodes_get_narrower_slices_of_whole_cache_lines():
     assert all(size and size % 64 == 0 for size in sizes)
 
 
+def test_only_wide_rows_of_a_sparse_graph_get_wide_tiles():
+    assert wide_tiles(spmm(128), 1000, 5000)
+    assert not wide_tiles(spmm(64), 1000, 5000)
+    assert not wide_tiles(spmm(128), 1000, 100_000)
+
+
 @pytest.mark.parametrize(("size", "dtype", "tolerance"), [(64, "float32", 1e-4), (256, "float16", 2e-3)])
 def test_slices_change_no_bit(monkeypatch, size, dtype, tolerance):
     monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
@@ -40,6 +50,7 @@ def test_slices_change_no_bit(monkeypatch, size, dtype, tolerance):
     whole = gnnops.spmm(gnnops.Graph(src, dst, (1500, 500), weight=weight), x)
     rule = mock.Mock(return_value=size)
     monkeypatch.setattr(launch, "staged_bytes", rule)
+    monkeypatch.setattr(launch, "wide_tiles", lambda *sizes: False)
     sliced = gnnops.spmm(gnnops.Graph(src, dst, (1500, 500), weight=weight), x)  # a graph keeps its choice
     assert rule.called
     np.testing.assert_array_equal(sliced, whole)

@@ -87,7 +87,7 @@ def test_a_compiler_that_passes_only_the_probe_leads_to_the_reference(wrapper, t
 def test_clang_compiles_attention_for_avx_512(name):
     """At 4 heads of 16, clang 23 put a partial load in a register that it then could not name. Nothing runs here."""
     op, operands, _ = operators(4, 16, "float32")[name]
-    source = variant(Problem.of(op, tuple(map(operands.get, op.input_names))), 0).source()
+    source = variant(Problem.of(op, tuple(map(operands.get, op.input_names))), 0, False).source()
     command = [CLANG, *compiler._FLAGS, "-march=x86-64-v4", "-w", "-c", "-x", "c++", "-", "-o", os.devnull]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -15,7 +15,7 @@ from gnnops._arrays.streams import Stream
 from gnnops._backends import compiler, threads
 from gnnops._backends.base import GraphAt, Launch, Schedule
 from gnnops._backends.cpu import pages
-from gnnops._backends.cpu.tuning import staged_bytes
+from gnnops._backends.cpu.tuning import is_plain, staged_bytes, wide_tiles
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
 from gnnops._operators.base import Operator
@@ -29,7 +29,7 @@ _NO_ROWS = (0,) * 6
 _GRAPH = struct.Struct(f"3q {2 * len(_NO_ROWS)}q q")
 
 
-def variant(problem: Problem, staged: int) -> Variant:
+def variant(problem: Problem, staged: int, wide: bool) -> Variant:
     passes = problem.passes
     launches = (f"{_TRAVERSALS[step.walk]}<{struct_name(step)}>(launch, {step.transposed:d})" for step in passes)
     vocabulary = (
@@ -38,12 +38,14 @@ def variant(problem: Problem, staged: int) -> Variant:
         HERE / "tiles.h",
         *(HERE / f"{stem}.h" for stem in problem.op.vocabulary),
     )
-    parts = *vocabulary, *problem.parts(passes), HERE / "traverse.h", f"ENTRY({' && '.join(launches)})"
+    parts = *vocabulary, *problem.parts(passes), HERE / "walk.h", HERE / "traverse.h", f"ENTRY({' && '.join(launches)})"
     defines: dict[str, int | str] = {
         "STORED": problem.dtype,
         "BY_ENTRY": passes[0].walk is Walk.ENTRIES,
         "STAGED": passes[0].staged or "",
         "STAGED_BYTES": staged,
+        "PLAIN": is_plain(problem),
+        "WIDE_TILES": wide,
     }
     return Variant(problem.name, parts, (*problem.defines(), *defines.items()))
 
@@ -72,14 +74,15 @@ class CpuLaunch(Launch):
         # All of `Launch`: the threads, the graph, the operands (zeros for an absent one), the scalars.
         operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
         self._pack = struct.Struct(f"q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack
-        #: By `staged_bytes`.
-        self._functions: dict[int, Callable[[bytes], int]] = {}
+        #: By `staged_bytes` and `wide_tiles`.
+        self._functions: dict[tuple[int, bool], Callable[[bytes], int]] = {}
 
     def _function(self, rows: Sequence[int]) -> Callable[[bytes], int]:
-        staged = staged_bytes(self._problem, rows[SRC], rows[EDGE])
-        if staged not in self._functions:
-            self._functions[staged] = load(variant(self._problem, staged)).run
-        return self._functions[staged]
+        sizes = self._problem, rows[SRC], rows[EDGE]
+        choice = staged_bytes(*sizes), wide_tiles(*sizes)
+        if choice not in self._functions:
+            self._functions[choice] = load(variant(self._problem, *choice)).run
+        return self._functions[choice]
 
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
         function = None if self.featureless else self._function(rows)

@@ -36,7 +36,7 @@ struct Slice {
 };
 
 // Only a row's first lines are prefetched: the processor's own prefetcher then fetches the rest.
-constexpr int PREFETCH_LINES = 4;
+constexpr int PREFETCH_LINES = WIDE_TILES ? 8 : 4;
 
 template <int BYTES>
 INLINE void prefetch(const void* first) {

@@ -1,11 +1,6 @@
 // The traversal on a CPU. Rows are cut into tasks of equal cost, and a row longer than a task is cut too; its
 // parts are merged afterwards, in order. Tasks depend on the graph alone, so results do not depend on threads.
 
-struct Rows {
-  long long count;
-  const int *header, *order, *indptr, *indices, *ids;  // `order` names the row at each place, if header[0] is set
-};
-
 // gnnops/_backends/cpu/launch.py packs this.
 struct Launch {
   long long threads, sources;
@@ -16,12 +11,12 @@ struct Launch {
 
 constexpr int ROW_COST = 4;        // a row costs about as much as this many edges
 constexpr int TASK_COST = 2048, MOST_TASKS = 1024;
-constexpr int AHEAD = 16;          // edges between a prefetch and its use
+constexpr int RUNS_A_THREAD = 16;  // of adjacent tasks, which share their cuts and keep memory streams going
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
 
 // A tile fills half of the registers: with whole heads where it can, or else with a part of one. Attention's may
-// spill, which costs less than a second walk over the edges.
-constexpr int TILE_CELLS = least(DIVISIBLE ? REGISTERS / 2 : 8,
+// spill, which costs less than a second walk over the edges. So may WIDE_TILES (tuning.py).
+constexpr int TILE_CELLS = least(WIDE_TILES ? 16 : DIVISIBLE ? REGISTERS / 2 : 8,
                                  STAGED_BYTES ? STAGED_BYTES / sizeof(T) / LANES : REGISTERS);
 constexpr int PART = DIVISIBLE ? least(WIDEST, TILE_CELLS * LANES) : WIDEST;
 constexpr int HEAD_LANES = PART == power_of_two(PART) ? PART : divide_up(PART, LANES) * LANES;
@@ -62,11 +57,10 @@ struct Tasks {
   // At the start of a row, unless the row is longer than a task.
   Cut start(long long task) const {
     if (task >= count) return {rows.count, rows.indptr[rows.count]};
-    long long low = 0, high = rows.count;
-    while (high - low > 1) {
-      const long long middle = (low + high) / 2;
-      if (rows.indptr[middle] + ROW_COST * middle <= task * cost) low = middle;
-      else high = middle;
+    long long low = 0;
+    for (long long left = rows.count; left > 1; left -= left / 2) {
+      const long long middle = low + left / 2;
+      low = rows.indptr[middle] + ROW_COST * middle <= task * cost ? middle : low;
     }
     const int begin = rows.indptr[low], length = rows.indptr[low + 1] - begin;
     const long long skipped = length > cost ? least(task * cost - begin - ROW_COST * low, length - 1) : 0;
@@ -93,8 +87,7 @@ struct Sweep {
     const Operands operands = launch.operands;
     Op op = make<Op>(operands, at);
     const int* const order = rows.header[0] ? rows.order : nullptr;
-    const int ahead = least(AHEAD, rows.indptr[rows.count] - to.edge);
-    const auto link = [&](long long e) { return Link{size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; };
+    const Walk<Op, At> walk = {op, at, rows, to.edge};
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
     for (long long place = from.place; place < stop; ++place) {
@@ -108,10 +101,7 @@ struct Sweep {
       state.clear();
       if constexpr (Op::WALKS) {
         if (opens) op.open(state, own, row);
-        for (; e < end; ++e) {
-          op.fetch(at.ahead(), link(e + ahead));
-          op.take(state, own, op.fetch(at, link(e)));
-        }
+        walk.take(state, own, e, end);
       }
       e = end;
       if (__builtin_expect(opens && closes, 1)) op.finish(state, own, row, full_end - begin);
@@ -161,7 +151,15 @@ INLINE void stage(const Launch& launch, At at, int threads, T* to) {
 #endif
 }
 
-// Tiles are the outer loop, so that a tile's columns of the gathered array stay in cache.
+// Calls body(first, end) for runs that cover [0, count). They get ever shorter, so that threads finish together.
+template <class F>
+INLINE void parallel_runs(long long count, int threads, const F& body) {
+  const long long runs = least(count, RUNS_A_THREAD * threads);
+  const auto start = [&](long long run) { return run + (count - runs) * run * (2 * runs - run) / (runs * runs); };
+  parallel_for(runs, threads, [&](long long run) { body(start(run), start(run + 1)); });
+}
+
+// A task's tiles run one after another, so that a row's later tiles find its edges and its pages in cache.
 template <template <class> class Step>
 bool by_item(const Launch& launch, int transposed) {
   const Rows& rows = launch.rows[transposed];
@@ -176,13 +174,21 @@ bool by_item(const Launch& launch, int transposed) {
     for (int first = 0; first < tiles; first += BATCH) {
       const int batch = least(BATCH, tiles - first);
       stage(launch, tile(first), threads, staged.data);
-      parallel_for(tasks.count * batch, threads, [&](long long index) {
-        auto& mine = left[index];
-        mine.from = tasks.start(index % tasks.count);
-        mine.to = tasks.start(index % tasks.count + 1);
-        auto at = tile(first + index / tasks.count);
-        at.staged = staged.data;
-        S::run(launch, rows, at, mine.from, mine.to, mine);
+      parallel_runs(tasks.count * batch, threads, [&](long long index, long long end) {
+        long long task = index / batch;
+        Cut from = tasks.start(task);
+        for (; index < end; ++task) {
+          const Cut to = tasks.start(task + 1);
+          for (int n = index - task * batch; n < batch && index < end; ++n, ++index) {
+            auto& mine = left[n * tasks.count + task];
+            mine.from = from;
+            mine.to = to;
+            auto at = tile(first + n);
+            at.staged = staged.data;
+            S::run(launch, rows, at, from, to, mine);
+          }
+          from = to;
+        }
       });
       for (int n = 0; n < batch; ++n) S::merge(launch, rows, tile(first + n), &left[n * tasks.count], tasks.count);
     }

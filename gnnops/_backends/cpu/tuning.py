@@ -1,15 +1,29 @@
-"""Cache blocking: the one choice that depends on a graph's size. It does not change a result."""
+"""How much of a row one walk over the edges gathers. That depends on a graph's size, and changes no result."""
 
 from __future__ import annotations
 
-from gnnops._arrays.dtypes import ITEMSIZE
+from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._backends.problem import Problem
 
 # Measured on two cores of an AMD EPYC (Zen 4) with 1 MiB of L2 each and a shared L3.
 _L2_BYTES = 2**20
 _SLICE_BUDGET = 8 * 2**20
-#: Below this mean degree, copying the slices costs as much as it saves.
+#: From this mean degree on, rows are read so often that slices of them pay.
 _DENSE = 32
+#: The sums that half of AVX2's registers hold.
+_NARROW_BYTES = 256
+
+
+def is_plain(problem: Problem) -> bool:
+    """Whether each edge only adds one gathered row to one vector, so that the time goes into waiting for rows."""
+    first, *others = problem.passes
+    return not others and first.staged is not None and first.state_vectors == 1 and problem.heads == 1
+
+
+def wide_tiles(problem: Problem, num_src: int, edges: int) -> bool:
+    """Whether a tile takes 16 vectors, even if some spill. On a sparse graph, another walk would cost more."""
+    sums = problem.value_width * ITEMSIZE[accumulator(problem.dtype)]
+    return is_plain(problem) and sums > _NARROW_BYTES and edges < _DENSE * num_src
 
 
 def staged_bytes(problem: Problem, num_src: int, edges: int) -> int:

@@ -1,0 +1,66 @@
+// The innermost loops on a CPU: taking the edges of one row, or of a task's share of it.
+
+struct Rows {
+  long long count;
+  const int *header, *order, *indptr, *indices, *ids;  // `order` names the row at each place, if header[0] is set
+};
+
+// Each addition to a narrow sum waits for the one before, so a long row keeps two sums. The whole row's width
+// decides this, not the tile's, so that cache blocking changes no bit.
+constexpr bool TWO_SUMS = PLAIN && WIDEST <= 2 * LANES;
+constexpr int TWO_SUMS_FROM = 32;  // edges
+constexpr int STEP_EDGES = 8;      // that go through one step of a pass IN_STEPS before the next step starts
+
+template <class Op, class At>
+struct Walk {
+  using State = typename Op::State;
+  static constexpr int LINES = least(divide_up(At::Values::SPAN * sizeof(T), 64), PREFETCH_LINES);
+  // Edges between a prefetch and its use. A PLAIN pass keeps about 64 cache lines on their way.
+  static constexpr int AHEAD = PLAIN ? least(32, 64 / LINES) : Op::IN_STEPS ? STEP_EDGES : 16;
+
+  Op& op;
+  const At at;
+  const Rows& rows;
+  const int task_end;
+  const int ahead = least(AHEAD, rows.indptr[rows.count] - task_end);
+
+  INLINE Link link(long long e) const { return {size_t(e), Op::READS_ID ? unsigned(rows.ids[e]) : 0, rows.indices[e]}; }
+
+  INLINE auto fetch(long long e, bool prefetch = true) const {
+    if (prefetch) op.fetch(at.ahead(), link(e + ahead));
+    return op.fetch(at, link(e));
+  }
+
+  template <class Own>
+  INLINE void take(State& state, const Own& own, long long e, long long end) const {
+    if constexpr (Op::IN_STEPS) {
+      for (; e < end; e += STEP_EDGES) take_in_steps(state, own, e, least(STEP_EDGES, end - e));
+    } else {
+      if (TWO_SUMS && end - e >= TWO_SUMS_FROM) e = take_pairs(state, own, e, end);
+      for (; e < end; ++e) op.take(state, own, fetch(e));
+    }
+  }
+
+  // Returns the first edge that it has not taken.
+  template <class Own>
+  INLINE long long take_pairs(State& state, const Own& own, long long e, long long end) const {
+    State second;
+    second.clear();
+    for (; e + 1 < end; e += 2) {
+      op.take(state, own, fetch(e));
+      op.take(second, own, fetch(e + 1));
+    }
+    state.merge(second);
+    return e;
+  }
+
+  // One edge's steps are a long chain of dependent instructions. In short loops, the processor overlaps many edges.
+  // Prefetches go into the loop that first reads the rows: in a lighter one they would come too fast, and stall it.
+  template <class Own>
+  INLINE void take_in_steps(State& state, const Own& own, long long first, int count) const {
+    typename Op::Factors factors[STEP_EDGES];
+    for (int n = 0; n < count; ++n) factors[n] = op.rate(state, own, fetch(first + n, Op::RATES_ROWS));
+    for (int n = 0; n < count; ++n) op.settle(state, own, fetch(first + n, false), factors[n]);
+    for (int n = 0; n < count; ++n) op.add(state, own, fetch(first + n, !Op::RATES_ROWS), factors[n]);
+  }
+};
