@@ -39,8 +39,11 @@ template <class Real> INLINE Real logarithm(Real x) { return log(x); }
 template <int WIDTH_, int PACK_, int LOADS_>
 struct Shape {
   static constexpr int WIDTH = WIDTH_, PACK = PACK_, LOADS = LOADS_, CELLS = PACK * LOADS;
-  static constexpr int PACKS = WIDTH / PACK;
-  static_assert(WIDTH % PACK == 0 && CHUNKS * LOADS * HEAD_LANES >= PACKS, "the lanes cover a head");
+  static constexpr int PACKS = (WIDTH + PACK - 1) / PACK;
+  // A ragged head ends inside a pack. `gather` then reads a padded copy, and all else goes element by element.
+  static constexpr bool RAGGED = WIDTH % PACK != 0;
+  using Padded = Shape<PACKS * PACK, PACK, LOADS>;
+  static_assert(CHUNKS * LOADS * HEAD_LANES >= PACKS, "the lanes cover a head");
 };
 
 // The lane's column in another row. Counting in bytes makes the address one widening multiply-add.
@@ -69,6 +72,9 @@ struct Lane {
   INLINE bool has_pack(int n) const {
     return has_head() && (CHUNKS * S::LOADS * HEAD_LANES == S::PACKS || first + n * HEAD_LANES < S::PACKS);
   }
+  // The head's elements from the start of pack n on.
+  template <class S>
+  INLINE int left_at(int n) const { return S::WIDTH - (first + n * HEAD_LANES) * S::PACK; }
   template <class S, class E>
   INLINE E* pack_in(E* array, unsigned row, int n) const {
     return in_row<HEADS * S::WIDTH>(array + (head * S::WIDTH + first * S::PACK), row) + n * HEAD_LANES * S::PACK;
@@ -104,6 +110,18 @@ struct Pack {
   INLINE void set(int k, E element) { memcpy((char*)word + k * sizeof(E), &element, sizeof(E)); }
   INLINE void read(const E* from) { each<WORDS>([&](int w) { word[w] = __ldg((const Word*)from + w); }); }
   INLINE void write(E* to) const { each<WORDS>([&](int w) { ((Word*)to)[w] = word[w]; }); }
+
+  // At most `count` elements, at any alignment.
+  INLINE void read_first(const E* from, int count) {
+    each<N>([&](int k) {
+      if (k < count) set(k, from[k]);
+    });
+  }
+  INLINE void write_first(E* to, int count) const {
+    each<N>([&](int k) {
+      if (k < count) to[k] = get(k);
+    });
+  }
 };
 
 template <class E> struct CellOf { typedef Cell type; };
@@ -120,20 +138,31 @@ template <class S, class E>
 INLINE Slice<S, E> load(Lane at, bool present, const E* array, unsigned row) {
   Slice<S, E> slice = {};
   each<S::LOADS>([&](int n) {
-    if (present && at.has_pack<S>(n)) slice.pack[n].read(at.pack_in<S>(array, row, n));
+    if (present && at.has_pack<S>(n)) {
+      if constexpr (S::RAGGED) slice.pack[n].read_first(at.pack_in<S>(array, row, n), at.left_at<S>(n));
+      else slice.pack[n].read(at.pack_in<S>(array, row, n));
+    }
   });
   return slice;
 }
 
 template <class S>
-INLINE Slice<S, T> gather(Lane at, bool present, const T* array, unsigned row) { return load<S>(at, present, array, row); }
+INLINE Slice<S, T> gather(Lane at, bool present, const T* array, unsigned row) {
+  const auto padded = load<typename S::Padded>(at, present, array, row);
+  Slice<S, T> slice;
+  each<S::LOADS>([&](int n) { slice.pack[n] = padded.pack[n]; });
+  return slice;
+}
 
 template <class S, class E, class C>
 INLINE void store(Lane at, E* array, unsigned row, const C& cells) {
   each<S::LOADS>([&](int n) {
     Pack<E, S::PACK> pack;
     each<S::PACK>([&](int k) { pack.set(k, E(cells[n * S::PACK + k])); });
-    if (at.has_pack<S>(n)) pack.write(at.pack_in<S>(array, row, n));
+    if (at.has_pack<S>(n)) {
+      if constexpr (S::RAGGED) pack.write_first(at.pack_in<S>(array, row, n), at.left_at<S>(n));
+      else pack.write(at.pack_in<S>(array, row, n));
+    }
   });
 }
 

@@ -91,6 +91,11 @@ class _Family(Operator):
             **traits,
         )
 
+    def gathered(self, signature: Signature) -> Collection[str]:
+        if "edge_x" in self.present(signature):
+            return ()  # each edge's own row would still take narrow loads
+        return ("v", "g") if self.kind == "gat" else ("q", "k", "v", "g")
+
     def options(self, signature: Signature) -> dict[str, int | str]:
         return {"KIND": self.kind.upper(), "LOOPS": self.self_loops, "BACKWARD": False}
 

@@ -136,6 +136,10 @@ class Operator(metaclass=_Shared):
             for step in passes
         )
 
+    def gathered(self, signature: Signature) -> Collection[str]:
+        """The inputs that a GPU may copy to pad their rows. Its passes must read these, and no others, by `gather`."""
+        return ()
+
     def options(self, signature: Signature) -> dict[str, int | str]:
         """Macros for the headers. Their values are numbers and identifiers."""
         return {}

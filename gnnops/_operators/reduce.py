@@ -83,6 +83,9 @@ class Reduce(Operator):
         )
         return (step,)
 
+    def gathered(self, signature: Signature) -> Collection[str]:
+        return [step.staged for step in self.passes(signature) if step.staged]
+
     def options(self, signature: Signature) -> dict[str, int | str]:
         return {
             "REDUCE": self.reduce.upper(),

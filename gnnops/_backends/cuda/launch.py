@@ -11,7 +11,7 @@ import numpy as np
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, Launch, Schedule, SortedAt
-from gnnops._backends.cuda import planning, runtime
+from gnnops._backends.cuda import padding, planning, runtime
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.planning import BLOCK, Driver, Geometry, Kernel, divide_up
 from gnnops._backends.problem import Problem
@@ -55,6 +55,23 @@ class _Step(NamedTuple):
     scratch: int = 0
 
 
+class _Padding(NamedTuple):
+    """A launch that copies the input at `position` to the scratch, where the steps then read it."""
+
+    kernel: str
+    position: int
+    packs: int
+    offset: int
+
+
+class _Choice(NamedTuple):
+    """What a graph's size and strategy decide about the compiled code."""
+
+    pass_bytes: int = planning.WHOLE_PASS
+    gas: bool = False
+    padded: bool = False
+
+
 def _aligned(size: int) -> int:
     return divide_up(size, 256) * 256
 
@@ -70,8 +87,7 @@ class CudaLaunch(Launch):
         self._real_bytes = ITEMSIZE[wide]
         positions = [self.positions.get(name, _NULL) for name in (*op.input_names, *op.output_names)]
         self._operands = operator.itemgetter(*positions) if len(positions) > 1 else operator.itemgetter(slice(1))
-        #: By bytes to a pass and strategy.
-        self._functions: dict[tuple[int, bool], dict[str, planning.Function]] = {}
+        self._functions: dict[_Choice, dict[str, planning.Function]] = {}
 
     def directions(self, gas: bool) -> frozenset[bool]:
         return frozenset(kernel.step.transposed for kernel in self._kernels[gas] if kernel.step.sorted)
@@ -80,14 +96,15 @@ class CudaLaunch(Launch):
         if self.featureless:
             return 0
         nowhere = tuple(SortedAt(sizes.layout("cuda", transposed), 0) for transposed in (False, True))
-        steps = self._steps(GraphAt(sizes, 0, 0, nowhere), row_counts(sizes, ()))
-        return max(step.scratch for step in steps)
+        graph, rows = GraphAt(sizes, 0, 0, nowhere), row_counts(sizes, ())
+        return self._paddings(graph, rows, list(self._steps(graph, rows)))[1]
 
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
         device, scalars, operands_of = self._device, self._scalars, self._operands
         cleared = self.to_clear(graph, rows)
         steps = [] if self.featureless else list(self._steps(graph, rows))
         functions = self._compiled(graph) if steps else {}
+        paddings, scratch_bytes = self._paddings(graph, rows, steps) if steps else ([], 0)
 
         def run(addresses: list[int], scratch: int, stream: Stream | None) -> None:
             assert stream is not None
@@ -97,6 +114,10 @@ class CudaLaunch(Launch):
             at = [*addresses, scratch, 0]
             for position, size in cleared:
                 device.fill(at[position], 0, size, stream)
+            for name, position, packs, offset in paddings:
+                arguments = packs, at[position], scratch + offset
+                functions[name]((divide_up(packs, BLOCK),), _THREADS, arguments, stream=stream)
+                at[position] = scratch + offset
             operands = (rows[EDGE], *operands_of(at), *scalars)
             for kernel, grid, fixed, places, fills, _ in steps:
                 for (base, offset), byte, size in fills:
@@ -105,28 +126,42 @@ class CudaLaunch(Launch):
                     late = [at[base] + offset for base, offset in places]
                     functions[kernel.name](grid, _THREADS, (*fixed, *late, *operands), stream=stream)
 
-        return Schedule(run, max((step.scratch for step in steps), default=0))
+        return Schedule(run, scratch_bytes)
 
-    def _choice(self, graph: GraphAt | None) -> tuple[int, bool]:
-        """The bytes to a pass, and the strategy."""
+    def _choice(self, graph: GraphAt | None) -> _Choice:
         if graph is None:
-            return planning.WHOLE_PASS, False
+            return _Choice()
         num_src, num_dst, edges, gas = graph.sizes
         whole = gas or graph.clustered
-        return planning.pass_bytes(self._problem, num_src, num_dst, edges, self._device.l2_bytes, whole), gas
+        pass_bytes = planning.pass_bytes(self._problem, num_src, num_dst, edges, self._device.l2_bytes, whole)
+        return _Choice(pass_bytes, gas, padding.pays(self._problem, graph.sizes))
+
+    def _copies(self, choice: _Choice) -> tuple[padding.Copy, ...]:
+        return padding.copies(self._problem) if choice.padded else ()
 
     def _compiled(self, graph: GraphAt | None) -> dict[str, planning.Function]:
-        pass_bytes, gas = choice = self._choice(graph)
+        choice = self._choice(graph)
         if choice not in self._functions:
             runtime.warn_of_wide_heads(self._problem)
-            kernels = self._kernels[gas]
-            variant = planning.variant(self._problem, Geometry.of(self._problem, pass_bytes), kernels)
-            self._functions[choice] = {kernel.name: self._device.function(variant, kernel.name) for kernel in kernels}
+            kernels, copies = self._kernels[choice.gas], self._copies(choice)
+            geometry = Geometry.of(self._problem, choice.pass_bytes, choice.padded)
+            variant = planning.variant(self._problem, geometry, kernels, copies)
+            names = [*(kernel.name for kernel in kernels), *(copy.kernel for copy in copies)]
+            self._functions[choice] = {name: self._device.function(variant, name) for name in names}
         return self._functions[choice]
 
+    def _paddings(self, graph: GraphAt | None, rows: Sequence[int], steps: list[_Step]) -> tuple[list[_Padding], int]:
+        """The copies, which lie in the scratch after what the steps use; and the bytes of all the scratch."""
+        paddings, used = [], max(step.scratch for step in steps)
+        for copy in self._copies(self._choice(graph)):
+            packs, offset = rows[copy.rows] * self._problem.heads * copy.packs, _aligned(used)
+            paddings.append(_Padding(copy.kernel, self.positions[copy.name], packs, offset))
+            used = offset + packs * padding.PACK_BYTES
+        return paddings, used
+
     def _steps(self, graph: GraphAt | None, rows: Sequence[int]) -> Iterator[_Step]:
-        pass_bytes, gas = self._choice(graph)
-        geometry = Geometry.of(self._problem, pass_bytes)
+        pass_bytes, gas, padded = self._choice(graph)
+        geometry = Geometry.of(self._problem, pass_bytes, padded)
         for kernel in self._kernels[gas]:
             if graph is None:
                 blocks = min(divide_up(rows[EDGE] * self._problem.heads, BLOCK), _MOST_ENTRY_BLOCKS)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._arrays.streams import Stream
+from gnnops._backends.cuda.padding import Copy
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
 from gnnops._graph.layout import Layout
@@ -84,11 +85,14 @@ class Geometry(NamedTuple):
 
     @classmethod
     @functools.lru_cache(maxsize=4096)
-    def of(cls, problem: Problem, pass_bytes: int) -> Geometry:
+    def of(cls, problem: Problem, pass_bytes: int, padded: bool = False) -> Geometry:
+        """`padded` says that the gathered inputs are read from the copies of `padding.py`."""
         size, widths = ITEMSIZE[problem.dtype], (problem.key_width, problem.value_width)
         tiling = problem.tiling
         packs = [min(16 // size, width & -width, tiling.pack if tiling else width) for width in widths]
-        counts = [width // pack for width, pack in zip(widths, packs)]
+        if padded:
+            packs = [16 // size] * 2
+        counts = [divide_up(width, pack) for width, pack in zip(widths, packs)]
         group_lanes = pass_bytes // 16
         head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.divisible else 32)
         loads = [divide_up(count, head_lanes) for count in counts]
@@ -192,7 +196,9 @@ def kernels(problem: Problem, gas: bool) -> tuple[Kernel, ...]:
     return tuple(Kernel(f"{step.name}_{driver.value}", driver, step) for step in passes for driver in _drivers(step))
 
 
-def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) -> Variant:
+def variant(
+    problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...], copies: tuple[Copy, ...] = ()
+) -> Variant:
     def entry(kernel: Kernel) -> str:
         name, driver, struct = kernel.name, kernel.driver, struct_name(kernel.step)
         if driver is Driver.BY_ENTRY:
@@ -215,6 +221,8 @@ def variant(problem: Problem, geometry: Geometry, launches: tuple[Kernel, ...]) 
         FOLDER / "traverse.cuh",
         FOLDER / "unsorted.cuh",
         "\n".join(map(entry, launches)),
+        FOLDER / "pad.cuh",
+        "\n".join(f"PAD_KERNEL({copy.kernel}, {copy.width})" for copy in copies),
     )
     return Variant(problem.name, parts, (*problem.defines(), *defines.items()), headers)
 
