@@ -166,6 +166,7 @@ def _typed_goals() -> Iterator[Goal]:
 
 
 def _goals(gpu: bool) -> Iterator[Goal]:
+    where: dict[str, Any]
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
     peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, mean, bound)

@@ -133,7 +133,7 @@ def _steps(case: Case, graphs: Graphs, batches: list[Batch], classes: int) -> li
     if not importlib.util.find_spec("torch_geometric"):
         return [Contender("gnnops", partial(build, nn, unchanged))]
     compiled = partial(peers_torch.compiled, dynamic=pooled)
-    others = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", compiled)}
+    others: dict[str, Any] = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", compiled)}
     entrants = [("gnnops", accelerate), *(others[peer] for peer in case.peers)]
     return [Contender(name, partial(build, _pyg_layers(), change)) for name, change in entrants]
 
