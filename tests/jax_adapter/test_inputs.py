@@ -21,7 +21,7 @@ GRAPH = Graph(SRC, DST, NODES)
     ("call", "kind", "message"),
     [
         (lambda i, x: gnnops.spmm(GRAPH, x[1:]), ValueError, r"x has shape \(10, 2, 4\)"),
-        (lambda i, x: gnnops.spmm(GRAPH, x.astype(int)), TypeError, "x has type int32"),
+        (lambda i, x: gnnops.spmm(GRAPH, x.astype(bool)), TypeError, "x has type bool"),
         (lambda i, x: gnnops.spmm(GRAPH, x, x[:, 0, 0]), ValueError, "edge_weight has shape"),
         (lambda i, x: gnnops.sddmm(GRAPH, x, x.astype("bfloat16")), TypeError, "dst_x has type bfloat16"),
         (lambda i, x: gnnops.gat(GRAPH, x, x, x), ValueError, "src_score has shape"),
