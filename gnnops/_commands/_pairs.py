@@ -31,10 +31,12 @@ def _load(path: str, dataset: Dataset) -> Dataset:
     ids, typed = _node_ids(dataset), dataset.edge_type is not None
     reading: dict[str, Any] = {"undirected": False, "matrix": False, "graph_column": "none"}
     reading["ids"] = "text" if isinstance(ids[0], str) else "integer"
-    with contextlib.suppress(DataError):
-        pairs = load(path, defaults=reading)
-        if pairs.edge_type is not None or not typed:
-            return pairs
+    by_sides = [{"columns": dataset.side_names}] if dataset.side_names else []  # the list may have items before users
+    for columns in (*by_sides, {}):
+        with contextlib.suppress(DataError):
+            pairs = load(path, defaults=reading | columns)
+            if pairs.edge_type is not None or not typed:
+                return pairs
     reading |= {"columns": (1, 3), "type_column": 2} if typed else {"columns": (1, 2)}
     rows = load(path, defaults=reading | {"header": False, "ids": "text"})
     first_row = {_node_ids(rows)[end[0]] for end in (rows.src, rows.dst)}

@@ -179,6 +179,17 @@ def test_a_short_list_of_pairs_is_understood_from_the_graph(typed, text):
         read_pairs("ask.txt", data)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["user,item\n1,2\n", "item,user\n2,1\n", "day,item,user\n1,2,1\n", "source,target\n1,2\n", "1,2\n"],
+)
+def test_pairs_follow_the_names_of_the_two_sides(text):
+    Path("bought.csv").write_text("user,item\n1,1\n2,2\n")
+    Path("ask.csv").write_text(text)
+    src, dst, _ = read_pairs("ask.csv", load("bought.csv", bipartite=True))
+    assert (src.tolist(), dst.tolist()) == ([0], [3])
+
+
 def test_a_knowledge_graph_is_completed_under_its_own_names():
     umls = data_path("triples/umls")
     result = result_of("train", "--data", umls, "--hidden", 32, "--epochs", 15, "--out", "run")
