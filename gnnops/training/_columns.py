@@ -3,6 +3,7 @@
 An encoding is a list with one dict of plain values for each column, so that a checkpoint can keep it.
 """
 
+import re
 import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -131,11 +132,21 @@ def _one_hot(table: Table, column: int, known: list[str]) -> Any:
         names, codes = [str(name) for name in categories], values[rows].astype(np.int64)
     else:  # new data in which this column happens to hold only digits
         distinct, codes = np.unique(values[rows], return_inverse=True)
-        names = [np.format_float_positional(value, trim="-") for value in distinct]
+        spellings = _spellings(known, values.dtype)
+        names = [spellings.get(value, "") for value in distinct]
     places = {name: place for place, name in enumerate(known)}
     columns = np.array([places.get(name, -1) for name in names], np.int32)[codes]
     rows, columns = rows[columns >= 0].astype(np.int32), columns[columns >= 0]
     return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(values), len(known)))
+
+
+def _spellings(categories: list[str], dtype: Any) -> dict[Any, str]:
+    """The categories that read as numbers, such as 007, by their values. The shortest wins a tie."""
+    spellings = {}
+    for name in sorted(categories, key=len, reverse=True):
+        if re.fullmatch(r"[+-]?[0-9]{1,30}(\.[0-9]*)?", name):
+            spellings[dtype.type(name)] = name
+    return spellings
 
 
 def describe(table: Table, encoding: Encoding) -> str:

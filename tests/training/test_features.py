@@ -42,8 +42,9 @@ def test_an_encoding_is_fitted_on_the_given_rows_and_applied_to_any():
     assert _columns.width_of(encoding) == 6
 
 
-def test_a_column_keeps_its_kind_in_new_data():
-    seen = Table(np.float32([[1, 0], [2, 0], [3, 1], [4, 1]]), ("age", "zip"), (None, ("12", "A1")))
+@pytest.mark.parametrize("twelve", ["12", "0012", "12.0"])
+def test_a_column_keeps_its_kind_in_new_data(twelve):
+    seen = Table(np.float32([[1, 0], [2, 0], [3, 1], [4, 1]]), ("age", "zip"), (None, (twelve, "A1")))
     encoding = _columns.fit(seen, np.arange(4))
     only_digits = Table(np.float32([[2.5, 12], [2.5, 13]]), seen.names, None)
     np.testing.assert_array_equal(dense(_columns.encode(only_digits, encoding)), [[0, 1, 0], [0, 0, 0]])
