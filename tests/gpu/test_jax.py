@@ -69,4 +69,9 @@ def test_other_operators(name):
 
 def test_the_examples_of_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    test_docs.run(test_docs.ROOT / "docs" / "jax.md", monkeypatch)
+    try:
+        test_docs.run(test_docs.ROOT / "docs" / "jax.md", monkeypatch)
+    except ModuleNotFoundError as error:
+        if error.name not in ("flax", "optax"):  # `packages.py` does not ask for these
+            raise
+        pytest.skip(f"the examples of docs/jax.md passed up to the one that needs {error.name}")

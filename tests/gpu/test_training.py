@@ -4,6 +4,7 @@ import contextlib
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from gnnops.data import load
@@ -76,20 +77,27 @@ def test_sampled_neighbours(on_gpu, tmp_path):
     compare(on_gpu, tmp_path, "--model", "sage", "--fanouts", "3,3", "--batch-size", 4)
 
 
+@pytest.mark.parametrize("task", ["regress", "multilabel", "link"])
+def test_another_task(on_gpu, tmp_path, task):
+    rng = np.random.default_rng(0)
+    labels = rng.choice([0, 1, np.nan], (40, 3))
+    np.savez(tmp_path / "data.npz", edges=rng.integers(40, size=(2, 200)), x=rng.normal(size=(40, 8)), y=labels)
+    compare(on_gpu, tmp_path, "--data", tmp_path / "data.npz", "--task", task, "--norm", "none", "--hidden", 16)
+
+
 def test_many_graphs(on_gpu, tmp_path):
-    """Paths and stars, in the TU format."""
-    sizes, folder = 4 + np.arange(40) // 2 % 5, tmp_path / "SHAPES"
-    edges = []
-    for graph, first in enumerate(1 + np.cumsum(sizes) - sizes):
-        for node in range(first + 1, first + sizes[graph]):
-            other = first if graph % 2 else node - 1
-            edges += [(node, other), (other, node)]
-    tables = {"A": edges, "graph_indicator": np.repeat(1 + np.arange(40), sizes), "graph_labels": np.arange(40) % 2}
-    folder.mkdir()
-    for name, table in tables.items():
-        np.savetxt(folder / f"SHAPES_{name}.txt", table, "%d", ", ")
+    """Paths and stars, in Parquet: text would need chardet, which `packages.py` does not ask for."""
+    edges = [
+        {"graph_id": graph, "source": node, "target": 0 if graph % 2 else node - 1}
+        for graph in range(40)
+        for node in range(1, 4 + graph // 2 % 5)
+    ]
+    labels = [{"graph_id": graph, "label": graph % 2} for graph in range(40)]
+    for name, rows in (("edges", edges), ("labels", labels)):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / f"{name}.parquet")
+    data = "--data", tmp_path / "edges.parquet", "--labels", tmp_path / "labels.parquet", "--undirected"
     # A bias before a batch norm has rounding noise for its gradient. Adam magnifies that, and only validation sees it.
-    compare(on_gpu, tmp_path, "--data", folder, "--model", "gcn", "--folds", 3, names=["train_loss"])
+    compare(on_gpu, tmp_path, *data, "--model", "gcn", "--folds", 3, names=["train_loss"])
 
 
 @pytest.mark.real_gpu
