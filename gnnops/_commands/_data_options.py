@@ -63,6 +63,10 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "feature_columns": ("the columns of features", {"type": _names, "metavar": "COLUMN,..."}),
         "label_column": ("the column of labels, or several", {"metavar": "COLUMN,..."}),
         "graph_feature_columns": ("features in a collection's label table", {"type": _names, "metavar": "COLUMN,..."}),
+        "category_columns": (
+            "features that hold categories, such as postcodes",
+            {"type": _names, "metavar": "COLUMN,..."},
+        ),
         "missing": ("the word that stands for no label", {"metavar": "WORD"}),
         "comments": ("what starts a comment line, or none", {"metavar": "TEXT"}),
         "decimal": ("the decimal mark, a point or a comma", {"choices": [".", ","], "metavar": "MARK"}),

@@ -42,6 +42,8 @@ class Job:
         self.nodes_are_open = False
         # Feature and label files that lay beside the edges in a folder.
         self.found: dict[str, list[Any]] = {"features": [], "labels": []}
+        # The columns that were read as categories, in each spelling that `category_columns` may have for them.
+        self.categories: set[str | int] = set()
         # The options that the file set, and not the user.
         self.switched_on: set[str] = set()
         self._unused = [name for name, value in given.items() if value is not None]

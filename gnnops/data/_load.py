@@ -20,7 +20,7 @@ from ._edges import MERGES, make_undirected
 from ._formats.karate import read_karate
 from ._formats.recognise import read_path, refuse_foreign
 from ._io.files import File, as_file
-from ._job import MAX_BYTES, Job
+from ._job import MAX_BYTES, Job, option
 from ._labels import KINDS, convert
 from ._tables.join import join
 
@@ -39,7 +39,10 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "split weight_column id_column type_column graph_column": (str | numbers.Integral, "a name or a number"),
     "label_column": (str | numbers.Integral | list | tuple, "a name, a number or a list of them"),
     "defaults": (Mapping, "a dict of options"),
-    "columns feature_columns edge_feature_columns graph_feature_columns": (list | tuple, "a list of names or numbers"),
+    "columns feature_columns edge_feature_columns graph_feature_columns category_columns": (
+        list | tuple,
+        "a list of names or numbers",
+    ),
     "separator table_separator comments encoding missing ids decimal merge label_kind": (str, "a string"),
 }
 
@@ -77,6 +80,7 @@ def load(
     graph_column: str | int | None = None,
     edge_feature_columns: Sequence[str | int] | None = None,
     graph_feature_columns: Sequence[str | int] | None = None,
+    category_columns: Sequence[str | int] | None = None,
     mixed_features: bool | None = None,
     label_kind: str | None = None,
     like_pyg: bool | None = None,
@@ -120,6 +124,7 @@ def load(
         graph_column: the edge list's column that divides it into a collection of graphs, or "none".
         edge_feature_columns: the edge list's columns of features.
         graph_feature_columns: the columns of features in a collection's label table.
+        category_columns: the columns of features that hold categories, whatever their values look like.
         mixed_features: keep the text columns of feature tables, as codes, and their gaps, as NaN.
         label_kind: "classes", "numbers" or "multilabel".
         like_pyg: read a TU set as PyG does: no loops, a column for each label in the range, attributes as targets.
@@ -134,8 +139,8 @@ def load(
     given_apart = {
         name: options.pop(name) for name in ("name_or_path", "features", "labels", "root", "max_bytes", "defaults")
     }
-    if unknown := sorted(set(defaults or ()) - set(options)):
-        raise ValueError(f"defaults must hold options that say how to read, found {unknown[0]!r}")
+    if foreign := sorted(set(defaults or ()) - set(options)):
+        raise ValueError(f"defaults must hold options that say how to read, found {foreign[0]!r}")
     _check_options({**given_apart, **options, **(defaults or {})})
     job = Job(max_bytes, defaults, **options)
     given = [None if path is None else _table_file(path) for path in (features, labels)]
@@ -149,8 +154,13 @@ def load(
     if job.take("undirected"):
         data = make_undirected(data, job, name_or_path)
     _note_overlap(data, job)
+    if unknown := [name for name in category_columns or () if name not in job.categories]:
+        raise DataError(f"{option('category_columns')} asks for {unknown[0]!r}, which is no feature", name_or_path)
+    job.take("category_columns")
     job.refuse_unused(name_or_path)
     meaning = {name: job.peek(name) for name in _MEANING if job.peek(name) is not None}
+    if job.categories:
+        meaning["category_columns"] = sorted(map(str, job.categories))
     return replace(data, notes=tuple(job.notes), options=meaning)
 
 

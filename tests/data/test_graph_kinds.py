@@ -273,3 +273,25 @@ def test_a_collection_keyed_by_graph_ids(tmp_path):
         "names each row's graph", tmp_path / "edges.csv", features=write(tmp_path, "f.csv", "id,a\n0,1\n1,1\n2,1\n")
     )
     assert load(tmp_path / "edges.csv", graph_column="none").num_graphs == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("train_mask", "2 x"), ("val_mask,valid_mask", "1,1 0,0"), ("graph", "a b"), ("graph", "0.5 NA")],
+)
+def test_an_odd_column_beside_the_ends_is_left_unused(name, values, tmp_path):
+    path = write(tmp_path, "g.csv", "src,dst,{}\n0,1,{}\n1,2,{}\n".format(name, *values.split()))
+    data = load(path, labels=write(tmp_path, "l.csv", "id,label\n0,1\n1,0\n2,1\n"))
+    assert (edges(data), data.labels.tolist(), data.edge_split) == ([(0, 1), (1, 2)], [1, 0, 1], None)
+    assert noted(data, f"not used: {name.split(',')[0]!r}")
+
+
+def test_labels_of_graphs_are_not_joined_to_nodes(tmp_path):
+    labels = write(tmp_path, "l.csv", "graph,label\n0,1\n1,0\n")
+    refusal("--graph-column", write(tmp_path, "g.csv", "src,dst,graph\n0,1,0\n0,1,1\n"), labels=labels)
+    assert load(write(tmp_path, "g.csv", "graph,src,dst\n0,0,1\n1,0,1\n"), labels=labels).num_graphs == 2
+
+
+def test_three_edges_that_are_symmetric_by_chance(tmp_path):
+    assert edges(load(write(tmp_path, "g.txt", "1 2 3\n2 3 1\n3 1 2\n"))) == [(1, 2), (2, 3), (3, 1)]
+    refusal("--matrix", write(tmp_path, "g.txt", "1 1 0\n1 1 1\n0 1 1\n"))

@@ -121,3 +121,8 @@ def test_a_line_is_found_far_into_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr("gnnops.data._io.text.BLOCK", 50)
     text = "a,b,weight,remark\n" + '1,2,3,"two\nlines"\n\n' * 60 + "1,2,heavy,\n"
     assert refusal("'heavy'", write(tmp_path, "g.csv", text)).line == 182
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
+def test_a_file_that_ends_in_ctrl_z(encoding, tmp_path):
+    assert edges(load(write(tmp_path, "g.csv", "from,to\nJosé,a\n\x1a".encode(encoding)))) == [("José", "a")]

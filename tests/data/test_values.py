@@ -164,3 +164,26 @@ def test_matrix_market_as_fortran_and_scipy_write_it(field, value, tmp_path):
     assert load(write(tmp_path, "m.mtx", f"{BANNER.replace('real', field)}2 2 1\n1 2 {value}\n")).weight.tolist() == [
         15
     ]
+
+
+@pytest.mark.parametrize("names", [("[0]", "[1]"), ("(0, 10]", "(10, 20]"), ("[0, 5)", "[5, 9)")])
+def test_labels_in_brackets_that_are_no_vectors(names, read):
+    data = read('id,label\n0,"{1}"\n1,"{0}"\n2,"{1}"\n'.format(*names))
+    assert (data.labels.tolist(), data.class_names) == ([1, 0, 1], names)
+
+
+def test_categories_that_are_mostly_digits(read):
+    assert read("id,a\n0,01\n1,02\n2,A3\n", "features", mixed_features=True).feature_categories == (("01", "02", "A3"),)
+    text = "id,a\n0,1\n1,2\n2,A3\n"
+    with pytest.raises(ValueError, match=r"'A3'.*--category-columns"):
+        read(text, "features", mixed_features=True)
+    assert read(text, "features", category_columns=["A"]).feature_categories == (("1", "2", "A3"),)
+    with pytest.raises(ValueError, match="'b', which is no feature"):
+        read(text, "features", category_columns=["a", "b"])
+
+
+@pytest.mark.parametrize("values", [["1", "2", "A3"], ["007", "8", "9"], [f"c{n:02}" for n in range(25)]])
+def test_categories_stay_so_in_data_that_is_read_alike(values, read):
+    first = read("id,a\n0,x\n1,y\n2,x\n", "features", mixed_features=True)
+    text = "id,a\n" + "".join(f"{n},{value}\n" for n, value in enumerate(values))
+    assert read(text, "features", defaults=first.options).feature_categories == (tuple(values),)

@@ -63,6 +63,16 @@ def test_a_table_with_words_gaps_and_incomes_is_classified(people):
     assert status == 2 and "people.csv" in err  # a gap is then refused
 
 
+def test_a_trained_category_stays_one_whatever_new_data_holds(people):
+    write_table("people.csv", {"id": people["id"], "zone": [["1", "2", "A3"][n % 3] for n in range(COUNT)]})
+    flags = ("train", *FILES, "--label-column", "team", *SMALL, "--epochs", 1)
+    assert "--category-columns" in command(*flags)[2]
+    assert "one-hot encoded 'zone'" in command(*flags, "--category-columns", "zone")[2]
+    write_table("new.csv", {"id": people["id"], "zone": [f"A{n}" for n in range(COUNT)]})
+    result_of("predict", "run", "--data", "friends.csv", "--features", "new.csv")
+    assert len(read_table("predictions.csv")) == COUNT
+
+
 def test_new_edges_are_read_as_the_runs_were_unless_told_otherwise(people):
     rows = read_table("friends.csv")
     edges = {"x": range(len(rows)), "a": [row["source"] for row in rows], "b": [row["target"] for row in rows]}

@@ -50,7 +50,12 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
     table.hint = f"; choose the columns with {option('columns')}"
     table.hint += f" and {option('weight_column')}, which may be none" if roles.weight else ""
     split = SplitColumns(table, roles.used, has_labels=False)
-    unused = [column for column in table.filled() if column not in roles.used + split.columns]
+    try:
+        parts, used = split.read(), roles.used + split.columns
+    except DataError as error:  # The edges are of use without a split.
+        parts, used = None, roles.used
+        job.note(f"the edges were given no split: {error}")
+    unused = [column for column in table.filled() if column not in used]
     if unused and job.peek("columns") is None and job.peek("weight_column") is None:
         job.note(
             f"edges run from column {table.titles(roles.ends[0])} to column {table.titles(roles.ends[1])}; not used: "
@@ -69,7 +74,7 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
             job.note(f"edge types were taken from column {table.titles(*roles.relation)}; see {option('type_column')}")
     if roles.features:
         fields.update(read_values(table, roles.features, "edge_"))
-    if (parts := split.read()) is not None:
+    if parts is not None:
         fields["edge_split"] = parts.argmax(0).astype(np.int8)
         if count := (~parts.any(0)).sum():
             job.note(f"{count:,} edges are in no part of the split, and count as training edges")
@@ -88,7 +93,7 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
         job.switch_on("bipartite", "the two ends have different id spaces")
     groups = None
     if roles.graph:
-        groups = [graph_ids(table, roles.graph[0], job.take("ids"), advice)] * 2
+        groups = [graph_ids(table, roles.graph[0], job.take("ids"), f"{advice}; see {option('graph_column')}")] * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
     elif not nodes and job.take("bipartite"):
         groups = sides(columns)

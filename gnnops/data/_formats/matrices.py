@@ -93,7 +93,9 @@ def _looks_like_a_matrix(table: Table, columns: list[int], skip: bool) -> bool:
     if size >= _MANY:
         return sum(len(piece[0]) for piece in table.pieces([0])) == size + skip
     has_no_loops = all(not row[place] or to_integer(row[place]) == 0 for place, row in enumerate(cells))
-    if size == 2 or not (has_no_loops or cells == list(map(list, zip(*cells)))):
+    # A few edges between small numbers are often symmetric by chance.
+    is_telling = size > _USUAL or all(to_integer(cell) in (0, 1) for row in cells for cell in row)
+    if size == 2 or not (has_no_loops or (is_telling and cells == list(map(list, zip(*cells))))):
         return False
     if size <= _USUAL:
         choices = f"{option('matrix', True)} or {option('matrix', False)}"

@@ -80,6 +80,6 @@ class Text:
 def _detect(sample: bytes) -> str:
     import chardet
 
-    # chardet needs ten bytes to see UTF-16. For binary data it has no answer, and the reading reports the line.
-    sample *= 1 + 10 // max(len(sample), 1)
+    # chardet needs ten bytes to see UTF-16, and takes a short text with a control code such as Ctrl-Z for binary data.
+    sample = re.sub(rb"[\x01-\x08\x0e-\x1f]", b" ", sample) * (1 + 10 // max(len(sample), 1))
     return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .._io.fields import counts_rows, is_number, to_integer
 from .._job import option, quote
-from .names import ENDS, GRAPHS, IDS, INDEX, SOURCES, TARGETS, TYPES, WEIGHTS
+from .names import ENDS, GRAPHS, IDS, INDEX, SOURCES, TARGETS, TYPES, WEIGHTS, bare_name
 from .table import Table
 
 _LONG_RUN, _WIDE = 20, 10
@@ -51,6 +51,8 @@ def choose_roles(
         raise table.error(cause)
     relations = [column for column in table.named(TYPES) if column in spare and column not in features]
     graphs = [column for column in table.named(GRAPHS) if column in spare and column not in features]
+    # After the ends, a column that is just called "graph" could say anything about an edge.
+    graphs = [c for c in graphs if bare_name(table.name(c)) != "graph" or c == next(filter(table.name, filled))]
     roles = Roles(
         ends,
         _choose(table, "weight_column", weights or [column for column in spare if column == weight]),
@@ -72,7 +74,7 @@ def _is_gephis_type(table: Table, column: int) -> bool:
     """Whether the column says which edges have a direction. Among other relations, "directed" is one too."""
     values = set(map(str.lower, table.sampled(column))) - {"", "mixed"}
     is_named_type = table.name(column).lower() == "type" and str(table.job.peek("type_column")).lower() != "type"
-    return is_named_type and ("undirected" in values or values == {"directed"})
+    return is_named_type and bool(values) and values <= {"directed", "undirected"}
 
 
 def _choose(table: Table, argument: str, likely: list[int]) -> list[int]:

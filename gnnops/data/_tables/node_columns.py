@@ -15,7 +15,7 @@ from .._io.fields import counts_rows, is_number, to_float, to_integer
 from .._job import option
 from .names import IDS, INDEX, LABELS, LIKE_AN_ID, bare_name, is_named
 from .table import Table
-from .values import holds_text, present
+from .values import holds_text, is_listed_as_category, present
 
 # What pandas, R and spreadsheets call a column that was given no name.
 _PLACEHOLDER = re.compile(r"(v|x|col|column|unnamed)?\d*")
@@ -132,7 +132,9 @@ def feature_columns(
     for column in (c for c in table.filled() if c not in key + taken and not (is_noted and c in index)):
         name, values = table.name(column), present(table, column)
         is_distinct = len(set(values)) == len(values)
-        if keeps_text:  # Names and the like, which no two rows share, tell a model nothing.
+        if is_listed_as_category(table, column):
+            is_text = False
+        elif keeps_text:  # Names and the like, which no two rows share, tell a model nothing.
             is_text = is_distinct and len(values) >= _MANY_WORDS and holds_text(table, column)
         else:
             is_text = bool(values) and all(value[0].isalpha() and to_float(value, ".") is None for value in values)

@@ -22,7 +22,7 @@ from .node_columns import feature_columns, id_column, label_columns
 from .sources import is_typed_table, open_table
 from .splits import SplitColumns
 from .table import Keys, Table
-from .values import holds_vectors, read_matrix, read_values
+from .values import holds_vectors, present, read_matrix, read_values
 
 NO_IDS = f"; if the table has no ids and its rows are in node order, pass {option('id_column', 'none')}"
 
@@ -92,8 +92,15 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
     described = table.chosen("graph_feature_columns") if per_graph else []
     split = SplitColumns(table, columns + described)
     key = (_graph_column(table) if per_graph else []) or id_column(table, owners, split.columns + columns + described)
+    if not per_graph and job.peek("id_column") is None and set(key) & set(table.named(GRAPHS)):
+        advice = (
+            f"name the edges' column of graphs with {option('graph_column')}, or the nodes' with {option('id_column')}"
+        )
+        raise table.error(f"column {table.titles(*key)} names graphs, but the data is one graph; {advice}")
     columns = columns or label_columns(table, key + split.columns + described, with_features)
-    if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
+    # A label such as [1] is the name of a class.
+    is_list = holds_vectors(table, columns[0]) and not all(v[1:-1].isdecimal() for v in present(table, columns[0]))
+    if len(columns) > 1 or (is_list and job.peek("label_kind") != "multilabel"):
         table.hint = f"; for lists of tags, pass {option('label_kind', 'multilabel')}" if len(columns) == 1 else ""
         matrix, names, _ = read_matrix(table, columns, True, {})
         fields = interpret(matrix, file, job, names if len(columns) > 1 else None)

@@ -10,9 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._io.fields import is_missing, is_number, to_float
+from .._job import option
 from .table import Table, as_text
 
-_VECTOR = re.compile(r"[\[({]?[-+\d.eE,;\s]*\d[.\s]*[\])}]?")
+_ELEMENTS = r"[-+\d.eE,;\s]*\d[.\s]*"
+# The brackets must match: (0, 10] is the name of a range.
+_VECTOR = re.compile(rf"{_ELEMENTS}|\[{_ELEMENTS}\]|\({_ELEMENTS}\)|\{{{_ELEMENTS}\}}")
 _BETWEEN_ELEMENTS = r"[,;\s]+"
 
 
@@ -30,16 +33,32 @@ def holds_vectors(table: Table, column: int) -> bool:
 
 
 def holds_text(table: Table, column: int) -> bool:
-    """Whether most fields are neither numbers nor vectors."""
+    """Whether most fields are neither numbers nor vectors. Beside a word, digits such as 01 are text too."""
     values = present(table, column) or [word for word in table.keys(column)[0].words if not is_missing(word)]
     words = sum(not is_number(value) and to_float(value, ".") is None for value in values)
-    return 2 * words > len(values) and not holds_vectors(table, column)
+    has_codes = words > 0 and any(re.fullmatch(r"0\d+", value) for value in values)
+    return (has_codes or 2 * words > len(values)) and not holds_vectors(table, column)
+
+
+def is_listed_as_category(table: Table, column: int, owner: str = "") -> bool:
+    """Whether `category_columns` has the column's name or number."""
+    spellings = {table.name(column).lower(), str(column + 1), _category_name(table, column, owner).lower()}
+    found = [name for name in table.job.peek("category_columns") or () if str(name).lower() in spellings]
+    table.job.categories.update(found)
+    return bool(found)
+
+
+def _category_name(table: Table, column: int, owner: str) -> str:
+    """A name that cannot be taken for a column of another table."""
+    return f"{owner}features.{table.name(column) or column + 1}"
 
 
 def read_values(table: Table, columns: list[int], owner: str = "") -> dict[str, Any]:
     """`Dataset` fields for the features of nodes or, with the `owner` "edge_" or "graph_", of those."""
     is_mixed = bool(table.job.take("mixed_features"))
-    worded = [column for column in columns if is_mixed and holds_text(table, column)]
+    worded = [c for c in columns if is_listed_as_category(table, c, owner) or (is_mixed and holds_text(table, c))]
+    table.job.categories.update(_category_name(table, column, owner) for column in worded)
+    table.hint += f"; if the column holds categories, name it in {option('category_columns')}"
     codes, categories = {}, {}
     for column, keys in zip(worded, table.keys(*worded) if worded else []):
         categories[column] = tuple(sorted(word for word in keys.words if not is_missing(word)))
@@ -55,7 +74,11 @@ def read_matrix(
     table: Table, columns: list[int], gaps: bool, ready: dict[int, np.ndarray]
 ) -> tuple[np.ndarray, tuple[str, ...] | None, list[int]]:
     """The columns side by side, with a name and the table's column for each. With `gaps`, a missing value is NaN."""
-    vectors = {column: _read_vectors(table, column, gaps) for column in columns if holds_vectors(table, column)}
+    vectors = {
+        column: _read_vectors(table, column, gaps)
+        for column in columns
+        if column not in ready and holds_vectors(table, column)
+    }
     blocks = {**ready, **vectors}
     plain = [column for column in dict.fromkeys(columns) if column not in blocks]
     matrix = table.numbers(*plain, gaps=gaps) if plain else np.empty((0, 0))
