@@ -35,7 +35,7 @@ def read_edge_list(file: File, job: Job) -> Dataset:
     table, weight = open_table(file, job), None
     if (data := read_adjacency(table) or read_sideways(table)) is not None:
         return data
-    if isinstance(table, Delimited) and (konect := _KONECT.match(next(table.dialect.text.lines())[1])):
+    if isinstance(table, Delimited) and (konect := _KONECT.match(next(table.text.lines())[1])):
         if konect[1] != "asym":
             job.switch_on("bipartite" if konect[1] == "bip" else "undirected", f"{file.name} says '% {konect[1]}'")
         weight = 2 if konect[2] in _KONECT_WEIGHTS and table.width > 2 else None
@@ -142,7 +142,7 @@ def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:
 
 def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
     """Ask about a line that could be a comment, or the numbers of nodes and edges, as well as an edge."""
-    job, line = table.job, table.dialect.first_marked
+    job, line = table.job, table.first_marked
     # Where targets start with a mark too, it is part of the ids.
     if line and not matches(columns[1], "(?s)(#|%|//).*").any():
         cause = "cannot tell whether this line is a comment or an edge between text ids; give the comment mark with "

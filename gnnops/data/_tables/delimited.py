@@ -1,126 +1,163 @@
-"""A text table. pyarrow parses each block of plain rows; a block with anything else is split row by row."""
+"""Split a text table whose layout is given.
+
+pyarrow parses each block of plain rows. It knows no comments or uneven rows, and lets an open quote swallow the
+rows below, so `csv` splits the other blocks.
+"""
 
 from __future__ import annotations
 
-import bisect
+import csv
 import itertools
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from .._dataset import DataError
-from .._io.fields import is_number, to_integer
+from .._io.fields import CELL_ERROR, SAMPLE, is_number, to_integer
+from .._io.files import File
+from .._io.text import Text
 from .._job import Job, option, quote
-from .dialect import RULE, SPACE, Dialect, Row
-from .table import Table, threads
+from .table import Table
 
+SPACE = " "
+MARKS = ("#", "%", "//")
+LINES_TO_SAMPLE = 100_000
+# An empty row, a Markdown table's rule, or a code fence.
+_RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
+# A mark before a blank or a rule, as that of an id such as #ai is not.
+PROSE = re.compile(r"\s*[#%/]+(\s|$|[-=*]{2})")
+_LAST_FIELD_IN_BRACKETS = re.compile(r" (\{'|\[[-\d. ])")
 _MANY_ROWS = 1_000_000
 
 
-class Delimited(Table):
-    """A text table whose layout is known."""
+class Row(NamedTuple):
+    """A row's first line, its fields without the empty ones at the end, and its text."""
 
-    def __init__(self, dialect: Dialect, job: Job, width: int, names: list[str] | None, header: Row | None) -> None:
-        """`header` is the row that the `names` came from, unless that was a comment."""
-        self.dialect, self.file, self.job = dialect, dialect.text.file, job
-        self.width, self.names, self._header = width, names, header
-        self.sample = [row.fields for row in self._data_rows(dialect.first_rows())]
-        if not self.sample:
-            raise DataError("holds a header but no rows of data", self.file, header.line if header else dialect.start)
-        # For each block that has been read, the number of rows before it and its first line.
-        self._blocks = [(0, dialect.start)]
+    line: int
+    fields: list[str]
+    text: str
+
+
+@dataclass
+class Delimited(Table):
+    """A table in a text file.
+
+    Attributes:
+        marks: what starts a comment.
+        start: the first line that counts.
+        is_row: whether the fields of a line that starts with a mark, and is as wide as a row, are a row.
+        remark: a pattern whose first group is a line without the remark at its end.
+        header: the row that the names came from, which files that were joined repeat.
+        first_marked: the first line that was kept as a row although it starts with a mark.
+    """
+
+    file: File
+    job: Job
+    text: Text
+    separator: str
+    marks: tuple[str, ...]
+    start: int
+    width: int = 0
+    is_row: Callable[[list[str]], bool] = lambda fields: False
+    remark: str | None = None
+    header: Row | None = None
+    first_marked: int | None = None
+    _tally: Counter[str] = field(default_factory=Counter)
+    # For each block that has been read, the number of rows before it and its first line.
+    _blocks: list[tuple[int, int]] = field(default_factory=list)
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        self.dialect.tally.clear()
-        self.dialect.first_marked, self._blocks = None, []
+        self._tally, self._blocks, self.first_marked = Counter(), [], None
         count = slow = 0
-        for line, block, parsing in self._parsed_blocks(columns):
+        for line, block in self.text.blocks(self.start):
             self._blocks.append((count, line))
-            if (piece := parsing.result()) is None:
-                rows = [self._fit(row) for row in self._data_rows(self.dialect.rows_of(block, line))]
+            if (piece := self._parse_plain(block, columns)) is None:
+                rows = [self._fit(row) for row in self.rows_of(block, line)]
                 piece = [pa.array([fields[column] for fields in rows], pa.string()) for column in columns]
                 slow += len(rows)
             count += len(piece[0])
             yield piece
-        for what, number in self.dialect.tally.items():
+        for what, number in self._tally.items():
             self.job.note(f"lines of {self.file.name}: {number:,} {what}")
         if slow > _MANY_ROWS:
             self.job.note(f"{self.file.name} was read row by row, which is slower: it has comments or uneven rows")
 
     def error(self, cause: str, row: int = 0) -> DataError:
-        before, line = self._blocks[bisect.bisect_right(self._blocks, row, key=lambda block: block[0]) - 1]
-        found = next(itertools.islice(self._data_rows(self.dialect.rows(line)), row - before, None))
-        return DataError(cause, self.file, found.line)
+        before, line = max((block for block in self._blocks if block[0] <= row), default=(0, self.start))
+        return DataError(cause, self.file, next(itertools.islice(self._rows(line), row - before, None)).line)
 
-    def _parsed_blocks(self, columns: Sequence[int]) -> Iterator[tuple[int, str, Future]]:
-        """Each block with its first line's number and its parsing, which starts a few blocks ahead."""
-        ahead: deque[tuple[int, str, Future]] = deque()
-        with threads() as pool:
-            for line, block in self.dialect.text.blocks(self.dialect.start):
-                ahead.append((line, block, pool.submit(self._parse, block, columns)))
-                if len(ahead) > 4:
-                    yield ahead.popleft()
-            yield from ahead
+    def first_rows(self) -> Iterator[Row]:
+        return itertools.islice(self._rows(self.start, self.start + LINES_TO_SAMPLE), SAMPLE)
 
-    def _parse(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
-        """The columns, or None unless the block is nothing but even rows."""
-        separator, data = self.dialect.separator, block.encode()
-        if self._has_odd_lines(block, data):
-            return None
-        is_uneven = separator == SPACE and _holds(block, r"(?m)\t|  |^ | $")
-        is_long = len(separator.encode()) > 1
-        if '"' in block:
-            mark = re.escape(separator)
-            if is_uneven or is_long or not _holds(block, rf'^(("([^"]|"")*"|[^"\n{mark}]*)[\n{mark}])*$'):
-                return None
-        elif is_uneven:
-            data = "\n".join(SPACE.join(line.split()) for line in block.split("\n")).encode()
-        elif is_long:
-            data, separator = block.replace(separator, "\x1f").encode(), "\x1f"
-        # Spreadsheets end every row with the same run of empty fields.
-        margin = data.count(separator.encode(), 0, data.index(b"\n")) + 1 - self.width
-        if margin > 0 and '"' not in block:
-            data = data.replace(separator.encode() * margin + b"\n", b"\n")
-        names = [str(column) for column in range(self.width)]
-        wanted = [names[column] for column in columns]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in block),
-                pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    def rows_of(self, block: str, first: int, stop: int = sys.maxsize) -> Iterator[Row]:
+        """The rows of a block whose first line has this number, as far as line `stop`."""
+        lines, end = block.split("\n"), 0
+        for index, line in enumerate(lines[: stop - first]):
+            if index < end or not line or _RULE.fullmatch(line):
+                continue
+            if self.is_marked(line):
+                if self._is_comment(lines, index):
+                    continue
+                self.first_marked = self.first_marked or first + index
+            if self.remark and any(mark in line for mark in MARKS) and (kept := re.match(self.remark, line)):
+                lines[index] = kept[1]
+                self._tally["cut at a remark"] += 1
+            try:
+                fields, end = self.split(lines, index)
+            except csv.Error as error:
+                raise DataError(f"a quoted field is not closed properly ({error})", self.file, first + index) from error
+            while fields and not fields[-1]:
+                fields.pop()
+            if self.header and fields == self.header.fields:
+                self._tally["skipped as repeats of the header"] += 1
+            elif fields:
+                yield Row(first + index, fields, "\n".join(lines[index:end]))
 
-    def _has_odd_lines(self, block: str, data: bytes) -> bool:
-        """Whether a line could be a comment, an empty row, a rule or the header again, or could have a remark."""
-        codes = np.frombuffer(data, np.uint8)
-        initials = data[:1] + codes[1:][codes[:-1] == ord("\n")].tobytes()
-        header = self._header.text if self._header else None
-        if header and header.encode()[:1] in initials and f"\n{header}" in f"\n{block}":
+    def split(self, lines: list[str], index: int = 0) -> tuple[list[str], int]:
+        """The fields of the row that starts at `lines[index]`, and the index of the line after that row."""
+        line, separator = lines[index], self.separator
+        # NetworkX ends each line with a dict of the edge's attributes.
+        if separator == SPACE and line.endswith(("}", "]")) and (last := _LAST_FIELD_IN_BRACKETS.search(line)):
+            return [*line[: last.start()].split(), line[last.start() + 1 :]], index + 1
+        if '"' not in line or len(separator) > 1:
+            return [part.strip() for part in line.split(None if separator == SPACE else separator)], index + 1
+        following = (self._tidy(lines[later]) + "\n" for later in range(index, len(lines)))
+        reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
+        return [part.strip() for part in next(reader)], index + reader.line_num
+
+    def is_marked(self, line: str) -> bool:
+        return line.lstrip().startswith(self.marks) and not CELL_ERROR.match(line.lstrip())
+
+    def _rows(self, start: int, stop: int = sys.maxsize) -> Iterator[Row]:
+        for first, block in itertools.takewhile(lambda pair: pair[0] < stop, self.text.blocks(start)):
+            yield from self.rows_of(block, first, stop)
+
+    def _tidy(self, line: str) -> str:
+        """Drop the blanks that people type after a closing quote, which `csv` refuses."""
+        if self.separator == SPACE:
+            return line.replace("\t", " ").strip()
+        return re.sub(rf'(?<!")" +(?={re.escape(self.separator)}|$)', '"', line)
+
+    def _is_comment(self, lines: list[str], index: int) -> bool:
+        if self.separator == SPACE and PROSE.match(lines[index]):
             return True
-        # Most blocks are cleared by their lines' first characters, which is quicker than the search.
-        if initials.isalnum() and not any(mark[0] in block for mark in self.dialect.marks):
-            return False
-        comments = (rf"^[ \t]*{re.escape(mark)}" for mark in self.dialect.marks)
-        patterns = [f"^({RULE})$", r'^[" \t|,;]+$', *comments, self.dialect.remark]
-        return _holds(block, "(?m)" + "|".join(filter(None, patterns)))
-
-    def _data_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
-        for row in rows:
-            # Files that were joined repeat their header.
-            if self._header and row.fields == self._header.fields:
-                self.dialect.tally["skipped as repeats of the header"] += 1
-            else:
-                yield row
+        try:
+            fields, _ = self.split(lines, index)
+        except csv.Error:
+            return True
+        if self.width and (len(fields) < self.width or any(fields[self.width :])):
+            return True
+        is_comment = not self.is_row(fields)
+        if is_comment and any(fields[1:]):
+            self._tally[f"skipped as comments, although as wide as a row; see {option('comments', 'none')}"] += 1
+        return is_comment
 
     def _fit(self, row: Row) -> list[str]:
         """The row's fields, as many as there are columns. A length that casts doubt on them is refused."""
@@ -133,13 +170,52 @@ class Delimited(Table):
             raise DataError(cause, self.file, line)
         # Words or fractions after a bare edge are remarks. Whole numbers could be nodes, and under a header or
         # among features an extra field could have pushed the others along.
-        is_bare_edge = self.least_fields and self.names is None and all(map(is_number, fields[: self.width]))
-        is_vouched_for = self.least_fields and self.job.peek("columns")
-        if not is_vouched_for and not (is_bare_edge and to_integer(fields[self.width]) is None):
+        is_bare = self.names is None and all(map(is_number, fields[: self.width]))
+        is_remark = self.job.peek("columns") or (is_bare and to_integer(fields[self.width]) is None)
+        if not (self.least_fields and is_remark):
             cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{self.hint}"
             raise DataError(cause, self.file, line)
-        self.dialect.tally[f"cut to {self.width} fields"] += 1
+        self._tally[f"cut to {self.width} fields"] += 1
         return fields
+
+    def _parse_plain(self, block: str, columns: Sequence[int]) -> list[pa.Array] | None:
+        """The columns, or None unless the block is nothing but even rows."""
+        if self._has_odd_lines(block):
+            return None
+        separator, mark = self.separator, re.escape(self.separator)
+        is_uneven = len(separator.encode()) > 1 or (separator == SPACE and _holds(block, r"(?m)\t|  |^ | $"))
+        if '"' in block:
+            if is_uneven or not _holds(block, rf'^(("([^"]|"")*"|[^"\n{mark}]*)[\n{mark}])*$'):
+                return None
+        else:
+            if is_uneven:  # pyarrow splits at one byte.
+                rows = (line.split(None if separator == SPACE else separator) for line in block.split("\n"))
+                block, separator = "\n".join(map("\x1f".join, rows)), "\x1f"
+            # Spreadsheets end every row with the same run of empty fields.
+            if (margin := block.count(separator, 0, block.index("\n")) + 1 - self.width) > 0:
+                block = block.replace(separator * margin + "\n", "\n")
+        names, wanted, data = list(map(str, range(self.width))), list(map(str, columns)), block.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values='"' in block),
+                pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _has_odd_lines(self, block: str) -> bool:
+        """Whether a line could be a comment, an empty row, a rule or the header again, or could have a remark."""
+        if self.header and f"\n{self.header.text}" in f"\n{block}":
+            return True
+        # Most blocks are cleared by this, which is quicker than the search.
+        if not re.search(r"\n\W", f"\n{block}") and not any(mark[0] in block for mark in self.marks):
+            return False
+        comments = (rf"^[ \t]*{re.escape(mark)}" for mark in self.marks)
+        patterns = [f"^({_RULE.pattern})$", r'^[" \t|,;]+$', *comments, self.remark]
+        return _holds(block, "(?m)" + "|".join(filter(None, patterns)))
 
 
 def _holds(block: str, pattern: str) -> bool:

@@ -16,7 +16,7 @@ from .._io.spreadsheets import is_spreadsheet, sheet_as_csv
 from .._io.text import Text
 from .._job import Job
 from .columnar import Columnar, is_feather, is_parquet
-from .dialect import MARKS, SPACE, Dialect
+from .delimited import MARKS, SPACE, Delimited
 from .layout import guess_layout
 from .table import Table
 
@@ -37,11 +37,12 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
     if is_spreadsheet(file):
         file = sheet_as_csv(file, job, of_nodes=is_node is not None)
-    return guess_layout(_stated_dialect(Text(file, job), job, is_node is None, is_triples), job, is_node, is_triples)
+    return guess_layout(_as_stated(file, job, is_node is None, is_triples), is_node, is_triples)
 
 
-def _stated_dialect(text: Text, job: Job, of_edges: bool, is_triples: bool) -> Dialect:
+def _as_stated(file: File, job: Job, of_edges: bool, is_triples: bool) -> Delimited:
     """What the options and the first line say about the layout."""
+    text = Text(file, job)
     start = 1 + (job.take("skip_rows") or 0) if of_edges else 1
     comments, separator = job.take("comments"), job.take("separator" if of_edges else "table_separator")
     marks = MARKS if comments is None else () if comments == "none" else (comments,)
@@ -50,8 +51,8 @@ def _stated_dialect(text: Text, job: Job, of_edges: bool, is_triples: bool) -> D
         separator, start = separator or declared[1], line + 1
     elif is_triples and first.strip().isdecimal():  # OpenKE opens with the number of rows.
         start = line + 1
-    separator = "," if is_spreadsheet(text.file) else _SPELLED.get(separator, separator)
-    return Dialect(text, separator or "", marks, start)
+    separator = "," if is_spreadsheet(file) else _SPELLED.get(separator, separator)
+    return Delimited(file, job, text, separator or "", marks, start)
 
 
 def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple[Sequence, dict]]) -> Table:

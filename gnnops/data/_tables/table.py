@@ -67,7 +67,7 @@ class Table(abc.ABC):
 
     file: File
     job: Job
-    names: list[str] | None
+    names: list[str] | None = None
     width: int
     sample: list[list[str]]
     least_fields = 0
@@ -133,7 +133,8 @@ class Table(abc.ABC):
                 kept.append(_narrowed(values))
                 size += kept[-1].nbytes
             self.job.check_size(size, "the table", self.file)
-        with threads() as pool:
+        # pyarrow takes its limit on threads from OMP_NUM_THREADS.
+        with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
             return list(pool.map(Keys.of, pieces))
 
     def numbers(self, *columns: int, gaps: bool = False) -> np.ndarray:
@@ -183,11 +184,6 @@ class Table(abc.ABC):
             cause = f"the comma in {quote(doubtful)} could mark decimals or thousands; give the decimal mark with "
             raise DataError(cause + choices, self.file)
         return sure
-
-
-def threads() -> ThreadPoolExecutor:
-    """A few threads for calls to pyarrow, within the limit that it takes from OMP_NUM_THREADS."""
-    return ThreadPoolExecutor(min(4, pa.cpu_count()))
 
 
 def as_text(values: pa.Array) -> pa.Array:
