@@ -30,6 +30,7 @@ class Chunks:
 
     def __init__(self, inputs: Sequence[Expr], outputs: Sequence[Expr], operator_for: OperatorFor) -> None:
         self._inputs, self._outputs = inputs, outputs
+        self._edge_slots = [slot_of(leaf) for leaf in inputs if leaf.rows == EDGE and kind_of(leaf) != PLACE]
         goals = list(outputs)
         for x in [output.args[0] for output in outputs if output.args[0].op in _WINNERS]:
             goals.append(store(_WINNERS[x.op](x.rows, *x.args), x.rows, INDEX))
@@ -60,6 +61,9 @@ class Chunks:
         for start in range(0, max(graph.num_edges, 1), length):
             stop = min(start + length, graph.num_edges)
             arrays = {slot_of(leaf): x[start:stop] if leaf.rows == EDGE else x for leaf, x in zip(self._inputs, inputs)}
+            if self.stored and not graph.complete:  # the library's products would read the dropped edges' rows
+                kept = xp.reshape(graph.ends(xp)[1][start:stop] >= 0, (stop - start, 1, 1))
+                arrays |= {slot: xp.where(kept, arrays[slot], 0) for slot in self._edge_slots}
             if slot_of(self._numbers) in self.plan.inputs:
                 arrays[slot_of(self._numbers)] = xp.reshape(xp.arange(stop - start) + start, (stop - start, 1, 1))
             chunk = context._replace(graph=_chunk_of(xp, graph, start, stop))

@@ -13,7 +13,7 @@ from gnnops._messages.expr import Expr, Unsupported, walk
 from gnnops._messages.leaves import REAL, constant, kind_of, lookup, read
 from gnnops._messages.products import edge_matmul, in_array, matmul, store
 from gnnops._messages.reductions import sum_of
-from gnnops._operators.declarations import EDGE, ONE
+from gnnops._operators.declarations import DST, EDGE, ONE
 
 #: The most inputs of a product that a kernel does itself.
 NARROW = 32
@@ -103,6 +103,8 @@ def place_product(node: Expr) -> Expr:
             f"a matrix of shape {w.shape} is computed inside the message; expected a Shared argument, or a slice or "
             "transpose of one. Compute it outside"
         )
+    if x.rows == ONE:  # only a kernel can compute it, and a kernel runs for each node or each edge
+        return store(matmul(store(x, DST), in_array(w, ONE)), DST)
     return edge_matmul(x, in_array(w, ONE))
 
 

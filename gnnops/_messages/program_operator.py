@@ -58,8 +58,12 @@ class ProgramOperator(Operator):
         outputs = self._parsed.outputs
         reductions = [node for node in walk(outputs) if is_reduction(node) and visits_edges(node)]
         extras = dict.fromkeys(other for node in reductions for other in (node, *companions(node)))
-        given = {unshaped(output.args[0]) for output in outputs}
+        given = {unshaped(output.args[0]) for output in outputs if not self._is_rounded(output)}
         return *outputs, *(store(node, node.rows, kind_for(node)) for node in extras if node not in given)
+
+    def _is_rounded(self, output: Expr) -> bool:
+        """A derivative cannot use such an output: a value's distance from a rounded mean may have no right digit."""
+        return output.attr[1] == STORED and self.dtype != accumulator(self.dtype)
 
     @functools.cached_property
     def made(self) -> dict[int, Expr]:
@@ -125,7 +129,7 @@ class ProgramOperator(Operator):
             x = unshaped(y.args[0])
             # A derivative takes products apart, so one mode might read the factors where the other reads the whole.
             is_usable = name in present and y.rows in (SRC, DST) and x.op not in (ops.mul, ops.neg)
-            if is_usable and any(map(visits_edges, walk([x]))):
+            if is_usable and not self._is_rounded(y) and any(map(visits_edges, walk([x]))):
                 found[x] = shapes.reshape(self._values[name], x.shape)
         return substitute(roots, found)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gnnops._messages import linear_maps, shapes
 from gnnops._messages import operations as ops
 from gnnops._messages.expr import Expr, rebuilt, substitute, transform, walk
-from gnnops._messages.leaves import REAL, STORED, kind_of, read
-from gnnops._messages.products import in_array, is_array, is_wide, store
+from gnnops._messages.leaves import REAL, STORED, kind_of, number, read
+from gnnops._messages.products import in_array, is_array, is_wide, matmul, store
 from gnnops._messages.reductions import (
     degree,
     is_reduction,
@@ -39,6 +39,7 @@ def rewrite(results: Sequence[Expr]) -> list[Expr]:
     """A traced message in the operations that a plan can run."""
     for rule in (linear_maps.before_gather, linear_maps.after_sum, fuse_softmax, expand_softmax):
         results = transform(results, rule)
+    results = guard_products(results)
     return transform(transform(results, linear_maps.place_product), unfuse_across_chunks)
 
 
@@ -114,8 +115,11 @@ def sum_stored(results: Sequence[Expr]) -> list[Expr]:
     return list(results)
 
 
-def hoist(results: Sequence[Expr]) -> list[Expr]:
-    """Stores what an edge takes from one of its ends, if that is a reduction, is costly, or reads much more."""
+def _rewrite_gathered(results: Sequence[Expr], rule: Callable[[Expr, Expr], Expr]) -> list[Expr]:
+    """Replaces each value of one end where an edge reads it, and not where a result for that end does.
+
+    `rule` takes the value as such a result has it, and as it is with its arguments replaced.
+    """
     at_nodes: dict[Expr, Expr] = {}
     at_edges: dict[Expr, Expr] = {}
     for node in walk(results):
@@ -123,10 +127,31 @@ def hoist(results: Sequence[Expr]) -> list[Expr]:
         at_nodes[node] = rebuilt(node, [(at_edges if per_edge else at_nodes)[arg] for arg in node.args])
         at_edges[node] = at_nodes[node]
         if node.rows in (SRC, DST) and not is_array(node):
-            gathered = rebuilt(node, [at_edges[arg] for arg in node.args])
-            hoisted = is_reduction(node) or _pays(gathered)
-            at_edges[node] = store(_where_used(at_nodes[node]), node.rows, kind_for(node)) if hoisted else gathered
+            gathered = at_nodes[node] if is_reduction(node) else rebuilt(node, [at_edges[arg] for arg in node.args])
+            at_edges[node] = rule(at_nodes[node], gathered)
     return [at_nodes[result] for result in results]
+
+
+def hoist(results: Sequence[Expr]) -> list[Expr]:
+    """Stores what an edge takes from one of its ends, if that is a reduction, is costly, or reads much more."""
+
+    def rule(node: Expr, gathered: Expr) -> Expr:
+        hoisted = is_reduction(node) or _pays(gathered)
+        return store(_where_used(node), node.rows, kind_for(node)) if hoisted else gathered
+
+    return _rewrite_gathered(results, rule)
+
+
+def guard_products(results: Sequence[Expr]) -> list[Expr]:
+    """A product before the gather also takes the nodes with no edges. An infinity there must not reach a gradient."""
+
+    def rule(_: Expr, node: Expr) -> Expr:
+        if node.op is not matmul or not _is_singular(node.args[0]):
+            return node
+        x, w = node.args
+        return matmul(ops.where(ops.less(0, degree(x.rows)), _where_used(x), 0), w)
+
+    return _rewrite_gathered(results, rule)
 
 
 def _pays(node: Expr) -> bool:
@@ -137,12 +162,21 @@ def _pays(node: Expr) -> bool:
     return reads > 2 * node.size or (getattr(node.op, "costly", False) and reads >= node.size)
 
 
+def _arithmetic(x: Expr) -> list[Expr]:
+    """The nodes of `x`, down to the arrays, reductions and products that it reads."""
+    return walk([x], lambda node: not (is_array(node) or is_reduction(node) or node.op is matmul))
+
+
+def _is_singular(x: Expr) -> bool:
+    return any(node.op in _SINGULAR or number(node) in (math.inf, -math.inf) for node in _arithmetic(x))
+
+
 def _where_used(x: Expr) -> Expr:
     """Cuts `x` off from its inputs at a node with no edges, where a zero gradient could meet an infinite slope."""
-    nodes = walk([x], lambda node: not is_array(node) and not is_reduction(node))
-    if not any(node.op in _SINGULAR for node in nodes):
+    if not _is_singular(x):
         return x
-    inputs = [node for node in nodes if node.op is store or (node.op is read and kind_of(node) in (STORED, REAL))]
+    nodes = _arithmetic(x)
+    inputs = [y for y in nodes if y.op in (store, matmul) or (y.op is read and kind_of(y) in (STORED, REAL))]
     kept = {node: node for node in nodes if is_reduction(node)}
     used = ops.less(0, degree(x.rows))
     return substitute([x], {**kept, **{node: ops.where(used, node, 0) for node in inputs}})[0]

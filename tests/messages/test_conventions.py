@@ -126,6 +126,55 @@ def test_a_node_without_edges_gets_no_gradient_from_a_hoisted_function(reference
     assert (by_x.tolist(), by_t.tolist()) == ([0.5, 0], 0.25)
 
 
+@pytest.mark.parametrize(
+    "unbounded",
+    [
+        lambda x, y: y / M.degree(),
+        lambda x, y: x / M.sqrt((x * x).sum()),
+        lambda x, y: M.reduce(x, "logsumexp"),
+        lambda x, y: M.reduce(x, "max", initial=-np.inf),
+    ],
+)
+def test_a_node_without_edges_adds_nothing_to_the_gradient_of_a_matrix(reference_backend, unbounded):
+    @gnnops.message
+    def op(x: M.Src, y: M.Dst, w: M.Shared):
+        return M.reduce(M.sin(unbounded(x, y) @ w), "sum")
+
+    x = y = np.array([[1.0], [0.0]])
+    _, pullback = gnnops.vjp(op, graph_of(reference_backend, [(0, 0)], 2), x, y, np.array([[2.0]]))
+    by_x, by_y, by_w = pullback(np.ones((2, 1)))
+    np.testing.assert_allclose([by_x[1, 0], by_y[1, 0], by_w[0, 0]], [0, 0, np.cos(2)])
+
+
+def test_a_wide_product_leaves_out_dropped_edges(reference_backend):
+    arguments = [("edge", (40,)), ("one", (40, 3))]
+    compare_function(reference_backend, lambda M, e, w: (e @ w,), arguments, graphs.damaged(STANDARD["small"]))
+
+
+def test_a_wide_product_of_shared_values_joins_a_reduced_one(reference_backend):
+    @gnnops.message
+    def op(x: M.Src, time: M.Shared, w: M.Shared):
+        return M.reduce(x, "sum") + M.sin(time) @ w
+
+    time, w = np.linspace(0, 1, 40), np.arange(80.0).reshape(40, 2)
+    out, pullback = gnnops.vjp(op, graph_of(reference_backend, [(0, 1)], 3), np.ones((3, 2)), time, w)
+    _, by_time, by_w = pullback(np.ones((3, 2)))
+    np.testing.assert_allclose(out, np.sin(time) @ w + [[0], [1], [0]])
+    np.testing.assert_allclose(by_time, 3 * np.cos(time) * w.sum(1))
+    np.testing.assert_allclose(by_w, 3 * np.outer(np.sin(time), [1, 1]))
+
+
+@pytest.mark.parametrize("how", ["mean", "sum"])
+def test_a_gradient_in_halves_does_not_read_a_rounded_mean(reference_backend, how):
+    @gnnops.message
+    def op(m: M.Edge):
+        return M.reduce(m, how), M.reduce(m, "std")
+
+    m = np.array([2000, 2001], np.float16)
+    _, pullback = gnnops.vjp(op, graph_of(reference_backend, [(0, 0)] * 2), m)
+    assert pullback((None, np.ones(1, np.float16)))[0].tolist() == [-0.5, 0.5]
+
+
 @gnnops.message
 def dropped_attention(x: M.Src, src_score: M.Src, dst_score: M.Dst, seed: M.Shared):
     attention = M.softmax(M.leaky_relu(src_score + dst_score, 0.2))
