@@ -6,18 +6,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.owned import Owned, capturing
-from gnnops._graph.topology import Topology
+from gnnops._arrays.owned import capturing
 from gnnops._runtime.adapters import DESCRIBERS, FINDERS, library_of
 from gnnops._runtime.binding import picker
 from gnnops._runtime.execute import keep, prepare_launch
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import EagerLibrary
-from gnnops._runtime.rehearsal import Placeholder, Rehearsal, UnpreparableError
+from gnnops._runtime.rehearsal import LibraryStep, OperatorStep, Rehearsal, UnpreparableError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -25,91 +25,68 @@ _MOST_CALLS = 64  # that a graph keeps
 _UNSEEN = object()
 
 
+class _Step(NamedTuple):
+    #: Takes the arrays that `pick` gives. A launch gives None for those that it does not fit after all.
+    run: Callable[[Sequence[Array]], Any]
+    pick: Callable[[Sequence[Array]], Sequence[Array]]
+    #: The slot of its array, or those of its arrays.
+    place: int | slice
+
+
 class PreparedCall:
-    """A public function as one launch."""
+    """A public function as its launches, and the library calls between them."""
 
     def __init__(self, xp: EagerLibrary, rehearsal: Rehearsal, result: Any, arguments: int) -> None:
+        self._can_launch = xp.can_launch
         self._is_tuple = type(result) is tuple
-        results = result if self._is_tuple else (result,)
-        names = {x.source for x in results if type(x) is Placeholder and isinstance(x.source, str)}
-        if rehearsal.applied is None or len(names) != len(results):
-            raise UnpreparableError("a result that is not an output of the operator")
-        op, topology, inputs, signature = rehearsal.applied
-        if not isinstance(topology, Topology):
-            raise UnpreparableError("an operator without a graph")
-        self._xp, self._topology = xp, topology
-        given = {name: x for name, x in zip(op.input_names, inputs) if x is not None}
-        shapes = {name: x.source_shape for name, x in given.items()} | {x.source: x.shape for x in results}
-        self._launch = prepare_launch(xp, rehearsal.backend, op, topology, signature, shapes)
-        # An input is picked from the arguments, followed by the constants, followed by what the makers give.
-        # On a GPU an array of the graph's is not among the constants, as each call's stream has to wait for it.
-        self._owned: list[Any] = [x.source for x in given.values() if _is_host_constant(x)]
-        self._constants = tuple(owned.on(xp) for owned in self._owned)
-        self._makers: list[Callable[[Sequence[Any]], Array]] = []
-        positions = []
-        for x in given.values():
-            if isinstance(x.source, int) and not x.is_cast:
-                positions.append(x.source)
-            elif _is_host_constant(x):
-                positions.append(arguments + self._owned.index(x.source))
-            else:
-                positions.append(arguments + len(self._constants) + len(self._makers))
-                self._makers.append(_maker(xp, x.source, x.dtype if x.is_cast else None))
-        self._inputs = picker(positions)
-        outputs = list(self._launch.bound.outputs)
-        #: Each result's position among the outputs, and the type to cast it to.
-        self._results = [(outputs.index(x.source), x.dtype if x.is_cast else None) for x in results]
-        self._is_first_output = not self._is_tuple and self._results == [(0, None)]
+        results = [rehearsal.slot_of(x) for x in (result if self._is_tuple else (result,))]
+        if not any(isinstance(step, OperatorStep) for step in rehearsal.steps):
+            raise UnpreparableError("no launch, which would check the arrays' device")
+        self._pick_results = picker(results) if self._is_tuple else operator.itemgetter(*results)
+        self._steps = [_bound(xp, rehearsal, step) for step in rehearsal.steps]
+        self._owned = rehearsal.constants
+        #: What the slots after the arguments hold at first.
+        self._rest = [
+            self._owned[slot].on(xp) if slot in self._owned else None
+            for slot in range(arguments, len(rehearsal.shapes))
+        ]
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
         """Takes all the function's arguments, in the order given. Gives None where the function has to run."""
-        xp = self._xp
-        if not xp.can_launch():
+        if not self._can_launch():
             return None
-        arguments += self._constants
-        for make in self._makers:
-            arguments = (*arguments, make(arguments))
-        outputs = xp.launch(self._launch, self._topology, self._inputs(arguments))
-        if outputs is None:
-            return None
-        if self._is_first_output:
-            return outputs[0]
-        results = [outputs[at] if dtype is None else xp.astype(outputs[at], dtype) for at, dtype in self._results]
-        return tuple(results) if self._is_tuple else results[0]
+        slots = [*arguments, *self._rest]
+        for run, pick, place in self._steps:
+            made = run(pick(slots))
+            if made is None:
+                return None
+            slots[place] = made
+        return tuple(self._pick_results(slots)) if self._is_tuple else self._pick_results(slots)
 
 
-def _is_host_constant(x: Placeholder) -> bool:
-    return isinstance(x.source, Owned) and x.source.library.device == "cpu" and not x.is_cast
-
-
-def _maker(xp: EagerLibrary, source: Any, dtype: str | None) -> Callable[[Sequence[Any]], Array]:
-    def make(arguments: Sequence[Any]) -> Array:
-        if isinstance(source, int):
-            x = arguments[source]
-        elif isinstance(source, Owned):
-            x = source.on(xp)
-        else:
-            x = source()
-        return x if dtype is None else xp.astype(x, dtype)
-
-    return make
+def _bound(xp: EagerLibrary, rehearsal: Rehearsal, step: LibraryStep | OperatorStep) -> _Step:
+    if isinstance(step, LibraryStep):
+        return _Step(step.function, picker(step.inputs), step.output)
+    operands = {name: rehearsal.shapes[slot] for name, slot in (step.inputs | step.outputs).items()}
+    shapes = {name: shape for name, shape in operands.items() if shape is not None}
+    launch = prepare_launch(xp, rehearsal.backend, step.op, step.topology, step.signature, shapes)
+    first = min(step.outputs.values())
+    run = functools.partial(xp.launch, launch, step.topology)
+    return _Step(run, picker(list(step.inputs.values())), slice(first, first + len(step.outputs)))
 
 
 def _prepare(
     function: Callable[..., Any], xp: EagerLibrary, arguments: Sequence[Any], keywords: Sequence[str]
 ) -> PreparedCall:
-    rehearsal = Rehearsal(xp)
-    placeholders = [rehearsal.placeholder(x, at) if type(x) in FINDERS else x for at, x in enumerate(arguments)]
+    rehearsal = Rehearsal(xp, len(arguments))
+    placeholders = [rehearsal.argument(x, at) if type(x) in FINDERS else x for at, x in enumerate(arguments)]
     positional = len(placeholders) - len(keywords)
-    try:
-        result = function(*placeholders[:positional], **dict(zip(keywords, placeholders[positional:])))
-        return PreparedCall(xp, rehearsal, result, len(arguments))
-    finally:
-        rehearsal.applied = None  # breaks the cycle between the rehearsal and its placeholders
+    result = function(*placeholders[:positional], **dict(zip(keywords, placeholders[positional:])))
+    return PreparedCall(xp, rehearsal, result, len(arguments))
 
 
 def prepared(function: _Function) -> _Function:
-    """For a function whose first argument is a graph. Calls that are not one operator run as they are."""
+    """For a function whose first argument is a graph. Calls that a rehearsal cannot follow run as they are."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
