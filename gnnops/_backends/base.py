@@ -93,6 +93,9 @@ class Launch:
         """Bytes that are enough for any graph of these sizes."""
         return 0
 
+    def compile(self) -> None:
+        """Builds ahead of time the kernel that a small graph would take. Any thread may call this."""
+
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
         """Compiles if need be. `rows` is what `row_counts` gives."""
         raise NotImplementedError

@@ -193,10 +193,10 @@ def toolchain() -> Toolchain:
 def load(source: str, name: str) -> ctypes.CDLL:
     """The library built from `source`. `name` only labels the cache entry and errors."""
     tools = toolchain()
-    with _lock:
-        try:
-            return _build(tools.command, tools.version, source, name)
-        except CompileError as error:
+    try:
+        return _build(tools.command, tools.version, source, name)
+    except CompileError as error:
+        with _lock:
             return _build_portably(tools, source, name, error)
 
 

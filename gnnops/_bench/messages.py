@@ -64,7 +64,9 @@ class _Problem:
             self._part(x, argument.rows).requires_grad_(x.requires_grad) for x, argument in zip(self.inputs, arguments)
         ]
         types = None if self.types is None else self._part(self.types, "edge").long()
-        graph = message_peers.Edges(torch.tensor(sample.src), torch.tensor(sample.dst), len(sample.targets), types)
+        graph = message_peers.EdgeTensors(
+            torch.tensor(sample.src), torch.tensor(sample.dst), len(sample.targets), types
+        )
         results = _as_tuple(self.peer(graph, *small))
         kinds = ["edge" if at in self.example.edge_results else "dst" for at in range(len(results))]
         self._answers: list[tuple[str | None, torch.Tensor]] = list(zip(kinds, results))
@@ -106,7 +108,7 @@ class _Problem:
         return self.entry(partial(operator, graph.prepare()))
 
     def plain(self, is_compiled: bool) -> Entry:
-        graph = message_peers.Edges(self.src, self.dst, self.edges.num_nodes, self.types)
+        graph = message_peers.EdgeTensors(self.src, self.dst, self.edges.num_nodes, self.types)
         return self.entry(partial(compiled(self.peer) if is_compiled else self.peer, graph))
 
 

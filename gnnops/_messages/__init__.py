@@ -4,7 +4,7 @@
 - `operations`, `shapes`, `reductions`, `leaves`, `products`: what a node can be, with its NumPy form and derivative.
 - `rewrites`, `linear_maps`: equal expressions that cost less.
 - `schedule`, `steps`: expressions become a plan of operators and library calls.
-- `program`, `program_operator`, `derivatives`: the operator, whose derivatives are plans again.
+- `program`, `program_operator`, `derivatives`, `slopes`: the operator, whose derivatives are plans again.
 - `fused`, `chunks`: it runs as one kernel, or in chunks of edges.
 - `states`, `cuts`, `runs`, `kernel`: a kernel's program becomes statements over runs of elements.
 - `body`, `emit`, `tuning`: and those become C++.

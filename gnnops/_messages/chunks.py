@@ -49,6 +49,7 @@ class Chunks:
 
     def run(self, xp: Library, graph: Topology, dtype: str, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fills `outputs`."""
+        self.plan.compile_ahead(Context(xp, graph, dtype))
         for head in range(outputs[0].shape[1]):
             arrays = [x if kind_of(leaf) == PLACE else x[:, head : head + 1] for leaf, x in zip(self._inputs, inputs)]
             arrays = [as_table(xp, x, leaf.size) if leaf.rows == TABLE else x for leaf, x in zip(self._inputs, arrays)]

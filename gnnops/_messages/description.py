@@ -111,12 +111,14 @@ def _kept(step: Step, context: Context, names: dict[int, str]) -> list[str]:
     known = dict(zip((*op.input_names, *op.output_names), (*step.inputs, *step.outputs)))
     extras = dict(zip(fuller.output_names, fuller.stores))
     return [
-        names[slot_of(known[name])] if name in known else f"{_extra(extras[name])} {_shape(extras[name])}"
+        names[slot_of(known[name])] if name in known else f"{_extra(op, extras[name])} {_shape(extras[name])}"
         for name in fuller.saves(needs)
     ]
 
 
-def _extra(output: Expr) -> str:
+def _extra(op: Fused | Chunked, output: Expr) -> str:
+    if output.args[0] in op.slopes:
+        return "a slope"
     name = output.args[0].op.name
     words = {"argmax_of": "the winning edges", "argmin_of": "the winning edges", "top_of": "the largest scores"}
     return words.get(name, f"a {_REDUCTIONS.get(name, name[:-3]).replace('softmax', 'weighted sum')}")

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Collection, Iterable, Sequence
 
-from gnnops._arrays.arrays import Array
+from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._graph.structure import Structure
 from gnnops._messages import derivatives, shapes
@@ -18,6 +18,7 @@ from gnnops._messages.products import store
 from gnnops._messages.program import Program, parse
 from gnnops._messages.reductions import companions, is_reduction, kind_for, table_total_of, visits_edges
 from gnnops._messages.schedule import schedule
+from gnnops._messages.slopes import factored
 from gnnops._messages.steps import Context, Plan, as_operand, as_table
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._operators.declarations import DST, ONE, SRC, Operand, Result, Role, Signature
@@ -29,8 +30,8 @@ _ROLES = {STORED: Role.FEATURES, REAL: Role.WIDE_FEATURES, INDEX: Role.INDICES, 
 class ProgramOperator(Operator):
     """Inputs are `x0`, `x1`... and outputs `y0`, `y1`..., each `[rows, heads, size]`. A table is one long row.
 
-    After the program's outputs come its reductions, which are made only where a derivative reads them. Every other
-    value that a derivative needs, it computes again from the inputs.
+    After the program's outputs come its reductions and slopes, which are made only where a derivative reads them. Every
+    other value that a derivative needs, it computes again from the inputs.
     """
 
     #: What `program.write` gives.
@@ -57,9 +58,17 @@ class ProgramOperator(Operator):
         """What each output holds."""
         outputs = self._parsed.outputs
         reductions = [node for node in walk(outputs) if is_reduction(node) and visits_edges(node)]
-        extras = dict.fromkeys(other for node in reductions for other in (node, *companions(node)))
+        extras = dict.fromkeys([*(other for node in reductions for other in (node, *companions(node))), *self.slopes])
         given = {unshaped(output.args[0]) for output in outputs if not self._is_rounded(output)}
         return *outputs, *(store(node, node.rows, kind_for(node)) for node in extras if node not in given)
+
+    @functools.cached_property
+    def slopes(self) -> list[Expr]:
+        """The sums that spare backward its pass by target."""
+        inputs, outputs = self._parsed
+        seeds = [(y, read(len(inputs) + at, y.rows, y.attr[1], y.shape)) for at, y in enumerate(outputs)]
+        found = derivatives.gradients(seeds, [x for x in inputs if x.rows == DST and kind_of(x) in (STORED, REAL)])
+        return factored(list(found.values()), [seed for _, seed in seeds])[1]
 
     def _is_rounded(self, output: Expr) -> bool:
         """A derivative cannot use such an output: a value's distance from a rounded mean may have no right digit."""
@@ -96,16 +105,24 @@ class ProgramOperator(Operator):
 
         return tuple(result(y) if at in self.made else None for at, y in enumerate(self.stores))
 
+    def usual_signature(self) -> Signature:
+        """One that gives the same kernel as any call's. A table's length is no part of a kernel."""
+        return tuple(self._entries(x, self.heads, x.size)[0] for x in self._parsed.inputs)
+
+    def _entries(self, x: Expr, heads: int, size: int) -> list[tuple[Shape, str]]:
+        """What a signature may hold for an input."""
+        if kind_of(x) == PLACE:
+            return [((1, 1), "int32")]
+        if kind_of(x) == SEED:
+            return [((heads,), "int64"), ((heads, 2), "uint32")]
+        return [((heads, size), self._dtype(kind_of(x)))]
+
     def _check(self, signature: Signature) -> None:
         """An exported program can be given other arrays than it was traced with."""
         heads = self._heads(signature)
         for x, entry in zip(self._parsed.inputs, signature):
             size = max(entry[0][-1] // max(x.size, 1), 1) * x.size if entry and x.rows == TABLE else x.size
-            fits: dict[int, list[object]] = {
-                PLACE: [((1, 1), "int32")],
-                SEED: [((heads,), "int64"), ((heads, 2), "uint32")],
-            }
-            expected = fits.get(kind_of(x), [((heads, size), self._dtype(kind_of(x)))])
+            expected = self._entries(x, heads, size)
             if entry not in expected:
                 raise ValueError(f"input {slot_of(x)} of a message has rows of {entry}; expected {expected[0]}")
 
@@ -133,17 +150,25 @@ class ProgramOperator(Operator):
                 found[x] = shapes.reshape(self._values[name], x.shape)
         return substitute(roots, found)
 
-    def _gradients(self, needs: Collection[str], given: Collection[str], present: Collection[str]) -> dict[str, Expr]:
+    def _gradients(self, needs: Collection[str], given: Collection[str]) -> dict[str, Expr]:
         seeds = [(y, self._derivative_of(name)) for name, y in zip(self.output_names, self.stores) if name in given]
         wanted = {self._values[name]: name for name in self.input_names if name in needs}
         found = derivatives.gradients(seeds, wanted)
-        goals = [store(found[x], x.rows, kind_of(x)) for x in wanted if x in found]
-        return dict(zip((name for x, name in wanted.items() if x in found), self._reading(goals, present)))
+        return {name: store(found[x], x.rows, kind_of(x)) for x, name in wanted.items() if x in found}
+
+    def _with_slopes(self, goals: Sequence[Expr], present: Collection[str]) -> Sequence[Expr]:
+        """The gradients in terms of slopes, if the outputs that are present hold all of those."""
+        with_slopes, sums = factored(goals, set(map(self._derivative_of, self.output_names)))
+        return goals if any(map(visits_edges, walk(self._reading(sums, present)))) else with_slopes
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019  (instances are shared, and kept as long)
     def _read_by_gradients(self, needs: frozenset[str], present: tuple[str, ...]) -> tuple[str, ...]:
-        given = self.differentiable.intersection(self._made_names)
-        nodes = set(walk(self._gradients(needs, given, present).values()))
+        made = self.differentiable.intersection(self._made_names)
+        goals = list(self._gradients(needs, made).values())
+        if self.slopes:  # they serve a first derivative, in which only the program's own outputs have gradients
+            own = made.intersection(self.output_names[: len(self._parsed.outputs)])
+            goals += self._with_slopes(list(self._gradients(needs, own).values()), present)
+        nodes = set(walk(self._reading(goals, present)))
         return tuple(name for name, value in self._values.items() if value in nodes)
 
     @functools.cached_property
@@ -164,8 +189,9 @@ class ProgramOperator(Operator):
     def backward_plan(
         self, needs: frozenset[str], given: frozenset[str], present: frozenset[str]
     ) -> tuple[tuple[str, ...], Plan]:
-        goals = self._gradients(needs, given, present)
-        return tuple(goals), schedule(list(goals.values()), self.operator_for)
+        gradients = self._gradients(needs, given)
+        goals = self._reading(self._with_slopes(list(gradients.values()), present), present)
+        return tuple(gradients), schedule(goals, self.operator_for)
 
     @functools.lru_cache(maxsize=4096)  # noqa: B019
     def _tangent_plan(self, moving: frozenset[str], present: frozenset[str]) -> tuple[tuple[str, ...], Plan]:
@@ -195,7 +221,9 @@ class ProgramOperator(Operator):
             x, leaf = (moved if is_derivative else values)[name], self._values[name]
             arrays[slot] = as_table(xp, x, leaf.size) if leaf.rows == TABLE else x
         heads = next(x for x in moved.values() if x is not None).shape[1]
-        results = plan.run(Context(xp, graph, self.dtype, heads), arrays)
+        context = Context(xp, graph, self.dtype, heads)
+        plan.compile_ahead(context)
+        results = plan.run(context, arrays)
         return [as_operand(xp, x) if leaf.rows == TABLE else x for leaf, x in zip(plan.results, results)]
 
 

@@ -6,12 +6,15 @@ Its arrays are `[rows, heads, size]`, and live in numbered slots. Every step is 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import capturing
+from gnnops._backends.selection import select
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.types import KNOWN_TYPES
@@ -22,6 +25,7 @@ from gnnops._messages.leaves import REAL, STORED, constant, number, read, slot_o
 from gnnops._messages.products import matmul, outer_total
 from gnnops._messages.reductions import total_of
 from gnnops._operators.base import Library, Operator
+from gnnops._runtime.binding import bind
 
 
 class Context(NamedTuple):
@@ -178,6 +182,7 @@ class Plan:
         last_use |= dict.fromkeys(map(slot_of, results))
         #: The slots that the caller fills.
         self.inputs = sorted(set(last_use) - made)
+        self._compiled: set[tuple[str, str, int]] = set()
         self._slots = [
             (
                 step,
@@ -187,6 +192,19 @@ class Plan:
             )
             for step in steps
         ]
+
+    def compile_ahead(self, context: Context) -> None:
+        """Compiles the host's kernels side by side, the first time. Otherwise each would wait for the one before."""
+        key = context.xp.device, context.dtype, context.heads
+        if key in self._compiled or context.xp.device != "cpu":
+            return
+        self._compiled.add(key)
+        backend = select("cpu")
+        sweeps = [step.sweep if isinstance(step, TableSweep) else step for step in self.steps]
+        operators: list[Any] = [step.make(context.dtype, context.heads) for step in sweeps if isinstance(step, Sweep)]
+        launches = [bind(backend, op, op.usual_signature()) for op in operators]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda launch: launch.compile(), launches))
 
     def run(self, context: Context, arrays: dict[int, Array]) -> list[Array]:
         """Takes `arrays` over, and drops each array after its last use."""

@@ -146,6 +146,28 @@ def test_a_node_without_edges_adds_nothing_to_the_gradient_of_a_matrix(reference
     np.testing.assert_allclose([by_x[1, 0], by_y[1, 0], by_w[0, 0]], [0, 0, np.cos(2)])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda M, x, y: (M.reduce(M.relu(x - y) / (1 + y * y), "mean"),),
+        lambda M, x, y: (M.reduce(M.exp(x * y), "sum"), M.reduce(M.maximum(x, y), "sum")),
+        lambda M, x, y: (M.reduce(M.where(x > 0, M.sin(x * y), x).reshape(3, 2), "sum") * y.reshape(3, 2),),
+        lambda M, x, y: (M.reduce(M.tanh(x + y), "sum"), M.reduce(x * y, "max")),
+    ],
+)
+def test_gradients_from_slopes(reference_backend, function):
+    compare_function(reference_backend, function, [("src", (6,)), ("dst", (6,))], STANDARD["small"])
+
+
+def test_an_infinite_gradient_at_a_node_without_edges_meets_no_slope(reference_backend):
+    @gnnops.message
+    def op(x: M.Src, y: M.Dst):
+        return M.reduce(x * y, "sum")
+
+    _, pullback = gnnops.vjp(op, graph_of(reference_backend, [(0, 0)], 2), np.full(2, 3.0), np.ones(2))
+    assert pullback(np.array([2, np.inf]))[1].tolist() == [6, 0]
+
+
 def test_a_wide_product_leaves_out_dropped_edges(reference_backend):
     arguments = [("edge", (40,)), ("one", (40, 3))]
     compare_function(reference_backend, lambda M, e, w: (e @ w,), arguments, graphs.damaged(STANDARD["small"]))

@@ -1,7 +1,9 @@
 """Layers from the literature, against the same layers in plain PyTorch and float64."""
 
+import inspect
 import os
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 import gnnops
 from gnnops._bench import message_peers
 from gnnops._bench.message_examples import EXAMPLES
+from gnnops._functions import checks
 from gnnops._messages import chunks
 from gnnops._verify.trial import parts
 from tests.conftest import use_backend
@@ -27,7 +30,7 @@ def problem(backend, name, width, sources=19, targets=13, edges=70):
     graph = gnnops.Graph(backend.put(src), backend.put(dst), (sources, targets)).with_types(backend.put(types), TYPES)
     counts = {"src": (sources,), "dst": (targets,), "edge": (edges,), "type": (TYPES,), None: ()}
     inputs = [exact(rng, (*counts[x.rows], *x.shape), x.scale) for x in EXAMPLES[name].arguments(width)]
-    return graph, message_peers.Edges(torch.tensor(src), torch.tensor(dst), targets, torch.tensor(types)), inputs
+    return graph, message_peers.EdgeTensors(torch.tensor(src), torch.tensor(dst), targets, torch.tensor(types)), inputs
 
 
 def check(backend, name, width, **options):
@@ -54,6 +57,16 @@ def test_values_and_derivatives(backend, name):
 )
 def test_other_types(compiled_backend, name, dtype):
     check(compiled_backend, name, 16, dtype=dtype, order=1)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_second_call_skips_the_plan_and_changes_no_bit(reference_backend, name):
+    graph, _, inputs = problem(reference_backend, name, 36)
+    function = EXAMPLES[name].function
+    expected = function(graph=graph, **dict(zip(list(inspect.signature(function).parameters)[1:], inputs)))
+    function(graph, *inputs)
+    with mock.patch.object(checks, "arrays", side_effect=AssertionError("checked again")):
+        np.testing.assert_equal(function(graph, *inputs), expected)
 
 
 def test_training_on_forces(reference_backend):

@@ -150,8 +150,13 @@ def test_the_examples_take_one_pass_forward_and_at_most_two_back(name):
     assert backward.endswith("Stored for each edge, besides the results: nothing")
 
 
+@pytest.mark.parametrize("name", ["gated", "res_gated", "cgconv"])
+def test_slopes_leave_one_pass_back(name):
+    assert described(name).split("Backward")[1].count("pass over the edges") == 1
+
+
 def test_describe_says_what_is_kept_and_why():
-    assert "Kept for backward: k, q, v\n" in described("gated")
+    assert "Kept for backward: k, q, v, a slope [num_dst, 64]\n" in described("gated")
     assert "the largest scores [num_dst, 4, 1]" in described("gat")
     assert "[64]: the result of a product with a 64 x 64 matrix" in described("egnn")
 

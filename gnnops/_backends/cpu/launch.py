@@ -84,6 +84,10 @@ class CpuLaunch(Launch):
             self._functions[choice] = load(variant(self._problem, *choice)).run
         return self._functions[choice]
 
+    def compile(self) -> None:
+        if not self.featureless:
+            load(variant(self._problem, 0, False))
+
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
         function = None if self.featureless else self._function(rows)
         pack, packed_graph, scalars = self._pack, _packed_graph(graph, rows), self._scalars

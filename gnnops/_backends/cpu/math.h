@@ -37,8 +37,17 @@ INLINE Cell polynomial(Cell x, F coefficient) {
 
 // NaN stays NaN.
 INLINE Cell clamp(Cell x, real low, real high) {
+#if defined(__AVX__)
+  // g++ would compare and blend. These give their second source where one is NaN.
+  if constexpr (SINGLE) asm("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(low)));
+  else asm("vmaxpd %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(low)));
+  if constexpr (SINGLE) asm("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(high)));
+  else asm("vminpd %1, %2, %0" : "=v"(x) : "v"(x), "v"(splat(high)));
+  return x;
+#else
   x = splat(low) > x ? splat(low) : x;
   return splat(high) < x ? splat(high) : x;
+#endif
 }
 
 INLINE Word sign_bit(Cell x) { return (Word)x & (Word)splat(-0.0); }
