@@ -14,6 +14,7 @@ from gnnops._messages import chunks
 from gnnops._verify import graphs
 from tests.messages import plain
 from tests.messages.support import close, exact, rows
+from tests.torch_adapter.cases import slow
 
 EDGES = graphs.standard()["more sources"]
 
@@ -25,6 +26,10 @@ def attend(M, x, score, w):
 
 
 CASES = {
+    "sloped": (
+        lambda M, x, y, w: (M.reduce(M.sigmoid(M.concat([x, y], -1) @ w) * x, "mean"),),
+        [("src", (4,)), ("dst", (3,)), ("one", (7, 4))],
+    ),
     "attend": (attend, [("src", (4,)), ("dst", ()), ("one", (4, 4))]),
     "chunked": (
         lambda M, x, y, w: (M.reduce(M.sin(M.tanh(x * y) @ w), "max"),),
@@ -84,6 +89,21 @@ def test_torch_compile_has_no_break(case, dynamic, torch_device):
     graph, tensors = torch_graph(torch_device), case.tensors(device=torch_device)
     out = torch.compile(lambda *xs: case.op(graph, *xs), backend="aot_eager", fullgraph=True, dynamic=dynamic)(*tensors)
     agree([out, *torch.autograd.grad(out.sin().sum(), tensors)], case.expected())
+
+
+@slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_inductor(case, dynamic, torch_device):
+    torch.compiler.reset()
+    graph, tensors = torch_graph(torch_device), case.tensors(device=torch_device)
+
+    @torch.compile(fullgraph=True, dynamic=dynamic)
+    def step(*xs):
+        out = case.op(graph, *xs)
+        return out, out.sin().sum()
+
+    out, loss = step(*tensors)
+    agree([out, *torch.autograd.grad(loss, tensors)], case.expected())
 
 
 def test_an_exported_program_carries_the_message(case, torch_device):
@@ -167,7 +187,8 @@ def relational(x: M.Src, y: M.Dst, relation: M.PerType, scale: M.Shared, seed: M
     return M.reduce(M.dropout(x * y * relation * scale, 0.5, seed), "sum")
 
 
-def test_types_numbers_and_seeds_in_compiled_code(torch_device, jax_device):
+@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=slow)])
+def test_types_numbers_and_seeds_in_compiled_code(compiler, torch_device, jax_device):
     rng = np.random.default_rng(0)
     ends, sizes, types = (EDGES.src, EDGES.dst), (EDGES.num_src, EDGES.num_dst), rng.integers(0, 3, EDGES.num_edges)
     arrays = [exact(rng, (count, 4)).astype(np.float32) for count in (*sizes, 3)]
@@ -177,7 +198,7 @@ def test_types_numbers_and_seeds_in_compiled_code(torch_device, jax_device):
     torch.compiler.reset()
     graph = torch_graph(torch_device).with_types(torch.tensor(types, device=torch_device))
     tensors = [torch.tensor(x, device=torch_device, requires_grad=True) for x in arrays]
-    out = torch.compile(relational, backend="aot_eager", fullgraph=True)(graph, *tensors, 0.5, 7)
+    out = torch.compile(relational, backend=compiler, fullgraph=True)(graph, *tensors, 0.5, 7)
     agree([out, *torch.autograd.grad(out.sum(), tensors)], expected)
 
     @jax.jit
