@@ -37,11 +37,12 @@ class PreparedCall:
     """A public function as its launches, and the library calls between them."""
 
     def __init__(self, xp: EagerLibrary, rehearsal: Rehearsal, result: Any, arguments: int) -> None:
-        self._can_launch = xp.can_launch
+        self._xp = xp
         self._is_tuple = type(result) is tuple
         results = [rehearsal.slot_of(x) for x in (result if self._is_tuple else (result,))]
-        if not any(isinstance(step, OperatorStep) for step in rehearsal.steps):
-            raise UnpreparableError("no launch, which would check the arrays' device")
+        read = {slot for step in rehearsal.steps if isinstance(step, LibraryStep) for slot in step.inputs}
+        #: The arguments that may reach no launch, which would check their device.
+        self._unchecked = [slot for slot in read.union(results) if slot < arguments]
         self._pick_results = picker(results) if self._is_tuple else operator.itemgetter(*results)
         self._steps = [_bound(xp, rehearsal, step) for step in rehearsal.steps]
         self._owned = rehearsal.constants
@@ -53,8 +54,12 @@ class PreparedCall:
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
         """Takes all the function's arguments, in the order given. Gives None where the function has to run."""
-        if not self._can_launch():
+        if not self._xp.can_launch():
             return None
+        for position in self._unchecked:
+            x = arguments[position]
+            if FINDERS[type(x)](x) is not self._xp:
+                return None
         slots = [*arguments, *self._rest]
         for run, pick, place in self._steps:
             made = run(pick(slots))

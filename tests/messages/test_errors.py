@@ -121,6 +121,24 @@ def test_bad_arguments(graph, changes, kind, words):
     assert op(**good).tolist() == [1, 2]
 
 
+@pytest.mark.emulate
+def test_a_prepared_call_still_refuses_bad_tensors(default_torch_device):
+    @gnnops.message
+    def mapped(x: M.Src, y: M.Dst, w: M.Shared):
+        return M.reduce(x @ w * y, "sum")
+
+    graph = gnnops.Graph(torch.tensor([0, 1, 2]), torch.tensor([1, 1, 0]), (3, 2))
+    x, y, w = torch.ones(3, 2), torch.ones(2, 1), torch.ones(2, 1)
+    assert mapped(graph, x, y, w).tolist() == [[2], [4]]
+    with pytest.raises(ValueError, match="x has shape"):
+        mapped(graph, x[:2], y, w)
+    with pytest.raises(TypeError, match="y has type sparse"):
+        mapped(graph, x, y.to_sparse(), w)
+    with pytest.raises((TypeError, ValueError), match="meta"):
+        mapped(graph, x, y, w.to("meta"))
+    assert mapped(graph, x, y, w).tolist() == [[2], [4]]
+
+
 GOOD = program.write([store(read(0, SRC, STORED, (2,)), EDGE, STORED)])[0]
 
 

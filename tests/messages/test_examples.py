@@ -69,18 +69,19 @@ def test_a_second_call_skips_the_plan_and_changes_no_bit(reference_backend, name
         np.testing.assert_equal(function(graph, *inputs), expected)
 
 
-def test_training_on_forces(reference_backend):
+def test_training_on_forces(reference_backend, torch_device):
     """Forces are an energy's gradient by the positions, so a loss on them takes a second derivative."""
     _, edges, inputs = problem(reference_backend, "painn", 4, sources=13)
-    graph = gnnops.Graph(edges.src, edges.dst, 13)
+    graph = gnnops.Graph(edges.src.to(torch_device), edges.dst.to(torch_device), 13)
 
-    def weight_gradient(layer, graph):
-        x, mu, pos, _, frequencies, w = (torch.tensor(x, requires_grad=True) for x in inputs)
+    def weight_gradient(layer, graph, device):
+        x, mu, pos, _, frequencies, w = (torch.tensor(x, device=device, requires_grad=True) for x in inputs)
         scalar, vector = layer(graph, x, mu, pos, pos, frequencies, w)
         (forces,) = torch.autograd.grad(scalar.tanh().sum() + vector.square().sum(), pos, create_graph=True)
-        return torch.autograd.grad(forces.square().sum(), w)[0].numpy()
+        return torch.autograd.grad(forces.square().sum(), w)[0].cpu().numpy()
 
-    close(weight_gradient(EXAMPLES["painn"].function, graph), weight_gradient(message_peers.painn, edges), "float64")
+    found = weight_gradient(EXAMPLES["painn"].function, graph, torch_device)
+    close(found, weight_gradient(message_peers.painn, edges, "cpu"), "float64")
 
 
 @pytest.fixture

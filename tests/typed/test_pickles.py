@@ -47,6 +47,16 @@ def test_every_version_loads_whole(name, version):
     assert gnnops.spmm(graphs["weighted"], np.array([1, 10, 100], np.float32)).tolist() == [300, 0.5, 24]
 
 
+@pytest.mark.emulate
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_runs_on_the_device_and_is_saved_from_there(version, torch_device):
+    moved = read(f"torch_{version}.pt")["weighted"].to(torch_device)
+    x = torch.tensor([1.0, 10, 100], device=torch_device)
+    for graph in (moved, pickle.loads(pickle.dumps(moved))):
+        assert listed(graph.edge_type) == (CONTENTS["weighted"][3] if version == 2 else None)
+        assert gnnops.spmm(graph, x).tolist() == [300, 0.5, 24]
+
+
 def test_a_graph_without_types_is_still_written_as_version_1():
     written = pickle.dumps(read("numpy_1.pickle"))
     assert written.count(b"gnnops._conversions") == 1 and b"edge_type" not in written
