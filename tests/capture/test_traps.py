@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from gnnops.adapters.torch import fuse, nn
 from tests.layers.support import EDGES, NODES
 
-from .support import WIDTH, assert_same, inputs, report, total
+from .support import WIDTH, assert_same, inputs, outcome, report, total
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 TRAPS = []
@@ -262,6 +262,52 @@ def our_own_layers_inside(g):
     return layer(g.x, torch.stack([g.src, g.dst]), both(g))
 
 
+@trap
+def masks_after_a_linear_map(g):
+    m = F.linear(both(g).relu(), g.m, g.v)
+    return total(g, m * (g.w > 0)), total(g, m * (g.w > 0).byte()), total(g, m + (g.e > 0)), total(g, m + (both(g) > 0))
+
+
+@trap
+def a_comparison_has_no_gradient(g):
+    gate = (both(g) > 0).double()
+    assert not gate.requires_grad
+    return total(g, Reversed.apply(gate, "new") * g.e)
+
+
+@trap
+def a_narrow_comparison_of_masked_values(g):
+    m = (g.x.float()[g.src] * g.y.float()[g.dst]).masked_fill(g.e > 0, 0)
+    return g.e[(m @ g.v.float()) > 0.1]
+
+
+@trap
+def views_that_rely_on_the_layout(g):
+    m = g.x.view(NODES, 2, 4)[g.src].transpose(1, 2) * g.w[:, None]
+    return (
+        m.transpose(1, 2).view(EDGES, -1),
+        both(g).T.clone().T.view(-1),
+        g.x.T.index_add(1, g.dst, both(g).T).view(-1),
+    )
+
+
+@trap
+def write_through_the_out_of_a_product(g):
+    e = g.e.detach().clone()
+    m = g.x[g.src] + e
+    torch.mm(g.e.detach(), g.m.detach(), out=e)
+    return total(g, m.tanh())
+
+
+@trap
+def requires_grad_set_midway(g):
+    e, m = g.e.detach().clone(), g.x.detach()[g.src]
+    earlier = g.x[g.src] * e
+    e.requires_grad = m.requires_grad = True
+    energy = total(g, earlier * e * Reversed.apply(m, "new")).sum()
+    return torch.autograd.grad(energy, [e, m], create_graph=True)
+
+
 @pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
 def test_trap(function):
     assert_same(function)
@@ -285,6 +331,31 @@ def test_a_checkpoint_around_fused_code():
 
     assert_same(function)
     assert_same(lambda g: torch.autograd.grad(function(g).sum(), g.x))
+
+
+def test_a_checkpoint_around_attention_on_a_new_graph():
+    def attend(g):
+        return total(g, (g.x[g.dst] * g.y[g.src]).sum(-1, keepdim=True).tanh() * g.y[g.src])
+
+    found = outcome(lambda g: checkpoint(fuse(attend), g, use_reentrant=False))
+    torch.testing.assert_close(found, outcome(attend))
+
+
+def test_a_checkpoint_of_fused_code_that_is_given_a_lazy_tensor():
+    inner = fuse(lambda g, m: total(g, (m * g.x[g.src]).tanh()))
+    assert_same(lambda g: checkpoint(inner, g, both(g), use_reentrant=False))
+
+
+def test_a_module_that_checkpoints_its_own_fused_method():
+    class Layer(torch.nn.Module):
+        def forward(self, g):
+            return checkpoint(self.step, g, use_reentrant=False)
+
+        @fuse
+        def step(self, g):
+            return total(g, both(g).tanh())
+
+    torch.testing.assert_close(outcome(fuse(Layer())), outcome(lambda g: total(g, both(g).tanh())))
 
 
 def test_nothing_waits_for_the_garbage_collector():

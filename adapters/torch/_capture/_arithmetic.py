@@ -50,7 +50,7 @@ def _operand(value: Any, lead: Lazy, ndim: int, axis: int) -> tuple[Node, Any]:
 def record(op: str, operands: Sequence[Any], *options: Any, target: Any = None) -> Lazy:
     """A function of `FUNCTIONS` as a new lazy tensor, or in place of `target`."""
     lazies = [value for value in operands if is_pending(value)]
-    require(lazies)
+    require(lazies and all(lazy.permuted is None for lazy in lazies))
     if target is not None:
         # Views must see the write, and one without gradients leaves the earlier derivative in force.
         require(not (pending(target).viewed or target.origin) and (torch.is_grad_enabled() or target.link is None))

@@ -118,7 +118,7 @@ def _edge_counts(tensors: list[Tensor]) -> set[int]:
 
 def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls `function`, a method of `owner` or `owner` itself, and fuses what it can."""
-    if torch.compiler.is_compiling() or current.owner is owner:
+    if torch.compiler.is_compiling() or _state.is_running(owner):
         return function(*args, **kwargs)
     outer, current.owner = current.owner, owner
     try:

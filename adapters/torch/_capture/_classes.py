@@ -15,7 +15,7 @@ from gnnops import Graph
 from .. import _internals
 from .._cache import memo_of, remember
 from ._calls import TOO_SMALL, report, run
-from ._state import current
+from ._state import current, is_running
 
 _FEWEST_EDGES = 2048
 _FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
@@ -83,12 +83,12 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(original, name))
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)  # PyG may have generated a new one since
-        if torch.compiler.is_compiling() or (outer := current.owner) is self:
+        if torch.compiler.is_compiling() or is_running(self):
             return function(self, *args, **kwargs)
         if len(args) <= place or not _is_tiny(args[place]):
             return run_layer(self, function, args, kwargs)
         report(self, False, TOO_SMALL)
-        current.owner = self
+        outer, current.owner = current.owner, self
         try:
             return function(self, *args, **kwargs)
         finally:

@@ -135,9 +135,7 @@ class Capture(TorchFunctionMode):
 @_context.outside_dynamo
 def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     name = name_of(func)
-    if name in _RULES:
-        return None if args and isinstance(args[0], Lazy) else attempt(_RULES[name], func, args, kwargs)
     for target in written_by(name, args, kwargs):
         if not isinstance(target, Lazy):
             _nodes.before_write(target)
-    return None
+    return None if args and isinstance(args[0], Lazy) else attempt(_RULES.get(name), func, args, kwargs)

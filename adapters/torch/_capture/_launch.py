@@ -13,7 +13,7 @@ from gnnops import Graph
 from gnnops._messages import Unsupported
 from gnnops._messages.linear_maps import NARROW
 
-from . import _algebra, _nodes, _state
+from . import _algebra, _context, _nodes, _state
 from ._index import Index
 from ._messages import message_of
 from ._nodes import Node, data_of, walk
@@ -84,7 +84,8 @@ def edge_values(node: Node) -> Tensor:
         if not ends or not node.args:
             return _nodes.evaluate(node)
         src, dst = ends[0], ends[min(1, len(ends) - 1)]
-        if src.rows_of_edges.has_graph_from(dst.rows_of_edges):
+        # A checkpoint must save the same tensors in the same order twice, whatever was sorted in between.
+        if _context.saving_hook() is None and src.rows_of_edges.has_graph_from(dst.rows_of_edges):
             src, dst = dst, src
         if operands := _dot_operands(node, src, dst):
             return gnnops.sddmm(_graph(src, dst), operands[0], operands[1]).unsqueeze(-1)
@@ -151,7 +152,8 @@ def _compiled(roots: Sequence[Node], src: End, dst: End, how: str | None) -> lis
     place = {node: position for position, node in enumerate(nodes)}
     types = {node.dtype for node in nodes if node.op not in ("number", "shared")}
     real = torch.float64 if torch.float64 in types else torch.float32
-    kept = roots[0].dtype if real is torch.float32 else real  # the kernel reads this type as well as `real`
+    # The kernel reads this type as well as `real`.
+    kept = roots[0].dtype if real is torch.float32 and roots[0].dtype.is_floating_point else real
     lookups = [end for end in _ends(roots) if end not in (src, dst)]
     arrays: list[Any] = [end.rows_of_edges.values for end in lookups]
     roles: list[Any] = ["Edge"] * len(lookups)
@@ -185,7 +187,7 @@ def total(node: Node, dst: End, weight: Node | None = None) -> Tensor:
     if node.op == "mul" and weight is None:
         for factor, other in (node.args, node.args[::-1]):
             if factor.op == "edge" and factor.width == 1 and _ends_in_product(other):
-                return total(other, dst, factor).to(node.dtype)
+                return total(other, dst, _nodes.edge(data_of(factor).to(node.dtype))).to(node.dtype)
     if node.op == "add" and _ends_in_product(node):
         return (total(node.args[0], dst, weight) + total(node.args[1], dst, weight)).to(node.dtype)
     if node.op != "linear" or node.known_value() is not None:
@@ -203,7 +205,9 @@ def total(node: Node, dst: End, weight: Node | None = None) -> Tensor:
 
 def _ends_in_product(node: Node) -> bool:
     if node.op == "add":
-        return all(arg.shape == node.shape and arg.op not in ("shared", "number") for arg in node.args) and any(
-            map(_ends_in_product, node.args)
+        summable = all(
+            arg.shape == node.shape and arg.op not in ("shared", "number") and arg.dtype.is_floating_point
+            for arg in node.args
         )
+        return summable and any(map(_ends_in_product, node.args))
     return node.op == "linear" and node.known_value() is None

@@ -39,6 +39,9 @@ class Lazy(Tensor):
     #: For a view: the tensor that it views, and how.
     origin: tuple[Lazy, Callable[[Tensor], Tensor]] | None = None
     viewed = False
+    #: For a view whose axes are out of order in memory: a meta tensor with its strides. PyTorch's results
+    #: inherit that order and a later `view` may rely on it, so PyTorch computes them.
+    permuted: Tensor | None = None
     #: Whether a gradient flows through its readers without passing it.
     bypassed = False
     #: Whether TorchScript or C++ code computed it, out of autograd's sight.
@@ -58,6 +61,8 @@ class Lazy(Tensor):
         """Whether nothing has been computed that it must share memory with."""
         if self.value is not None or (self.origin and not self.origin[0].is_pending()):
             return False
+        if self.scope.saving_hook is not _context.saving_hook():
+            return False  # a checkpoint that began since will find it computed when it runs again
         with _internals.no_torch_function():
             return self.grad_fn is self.link
 
@@ -133,7 +138,9 @@ def make(node: Node, axis: int, count: int, device: torch.device) -> Lazy:
     lazy.declared_shape, lazy.declared_dtype, lazy.declared_device = torch.Size(shape), node.dtype, device
     lazy.axis, lazy.count, lazy.scope = axis, count, _state.current.scope
     lazy.scope.lazies.append(weakref.ref(lazy))
-    return assign(lazy, node if torch.is_grad_enabled() else _nodes.detached(node))
+    # A comparison keeps its operands as they are, so that a kernel computes them once.
+    keeps_leaves = torch.is_grad_enabled() and (node.dtype is torch.bool or _nodes.has_gradient(node))
+    return assign(lazy, node if keeps_leaves else _nodes.detached(node))
 
 
 def assign(lazy: Lazy, node: Node) -> Lazy:

@@ -151,6 +151,13 @@ def trainable(node: Node) -> list[Node]:
     return [leaf for leaf in walk(node) if leaf.data is not None and leaf.data.requires_grad]
 
 
+def has_gradient(node: Node) -> bool:
+    """Whether a gradient reaches any leaf. None passes a comparison."""
+    if node.data is not None:
+        return node.data.requires_grad
+    return node.dtype is not torch.bool and any(map(has_gradient, node.args))
+
+
 def substitute(root: Node, replacements: dict[Node, Node]) -> Node:
     """`root` with some of its nodes replaced."""
     new = dict(replacements)

@@ -72,7 +72,7 @@ def axis_of(dim: Any, ndim: int) -> int:
 
 def written_by(name: str, args: Any, kwargs: Any) -> list[Tensor]:
     """The tensors that a call changes in place."""
-    in_place = name.endswith("_") or name in ("setitem", "set data") or kwargs.get("inplace")
+    in_place = name.endswith("_") or name in ("setitem", "set data", "set requires_grad") or kwargs.get("inplace")
     targets = (args[:1] or list(kwargs.values())[:1]) if in_place else kwargs.get("out")
     if targets is None:
         return []

@@ -37,7 +37,7 @@ def _scatter(func: Any, input: Any, dim: Any, index: Tensor | None, src: Lazy, h
     in_place = name_of(func).endswith("_")
     if how == "sum" and include_self:
         sums = _launch.total(read(src), dst).movedim(0, src.axis)
-        return input.add_(sums) if in_place else input + sums
+        return input.add_(sums) if in_place else (input + sums).contiguous()
     out = _combined(own, read(src), dst, how, include_self).movedim(0, src.axis)
     return input.copy_(out) if in_place else out.contiguous()
 

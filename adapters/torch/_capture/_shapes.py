@@ -16,10 +16,13 @@ from ._rules import Declined, axis_of, name_of, require, rule
 _MOST_COPIES = 16  # of an expression along one axis
 
 
-def _view(base: Lazy, node: Node, axis: int, how: Callable[[Tensor], Tensor]) -> Lazy:
+def _view(base: Lazy, node: Node, axis: int, how: Callable[[Tensor], Tensor], reorders: bool = False) -> Lazy:
     """If either tensor is ever computed, `how` makes the view again, and the two share their memory."""
     view = make(node, axis, base.count, base.device)
     view.origin, base.viewed = (base, how), True
+    if reorders or base.permuted is not None:
+        like = how(_shape_only(base) if base.permuted is None else base.permuted)
+        view.permuted = None if like.is_contiguous() else like
     return view
 
 
@@ -57,7 +60,8 @@ def _contiguous(func: Any, input: Any) -> Lazy:
 
 @rule("clone")
 def _clone(func: Any, input: Any) -> Lazy:
-    return make(read(pending(input)), input.axis, input.count, input.device)
+    require(pending(input).permuted is None)
+    return make(read(input), input.axis, input.count, input.device)
 
 
 @rule("detach", "get data")
@@ -85,7 +89,7 @@ def _permute(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
     if inner != sorted(inner):
         require(node.op == "gather")
         node = _nodes.with_data(node, node.data.permute(0, *(axis + 1 for axis in inner)))
-    return _view(input, node, order.index(input.axis), lambda value: func(value, *args, **kwargs))
+    return _view(input, node, order.index(input.axis), lambda value: func(value, *args, **kwargs), reorders=True)
 
 
 @rule("expand", "broadcast_to", "repeat")

@@ -69,6 +69,17 @@ class _Current(threading.local):
 current = _Current()
 
 
+def is_running(owner: Any) -> bool:
+    """Whether a call of `owner` is part of one that has begun.
+
+    One in a checkpoint of its own is not, since it will run again by itself.
+    """
+    if current.owner is not owner:
+        return False
+    hook, scope = _context.saving_hook(), current.scope
+    return hook is None or (scope is not None and scope.owner is owner and scope.saving_hook is hook)
+
+
 def active() -> Scope | None:
     """The scope that records operations now, if any.
 
