@@ -1,6 +1,7 @@
 """Code that would get a wrong value or gradient from a tensor that is computed late, or never."""
 
 import copy
+import functools
 import gc
 import pickle
 import weakref
@@ -308,6 +309,14 @@ def requires_grad_set_midway(g):
     return torch.autograd.grad(energy, [e, m], create_graph=True)
 
 
+@trap
+def write_after_the_scatter(g):
+    e = g.e * 2
+    out = total(g, (g.x[g.src] + e).tanh())
+    e += out[g.dst]
+    return out, e.sin()
+
+
 @pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
 def test_trap(function):
     assert_same(function)
@@ -356,6 +365,35 @@ def test_a_module_that_checkpoints_its_own_fused_method():
             return total(g, both(g).tanh())
 
     torch.testing.assert_close(outcome(fuse(Layer())), outcome(lambda g: total(g, both(g).tanh())))
+
+
+def test_a_write_after_the_scatter_in_a_checkpoint():
+    found = outcome(lambda g: checkpoint(fuse(write_after_the_scatter), g, use_reentrant=False))
+    torch.testing.assert_close(found, outcome(write_after_the_scatter))
+
+
+@pytest.mark.parametrize("call", [lambda block, g: block(g), functools.partial(checkpoint, use_reentrant=False)])
+def test_a_write_after_the_call_is_an_error(call):
+    def block(g):
+        e = g.e * 2
+        out = fuse(lambda: total(g, (g.x[g.src] + e).tanh()))()
+        return out.sum() + e.add_(1).sin().sum()
+
+    loss = call(block, inputs())
+    with pytest.raises(RuntimeError, match="changed in place"):
+        loss.backward()
+
+
+def test_a_checkpoint_keeps_no_edge_features():
+    memories = []
+
+    def block(g):
+        e = g.e * 2
+        memories.append(weakref.ref(e.untyped_storage()))
+        return total(g, (g.x[g.src] + e).tanh())
+
+    out = checkpoint(fuse(block), inputs(), use_reentrant=False)
+    assert out.requires_grad and memories[0]() is None
 
 
 def test_nothing_waits_for_the_garbage_collector():

@@ -12,7 +12,7 @@ from torch import Tensor
 from .. import _modes
 from .._cache import capturing
 from .._internals import tree_map_only
-from . import _context, _state
+from . import _context, _saved, _state
 from ._gathers import Capture
 from ._lazy import Lazy, computed
 from ._state import Scope, current
@@ -152,6 +152,7 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
                 computed(lazy, "a per-edge result is kept or returned")
     finally:
         current.scope = outer
+        _saved.release(scope)
     if any(reference() is not None for reference in scope.lazies):
         if isinstance(scope.owner, torch.nn.Module):
             state = vars(scope.owner)

@@ -13,7 +13,7 @@ from gnnops import Graph
 from gnnops._messages import Unsupported
 from gnnops._messages.linear_maps import NARROW
 
-from . import _algebra, _context, _nodes, _state
+from . import _algebra, _context, _nodes, _saved, _state
 from ._index import Index
 from ._messages import message_of
 from ._nodes import Node, data_of, walk
@@ -89,7 +89,8 @@ def edge_values(node: Node) -> Tensor:
             src, dst = dst, src
         if operands := _dot_operands(node, src, dst):
             return gnnops.sddmm(_graph(src, dst), operands[0], operands[1]).unsqueeze(-1)
-        return _compiled([node], src, dst, None)[0]
+        with _saved.guarded():
+            return _compiled([node], src, dst, None)[0]
 
 
 def _device(node: Node) -> torch.device:
@@ -113,9 +114,10 @@ def reduce(roots: Sequence[Node], dst: End, how: str) -> list[Tensor]:
     with _nodes.without_autocast(dst.rows_of_edges.values.device):
         roots = [without_large_products(root) for root in roots]
         src = next((end for end in _ends(roots) if end != dst), dst)
-        if len(roots) == 1 and (result := _ready_made(roots[0], src, dst, how)) is not None:
-            return [result.reshape(dst.num_rows, *roots[0].shape)]
-        return _compiled(roots, src, dst, how)
+        with _saved.guarded():
+            if len(roots) == 1 and (result := _ready_made(roots[0], src, dst, how)) is not None:
+                return [result.reshape(dst.num_rows, *roots[0].shape)]
+            return _compiled(roots, src, dst, how)
 
 
 def _factors(node: Node) -> list[Node]:

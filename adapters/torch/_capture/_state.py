@@ -28,6 +28,7 @@ class Scope:
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
+        held: tensors that were saved under a checkpoint, and are guarded until the call ends.
         stored: why arrays were computed for every edge after all, and their widths.
     """
 
@@ -37,6 +38,7 @@ class Scope:
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
         self.work = self.launches = 0
+        self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
     def index(self, values: Tensor) -> Index:
