@@ -121,6 +121,25 @@ def test_out_is_changed_in_place_and_carries_gradients():
     assert ts.scatter_std(t(1.0, 3), t(0, 0), 0, squares) is not squares and squares == 2
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mul", "mean", "min", "max"])
+def test_an_empty_source_gets_a_gradient(reduce):
+    src = torch.ones(0, 3, requires_grad=True)
+    found = ts.scatter(src, t().long(), 0, None, 2, reduce)
+    assert_close(found, torch.zeros(2, 3))
+    assert gradient(found, src).shape == (0, 3)
+
+
+@pytest.mark.emulate
+@pytest.mark.parametrize("route", ["kernels"], indirect=True)
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_float32_rows_on_each_device(reduce):
+    src, index = torch.randint(1, 4, (2, 9, 4)).float().requires_grad_(), torch.randint(4, (9,))
+    expected, arg = by_loop(src, ts.broadcast(index, src, 1), 1, 5, reduce)
+    found = getattr(ts, f"scatter_{reduce}")(src, index, 1, dim_size=5)
+    assert_close(found, (expected, arg) if reduce == "max" else expected)
+    assert_close(gradient(found[0], src), gradient(expected if reduce == "max" else expected[0], src))
+
+
 def test_a_zero_in_a_product_gets_no_gradient():
     src = t(0.0, 3, 2, 5).requires_grad_()
     assert_close(torch.autograd.grad(ts.scatter_mul(src, t(0, 0, 1, 1)).sum(), src)[0], t(0.0, 0, 5, 2))

@@ -88,7 +88,8 @@ def _search(src: Tensor, index: Tensor, dim: int, shape: list[int], how: str, wi
     """Each group's best value and its first position, which is negative in an empty group."""
     length = src.size(dim)
     if src.numel() == 0:
-        return src.new_zeros(shape), index.new_full(shape, -1, dtype=torch.int64)
+        zeros = src.new_zeros(shape) + src.sum()  # through which a gradient reaches src
+        return zeros, index.new_full(shape, -1, dtype=torch.int64)
     if not torch.jit.is_scripting():
         found = _kernels.extremes(src, index, dim, shape[dim], how, with_arg)
         if found is not None:
