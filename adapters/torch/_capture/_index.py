@@ -31,6 +31,7 @@ class Index:
         self._memo: Memo = {}
         #: What depends on a second index too.
         self._with: weakref.WeakKeyDictionary[Index, Memo] = weakref.WeakKeyDictionary()
+        self._typed: weakref.WeakKeyDictionary[Graph, Memo] = weakref.WeakKeyDictionary()
 
     def fits(self, rows: int) -> bool:
         """Whether every entry names one of `rows` rows, counting from the start."""
@@ -67,6 +68,11 @@ class Index:
             return Graph(src.values, self.values, sizes, validate=False)
 
         return remember(self._with.setdefault(src, {}), (num_src, num_dst, device), make)
+
+    def as_types_of(self, graph: Graph, count: int) -> Graph:
+        """`graph` with these rows as its edges' types, by which it then sorts them only once."""
+        typed = self._typed.setdefault(graph, {})
+        return remember(typed, count, lambda: graph.with_types(self.values, count))
 
     def has_graph_from(self, src: Index) -> bool:
         """Whether `graph_from(src, ...)` was asked for before."""

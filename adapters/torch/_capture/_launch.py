@@ -156,7 +156,12 @@ def _compiled(roots: Sequence[Node], src: End, dst: End, how: str | None) -> lis
     real = torch.float64 if torch.float64 in types else torch.float32
     # The kernel reads this type as well as `real`.
     kept = roots[0].dtype if real is torch.float32 and roots[0].dtype.is_floating_point else real
+    graph = _graph(src, dst)
     lookups = [end for end in _ends(roots) if end not in (src, dst)]
+    kinds = {src: "Src", dst: "Dst"}
+    if lookups:
+        first = lookups.pop(0)
+        graph, kinds[first] = first.rows_of_edges.as_types_of(graph, first.num_rows), "PerType"
     arrays: list[Any] = [end.rows_of_edges.values for end in lookups]
     roles: list[Any] = ["Edge"] * len(lookups)
     steps = []
@@ -171,16 +176,16 @@ def _compiled(roots: Sequence[Node], src: End, dst: End, how: str | None) -> lis
             arrays.append(data_of(node) if node.dtype in (kept, real) else data_of(node).to(real))
         if node.op == "gather":
             end = _end(node)
-            roles.append("Dst" if end == dst else "Src" if end == src else lookups.index(end))
+            roles.append(kinds.get(end) or lookups.index(end))
         else:
             roles.append("Edge" if node.op == "edge" else "Shared")
     message = message_of(tuple(steps), tuple(place[root] for root in roots), tuple(roles), how)
     try:
-        results = message(_graph(src, dst), *arrays)
+        results = message(graph, *arrays)
     except Unsupported as error:
         _note(str(error), roots[0])
         values = [_nodes.evaluate(root) for root in roots]
-        return [gnnops.aggregate(_graph(src, dst), None, rows, reduce=how) for rows in values] if how else values
+        return [gnnops.aggregate(graph, None, rows, reduce=how) for rows in values] if how else values
     return [result.to(root.dtype) for result, root in zip(results, roots)]
 
 

@@ -88,12 +88,13 @@ def _extreme(own: Tensor, node: Node, dst: End, how: str, include_self: bool) ->
     tied = Node("where", (ties, node, _nodes.number(0)), node.shape, node.dtype)
     sums, count = _launch.reduce([tied, Node("widen", (ties,), node.shape, node.dtype, node.dtype)], dst, "sum")
     own_ties = own == best
-    if best.is_cpu and node.args and ((count == 0) & ~own_ties & best.isfinite()).any():
+    sharers = count.detach() + own_ties
+    if best.is_cpu and node.args and sharers.min() == 0 and ((sharers == 0) & best.isfinite()).any():
         # The two launches rounded differently, as they do if only one fell back on the reference back end.
         return _extreme(own, _nodes.edge(_launch.edge_values(node)), dst, how, include_self).to(dtype)
     if own.requires_grad:
         sums = sums + torch.where(own_ties & (empty | include_self), own, 0)
-    return _WithGradientOf.apply(best, sums / (count.detach() + own_ties).clamp(min=1)).to(dtype)
+    return _WithGradientOf.apply(best, sums / sharers.clamp(min=1)).to(dtype)
 
 
 class _WithGradientOf(torch.autograd.Function):
