@@ -129,6 +129,21 @@ def test_a_cached_graph_survives_a_hook_a_small_call_and_restore(flow, given):
 
 
 @pytest.mark.host_only
+@pytest.mark.filterwarnings("ignore:TypedStorage")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_package_needs_no_pattern_for_gnnops(kind):
+    fast, slow = pair(kind(4, 4))
+    x, index, file = torch.randn(NODES, 4), edges(), io.BytesIO()
+    with torch.package.PackageExporter(file) as exporter:
+        exporter.extern("torch_geometric.**")
+        exporter.save_pickle("models", "layer.pkl", fast)
+    file.seek(0)
+    loaded = torch.package.PackageImporter(file).load_pickle("models", "layer.pkl")
+    assert type(loaded) is type(fast)
+    assert_close(loaded(x, index), slow(x, index))
+
+
+@pytest.mark.host_only
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_model_that_an_earlier_commit_pickled_whole(version):
     saved = torch.load(STORED / f"version_{version}" / "accelerated.pt", weights_only=False)

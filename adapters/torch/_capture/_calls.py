@@ -15,6 +15,7 @@ from .._internals import tree_map_only
 from . import _context, _saved, _state
 from ._gathers import Capture
 from ._lazy import Lazy, computed
+from ._norms import keeping_norms
 from ._state import Scope, current
 
 TOO_SMALL = "the call is too small to gain"
@@ -132,7 +133,7 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
             warn_once(owner, reason)
             return function(*args, **kwargs)
         scope = Scope(owner, _edge_counts(tensors))
-        result = _captured(scope, function, args, kwargs)
+        result = _captured(scope, keeping_norms(function), args, kwargs)
         history.indices[key] = scope.indices
         history.rests[key] = None if scope.launches else _Rest(scope, tensors)
         _conclude(scope)

@@ -4,6 +4,7 @@ import copyreg
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from gnnops import Graph
 from .. import _internals
 from .._cache import memo_of, remember
 from ._calls import TOO_SMALL, report, run
+from ._norms import keeping_norms, norms_in
 from ._state import current, is_running
 
 _FEWEST_EDGES = 2048
@@ -43,7 +45,16 @@ def members_for(original: type) -> dict[str, Any]:
         finally:
             self.__class__ = ours
 
-    members = {"_gnnops_original": original, "__prepare_scriptable__": __prepare_scriptable__}
+    def __reduce_package__(self: Any, exporter: Any) -> Any:
+        exporter.extern("gnnops.**")  # unless one of the user's patterns says otherwise
+        return from_package, self.__reduce_ex__(2)[:3]
+
+    members = {
+        "_gnnops_original": original,
+        "__prepare_scriptable__": __prepare_scriptable__,
+        # Hidden on the class, or the exporter would call it to save the class too.
+        "__reduce_package__": types.DynamicClassAttribute(lambda self: types.MethodType(__reduce_package__, self)),
+    }
     if hasattr(original, "_set_jittable_templates"):
         members["_set_jittable_templates"] = _set_jittable_templates
     return members
@@ -58,8 +69,10 @@ def captured_class(original: Any, methods: tuple[str, ...]) -> type:
         is_plain = reduced[:2] == (copyreg.__newobj__, (type(self),))  # type: ignore[attr-defined]
         return (new_module, (_FORMAT, original, methods), *reduced[2:]) if is_plain else reduced
 
+    normalisers = [name for name, member in inspect.getmembers_static(original) if norms_in(member)]
     members = {
         **members_for(original),
+        **{name: _normalising_method(original, name) for name in normalisers if name != "__init__"},
         **{name: _captured_method(original, name) for name in methods},
         **{name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")},
         "__reduce_ex__": __reduce_ex__,
@@ -73,6 +86,26 @@ def new_module(format: int, original: Any, methods: tuple[str, ...]) -> Any:
         raise ValueError(f"this model was pickled in format {format}; expected at most {_FORMAT}. Upgrade gnnops")
     cls: Any = captured_class(original, methods)
     return cls.__new__(cls)
+
+
+def from_package(importer: Any, new: Callable[..., Any], args: Any, state: Any) -> Any:
+    """The archives of `torch.package` name this function, so it keeps its name and its module."""
+    module = new(*args)
+    module.__setstate__(state)
+    return module
+
+
+def _normalising_method(original: type, name: str) -> Callable[..., Any]:
+    """A method that `forward` calls to normalise the graph, as `ChebConv` has."""
+
+    @functools.wraps(getattr(original, name))
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(original, name)
+        if not torch.compiler.is_compiling() and current.scope:
+            function = keeping_norms(function)
+        return function(self, *args, **kwargs)
+
+    return method
 
 
 def _captured_method(original: type, name: str) -> Callable[..., Any]:
