@@ -41,7 +41,7 @@ def test_small_calls_skip_capture_but_a_large_one_does_not(monkeypatch):
     monkeypatch.setattr(_calls, "Scope", lambda *args: scopes.append(original(*args)) or scopes[-1])
     layer, x = accelerate(pyg.LGConv()), torch.randn(NODES, 64)
     with deterministic(False):
-        for count in (50, 3000, 3500, 4000, 40_000, 40_000):
+        for count in (50, 9000, 9500, 10_000, 40_000, 40_000):
             layer(x, edges(count=count))
     assert [scope.launches for scope in scopes] == [0, 1, 1]
 

@@ -19,7 +19,7 @@ from ._calls import TOO_SMALL, report, run
 from ._norms import keeping_norms, norms_in
 from ._state import current, is_running
 
-_FEWEST_EDGES = 2048
+_FEWEST_EDGES = 8192  # with fewer, even deciding as `run` does would slow a layer down
 _FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
 
 
@@ -113,28 +113,30 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
     is_layer = hasattr(original, "propagate") and "edge_index" in parameters
     place = parameters.index("edge_index") - 1 if is_layer else sys.maxsize
 
+    # A small call pays for every Python function on its way to the user's code, so the tests are written out.
     @functools.wraps(getattr(original, name))
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)  # PyG may have generated a new one since
-        if torch.compiler.is_compiling() or is_running(self):
+        if torch.compiler.is_dynamo_compiling():
             return function(self, *args, **kwargs)
-        if len(args) <= place or not _is_tiny(args[place]):
+        outer = current.owner
+        if outer is self and (not _internals.saved_tensor_hooks(True) or is_running(self)):
+            return function(self, *args, **kwargs)
+        edge_index = args[place] if place < len(args) else kwargs.get("edge_index") if is_layer else None
+        is_small = (
+            type(edge_index) is Tensor and not _internals.jit_tracing() and edge_index.numel() < 2 * _FEWEST_EDGES
+        )
+        if not is_small or torch.are_deterministic_algorithms_enabled():
             return run_layer(self, function, args, kwargs)
-        report(self, False, TOO_SMALL)
-        outer, current.owner = current.owner, self
+        if current.outcomes is not None:
+            report(self, False, TOO_SMALL)
+        current.owner = self
         try:
             return function(self, *args, **kwargs)
         finally:
             current.owner = outer
 
     return method
-
-
-def _is_tiny(edge_index: Any) -> bool:
-    """Whether there are so few edges that even deciding as `run` does would slow the layer down."""
-    if type(edge_index) is not Tensor or _internals.jit_tracing():
-        return False
-    return edge_index.numel() < 2 * _FEWEST_EDGES and not torch.are_deterministic_algorithms_enabled()
 
 
 def run_layer(layer: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
