@@ -65,10 +65,14 @@ def describe(model: Any, *args: Any, **kwargs: Any) -> Report:
     finally:
         current.outcomes = outer
     modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    # PyG's own layers inside a module that `fuse` changed are captured with it, and its row speaks for them.
+    inside = {part for owner in outcomes if isinstance(owner, torch.nn.Module) for part in owner.modules()}
     names = {
         module: name
         for name, module in modules
-        if module in outcomes or is_pyg_layer(module) or isinstance(module, Conv)
+        if module in outcomes
+        or isinstance(module, Conv)
+        or (is_pyg_layer(module) and (module not in inside or _capture.original_class(module)))
     }
     names |= {owner: getattr(owner, "__name__", type(owner).__name__) for owner in outcomes if owner not in names}
     return Report([_row(name, owner, outcomes.get(owner, [])) for owner, name in names.items()])

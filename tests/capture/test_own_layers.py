@@ -221,3 +221,8 @@ function = fuse(lambda: torch.zeros_like(x).index_add_(0, index, x[index]))
 assert describe(function).rows[0].fused and (function() == 400).all()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_fused_module_is_described_with_its_pyg_layers_as_one():
+    model = fuse(pyg.GraphSAGE(4, 4, 2).double())
+    assert [(row.kind, row.fused) for row in describe(model, normal(NODES, 4), edges()).rows] == [("GraphSAGE", True)]

@@ -317,6 +317,15 @@ def write_after_the_scatter(g):
     return out, e.sin()
 
 
+@trap
+def write_after_a_map_of_a_concatenation(g):
+    e = g.e * 2
+    rows = torch.cat([g.x[g.src], e], 1)
+    wide = (rows @ g.big.repeat(2, 1)).tanh()
+    e += (rows @ g.m.repeat(2, 1)).cumsum(1) + total(g, wide)[g.dst, :8]
+    return e.sin()
+
+
 @pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
 def test_trap(function):
     assert_same(function)

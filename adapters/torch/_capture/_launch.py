@@ -66,7 +66,7 @@ def without_large_products(root: Node, exact: bool = False) -> Node:
         value = root.known_value()
         if value is None:
             with _nodes.recording(bool(_nodes.trainable(root))):
-                value = _nodes.store(root, _nodes.evaluate(root, {root.args[0]: edge_values(root.args[0])}))
+                value = _nodes.store(root, _saved.evaluate(root, {root.args[0]: edge_values(root.args[0])}))
             _note("a linear map follows a function of the whole edge", root)
         return _nodes.edge(value)
     args = [without_large_products(arg, exact) for arg in root.args]
@@ -82,7 +82,7 @@ def edge_values(node: Node) -> Tensor:
         node = without_large_products(node)
         ends = _ends([node])
         if not ends or not node.args:
-            return _nodes.evaluate(node)
+            return _saved.evaluate(node)
         src, dst = ends[0], ends[min(1, len(ends) - 1)]
         # A checkpoint must save the same tensors in the same order twice, whatever was sorted in between.
         if _context.saving_hook() is None and src.rows_of_edges.has_graph_from(dst.rows_of_edges):

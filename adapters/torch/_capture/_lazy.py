@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import _internals
 from .._internals import tree_leaves, tree_map_only
-from . import _context, _launch, _nodes, _state
+from . import _context, _launch, _nodes, _saved, _state
 from ._links import Link, Redirect, Through
 from ._nodes import Node
 from ._rules import RULES, attempt, axis_of, name_of, require, written_by
@@ -217,7 +217,7 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
                 lazy.value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
             lazy.unrecorded = unrecorded or base.unrecorded
         else:
-            rows = _launch.edge_values(node) if _narrows(node) and not unrecorded else _nodes.evaluate(node)
+            rows = _launch.edge_values(node) if _narrows(node) and not unrecorded else _saved.evaluate(node)
             if node.op == "edge" or node.known_value() is not None or node.op in ("reshape", "slice"):
                 rows = rows.clone(memory_format=torch.contiguous_format)  # its memory must be its own
             lazy.value = rows.movedim(0, lazy.axis).contiguous() if lazy.axis else rows.contiguous()

@@ -1,4 +1,4 @@
-"""Guards what a kernel saves for backward. It saves edge features that the user's own code would not have."""
+"""Guards what an expression saves for backward: edge features that the user's own code may not have saved."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import _internals
 from . import _context, _nodes, _state
+from ._nodes import Node
 
 
 class _Saved:
@@ -42,6 +43,13 @@ def guarded() -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     pack = functools.partial(_Saved, scope.held, _internals.saved_tensor_hooks(True))
     return torch.autograd.graph.saved_tensors_hooks(pack, _Saved.unpack)
+
+
+def evaluate(node: Node, done: dict[Node, Any] | None = None) -> Tensor:
+    """`_nodes.evaluate`, guarded: a linear map of a concatenation saves its parts, where the user's saved the whole."""
+    borrows = any(leaf.op == "edge" for leaf in _nodes.walk(node))
+    with guarded() if borrows else contextlib.nullcontext():
+        return _nodes.evaluate(node, done)
 
 
 def release(scope: _state.Scope) -> None:
