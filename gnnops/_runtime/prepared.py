@@ -47,15 +47,23 @@ class PreparedCall:
         self._steps = [_bound(xp, rehearsal, step) for step in rehearsal.steps]
         self._owned = rehearsal.constants
         #: What the slots after the arguments hold at first.
-        self._rest = [
+        self._rest = tuple(
             self._owned[slot].on(xp) if slot in self._owned else None
             for slot in range(arguments, len(rehearsal.shapes))
-        ]
+        )
+        places = [step.place for step in self._steps]
+        is_usual = len(places) == 1 and isinstance(places[0], slice) and places[0].start == results[0]
+        #: The usual call is one launch, and gives its first output.
+        self._only_step = self._steps[0] if is_usual and not self._is_tuple else None
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
         """Takes all the function's arguments, in the order given. Gives None where the function has to run."""
         if not self._xp.can_launch():
             return None
+        if self._only_step:
+            run, pick, _ = self._only_step
+            made = run(pick(arguments + self._rest))
+            return made and made[0]
         for position in self._unchecked:
             x = arguments[position]
             if FINDERS[type(x)](x) is not self._xp:
