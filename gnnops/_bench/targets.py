@@ -28,6 +28,8 @@ _WIDTHS = (16, 41, 64, 128, 256)
 _TYPED_WIDTHS = (16, 64)
 _PRODUCTS = ("torch A @ x", "torch.sparse.mm")
 _PYG = ["pyg", "pyg-compiled"]
+#: Only those that a goal needs, since they take most of the run.
+_MESSAGE_PEERS = {"gated": ["torch", "torch-compiled"], "egnn": ["torch"], "nbfnet": ["torch"], "spmm": [], "gat": []}
 _SCALED = ("spmm", *ATTENTION)
 NAMES = (
     "spmm",
@@ -66,8 +68,7 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
             yield from ((Case(work, graph, backward=True, **heads), _PYG) for work in ATTENTION)
     elif name == "messages":
         for graph, model in itertools.product(_LARGE, MODELS["message"]):
-            peers = ["torch"] if model in ("egnn", "nbfnet", "spmm", "gat") else ["torch-compiled"]
-            yield Case("message", graph, 64, model=model, backward=True), ["torch"] * (model == "gated") + peers
+            yield Case("message", graph, 64, model=model, backward=True), _MESSAGE_PEERS.get(model, ["torch-compiled"])
     elif name == "typed":
         for width in _TYPED_WIDTHS:
             yield Case("rgcn", "FB15k-237", width, backward=True), ["pyg"]
