@@ -182,6 +182,15 @@ def count(name: str, value: Any) -> int:
     return size
 
 
+def listed_beside(x: Any, name: str, other: Array) -> Array:
+    """A Python sequence as an array of the same library and device as the argument `other`."""
+    if not isinstance(x, list | tuple | range):
+        return x
+    xp, array = library_of(other, name), listed(x)
+    accepted = xp.accept(array, library_of(array))  # JAX keeps it known under `jit`
+    return xp.from_numpy(array) if accepted is None else accepted
+
+
 def listed(x: Any, empty: str = "int64") -> Array:
     """A Python sequence as a NumPy array; anything else as it is."""
     if isinstance(x, list | tuple | range):

@@ -24,7 +24,7 @@ def _arguments(
     checks.choice("reduce", reduce, (*REDUCTIONS, "logsumexp"))
     checks.flags(validate=validate)
     checks.given(values=values, **{name: index})
-    xp, (values, index) = checks.arrays(None, {"values": values, name: checks.listed(index)})
+    xp, (values, index) = checks.arrays(None, {"values": values, name: checks.listed_beside(index, "values", values)})
     dtype, _ = checks.features(xp, {"values": values}, reduce)
     checks.shape("values", values, "[rows, ...]", None, ...)
     op = reduction(reduce, return_arg, initial, dtype)  # refuses both options beside a log-sum-exp

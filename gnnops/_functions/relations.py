@@ -114,7 +114,8 @@ def segment_matmul(x: Array, indptr: Array, weight: Array, *, validate: bool = T
     """
     checks.flags(validate=validate)
     checks.given(x=x, indptr=indptr, weight=weight)
-    xp, (x, indptr, weight) = checks.arrays(None, {"x": x, "indptr": checks.listed(indptr), "weight": weight})
+    indptr = checks.listed_beside(indptr, "x", x)
+    xp, (x, indptr, weight) = checks.arrays(None, {"x": x, "indptr": indptr, "weight": weight})
     dtype, (x, weight) = checks.features(xp, {"x": x, "weight": weight})
     checks.shape("x", x, "[rows, width]", None, None)
     indptr = checked_indptr(xp.base, indptr, x.shape[0], validate)

@@ -123,3 +123,10 @@ def test_autocast_runs_the_products_in_half_precision(torch_device):
     assert_close(out.double(), dense(x, weight), atol=0.05, rtol=0.02)
     gradients = (torch.autograd.grad(y.sum(), weight) for y in (out, dense(x, weight)))
     assert_close(*gradients, atol=0.05, rtol=0.02)
+
+
+@pytest.mark.emulate
+def test_indices_may_be_lists_beside_tensors(default_torch_device):
+    x, weight = torch.tensor([[1.0], [10], [100]]), torch.tensor([[[2.0]], [[3.0]]])
+    assert gnnops.segment_matmul(x, [0, 2, 3], weight).tolist() == [[2], [20], [300]]
+    assert gnnops.segment_reduce(x, [0, 2, 3]).tolist() == [[11], [100]]
