@@ -80,6 +80,8 @@ def define(function: Callable[..., Any], roles: Sequence[Role]) -> Message:
 def _role_of(parameter: inspect.Parameter) -> Role:
     if parameter.name == "graph" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         raise TypeError(f"the message has the parameter {parameter}; expected named ones, and the graph only in calls")
+    if parameter.name == "self":
+        raise TypeError("the message is a method; expected a function, which takes a module's parameters as Shared")
     given = parameter.annotation
     if isinstance(given, str):  # as under `from __future__ import annotations`
         roles = [_ROLES[word] for word in re.findall(r"\w+", given) if word in _ROLES]
@@ -111,6 +113,8 @@ class _Definition:
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Context, Traced, list[Any]]:
         """Checks a call. Its arguments come back in order, with the arrays as those of one library."""
         if kwargs or len(args) != len(self.names) + 1 or not self._takes_all_by_position:
+            if args:  # if the graph was left out, or a module took its place, that is the mistake to name
+                structure_of(args[0])
             bound = self.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = list(bound.arguments.values())

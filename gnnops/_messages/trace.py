@@ -54,7 +54,7 @@ def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequen
         plan = schedule(rewrites.rewrite(results), operator_for)
     except RecursionError:
         raise Unsupported("the message is nested too deeply for Python's recursion limit") from None
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
         if "'Value' does not support ufuncs" in str(error):
             error.args = ("the message calls a function of NumPy's; use the functions of gnnops.messages",)
         _locate(error, function)

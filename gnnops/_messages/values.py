@@ -215,6 +215,12 @@ class Value:
             "the message branches on a value, which is not known when it is traced; use gnnops.messages.where"
         )
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a message's value has no attribute {name}; expected shape, ndim, size, T, sum, mean, reshape, squeeze or "
+            "transpose, or a function of gnnops.messages"
+        )
+
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             "a message's value is used as a number or an array, but it is not known when the message is traced; "

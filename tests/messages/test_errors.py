@@ -41,6 +41,7 @@ MISTAKES = {
     "number": (lambda x: x * float(x[0]), TypeError, "not known when the message is traced"),
     "torch function": (lambda x: torch.sigmoid(x), TypeError, "PyTorch's sigmoid"),
     "numpy function": (lambda x: np.exp(x), TypeError, "a function of NumPy's"),
+    "torch method": (lambda x: x.unsqueeze(-1), AttributeError, "no attribute unsqueeze; expected shape"),
     "shapes": (lambda x: x + x[:3], ValueError, r"\(4,\).*\(3,\)"),
     "reshape": (lambda x: x.reshape(3), ValueError, "cannot reshape"),
     "index": (lambda x: x[4], IndexError, "out of bounds"),
@@ -93,6 +94,8 @@ def test_every_parameter_needs_a_role():
         gnnops.message(lambda x: x)
     with pytest.raises(TypeError, match=r"the parameter \*xs"):
         gnnops.message(lambda *xs: xs)
+    with pytest.raises(TypeError, match="the message is a method"):
+        gnnops.message(lambda self: self)
 
 
 @gnnops.message
@@ -119,6 +122,11 @@ def test_bad_arguments(graph, changes, kind, words):
     with pytest.raises(kind, match=re.escape(words)):
         op(**{**good, **changes})
     assert op(**good).tolist() == [1, 2]
+
+
+def test_a_call_without_the_graph_says_so():
+    with pytest.raises(TypeError, match="graph is of type ndarray"):
+        op(np.ones(3), np.ones(2), np.ones(2))
 
 
 @pytest.mark.emulate
