@@ -81,7 +81,7 @@ class Operation:
         return EDGE if len(kinds) > 1 else next(iter(kinds), ONE)
 
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
-        """The NumPy form. Each value has a first axis for its rows, and `edges` is a `reference.Edges`."""
+        """The NumPy form. Each value has a first axis for its rows, and `edges` is a `reference.EdgeValues`."""
         raise NotImplementedError
 
     def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:

@@ -63,7 +63,7 @@ class Fused(ProgramOperator):
         leaves = self._parsed.inputs
         heads = next((x[f"x{slot_of(leaf)}"].shape[1] for leaf in leaves if kind_of(leaf) != PLACE), self.heads)
         by_head = [
-            reference.evaluate(list(self.made.values()), reference.Edges.of_head(edges, leaves, x.values(), head))
+            reference.evaluate(list(self.made.values()), reference.EdgeValues.of_head(edges, leaves, x.values(), head))
             for head in range(heads)
         ]
         return {

@@ -49,14 +49,14 @@ class Groups:
         return shifted - (self.sum(shifted) / self._counts_like(x))[self.index]
 
 
-class Edges:
+class EdgeValues:
     """The edges that were not dropped, and the inputs by slot."""
 
     def __init__(self, edges: KeptEdges, inputs: Mapping[int, Any]) -> None:
         self.ends, self.ids, self.rows, self.inputs = {SRC: edges.src, DST: edges.dst}, edges.ids, edges.rows, inputs
 
     @classmethod
-    def of_head(cls, edges: KeptEdges, leaves: Sequence[Expr], operands: Iterable[Any], head: int) -> Edges:
+    def of_head(cls, edges: KeptEdges, leaves: Sequence[Expr], operands: Iterable[Any], head: int) -> EdgeValues:
         """With one head of an operator's inputs."""
         inputs = {}
         for leaf, x in zip(leaves, operands):
@@ -80,7 +80,7 @@ class Edges:
         return [self.of(arg, value, node.rows) for arg, value in zip(node.args, values)]
 
 
-def evaluate(outputs: Sequence[Expr], edges: Edges) -> list[Any]:
+def evaluate(outputs: Sequence[Expr], edges: EdgeValues) -> list[Any]:
     """Each output as `[rows, ...]`. One with a row for each edge is 0 for the dropped ones."""
     values: dict[Expr, Any] = {}
     with np.errstate(all="ignore"):

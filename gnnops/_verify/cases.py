@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .graphs import Edges
+from .graphs import ExampleGraph
 
 TYPES = ("float32", "float64", "float16", "bfloat16")
 
@@ -72,13 +72,13 @@ class Case:
     def type_of(self, name: str) -> str:
         return self.score_type if self.score_type and name in _SCORES else self.dtype
 
-    def accepts(self, edges: Edges) -> bool:
+    def accepts(self, edges: ExampleGraph) -> bool:
         """Whether the call is legal on this graph."""
         is_gcn = self.operator in ("gcn", "gcn_norm")
         loops = self.options.get("self_loops", is_gcn) or "self_weight" in self.arrays
         return edges.square or not (loops or (is_gcn and self.options.get("degree") != "both"))
 
-    def inputs(self, edges: Edges, rng: np.random.Generator) -> dict[str, Any]:
+    def inputs(self, edges: ExampleGraph, rng: np.random.Generator) -> dict[str, Any]:
         inputs = {}
         for name, (count, tail) in self.arrays.items():
             x = draw(rng, (getattr(edges, count) if isinstance(count, str) else count, *tail), self.type_of(name))

@@ -9,7 +9,7 @@ import numpy as np
 
 import gnnops
 
-from .graphs import Edges
+from .graphs import ExampleGraph
 
 
 def native(dtype: str) -> Any:
@@ -41,7 +41,7 @@ class Device:
             raise TypeError(f"a result is of type {type(x).__name__}; expected an array on {self.name}")
         return x if self.xp is np else x.get()
 
-    def graph(self, edges: Edges, **options: Any) -> gnnops.Graph:
+    def graph(self, edges: ExampleGraph, **options: Any) -> gnnops.Graph:
         weight = None if edges.weight is None else self.put(edges.weight)
         options = {"weight": weight, "validate": edges.complete, **options}
         return gnnops.Graph(self.put(edges.src), self.put(edges.dst), (edges.num_src, edges.num_dst), **options)

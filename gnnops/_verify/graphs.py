@@ -11,7 +11,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Edges:
+class ExampleGraph:
     """A graph in NumPy arrays. Ends may be out of range, and those edges are dropped."""
 
     name: str
@@ -55,12 +55,12 @@ class Edges:
         return max(int(np.bincount(end[end >= 0]).max(initial=0)) for end in self.ends)
 
 
-def listed(name: str, src: Sequence[int], dst: Sequence[int], num_src: int, num_dst: int | None = None) -> Edges:
+def listed(name: str, src: Sequence[int], dst: Sequence[int], num_src: int, num_dst: int | None = None) -> ExampleGraph:
     ends = np.array(src, np.int64), np.array(dst, np.int64)
-    return Edges(name, *ends, num_src, num_src if num_dst is None else num_dst)
+    return ExampleGraph(name, *ends, num_src, num_src if num_dst is None else num_dst)
 
 
-def random(name: str, num_src: int, num_dst: int, edges: int, hubs: Sequence[int] = (), seed: int = 0) -> Edges:
+def random(name: str, num_src: int, num_dst: int, edges: int, hubs: Sequence[int] = (), seed: int = 0) -> ExampleGraph:
     """Unsorted edges with duplicates, loops and isolated nodes.
 
     For each of `hubs`, one more target has exactly that in-degree, and one more source that out-degree.
@@ -80,10 +80,10 @@ def random(name: str, num_src: int, num_dst: int, edges: int, hubs: Sequence[int
         parts.append((ordinary(sources, degree), np.full(degree, target)))
         parts.append((np.full(degree, source), ordinary(targets, degree)))
     src, dst = rng.permutation(np.concatenate(parts, axis=1), axis=1)
-    return Edges(name, src, dst, num_src, num_dst)
+    return ExampleGraph(name, src, dst, num_src, num_dst)
 
 
-def damaged(edges: Edges, seed: int = 0) -> Edges:
+def damaged(edges: ExampleGraph, seed: int = 0) -> ExampleGraph:
     """With about a fifth of the edges out of range. Some would be in range if narrowed to 32 bits."""
     rng = np.random.default_rng(seed)
 
@@ -96,7 +96,7 @@ def damaged(edges: Edges, seed: int = 0) -> Edges:
 
 
 @functools.cache
-def standard() -> dict[str, Edges]:
+def standard() -> dict[str, ExampleGraph]:
     """By name. A GPU gives a row above 16 edges a block and splits one above 1,024; the host, above 2,048."""
     graphs = [
         random("small", 23, 23, 70),

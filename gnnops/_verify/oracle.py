@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .calculus import Term, fold, per_row, take
-from .graphs import Edges
+from .graphs import ExampleGraph
 
 
 def _reduce(messages: Term, index: Any, size: int, reduce: str, return_arg: bool = False) -> Any:
@@ -31,12 +31,12 @@ def _reduce(messages: Term, index: Any, size: int, reduce: str, return_arg: bool
     return (out, winner) if return_arg else out
 
 
-def _weight(edges: Edges, given: Term | None) -> Term:
+def _weight(edges: ExampleGraph, given: Term | None) -> Term:
     return given or Term(np.ones(edges.num_edges) if edges.weight is None else edges.weight)
 
 
 def spmm(
-    edges: Edges,
+    edges: ExampleGraph,
     x: Term,
     edge_weight: Term | None = None,
     reduce: str = "sum",
@@ -50,7 +50,7 @@ def spmm(
 
 
 def aggregate(
-    edges: Edges,
+    edges: ExampleGraph,
     x: Term | None,
     edge_x: Term,
     combine: str = "add",
@@ -64,19 +64,19 @@ def aggregate(
     return _reduce(messages, dst, edges.num_dst, reduce)
 
 
-def sddmm(edges: Edges, src_x: Term, dst_x: Term, op: str = "dot") -> Term:
+def sddmm(edges: ExampleGraph, src_x: Term, dst_x: Term, op: str = "dot") -> Term:
     a, b = src_x.take(edges.ends[0]), dst_x.take(edges.ends[1])
     if op in ("add", "sub"):
         return a + b * (1 if op == "add" else -1)
     return a * b if op == "mul" else (a * b).sum_last()
 
 
-def edge_softmax(edges: Edges, scores: Term) -> Term:
+def edge_softmax(edges: ExampleGraph, scores: Term) -> Term:
     return scores.softmax_by(edges.ends[1], edges.num_dst)[0]
 
 
 def gcn_norm(
-    edges: Edges,
+    edges: ExampleGraph,
     edge_weight: Term | None = None,
     self_loops: bool = True,
     improved: bool = False,
@@ -94,13 +94,13 @@ def gcn_norm(
     return at_src.take(src) * weight * at_dst.take(dst), at_src * at_dst * added if edges.square else None
 
 
-def gcn(edges: Edges, x: Term, edge_weight: Term | None = None, **options: Any) -> Term:
+def gcn(edges: ExampleGraph, x: Term, edge_weight: Term | None = None, **options: Any) -> Term:
     weight, self_weight = gcn_norm(edges, edge_weight, **options)
     return spmm(edges, x, weight, self_weight=self_weight if options.get("self_loops", True) else None)
 
 
 def _attend(
-    edges: Edges,
+    edges: ExampleGraph,
     score_and_message: Callable[[Any, Any, Callable[[Term, Term | None], Term]], tuple[Term, Term]],
     self_loops: bool = False,
     dropout: float = 0.0,
@@ -120,7 +120,7 @@ def _attend(
 
 
 def gat(
-    edges: Edges,
+    edges: ExampleGraph,
     x: Term,
     src_score: Term,
     dst_score: Term,
@@ -135,7 +135,7 @@ def gat(
 
 
 def gatv2(
-    edges: Edges,
+    edges: ExampleGraph,
     src_x: Term,
     dst_x: Term,
     att: Term,
@@ -151,7 +151,7 @@ def gatv2(
 
 
 def dot_attention(
-    edges: Edges,
+    edges: ExampleGraph,
     q: Term,
     k: Term,
     v: Term,
@@ -167,20 +167,20 @@ def dot_attention(
     return _attend(edges, edge, **common)
 
 
-def scatter(edges: Edges, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
+def scatter(edges: ExampleGraph, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
     """The index is the edges' targets."""
     index = np.where((edges.dst >= 0) & (edges.dst < edges.num_dst), edges.dst, -1)
     return _reduce(values, index, edges.num_dst, reduce, return_arg)
 
 
-def _runs(edges: Edges) -> Any:
+def _runs(edges: ExampleGraph) -> Any:
     """For each row its run in `edges.indptr`, or -1."""
     index, runs = np.full(edges.num_edges, -1), np.repeat(np.arange(edges.num_dst), np.diff(edges.indptr))
     index[: len(runs)] = runs
     return index
 
 
-def segment_reduce(edges: Edges, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
+def segment_reduce(edges: ExampleGraph, values: Term, reduce: str = "sum", return_arg: bool = False) -> Any:
     return _reduce(values, _runs(edges), edges.num_dst, reduce, return_arg)
 
 
@@ -192,12 +192,12 @@ def _times_matrices(rows: Term, matrices: Term) -> Term:
     return (rows.reshape(count, blocks, 1, depth) * columns).sum_last().reshape(count, blocks * width)
 
 
-def segment_matmul(edges: Edges, x: Term, weight: Term) -> Term:
+def segment_matmul(edges: ExampleGraph, x: Term, weight: Term) -> Term:
     runs = _runs(edges)
     return _times_matrices(x.keep(runs[:, None] >= 0), weight.take(runs))
 
 
-def rgcn(edges: Edges, x: Term, weight: Term, edge_weight: Term | None = None, reduce: str = "mean") -> Term:
+def rgcn(edges: ExampleGraph, x: Term, weight: Term, edge_weight: Term | None = None, reduce: str = "mean") -> Term:
     """The types are `edges.types`."""
     (src, dst), count = edges.ends, weight.shape[0]
     keys = np.where(dst >= 0, dst * count + edges.types(count), -1)
@@ -211,11 +211,11 @@ def _dropped(x: Term, p: float, kept: Any) -> Term:
     return x.keep(kept) * (1 / (1 - p) if p < 1 else 0)
 
 
-def dropout(edges: Edges, x: Term, p: float, kept: Any) -> tuple[Term, Any]:
+def dropout(edges: ExampleGraph, x: Term, p: float, kept: Any) -> tuple[Term, Any]:
     return _dropped(x, p, kept), kept
 
 
-def message(edges: Edges, x: Term, y: Term, edge_x: Term, w: Term) -> tuple[Term, Term]:
+def message(edges: ExampleGraph, x: Term, y: Term, edge_x: Term, w: Term) -> tuple[Term, Term]:
     """The one in `message.py`."""
     src, dst = edges.ends
     projected = (edge_x.keep(per_row(dst >= 0, edge_x.value)).widen(3) * w).swap_last().sum_last()

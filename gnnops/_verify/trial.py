@@ -14,7 +14,7 @@ from . import calculus, oracle
 from .calculus import Term
 from .cases import Case, draw
 from .devices import Device
-from .graphs import Edges
+from .graphs import ExampleGraph
 from .message import message
 
 _ROUNDOFF = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
@@ -45,7 +45,7 @@ class Trial:
     def __init__(
         self,
         case: Case,
-        edges: Edges,
+        edges: ExampleGraph,
         device: Device,
         seed: int = 0,
         inputs: dict[str, Any] | None = None,

@@ -133,7 +133,7 @@ NAMESPACE = types.SimpleNamespace(
 
 
 def run(function, roles, edges, tensors):
-    """`function(NAMESPACE, *values)` on a `graphs.Edges`. A role is "src", "dst", "edge", "one", or an index array."""
+    """`function(NAMESPACE, *values)` on an example graph. A role is "src", "dst", "edge", "one", or an index array."""
     src, dst = (torch.from_numpy(end) for end in edges.ends)
     kept = torch.nonzero(dst >= 0)[:, 0]
     graph = types.SimpleNamespace(dst=dst[kept], num_dst=edges.num_dst)

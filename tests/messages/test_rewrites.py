@@ -31,7 +31,7 @@ def value(x):
     leaves = [node for node in walk([x]) if node.op is read]
     inputs = {slot_of(z): np.random.default_rng(slot_of(z)).normal(size=(rows[z.rows], z.size)) for z in leaves}
     kept = KeptEdges(edges.src, edges.dst, np.arange(edges.num_edges), rows)
-    return reference.evaluate([store(x, EDGE)], reference.Edges(kept, inputs))[0]
+    return reference.evaluate([store(x, EDGE)], reference.EdgeValues(kept, inputs))[0]
 
 
 def rewritten(x, *rules):

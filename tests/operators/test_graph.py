@@ -52,7 +52,7 @@ def test_members(backend, edges):
     g = backend.graph(edges)
     assert g.prepare() is g and g.weight is None
     check_members(backend, g, edges)
-    check_members(backend, g.reverse(), graphs.Edges("", edges.dst, edges.src, edges.num_dst, edges.num_src))
+    check_members(backend, g.reverse(), graphs.ExampleGraph("", edges.dst, edges.src, edges.num_dst, edges.num_src))
     check_members(backend, backend.graph(edges, strategy="gas", validate=False), edges)
     if edges.num_edges < 10_000:
         check_members(backend, g.clustered(), edges)

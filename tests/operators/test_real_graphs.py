@@ -11,7 +11,7 @@ import gnnops
 from gnnops._verify import calculus, oracle
 from gnnops._verify.calculus import Link, Term
 from gnnops._verify.cases import BASIC, case, edge, gat, src
-from gnnops._verify.graphs import Edges
+from gnnops._verify.graphs import ExampleGraph
 from gnnops._verify.trial import Trial, kept_edges
 from gnnops.data import load
 from tests.datasets import data_path
@@ -24,7 +24,7 @@ EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "gcn_numpy
 def read(name):
     data = load(data_path(name))
     ends = data.src.astype(np.int64), data.dst.astype(np.int64)
-    return data, Edges(name, *ends, data.num_nodes, data.num_nodes)
+    return data, ExampleGraph(name, *ends, data.num_nodes, data.num_nodes)
 
 
 @pytest.mark.parametrize("name", [CORA, "tu/MUTAG.zip", "formats/chameleon_edges.csv", "formats/netscience.mtx"])

@@ -33,7 +33,7 @@ def test_shapes_of_matrices(reference_backend, matrix):
     check([Trial(rgcn(matrix=matrix), graphs.standard()["small"], reference_backend)])
 
 
-class Lopsided(graphs.Edges):
+class Lopsided(graphs.ExampleGraph):
     """Type 0 has most edges. Each other has one, but for the last ten, which have none."""
 
     def types(self, count):
