@@ -16,7 +16,7 @@ from gnnops._backends.base import GraphAt, SortedAt
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._backends.selection import select
 from gnnops._graph.edge_list import EdgeList, SortedEdges
-from gnnops._graph.layout import Layout
+from gnnops._graph.layout import Counts, Layout
 from gnnops._graph.structure import Sizes
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
@@ -104,7 +104,7 @@ def _topology(xp: EagerLibrary, sizes: Sizes, arrays: Mapping[str, Array]) -> To
     edges = EdgeList(xp, select(xp.device), xp.module.stack([src, dst]), (sizes.num_src, sizes.num_dst), False)
     for by_source, name in zip((False, True), SORTED):
         if name in arrays:
-            edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source), None)
+            edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source), Counts())
     return Topology(edges, sizes.gas)
 
 

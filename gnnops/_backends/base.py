@@ -12,8 +12,8 @@ import numpy as np
 from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import Ranges, Sorter
-from gnnops._graph.layout import Layout
+from gnnops._graph.edge_list import Range, Ranges, Sorter
+from gnnops._graph.layout import Counts, Layout
 from gnnops._graph.structure import Sizes
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, EDGE_AND_LOOP, Signature
@@ -24,8 +24,7 @@ class SortedAt(NamedTuple):
 
     layout: Layout
     address: int
-    #: The plan's header, where the host has read it.
-    counts: tuple[int, ...] | None = None
+    counts: Counts = Counts()
 
 
 class GraphAt(NamedTuple):
@@ -119,8 +118,8 @@ class HostBackend(Backend):
         edges = xp.empty((2, len(dst)), "int32")
         edges[0] = 0 if src is None else src
         edges[1] = dst
-        ranges = tuple((int(x.min()), int(x.max())) if x is not None and len(x) else (0, -1) for x in (src, dst))
-        for x, (low, high), count in zip((src, dst), ranges, sizes):
+        ranges = tuple(Range(int(x.min()), int(x.max())) if x is not None and len(x) else Range() for x in (src, dst))
+        for x, (low, high, _), count in zip((src, dst), ranges, sizes):
             if low < 0 or high >= count:
                 edges[:, (x < 0) | (x >= np.int64(count))] = -1
         return edges, ranges

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import Owned
 from gnnops._arrays.streams import Stream
-from gnnops._graph.layout import Layout
+from gnnops._graph.layout import Counts, Layout
 from gnnops._graph.structure import Structure
 
-#: For sources and for targets: the smallest index if it is negative, and the largest; (0, -1) where there are none.
-Ranges: TypeAlias = tuple[tuple[int, int], ...]
+
+class Range(NamedTuple):
+    """What packing found at one end of the edges. The defaults are those of no edges."""
+
+    #: The smallest index, if it is negative.
+    lowest: int = 0
+    highest: int = -1
+    #: No index occurs more often than this. Only a GPU counts, and only for a small graph.
+    degree_bound: int | None = None
+
+
+#: Of sources and of targets.
+Ranges: TypeAlias = tuple[Range, ...]
 
 
 class SortedEdges(Owned):
     """The edges sorted by one end and planned, in one int32 array that `Layout` describes."""
 
-    def __init__(self, xp: Arrays, array: Array, layout: Layout, counts: tuple[int, ...] | None) -> None:
+    def __init__(self, xp: Arrays, array: Array, layout: Layout, counts: Counts) -> None:
         super().__init__(xp, array)
         self.layout = layout
-        #: The plan's header, where the host has read it. It makes grids exact and saves a launch.
+        #: Knowing them makes grids exact, and saves a launch if there are no pieces.
         self.counts = counts
 
     def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
@@ -61,6 +72,8 @@ class EdgeList(Owned):
         self.sorter, self.sizes = sorter, sizes
         #: Whether the host knows that no edge was dropped. On a GPU, finding out took a wait for the device.
         self.complete = complete
+        #: `Range.degree_bound` of sources and of targets.
+        self.degree_bounds: tuple[int | None, ...] = (None, None)
         #: By whether rows are sources.
         self.sorted: dict[bool, SortedEdges] = {}
         #: `_runtime/execute.py` keeps its prepared launches here.

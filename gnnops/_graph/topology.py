@@ -9,7 +9,7 @@ from gnnops._arrays.dtypes import LIMIT
 from gnnops._arrays.owned import capturing
 from gnnops._arrays.streams import Stream
 from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter
-from gnnops._graph.layout import Layout
+from gnnops._graph.layout import Counts, Layout, piece_length
 from gnnops._graph.structure import Structure
 
 _ROUNDS = 4  # of label propagation
@@ -58,16 +58,19 @@ class Topology(Structure):
             )
         array, ranges = sorter.pack(xp, src, dst, sizes, validate or inferred)
         complete = ranges is not None
-        for name, (low, high), count in zip(("src", "dst"), ranges or (), sizes):
+        for name, (low, high, _), count in zip(("src", "dst"), ranges or (), sizes):
             if low < 0 or high >= count:
                 if validate or (inferred and high >= count):
                     raise IndexRangeError(name, low if low < 0 else high, count)
                 complete = False
         if inferred:
             assert ranges is not None
-            count = max(ranges[0][1], ranges[1][1], -1) + 1
+            count = max(ranges[0].highest, ranges[1].highest, -1) + 1
             sizes = (1 if src is None else count, count)
-        return cls(EdgeList(xp, sorter, array, sizes, complete), gas)
+        edges = EdgeList(xp, sorter, array, sizes, complete)
+        if ranges is not None:
+            edges.degree_bounds = ranges[0].degree_bound, ranges[1].degree_bound
+        return cls(edges, gas)
 
     def reverse(self) -> Topology:
         return Topology(self.edges, self.gas, not self.flipped)
@@ -104,10 +107,15 @@ class Topology(Structure):
             scratch = xp.empty((sorter.sort_scratch(layout),), "uint8")
             addresses = xp.address(words), xp.address(scratch), 0 if labels is None else xp.address(labels)
             sorter.sort(layout, *self.end_addresses(stream), *addresses, stream)
-            # Reading the counts waits for the device, so only a graph that was validated does it.
-            read = stream is not None and self.complete
-            counts = tuple(words[: layout.plan].tolist()) if read else None
+            counts = Counts() if stream is None else self._counts(words)
         return SortedEdges(xp, words, layout, counts)
+
+    def _counts(self, words: Array) -> Counts:
+        """Reading a plan's header waits for the device, so only a large graph that was validated does it."""
+        bound = self.edges.degree_bounds[not self.flipped]
+        if bound is not None:
+            return Counts(pieces=0) if bound <= piece_length(self.num_edges) else Counts()
+        return Counts(*words[: len(Counts._fields)].tolist()) if self.complete else Counts()
 
     def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
         return Topology(self.edges.natural or self.edges, self.gas, self.flipped).sorted_edges(xp).csr(xp)

@@ -110,6 +110,26 @@ def test_a_prepared_graph_never_waits(emulated_backend, call):
     assert log.launches and not log.host_waits and not log.uploads
 
 
+@pytest.mark.parametrize(("edges", "nodes"), [(0, 3), (500, None), (16384, 5000), (3000, 20000)])
+def test_preparing_a_small_graph_takes_three_launches_and_one_wait(emulated_backend, edges, nodes):
+    src, dst = map(emulated_backend.put, np.random.default_rng(0).integers(nodes or 200, size=(2, edges)))
+    with emulator.record() as log:
+        gnnops.Graph(src, dst, nodes).prepare()
+    assert len(log.launches + log.memsets + log.operations) <= 3 and len(log.host_waits) <= 1
+
+
+@pytest.mark.parametrize("edges", [3000, 17000])
+@pytest.mark.parametrize(("hub", "launches"), [(1000, 1), (1025, 2)])
+def test_only_a_graph_with_a_split_row_takes_a_second_launch(emulated_backend, edges, hub, launches):
+    dst = np.concatenate([np.full(hub, 7), 8 + np.arange(edges - hub) % 900])
+    src, x = np.arange(edges) % 1000, np.arange(1000.0)
+    graph = gnnops.Graph(emulated_backend.put(src), emulated_backend.put(dst), 1000).prepare()
+    with emulator.record() as log:
+        out = gnnops.spmm(graph, emulated_backend.put(x))
+    assert len(log.launches) == launches
+    np.testing.assert_array_equal(out.get(), np.bincount(dst, x[src], 1000))
+
+
 def test_building_without_validation_never_waits(emulated_backend):
     trial = Trial(NAMED["gat"], HUBS, emulated_backend)
     ends = emulated_backend.put(HUBS.src), emulated_backend.put(HUBS.dst)

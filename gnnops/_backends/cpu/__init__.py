@@ -13,7 +13,7 @@ from gnnops._backends import compiler, threads
 from gnnops._backends.base import HostBackend, Launch
 from gnnops._backends.cpu.launch import HERE, CpuLaunch, load
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import Ranges, SortedEdges
+from gnnops._graph.edge_list import Range, Ranges, SortedEdges
 from gnnops._graph.layout import Layout
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
@@ -46,7 +46,7 @@ class Cpu(HostBackend):
             ends = 0 if src is None else xp.address(src), xp.address(dst)
             _sorting().pack(*ends, len(dst), dst.itemsize, xp.address(edges), ctypes.addressof(highest))
             if 0 <= highest[0] < sizes[0] and 0 <= highest[1] < sizes[1]:
-                return edges, ((0, -1 if src is None else highest[0]), (0, highest[1]))
+                return edges, (Range(0, -1 if src is None else highest[0]), Range(0, highest[1]))
         return super().pack(xp, src, dst, sizes, read)
 
     def sort(

@@ -9,13 +9,18 @@ from gnnops._backends.cuda import sorting
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.launch import CudaLaunch
 from gnnops._backends.cuda.planning import BLOCK, divide_up
-from gnnops._graph.edge_list import Ranges, SortedEdges
+from gnnops._graph.edge_list import Range, Ranges, SortedEdges
 from gnnops._graph.layout import Layout
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
 
 _MOST_PACK_BLOCKS = 1024
-_RANGE_WORDS = 6  # see pack.cu
+_REPORT_WORDS = 4  # for each end; see pack.cu
+
+
+def _range(words: list[int]) -> Range:
+    most_negative, highest, has_highest, degree_bound = (word % 2**64 for word in words)
+    return Range(-most_negative, highest if has_highest else -1, degree_bound or None)
 
 
 class Cuda(Backend):
@@ -35,20 +40,22 @@ class Cuda(Backend):
         assert stream is not None
         edges = xp.empty((2, count), "int32")
         if not count:
-            return edges, ((0, -1), (0, -1)) if read else None
+            return edges, (Range(degree_bound=0),) * 2 if read else None
         src, dst = None if src is None else xp.contiguous(src), xp.contiguous(dst)
-        ranges = xp.empty((_RANGE_WORDS,), "int64") if read else None
+        report = xp.empty((2, _REPORT_WORDS), "int64") if read else None
         variant = sorting.pack_variant(None if src is None else xp.dtype(src), xp.dtype(dst))
-        source, target, packed, report = (0 if x is None else xp.address(x) for x in (src, dst, edges, ranges))
-        grid = (min(divide_up(count, BLOCK), _MOST_PACK_BLOCKS),)
-        arguments = (source, target, count, *sizes, packed, report)
+        source, target, packed, reported = (0 if x is None else xp.address(x) for x in (src, dst, edges, report))
+        arguments = (source, target, count, *sizes, packed, reported)
         with self._device.entered():
-            self._device.fill(report, 0, 8 * _RANGE_WORDS, stream)
-            self._device.function(variant, "pack")(grid, (BLOCK,), arguments, stream=stream)
-        if ranges is None:
+            if read and count <= sorting.SMALL_EDGES:
+                self._device.function(variant, "pack_small")((1,), (sorting.SMALL_BLOCK,), arguments, stream=stream)
+            else:
+                grid = (min(divide_up(count, BLOCK), _MOST_PACK_BLOCKS),)
+                self._device.fill(reported, 0, 8 * 2 * _REPORT_WORDS, stream)
+                self._device.function(variant, "pack")(grid, (BLOCK,), arguments, stream=stream)
+        if report is None:
             return edges, None
-        found = [size % 2**64 for size in ranges.tolist()]  # a wait: an index out of range has to raise
-        return edges, tuple((-found[at], found[at + 1] if found[at + 2] else -1) for at in (0, 3))
+        return edges, tuple(map(_range, report.tolist()))  # a wait: an index out of range has to raise
 
     def sort_scratch(self, layout: Layout) -> int:
         return sorting.scratch_bytes(layout)

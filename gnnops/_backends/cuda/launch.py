@@ -20,7 +20,6 @@ from gnnops._graph.structure import Sizes
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, Signature, row_counts
 
-_UNKNOWN_COUNTS = (-1, -1, -1)
 _THREADS = (BLOCK,)
 _MOST_SPLIT_BLOCKS = 4096
 _MOST_ENTRY_BLOCKS = 16384
@@ -183,13 +182,13 @@ class CudaLaunch(Launch):
         total_bytes = _aligned(item_blocks * columns * self._real_bytes) if step.total else 0
         pieces = 0
         if step.merges and kernel.driver is not Driver.BY_ROW:
-            pieces = layout.slots if counts is None else counts[0]
+            pieces = counts.pieces if counts.pieces >= 0 else layout.slots
         blocks = {
             Driver.BY_ITEM: item_blocks,
             Driver.BY_SPLIT_ROW: min(pieces, _MOST_SPLIT_BLOCKS),
             Driver.BY_ROW: divide_up(layout.rows, geometry.groups),
         }
-        plan = *layout.addresses(edges.address), piece_length(layout.edges), *(counts or _UNKNOWN_COUNTS)[:3]
+        plan = *layout.addresses(edges.address), piece_length(layout.edges), *counts
         states = _Place(_SCRATCH, total_bytes) if pieces else _Place()
         scratch = total_bytes + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
         return _Step(kernel, (blocks[kernel.driver], geometry.tiles), plan, (states, _Place(_SCRATCH)), (), scratch)

@@ -11,7 +11,7 @@ from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.padding import Copy
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
-from gnnops._graph.layout import Layout
+from gnnops._graph.layout import Counts, Layout
 from gnnops._operators.declarations import DST, SRC, Pass, Role, Walk
 from gnnops.kernels_cu import FOLDER
 
@@ -227,14 +227,14 @@ def variant(
     return Variant(problem.name, parts, (*problem.defines(), *defines.items()), headers)
 
 
-def item_blocks(layout: Layout, counts: tuple[int, ...] | None, groups: int, has_total: bool) -> int:
+def item_blocks(layout: Layout, counts: Counts, groups: int, has_total: bool) -> int:
     """The grid of `by_item`.
 
     The grid decides how a total is rounded. So a pass with one always takes the bound, whether or not the host has
     read the plan's counts, and gives the same bits either way.
     """
-    if counts is not None and not has_total:
-        return counts[1] + divide_up(counts[2] - counts[1], groups)
+    if counts.items >= 0 and not has_total:
+        return counts.heavy + divide_up(counts.items - counts.heavy, groups)
     heavy = min(layout.edges // light_length(layout.rows, layout.edges, False), layout.rows + layout.slots)
     bound = min(heavy, _HEAVY_BLOCKS) + divide_up(layout.rows, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

@@ -9,9 +9,9 @@ from gnnops._backends.variant import Variant
 from gnnops._graph.layout import Layout, piece_length
 from gnnops.kernels_cu import FOLDER
 
-_SMALL_BLOCK = 1024
-#: Up to this many keys, one block does every step in a single launch.
-_SMALL = 16384
+SMALL_BLOCK = 1024
+#: Up to this many edges, and rows, one block does every step in a single launch.
+SMALL_EDGES, _SMALL_ROWS = 16384, 65536
 _MOST_BLOCKS = 512
 _DIGITS = 256
 _INDEX_TYPES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long long"}
@@ -19,7 +19,7 @@ _INDEX_TYPES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long
 SORT = Variant(
     "sort",
     (FOLDER / "vote.h", FOLDER / "radix.cuh", FOLDER / "sort.cu"),
-    (("BLOCK", BLOCK), ("SMALL_BLOCK", _SMALL_BLOCK)),
+    (("BLOCK", BLOCK), ("SMALL_BLOCK", SMALL_BLOCK)),
 )
 
 
@@ -28,7 +28,7 @@ def pack_variant(src: str | None, dst: str) -> Variant:
         return f"{'unsigned' if dtype.startswith('u') else 'signed'} {_INDEX_TYPES[dtype.removeprefix('u')]}"
 
     defines = ("SRC_TYPE", spelled(src or dst)), ("DST_TYPE", spelled(dst)), ("HAS_SRC", src is not None)
-    return Variant("pack", (FOLDER / "pack.cu",), defines)
+    return Variant("pack", (FOLDER / "pack.cu",), (*defines, ("SMALL_BLOCK", SMALL_BLOCK)))
 
 
 class Step(NamedTuple):
@@ -50,7 +50,7 @@ def _scratch_offsets(layout: Layout) -> tuple[int, int, int, int]:
     """Where the values, the blocks' table and the warps' table start, after the keys; and the end."""
     capacity = _capacity(layout)
     blocks = _blocks(capacity)
-    warps = max(blocks * BLOCK, _SMALL_BLOCK) // 32
+    warps = max(blocks * BLOCK, SMALL_BLOCK) // 32
     return (
         16 * capacity,
         24 * capacity,
@@ -85,8 +85,8 @@ def steps(layout: Layout, src: int, dst: int, out: int, scratch: int, labels: in
         block_table,
         warp_table,
     )
-    if _capacity(layout) <= _SMALL:
-        return [Step("sort_small", 1, _SMALL_BLOCK, (*job, edge_passes, plan_passes))]
+    if layout.edges <= SMALL_EDGES and layout.rows <= _SMALL_ROWS:
+        return [Step("sort_small", 1, SMALL_BLOCK, (*job, edge_passes, plan_passes))]
     found, wide = [], min(divide_up(_capacity(layout), BLOCK), 4096)
     halves = (
         ("edges", "rows", layout.edges, edge_passes),
