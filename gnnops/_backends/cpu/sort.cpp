@@ -13,31 +13,44 @@ constexpr long long least(long long a, long long b) { return a < b ? a : b; }
 constexpr int SHORT_ROW = 32;
 constexpr long long WORTH_THREADS = 1 << 16;  // edges
 
+// A stable sort by column of at most N edges, whose columns are below 2^26. Each edge's rank is counted without a
+// branch, against all the row's keys at once.
+template <int N>
+VECTORISED static void sort_short_row(int* columns, int* ids, int count) {
+  int keys[N], old_ids[N];
+  for (int e = 0; e < N; ++e) {
+    const int at = e < count ? e : 0;
+    keys[e] = e < count ? columns[at] * SHORT_ROW + e : 0x7fffffff;
+    old_ids[e] = ids[at];
+  }
+  int ranks[N] = {};
+  for (int other = 0; other < count; ++other)
+    for (int e = 0; e < N; ++e) ranks[e] += keys[other] < keys[e];
+  for (int e = 0; e < count; ++e) {
+    columns[ranks[e]] = keys[e] / SHORT_ROW;
+    ids[ranks[e]] = old_ids[e];
+  }
+}
+
 // A stable sort by column. `pairs` has room for 2 * count.
 VECTORISED static void sort_row(int* columns, int* ids, long long count, int column_bits, Pair* pairs) {
+  if (count <= SHORT_ROW && column_bits <= 26)
+    return count <= 8    ? sort_short_row<8>(columns, ids, count)
+           : count <= 16 ? sort_short_row<16>(columns, ids, count)
+                         : sort_short_row<SHORT_ROW>(columns, ids, count);
   Pair *from = pairs, *to = pairs + count;
   for (long long e = 0; e < count; ++e) from[e] = Pair(columns[e]) << 32 | unsigned(ids[e]);
-  if (count <= SHORT_ROW) {
-    // Each pair's rank, counted without a branch.
-    for (int e = 0; e < count; ++e) {
-      int rank = 0;
-      for (int other = 0; other < count; ++other) rank += from[other] < from[e];
-      to[rank] = from[e];
-    }
-    from = to;
-  } else {
-    const int passes = (column_bits + (count < 256 ? 5 : 8)) / (count < 256 ? 6 : 9);
-    const int bits = (column_bits + passes - 1) / passes, digits = 1 << bits;
-    for (int shift = 32; shift < 32 + column_bits; shift += bits) {
-      int start[513];
-      __builtin_memset(start, 0, (digits + 1) * sizeof(int));
-      for (long long e = 0; e < count; ++e) ++start[(from[e] >> shift & (digits - 1)) + 1];
-      for (int digit = 0; digit < digits; ++digit) start[digit + 1] += start[digit];
-      for (long long e = 0; e < count; ++e) to[start[from[e] >> shift & (digits - 1)]++] = from[e];
-      Pair* const filled = to;
-      to = from;
-      from = filled;
-    }
+  const int passes = (column_bits + (count < 256 ? 5 : 8)) / (count < 256 ? 6 : 9);
+  const int bits = (column_bits + passes - 1) / passes, digits = 1 << bits;
+  for (int shift = 32; shift < 32 + column_bits; shift += bits) {
+    int start[513];
+    __builtin_memset(start, 0, (digits + 1) * sizeof(int));
+    for (long long e = 0; e < count; ++e) ++start[(from[e] >> shift & (digits - 1)) + 1];
+    for (int digit = 0; digit < digits; ++digit) start[digit + 1] += start[digit];
+    for (long long e = 0; e < count; ++e) to[start[from[e] >> shift & (digits - 1)]++] = from[e];
+    Pair* const filled = to;
+    to = from;
+    from = filled;
   }
   for (long long e = 0; e < count; ++e) {
     columns[e] = from[e] >> 32;
@@ -81,52 +94,24 @@ extern "C" void pack(const void* src, const void* dst, long long edges, long lon
   }
 }
 
-// Whether the edges are listed by `major`, and those with the same `major` by `minor`. Dropped edges make it false.
-VECTORISED static bool ascending(const int* major, const int* minor, long long edges) {
+// Whether `values` never decrease, and no edge was dropped.
+VECTORISED static bool ascending(const int* values, long long edges) {
   constexpr int BATCH = 1024;
   for (long long first = 1; first < edges; first += BATCH) {
     int descents = 0;
     const long long end = edges < first + BATCH ? edges : first + BATCH;
-    for (long long e = first; e < end; ++e)
-      descents |= (major[e] < major[e - 1]) | ((major[e] == major[e - 1]) & (minor[e] < minor[e - 1]));
+    for (long long e = first; e < end; ++e) descents |= values[e] < values[e - 1];
     if (descents) return false;
   }
-  return edges == 0 || major[0] >= 0;
+  return edges == 0 || values[0] >= 0;
 }
 
-// Fills `sorted` as gnnops/_graph/layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
-extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* sorted,
-                    const int* labels, long long requested) {
-  int *order = sorted + 4, *indptr = order + rows, *indices = indptr + rows + 1, *ids = indices + edges;
-  const Buffer<int> cursor(rows + 1), places(labels ? rows : 0);
-  if (!cursor.data || !places.data) return 0;
-  __builtin_memset(sorted, 0, (4 + rows) * sizeof(int));
-  sorted[0] = labels != nullptr;
-  if (labels && !schedule(labels, rows, rows > columns ? rows : columns, order, places.data)) return 0;
-  const auto place_of = [&](long long e) -> long long { return dst[e] < 0 ? rows : labels ? places[dst[e]] : dst[e]; };
+struct Csr {
+  long long rows, edges;
+  int *indptr, *indices, *ids;
 
-  // Edge lists often come sorted by one end. If that is the row there is nothing to move.
-  if (!labels && ascending(dst, src, edges)) {
-    __builtin_memset(indptr, 0, (rows + 1) * sizeof(int));
-    for (long long e = 0; e < edges; ++e) {
-      indptr[dst[e] + 1] = e + 1;
-      ids[e] = e;
-    }
-    for (long long row = 0; row < rows; ++row) indptr[row + 1] = indptr[row + 1] ? indptr[row + 1] : indptr[row];
-    __builtin_memcpy(indices, src, edges * sizeof(int));
-    return 1;
-  }
-
-  __builtin_memset(cursor.data, 0, (rows + 1) * sizeof(int));
-  for (long long e = 0; e < edges; ++e) ++cursor[place_of(e)];
-  for (long long place = 0, sum = 0; place <= rows; ++place) {
-    indptr[place] = sum;
-    sum += cursor[place];
-    cursor[place] = indptr[place];
-  }
-
-  // The first place whose edges start at or after a share of them all.
-  const auto share = [&](long long part, long long parts) {
+  // The first row whose edges start at or after a share of them all. Dropped edges count as one more row.
+  long long share(long long part, long long parts) const {
     long long low = 0, high = rows + 1;
     while (part < parts && low < high) {
       const long long middle = (low + high) / 2;
@@ -134,16 +119,43 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
       else high = middle;
     }
     return high;
-  };
+  }
+};
+
+// For edges that are listed row by row already, as a sampler's are.
+static void copy_rows(Csr to, const int* src, const int* dst) {
+  __builtin_memset(to.indptr, 0, (to.rows + 1) * sizeof(int));
+  for (long long e = 0; e < to.edges; ++e) {
+    to.indptr[dst[e] + 1] = e + 1;
+    to.ids[e] = e;
+  }
+  for (long long row = 0; row < to.rows; ++row)
+    to.indptr[row + 1] = to.indptr[row + 1] ? to.indptr[row + 1] : to.indptr[row];
+  __builtin_memcpy(to.indices, src, to.edges * sizeof(int));
+}
+
+// A stable counting sort by row. `places`, if given, has each row's position.
+static bool group_rows(Csr to, const int* src, const int* dst, const int* places, int threads) {
+  const long long rows = to.rows, edges = to.edges;
+  const Buffer<int> cursor(rows + 1);
+  if (!cursor.data) return false;
+  const auto place_of = [&](long long e) -> long long { return dst[e] < 0 ? rows : places ? places[dst[e]] : dst[e]; };
+  __builtin_memset(cursor.data, 0, (rows + 1) * sizeof(int));
+  for (long long e = 0; e < edges; ++e) ++cursor[place_of(e)];
+  for (long long place = 0, sum = 0; place <= rows; ++place) {
+    to.indptr[place] = sum;
+    sum += cursor[place];
+    cursor[place] = to.indptr[place];
+  }
 
   // Every thread reads all edges and moves those of its own rows, which keeps the sort stable.
-  const int threads = edges < WORTH_THREADS ? 1 : available_threads(requested), movers = least(threads, 8);
+  const int movers = least(threads, 8);
   parallel_for(movers, threads, [&](long long mover) {
-    const long long low = share(mover, movers), high = share(mover + 1, movers);
+    const long long low = to.share(mover, movers), high = to.share(mover + 1, movers);
     const auto move = [&](int e) {
-      const int to = cursor[place_of(e)]++;
-      indices[to] = src[e];
-      ids[to] = e;
+      const int at = cursor[place_of(e)]++;
+      to.indices[at] = src[e];
+      to.ids[at] = e;
     };
     for (long long e = 0; movers == 1 && e < edges; ++e) move(e);
     constexpr int BATCH = 256;
@@ -156,26 +168,48 @@ extern "C" int sort(long long rows, long long columns, long long edges, const in
       for (int n = 0; n < count; ++n) move(mine[n]);
     }
   });
-  if (ascending(src, src, edges)) return 1;  // then each row is in column order already
+  return true;
+}
 
+// Sorts by column each row that needs it.
+static bool sort_rows(Csr csr, long long columns, int threads) {
   int column_bits = 1, failures = 0;
   while (columns > 1LL << column_bits) ++column_bits;
   const long long parts = threads == 1 ? 1 : 8 * threads;
   parallel_for(parts, threads, [&](long long part) {
-    const long long low = share(part, parts), high = least(share(part + 1, parts), rows);
+    const long long low = csr.share(part, parts), high = least(csr.share(part + 1, parts), csr.rows);
+    const int* const indptr = csr.indptr;
     long long longest = 0;
     for (long long place = low; place < high; ++place)
       longest = longest > indptr[place + 1] - indptr[place] ? longest : indptr[place + 1] - indptr[place];
     const Buffer<Pair> pairs(2 * longest);
     if (!pairs.data) return void(__atomic_add_fetch(&failures, 1, __ATOMIC_RELAXED));
     for (long long place = low; place < high; ++place) {
-      const long long begin = indptr[place], end = indptr[place + 1];
-      bool ordered = true;
-      for (long long e = begin + 1; e < end; ++e) ordered &= indices[e - 1] <= indices[e];
-      if (!ordered) sort_row(indices + begin, ids + begin, end - begin, column_bits, pairs.data);
+      const long long begin = indptr[place], count = indptr[place + 1] - begin;
+      int* const row = csr.indices + begin;
+      long long ordered = 1;
+      while (ordered < count && row[ordered - 1] <= row[ordered]) ++ordered;
+      if (ordered < count) sort_row(row, csr.ids + begin, count, column_bits, pairs.data);
     }
   });
   return !failures;
+}
+
+// Fills `sorted` as gnnops/_graph/layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
+extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* sorted,
+                    const int* labels, long long requested) {
+  int *order = sorted + 4, *indptr = order + rows, *indices = indptr + rows + 1;
+  const Csr csr = {rows, edges, indptr, indices, indices + edges};
+  const Buffer<int> places(labels ? rows : 0);
+  if (!places.data) return 0;
+  __builtin_memset(sorted, 0, (4 + rows) * sizeof(int));
+  sorted[0] = labels != nullptr;
+  if (labels && !schedule(labels, rows, rows > columns ? rows : columns, order, places.data)) return 0;
+  const int threads = edges < WORTH_THREADS ? 1 : available_threads(requested);
+  if (!labels && ascending(dst, edges)) copy_rows(csr, src, dst);
+  else if (!group_rows(csr, src, dst, labels ? places.data : nullptr, threads)) return 0;
+  // Edges that were listed column by column have stayed so within each row.
+  return ascending(src, edges) || sort_rows(csr, columns, threads);
 }
 
 // One round of label propagation; see vote.h.
