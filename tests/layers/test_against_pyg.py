@@ -8,6 +8,7 @@ import torch_geometric
 import torch_geometric.nn as pyg
 
 from gnnops.adapters.torch import nn
+from gnnops.adapters.torch.nn import _gat
 
 from .support import (
     ATTENTION,
@@ -43,6 +44,13 @@ def grid(**choices):
 def test_gcn(options, weighted):
     index = edges().unique(dim=1) if options["aggr"] == "max" else edges()  # duplicates would tie
     agree(twins("GCNConv", **options), normal(NODES, 4), index, weights(index.shape[1]) if weighted else None)
+
+
+@grid(heads=[1, 3])
+def test_gat_with_its_scores_from_one_product(options, monkeypatch):
+    monkeypatch.setattr(_gat, "_LEAST_PRODUCT_ENTRIES", 0)
+    monkeypatch.setattr(nn.GATConv, "_score", None)
+    agree(twins("GATConv", **options), normal(NODES, 4), edges())
 
 
 @pytest.mark.parametrize("weighted", BOTH)

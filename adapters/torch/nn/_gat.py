@@ -9,11 +9,15 @@ from torch.nn import Parameter
 
 import gnnops
 
+from .._modes import is_symbolic
 from ._attention import Attended, Attention
 from ._base import Channels, Features, changeable, channel_pair, weight_for
 from ._edges import Adjacency, Edges, Size
 from ._linear import bare_weight, glorot_, linear
 from ._loops import append_loop_features, as_matrix, check_fill_value
+
+#: Within these, GAT's scores are a matrix product, which reads the features once and makes no array of their size.
+_MOST_PRODUCT_HEADS, _LEAST_PRODUCT_ENTRIES = 16, 2**16
 
 
 class _LoopedAttention(Attention):
@@ -185,14 +189,14 @@ class GATConv(_LoopedAttention):
         edge_attr = self._edge_features(edges, edge_attr)
         batch, lin = x_src.shape[:-2], self.lin
         h_src = self._split((self.lin_src if lin is None else lin)(x_src), batch)
-        src_score = self._score(h_src, self.att_src)
-        if x_dst is None:
+        if x_dst is x_src and lin is not None:
+            src_score, dst_score = self._both_scores(h_src)
+        elif x_dst is None:
+            src_score = self._score(h_src, self.att_src)
             dst_score = src_score.new_zeros(edges.graph.num_dst, src_score.shape[1])
-        elif x_dst is x_src and lin is not None:
-            dst_score = self._score(h_src, self.att_dst)
         else:
             h_dst = self._split((self.lin_dst if lin is None else lin)(x_dst), batch)
-            dst_score = self._score(h_dst, self.att_dst)
+            src_score, dst_score = self._score(h_src, self.att_src), self._score(h_dst, self.att_dst)
 
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
             if edge_attr is not None:
@@ -205,6 +209,23 @@ class GATConv(_LoopedAttention):
         if h.shape[1] != self.heads:
             att = att.repeat(1, h.shape[1] // self.heads, 1)
         return weight_for(h, (h * att).sum(-1))
+
+    def _both_scores(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's score as a source and as a target."""
+        if not self._product_pays(h):
+            return self._score(h, self.att_src), self._score(h, self.att_dst)
+        # One matrix product, in which each head's vector is padded by zeros for the other heads.
+        own_head = torch.eye(self.heads, dtype=h.dtype, device=h.device).unsqueeze(-1)
+        blocks = torch.cat([self.att_src, self.att_dst]).unsqueeze(1) * own_head
+        scores = torch.nn.functional.linear(h.flatten(1), blocks.reshape(2 * self.heads, -1))
+        return scores[:, : self.heads], scores[:, self.heads :]
+
+    def _product_pays(self, h: Tensor) -> bool:
+        """A compiler fuses the elementwise way by itself, and a product of halves would round the scores."""
+        if torch.compiler.is_compiling() or is_symbolic(h) or torch.is_autocast_enabled(h.device.type):
+            return False
+        is_exact = h.dtype in (torch.float32, torch.float64) and h.dtype == self.att_src.dtype
+        return is_exact and h.shape[1] == self.heads <= _MOST_PRODUCT_HEADS and h.numel() >= _LEAST_PRODUCT_ENTRIES
 
     def _edge_score(self, edge_attr: Tensor, batch: torch.Size) -> Tensor:
         lin: Any = self.lin_edge
