@@ -10,7 +10,9 @@ ATTENTION = ("gat", "gatv2", "dot_attention")
 #: SpMM with constant weights, and without.
 SUMS = ("spmm", "sum")
 OPERATORS = (*SUMS, "max", "sddmm", *ATTENTION)
-TRAINING = ("step", "batch", "epoch")
+#: Steps that each meet a new graph.
+MINI_BATCHES = ("batch", "sampled", "hetero")
+TRAINING = ("step", *MINI_BATCHES, "epoch")
 #: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
 CALLS = ("call", "plain_call")
 CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
@@ -19,7 +21,9 @@ WORKS = (*OPERATORS, "prepare", "message", "rgcn", *CALLS, *TRAINING)
 CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
 MODELS = {
     "step": ("gcn", "gat", "gin", *CAPTURED),
-    "batch": ("gin", "gat", "gcn"),
+    "batch": ("gin", "gat", "gcn", "sage"),
+    "sampled": ("sage", "sage-trim"),
+    "hetero": ("sage", "hgt"),
     "epoch": ("gcn", "gat"),
     "message": tuple(EXAMPLES),
 }
@@ -36,10 +40,12 @@ PEERS = {
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", "rgcn", *TRAINING)),
     "pyg-compiled": ("torch_geometric", (*OPERATORS, *TRAINING)),
     "jax": ("jax", OPERATORS),
-    "limit": ("numpy", SUMS),
+    "limit": ("numpy", (*SUMS, "sampled")),
 }
 #: The contender that only reads the rows. It computes no result, so it is nobody's rival.
 LIMIT = "gather limit"
+#: Likewise a model whose layers pass no messages, and so take only the time that every contender shares.
+DENSE_LIMIT = "no graph work"
 
 
 @dataclass(frozen=True)

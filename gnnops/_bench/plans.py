@@ -10,10 +10,11 @@ from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
 
 DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
-TINY = "ring:64"
+TINY, SMALL_RELATION = "ring:64", "molecules:500"
 EAGER = tuple(peer for peer in PEERS if not peer.endswith("-compiled"))
 _LAYERS = (*ATTENTION, "message", *TRAINING)
 _IN_TORCH = (*TRAINING, "message", "rgcn", *CALLS)
+_USUAL_WORK = (*OPERATORS, "prepare", "rgcn", "step", "batch", "epoch")
 _EDGES_A_THREAD, _MOST_CPU_EDGES = 500_000, 4_000_000
 
 
@@ -35,8 +36,12 @@ def usual_arrays(machine: Machine) -> str:
     return "torch" if "torch" in machine.libraries else "cupy" if machine.gpu else "numpy"
 
 
+def _needs_pyg(case: Case) -> bool:
+    return case.work == "hetero" or (case.work == "step" and case.model in CAPTURED)
+
+
 def runnable(case: Case, machine: Machine) -> bool:
-    if case.work == "step" and case.model in CAPTURED:
+    if _needs_pyg(case):
         return "torch_geometric" in machine.libraries
     return ("torch" if case.work in _IN_TORCH else case.arrays) in machine.libraries
 
@@ -103,6 +108,8 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
 def _usual_graphs(work: str, compare: str, machine: Machine) -> list[str]:
     if compare in ("scaling", "ring"):
         return ["arxiv:200k" if compare == "scaling" else sized("star", machine)]
+    if work == "hetero":
+        return [SMALL_RELATION]
     return [TINY if work in CALLS else sized("molecules" if work == "batch" else "arxiv", machine)]
 
 
@@ -157,13 +164,13 @@ def chosen(
             return "prepare is not timed on JAX's arrays"
         if case.work == "max" and case.backward and (case.dtype in HALVES or against == "halves"):
             return "halves tie, and each library has its own gradient for a tie of max: add --passes forward"
-        if case.work == "step" and case.model in CAPTURED and not runnable(case, machine):
+        if _needs_pyg(case) and not runnable(case, machine):
             return f"--model {case.model} is made of PyG's layers: install torch-geometric"
         need = unfit(case, datasets.get(case.graph))
         return need and f"this {case.work} case needs {need}, and {case.graph} is not one; see --graph"
 
     cases = []
-    for name in work or [name for name in (*OPERATORS, "prepare", "rgcn", *TRAINING) if graphs or name != "epoch"]:
+    for name in work or [name for name in _USUAL_WORK if graphs or name != "epoch"]:
         found = [
             Case(name, graph, arrays=library, compare=against, **variant)
             for graph in graphs or _usual_graphs(name, against, machine)

@@ -7,7 +7,19 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gnnops._bench import plans
-from gnnops._bench.cases import ATTENTION, CALLED, CALLS, CAPTURED, HALVES, LIMIT, MODELS, SUMS, Case, by_case
+from gnnops._bench.cases import (
+    ATTENTION,
+    CALLED,
+    CALLS,
+    CAPTURED,
+    DENSE_LIMIT,
+    HALVES,
+    LIMIT,
+    MODELS,
+    SUMS,
+    Case,
+    by_case,
+)
 from gnnops._bench.machine import Machine
 
 #: Where each graph lies in the data folder.
@@ -24,6 +36,7 @@ FILES = {
 #: Their cases add inverse edges with types of their own. The other graphs are read as undirected.
 DIRECTED = ("FB15k-237",)
 _LARGE = ("GitHub", "Slashdot", "Tolokers", "ogbl-ddi")
+_SMALL_BATCH = "molecules:500"
 _WIDTHS = (16, 41, 64, 128, 256)
 _TYPED_WIDTHS = (16, 64)
 _PRODUCTS = ("torch A @ x", "torch.sparse.mm")
@@ -39,6 +52,8 @@ NAMES = (
     "typed",
     "epoch",
     "batch",
+    "sampled",
+    "hetero",
     "call",
     "accelerate",
     "capture",
@@ -73,9 +88,16 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         for width in _TYPED_WIDTHS:
             yield Case("rgcn", "FB15k-237", width, backward=True), ["pyg"]
             yield Case("message", "FB15k-237", width, model="nbfnet", backward=True), ["torch"]
-    elif name in ("epoch", "batch"):
-        graph, first = ("Cora", "gcn") if name == "epoch" else ("PROTEINS", "gin")
-        yield from ((Case(name, graph, model=model), _PYG) for model in (first, "gat"))
+    elif name == "epoch":
+        yield from ((Case(name, "Cora", model=model), _PYG) for model in MODELS[name])
+    elif name == "batch":
+        yield from ((Case(name, "PROTEINS", model=model), _PYG) for model in ("gin", "gat"))
+        yield from ((Case(name, _SMALL_BATCH, model=model), ["pyg"]) for model in MODELS[name])
+    elif name == "sampled":
+        yield from ((Case(name, graph, model="sage"), [*_PYG, "limit"]) for graph in _LARGE)
+        yield Case(name, _LARGE[0], model="sage-trim"), [*_PYG, "limit"]
+    elif name == "hetero":
+        yield from ((Case(name, plans.SMALL_RELATION, model=model), ["pyg"]) for model in MODELS[name])
     elif name == "call":
         yield from ((Case(work, plans.TINY, 16, model=called), ["torch"]) for work in CALLS for called in CALLED)
         yield Case("call", plans.TINY, 16, backward=True), ["torch"]
@@ -166,6 +188,20 @@ def _typed_goals() -> Iterator[Goal]:
     yield Goal("typed", "NBFNet: PyTorch / gnnops, memory", ("PyTorch",), "least", 10, nbfnet, "peak_bytes")
 
 
+def _mini_batch_goals() -> Iterator[Goal]:
+    pyg = ("PyG",)
+    for model, least in (("gin", 1.15), ("gat", 1)):
+        where = {"graph": "PROTEINS", "model": model}
+        yield Goal("batch", f"new PROTEINS batch, {model}: PyG / gnnops", pyg, "least", least, where)
+    yield Goal("batch", "new batch of 500 edges: PyG / gnnops", pyg, "least", 1, {"graph": _SMALL_BATCH})
+    yield Goal("sampled", "GraphSAGE on sampled blocks: PyG / gnnops", pyg, "least", 2, {"model": "sage"})
+    title, others = "GraphSAGE on sampled blocks: PyG / no graph work", ("PyG", DENSE_LIMIT)
+    yield Goal("sampled", title, others, "most", None, {"model": "sage"}, formula=lambda _, pyg, limit: pyg / limit)
+    yield Goal("sampled", "GraphSAGE on a trimmed subgraph: PyG / gnnops", pyg, "least", None, {"model": "sage-trim"})
+    for model in MODELS["hetero"]:
+        yield Goal("hetero", f"24 new relations of 500 edges, {model}: PyG / gnnops", pyg, "least", 1, {"model": model})
+
+
 def _goals(gpu: bool) -> Iterator[Goal]:
     where: dict[str, Any]
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
@@ -186,8 +222,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
     yield from _typed_goals()
     for model in ("gcn", "gat"):
         yield Goal("epoch", f"Cora epoch, {model}: PyG / gnnops", pyg, "least", 3, {"model": model})
-    for model in ("gin", "gat"):
-        yield Goal("batch", f"new PROTEINS batch, {model}: PyG / gnnops", pyg, "least", 1, {"model": model})
+    yield from _mini_batch_goals()
     for title, limit, where in (
         ("tiny call, recorded", 10, {"work": "call", "backward": False}),
         ("tiny call with backward", 10, {"work": "call", "backward": True}),

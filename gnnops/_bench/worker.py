@@ -35,9 +35,15 @@ class Job(NamedTuple):
 
 def make_trial(case: Case, graphs: Graphs) -> Trial:
     if case.work in TRAINING:
-        from gnnops._bench import training
+        from gnnops._bench import mini_batches, training
 
-        trials = {"step": training.step_trial, "batch": training.batch_trial, "epoch": training.epoch_trial}
+        trials = {
+            "step": training.step_trial,
+            "epoch": training.epoch_trial,
+            "batch": mini_batches.batch_trial,
+            "sampled": mini_batches.sampled_trial,
+            "hetero": mini_batches.hetero_trial,
+        }
         return trials[case.work](case, graphs)
     if case.work == "message":
         from gnnops._bench import messages

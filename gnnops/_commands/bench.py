@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--width", help="of spmm, max, sddmm, message, rgcn and call (default 64)", **_several(_count))
     add("--heads", help="of attention, such as 8x8 or 4x32", **_several(_heads))
-    add("--model", **_among(_MODELS, ": of step, batch, epoch or message; docs/benchmark.md says which"))
+    add("--model", **_among(_MODELS, ": of a training step or a message; docs/benchmark.md says which"))
     add("--passes", **_among(("forward", "backward"), " (which includes forward)"))
     add("--dtype", **_among(FLOATS))
     add("--arrays", choices=["torch", "numpy", "cupy", "jax"], help="what gnnops is given")

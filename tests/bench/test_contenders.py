@@ -112,6 +112,8 @@ def test_the_limit_reads_every_word_of_every_row(datasets):
         (Case("message", "typed", 4, model="nbfnet", backward=True, arrays="torch"), ["PyTorch"]),
         (Case("batch", "many", model="gat"), ["PyG"]),
         (Case("batch", "molecules:200", model="gin"), ["PyG"]),
+        *((Case("sampled", "one", model=model), ["PyG", "no graph work"]) for model in ("sage", "sage-trim")),
+        (Case("hetero", "molecules:50", model="sage"), ["PyG"]),
         *((Case("epoch", "one", model=model), ["PyG"]) for model in ("gcn", "gat")),
     ],
 )
@@ -120,11 +122,13 @@ def test_other_work(case, peers, datasets):
 
 
 def test_each_step_on_a_batch_prepares_its_graph(datasets, monkeypatch):
-    from gnnops._bench import training
+    from gnnops._bench import mini_batches
+    from gnnops.adapters.torch import nn
 
     built, build = [], gnnops.Graph.__init__
     monkeypatch.setattr(gnnops.Graph, "__init__", lambda *a, **k: built.append(build(*a, **k)))
-    trial = training.batch_trial(Case("batch", "many", model="gin"), Graphs(np, datasets, 0))
+    monkeypatch.setattr(nn.GATConv, "_least_edges", 0)
+    trial = mini_batches.batch_trial(Case("batch", "many", model="gat"), Graphs(np, datasets, 0))
     run = trial.contenders[0].build().run
     run()
     built.clear()
