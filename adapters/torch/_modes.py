@@ -24,7 +24,7 @@ from gnnops.adapters.torch._internals import (
     unwrap_once,
 )
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
+ORDINARY = (Tensor, torch.nn.Parameter)
 
 
 def is_unobserved() -> bool:
@@ -36,7 +36,7 @@ def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     """Whether kernels may read `inputs` without going through a registered operator."""
     for x in inputs:
         # The batched gradients of `is_grads_batched` are of the ordinary type, but have no storage.
-        if x is not None and not (type(x) in _ORDINARY and has_storage(x)):
+        if x is not None and not (type(x) in ORDINARY and has_storage(x)):
             return False
     return is_unobserved()
 

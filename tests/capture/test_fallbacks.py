@@ -1,6 +1,7 @@
 """Calls that run the user's own code: small ones, and those under a tracer."""
 
 import copy
+import functools
 import io
 import warnings
 from pathlib import Path
@@ -25,7 +26,7 @@ def pair(layer):
     return accelerate(copy.deepcopy(layer)), layer
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [functools.partial(pyg.SAGEConv, aggr="max"), pyg.LEConv])
 def test_a_small_call_is_the_users_own_unless_pytorch_is_deterministic(kind):
     fast, slow = pair(kind(64, 64))
     x, index = torch.randn(NODES, 64), edges()

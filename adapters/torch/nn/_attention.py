@@ -17,7 +17,7 @@ class Attention(Conv):
 
     _reductions = ("sum",)
     _node_dim = 0
-    _least_edges = 512
+    _least_edges = 384
 
     def __init__(
         self,

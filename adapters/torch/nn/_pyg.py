@@ -18,6 +18,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from gnnops import Graph
 
 from .. import _capture, _modes, nn
+from . import _listed
 from ._base import REDUCTIONS
 from ._edges import UnsupportedInput
 from ._gcn import Pinned
@@ -31,6 +32,14 @@ _AGGREGATIONS = {
     "mean": pyg.MeanAggregation,
     "max": pyg.MaxAggregation,
     "min": pyg.MinAggregation,
+}
+
+#: The layers that need not sort a small graph.
+_LISTED: dict[type, Callable[[Any, Any, Tensor], Tensor | None]] = {
+    pyg.GCNConv: _listed.gcn,
+    pyg.GINConv: _listed.gin,
+    pyg.SAGEConv: _listed.two_maps,
+    pyg.GraphConv: _listed.two_maps,
 }
 
 _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
@@ -112,10 +121,19 @@ def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -
         layer._cached_edge_index = pinned
 
 
+def _without_sorting(layer: Any, forward: Callable[..., Any], x: Any, edge_index: Any, args: Any, kwargs: Any) -> Any:
+    """The result of a function of `_listed`, or None where it cannot serve."""
+    given = sum(argument is not None for argument in (*args, *kwargs.values()))
+    if given != 2 or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer):
+        return None
+    return _capture.run_fused(layer, forward, (x, edge_index), {})
+
+
 def _accelerated(cls: type) -> type:
     fused: Any
     original: Any
     fused, original = cls.__bases__
+    listed = _LISTED.get(original)
 
     @functools.wraps(fused.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -125,6 +143,8 @@ def _accelerated(cls: type) -> type:
             recorded = torch.onnx.is_in_onnx_export()
         elif torch.jit.is_tracing():
             recorded = True
+        elif listed and (out := _without_sorting(self, listed, x, edge_index, args, kwargs)) is not None:
+            return out
         elif _is_small(self, x, edge_index):
             _capture.report(self, False, _capture.TOO_SMALL)
             return original.forward(self, *args, **kwargs)

@@ -1,5 +1,6 @@
 """Layers that add a linear map of a node to a linear map of its reduced neighbours."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,6 +22,9 @@ from ._base import (
 )
 from ._edges import Adjacency, Edges, Size
 from ._linear import bare_weight, linear
+
+#: Reduces the sources' rows into the targets'.
+Reduction = Callable[[Tensor], Tensor]
 
 
 class SAGEConv(Conv):
@@ -72,9 +76,12 @@ class SAGEConv(Conv):
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         """Maps `[..., N, in_channels]`, or a (sources, targets) pair, to `[..., N, out_channels]`."""
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
+        return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, None, self.aggr))
+
+    def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
         if self.project:
             x_src = self.lin(x_src).relu()
-        out = _map_neighbours(self.lin_l, edges, x_src, edges.weights(None), REDUCTIONS[self.aggr])
+        out = _map_neighbours(self.lin_l, x_src, num_dst, reduction, self.aggr)
         if self.root_weight and x_dst is not None:
             out = out + self.lin_r(x_dst)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
@@ -112,7 +119,10 @@ class GraphConv(Conv):
     ) -> Tensor:
         """Maps `[..., N, in_channels]`, or a (sources, targets) pair, to `[..., N, out_channels]`."""
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
-        out = _map_neighbours(self.lin_rel, edges, x_src, edges.weights(edge_weight), REDUCTIONS[self.aggr])
+        return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, edge_weight, self.aggr))
+
+    def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
+        out = _map_neighbours(self.lin_rel, x_src, num_dst, reduction, self.aggr)
         return out if x_dst is None else out + self.lin_root(x_dst)
 
 
@@ -122,12 +132,17 @@ def reduce_neighbours(edges: Edges, x: Tensor, weight: Tensor | None, reduce: st
     return batch_first(gnnops.spmm(edges.graph, rows_first(dense(x)), weight, reduce=reduce))
 
 
-def _map_neighbours(lin: Any, edges: Edges, x: Tensor, weight: Tensor | None, reduce: str) -> Tensor:
+def _reduction(edges: Edges, edge_weight: Tensor | None, aggr: str) -> Reduction:
+    weight = edges.weights(edge_weight)
+    return lambda x: reduce_neighbours(edges, x, weight, REDUCTIONS[aggr])
+
+
+def _map_neighbours(lin: Any, x: Tensor, num_dst: int, reduction: Reduction, aggr: str) -> Tensor:
     """`lin` of the reduced neighbours. A sum or mean commutes with it, so the narrower rows travel."""
-    matrix = bare_weight(lin, x) if reduce in ("sum", "mean") else None
-    if matrix is None or not _cheaper_mapped(x, matrix.shape[0], edges.graph.num_dst):
-        return lin(reduce_neighbours(edges, x, weight, reduce))
-    out = reduce_neighbours(edges, torch.nn.functional.linear(x, matrix), weight, reduce)
+    matrix = bare_weight(lin, x) if REDUCTIONS[aggr] in ("sum", "mean") else None
+    if matrix is None or not _cheaper_mapped(x, matrix.shape[0], num_dst):
+        return lin(reduction(x))
+    out = reduction(torch.nn.functional.linear(x, matrix))
     bias = lin.bias
     return out if bias is None else out + bias.to(out.dtype)
 

@@ -1,0 +1,133 @@
+"""Accelerated layers that only sum or average, on a small graph on the host, which they never sort.
+
+Each function here takes a layer, its features and its `edge_index`, or gives None for a call that it cannot serve.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnops._arrays.dtypes import LIMIT
+from gnnops._backends.cpu.listed import WIDEST, ListedEdges, Scaling
+from gnnops._backends.selection import host
+
+from .. import _internals, _modes
+from ._base import REDUCTIONS
+
+#: Up to these, a sort costs a mini-batch more than it saves, and would save a fixed graph a fraction of a millisecond.
+_MOST_EDGES, _MOST_EDGE_FEATURES = 2**17, 2**22
+_TYPES = {torch.float32: "float32", torch.float64: "float64"}
+_SCALINGS = {"sum": Scaling.SUM, "mean": Scaling.MEAN}
+
+
+def _is_plain(x: Any) -> bool:
+    """Whether `x` is a dense float matrix on the host."""
+    if type(x) not in _modes.ORDINARY:
+        return False
+    return x.dtype in _TYPES and x.is_cpu and x.layout is torch.strided and x.dim() == 2 and _internals.has_storage(x)
+
+
+def fits(layer: Any, x: Any, edge_index: Any) -> bool:
+    """Whether the arguments, and PyTorch's present state, allow the functions here."""
+    if type(edge_index) is not Tensor or not edge_index.is_cpu or edge_index.layout is not torch.strided:
+        return False
+    if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        return False
+    if edge_index.shape[1] > _MOST_EDGES or layer.flow != "source_to_target":
+        return False
+    if torch.are_deterministic_algorithms_enabled():  # under which every size adds in the same order
+        return False
+    if torch.is_autocast_enabled("cpu") or (type(x) is tuple and len(x) != 2):
+        return False
+    return all(map(_is_plain, _pair(x))) and _modes.is_direct((edge_index,)) and host().name == "cpu"
+
+
+def _listed(
+    edge_index: Tensor, x_src: Tensor, x_dst: Tensor, width: int, scaling: Scaling | None, own: float = 0
+) -> ListedEdges | None:
+    """`width` is that of the rows that will be added."""
+    sizes, count = (x_src.shape[0], x_dst.shape[0]), edge_index.shape[1]
+    if scaling is None or not 0 < width <= WIDEST or count * width > _MOST_EDGE_FEATURES or max(sizes) >= LIMIT:
+        return None
+    src, (to_targets, stride) = edge_index.data_ptr(), edge_index.stride()
+    try:
+        return ListedEdges(src, src + 8 * to_targets, stride, count, sizes, scaling, own, _TYPES[x_src.dtype])
+    except IndexError:
+        return None  # the usual route words the error
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
+        ctx.edges, ctx.transposed = edges, transposed
+        return _launch(x, edges, transposed)
+
+    @staticmethod
+    @_modes.hidden_from_dynamo
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _sum(ctx.edges, gradient, not ctx.transposed), None, None
+
+
+_record = _internals.direct_apply(_Sum)
+
+
+def _launch(x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
+    x = x.resolve_neg().contiguous()
+    out = x.new_empty(edges.sizes[not transposed], x.shape[1])
+    edges.sum(x.data_ptr(), out.data_ptr(), x.shape[1], transposed)
+    return out
+
+
+def _sum(edges: ListedEdges, x: Tensor, transposed: bool = False) -> Tensor:
+    is_readable = _is_plain(x) and x.data_ptr() and _modes.is_unobserved()
+    if not is_readable or _TYPES[x.dtype] != edges.dtype or not edges.serves(x.shape[0], x.shape[1], transposed):
+        return _sum_in_pytorch(edges, x, transposed)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _record(x, edges, transposed)
+    return _launch(x, edges, transposed)
+
+
+def _sum_in_pytorch(edges: ListedEdges, x: Tensor, transposed: bool) -> Tensor:
+    """For what the kernel cannot read, such as the batched gradients of a Jacobian."""
+    ends, weight, own = (torch.tensor(array.copy()) for array in edges.arrays())
+    far, near = ends.T.flip(0) if transposed else ends.T
+    out = own.to(x)[:, None] * x if edges.has_own else x.new_zeros(edges.sizes[not transposed], x.shape[1])
+    return out.index_add(0, near, weight.to(x)[:, None] * x.index_select(0, far))
+
+
+def _scaling(layer: Any) -> Scaling | None:
+    return _SCALINGS.get(REDUCTIONS[str(layer.aggr)])
+
+
+def _pair(x: Any) -> tuple[Tensor, Tensor]:
+    return x if type(x) is tuple else (x, x)
+
+
+def gcn(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
+    is_usual = layer.normalize and layer.add_self_loops and _scaling(layer) is Scaling.SUM
+    if not is_usual or layer.cached or layer._cached_edge_index is not None or type(x) is tuple:
+        return None
+    edges = _listed(edge_index, x, x, layer.out_channels, Scaling.GCN)
+    if edges is None:
+        return None
+    out, bias = _sum(edges, layer.lin(x)), layer.bias
+    return out if bias is None else out + bias
+
+
+def gin(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
+    (x_src, x_dst), eps = _pair(x), layer.eps
+    own = 1 + eps.item() if x_src is x_dst and not eps.requires_grad else 0
+    edges = _listed(edge_index, x_src, x_dst, x_src.shape[1], _scaling(layer), own)
+    if edges is None:
+        return None
+    return layer._finish(_sum(edges, x_src), None if edges.has_own else x_dst)
+
+
+def two_maps(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
+    """`SAGEConv` and `GraphConv`."""
+    x_src, x_dst = _pair(x)
+    edges = _listed(edge_index, x_src, x_dst, x_src.shape[1], _scaling(layer))
+    if edges is None:
+        return None
+    return layer._combine(x_src, x_dst, x_dst.shape[0], lambda rows: _sum(edges, rows))

@@ -1,0 +1,100 @@
+// Weighted sums over edges in the order in which they are listed, for a graph too small to repay a sort.
+// Each row's terms are added in that order by one thread, so results do not depend on the number of threads.
+
+enum Scaling : long long { SUM, MEAN, GCN };
+
+constexpr long long WORTH_THREADS = 1 << 17;  // features to add
+constexpr int MOST_THREADS = 8;               // since every thread reads all the edges
+constexpr int BATCH = 256;                    // edges
+
+struct Edge {
+  int ends[2];  // source and target
+  REAL weight;
+};
+
+// Copies the edges to `to`, each with its weight, and gives each target's own row a weight in `own`.
+// Returns the number of edges kept, or -1 if an index is out of range.
+extern "C" long long list_edges(const long long* src, const long long* dst, long long stride, long long count,
+                                long long num_src, long long num_dst, long long scaling, double own_weight, Edge* to,
+                                REAL* own) {
+  long long kept = 0;
+  for (long long e = 0; e < count; ++e) {
+    const long long from = src[e * stride], into = dst[e * stride];
+    if (from < 0 || from >= num_src || into < 0 || into >= num_dst) return -1;
+    if (scaling == GCN && from == into) continue;  // every node gets exactly one loop, through `own`
+    to[kept++] = {{int(from), int(into)}, 1};
+  }
+  REAL* const scale = own;  // which first holds the degrees
+  if (scaling != SUM) {
+    __builtin_memset(scale, 0, num_dst * sizeof(REAL));
+    for (long long e = 0; e < kept; ++e) ++scale[to[e].ends[1]];
+  }
+  if (scaling == GCN) {
+#pragma omp simd
+    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / __builtin_sqrt(scale[row] + 1);
+    for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[0]] * scale[to[e].ends[1]];
+    for (long long row = 0; row < num_dst; ++row) own[row] = scale[row] * scale[row];
+    return kept;
+  }
+  if (scaling == MEAN) {
+#pragma omp simd
+    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / scale[row];
+    for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[1]];
+  }
+  for (long long row = 0; row < num_dst; ++row) own[row] = own_weight;
+  return kept;
+}
+
+// The entries of a row from FIRST on: one vector of at most 64 bytes, and the rest.
+template <int FIRST = 0>
+struct Row {
+  static constexpr int LEFT = WIDTH - FIRST, MOST = 64 / sizeof(REAL);
+  static constexpr int LANES = LEFT >= MOST ? MOST : 1 << (31 - __builtin_clz(LEFT));
+  typedef REAL Vector __attribute__((vector_size(LANES * sizeof(REAL)), aligned(sizeof(REAL)), may_alias));
+  Vector head;
+  Row<FIRST + LANES> rest;
+
+  void load(const REAL* row) { head = *(const Vector*)(row + FIRST), rest.load(row); }
+  void add(const REAL* row, REAL weight) { head += weight * *(const Vector*)(row + FIRST), rest.add(row, weight); }
+  void store(REAL* row) const { *(Vector*)(row + FIRST) = head, rest.store(row); }
+};
+
+template <>
+struct Row<WIDTH> {
+  void load(const REAL*) {}
+  void add(const REAL*, REAL) {}
+  void store(REAL*) const {}
+};
+
+// out[i] = own[i] * x[i] + the sum of weight * x[j] over the edges j -> i, or i -> j if `transposed`. `own` may be null.
+extern "C" void sum_edges(const Edge* edges, long long count, const REAL* own, long long transposed, const REAL* x,
+                          REAL* out, long long rows, long long requested) {
+  const int far = transposed, near = !transposed;
+  const int available = (count + rows) * WIDTH < WORTH_THREADS ? 1 : available_threads(requested);
+  const int threads = available < MOST_THREADS ? available : MOST_THREADS;
+  parallel_for(threads, threads, [=](long long part) __attribute__((flatten)) {
+    const long long low = rows * part / threads, high = rows * (part + 1) / threads;
+    for (long long row = low; row < high; ++row) {
+      Row<> sum = {};
+      if (own) sum.add(x + row * WIDTH, own[row]);
+      sum.store(out + row * WIDTH);
+    }
+    for (long long first = 0; first < count; first += BATCH) {
+      const Edge* mine[BATCH + 1];
+      int found = 0;
+      for (long long e = first; e < count && e < first + BATCH; ++e) {
+        mine[found] = edges + e;  // overwritten unless the edge is this thread's, which avoids a branch
+        found += (edges[e].ends[near] >= low) & (edges[e].ends[near] < high);
+      }
+      // Adjacent edges of one row, as in sorted input, are added in registers.
+      for (int n = 0; n < found;) {
+        const long long row = mine[n]->ends[near];
+        Row<> sum;
+        sum.load(out + row * WIDTH);
+        for (; n < found && mine[n]->ends[near] == row; ++n)
+          sum.add(x + (long long)mine[n]->ends[far] * WIDTH, mine[n]->weight);
+        sum.store(out + row * WIDTH);
+      }
+    }
+  });
+}

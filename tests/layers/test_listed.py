@@ -1,0 +1,113 @@
+"""Accelerated layers on a small graph on the host, which they sum over without sorting it."""
+
+import copy
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.testing import assert_close
+
+import gnnops
+from gnnops.adapters.torch import accelerate, describe
+
+pytestmark = pytest.mark.host_only
+NODES, WIDTH = 40, 7
+LAYERS = {
+    "gcn": lambda: pyg.GCNConv(WIDTH, 3, improved=True),
+    "gin": lambda: pyg.GINConv(torch.nn.Linear(WIDTH, 3), eps=0.5),
+    "gin that learns eps": lambda: pyg.GINConv(torch.nn.Linear(WIDTH, 3), eps=0.5, train_eps=True, aggr="mean"),
+    "sage": lambda: pyg.SAGEConv(WIDTH, 3),
+    "projecting sage": lambda: pyg.SAGEConv(WIDTH, 9, project=True, normalize=True),
+    "graph": lambda: pyg.GraphConv(WIDTH, 9),
+}
+
+
+def edges(count=300, targets=NODES - 5, sources=NODES):
+    """With repeated edges, repeated loops, and nodes that nothing enters."""
+    index = torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))])
+    return torch.cat([index, torch.tensor([[3, 3], [3, 3]])], 1)
+
+
+def pair(kind):
+    layer = LAYERS[kind]().double()
+    return layer, accelerate(copy.deepcopy(layer))
+
+
+def features(rows=NODES):
+    return torch.randn(rows, WIDTH, dtype=torch.float64, requires_grad=True)
+
+
+def derivatives(layer, x, edge_index):
+    leaves = [*(x if isinstance(x, tuple) else [x]), *layer.parameters()]
+    out = layer(x, edge_index)
+    first = torch.autograd.grad(out.sin().sum(), leaves, create_graph=True)
+    return out, first, torch.autograd.grad(first[0].square().sum(), leaves, materialize_grads=True)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("layout", ["plain", "sorted", "transposed", "trimmed", "empty"])
+def test_values_and_two_derivatives_match_pyg(kind, layout, builds):
+    (theirs, ours), x, index = pair(kind), features(), edges()
+    index = {
+        "plain": index,
+        "sorted": index[:, index[1].argsort()],
+        "transposed": index.T.contiguous().T,
+        "trimmed": index[:, 20:200],
+        "empty": index[:, :0],
+    }[layout]
+    assert_close(derivatives(ours, x, index), derivatives(theirs, x, index))
+    assert describe(ours, x, index).rows[0].fused and not builds
+
+
+@pytest.mark.parametrize("kind", ["gin", "sage", "graph"])
+def test_a_sampled_block(kind, builds):
+    (theirs, ours), x, index = pair(kind), (features(), features(10)), edges(targets=9)
+    assert_close(derivatives(ours, x, index), derivatives(theirs, x, index))
+    assert describe(ours, x, index).rows[0].fused and not builds
+
+
+def test_float32_repeats_at_any_thread_count():
+    layer, x, index = pyg.GINConv(torch.nn.Identity()), torch.randn(500, 83), edges(4000, 500, 500)
+    want, found = layer(x.double(), index), []
+    try:
+        for threads in (1, 3):
+            gnnops.set_num_threads(threads)
+            found.append(accelerate(layer)(x, index))
+    finally:
+        gnnops.set_num_threads(None)
+    assert torch.equal(*found)
+    assert_close(found[0].double(), want, rtol=1e-5, atol=1e-5)
+
+
+def test_backward_reads_the_edges_as_they_were():
+    (theirs, ours), x, index = pair("gcn"), features(), edges()
+    want, out = torch.autograd.grad(theirs(x, index).square().sum(), x), ours(x, index)
+    index.zero_()
+    assert_close(torch.autograd.grad(out.square().sum(), x), want)
+
+
+@pytest.mark.parametrize("kind", ["gcn", "sage"])
+def test_a_jacobian_of_batched_gradients(kind):
+    x, index = features(), edges()
+    want, found = (
+        torch.autograd.functional.jacobian(lambda x, f=f: f(x, index), x, vectorize=True) for f in pair(kind)
+    )
+    assert_close(found, want)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("bad", [-1, NODES, 2**32])
+def test_an_index_out_of_range_is_an_error(end, bad):
+    index = edges()
+    index[end, 5] = bad
+    with pytest.raises((IndexError, RuntimeError, ValueError)):
+        pair("sage")[1](features(), index)
+
+
+def test_other_arguments_and_hooks_are_honoured():
+    layers, x, index = pair("graph"), features(), edges()
+    weight = torch.rand(index.shape[1], dtype=torch.float64)
+    assert_close(*(layer(x, index, edge_weight=weight) for layer in layers))
+    for layer in layers:
+        layer.register_message_forward_hook(lambda module, inputs, message: message.tanh())
+    assert_close(*(layer(x, index) for layer in layers))
