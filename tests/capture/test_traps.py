@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from gnnops.adapters.torch import fuse, nn
+from gnnops.adapters.torch._capture import _launch, _nodes
 from tests.layers.support import EDGES, NODES
 
 from .support import WIDTH, assert_same, inputs, outcome, report, total
@@ -480,3 +481,24 @@ def test_errors_are_pytorchs(function):
             call(inputs())
         errors.append((caught.type, str(caught.value)))
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("carried", [True, False], ids=["from layer to layer", "by several scatters"])
+def test_no_wide_product_is_computed_by_two_kernels(carried, monkeypatch):
+    def layers(g):
+        x, matrix = g.x.repeat(1, 5), g.m.repeat(5, 5) / 40
+        e, sums = ((x[g.src] * x[g.dst]) @ matrix).tanh(), []
+        for power in (1, 2, 3):
+            sums.append(total(g, e**power))
+            e = e + (e @ matrix + x[g.src]).tanh() if carried else e
+        return tuple(sums)
+
+    products, compiled = [], _launch._compiled
+
+    def counting(roots, *others):
+        products.extend(filter(_launch.is_costly, _nodes.walk(*roots)))
+        return compiled(roots, *others)
+
+    monkeypatch.setattr(_launch, "_compiled", counting)
+    assert_same(layers)
+    assert len(products) == 1

@@ -49,12 +49,18 @@ def _note(reason: str, node: Node) -> None:
         _state.current.scope.note_stored(reason, node.width)
 
 
+def is_costly(node: Node) -> bool:
+    """Whether `node` is a product that a message leaves to the array library."""
+    return node.op == "linear" and node.args[1].shape[0] > NARROW and node.args[1].shape[1] > 1
+
+
 def _is_large_product(node: Node, exact: bool) -> bool:
     if node.op != "linear":
         return False
-    inputs, outputs = node.args[1].shape
-    by_library = inputs > NARROW and outputs > 1
-    return inputs * outputs > LARGEST_MATRIX or (exact and by_library) or node.known_value() is not None
+    scope = _state.current.scope
+    if is_costly(node) and (exact or (scope and scope.stores_products)):
+        return True
+    return node.args[1].width > LARGEST_MATRIX or node.known_value() is not None
 
 
 def without_large_products(root: Node, exact: bool = False) -> Node:
@@ -74,12 +80,26 @@ def without_large_products(root: Node, exact: bool = False) -> Node:
     return root if unchanged else Node(root.op, args, root.shape, root.dtype, *root.options)
 
 
+def note_repeats(roots: Sequence[Node], scope: _state.Scope | None) -> None:
+    """To be called before `roots` are computed. No costly product is fused twice, since storing it is faster."""
+    if scope and any(node.launched and is_costly(node) for node in walk(*roots)):
+        scope.stores_products = True
+
+
+def _for_launch(roots: Sequence[Node]) -> list[Node]:
+    note_repeats(roots, _state.current.scope)
+    fused = [without_large_products(root) for root in roots]
+    for node in walk(*roots):
+        node.launched = True
+    return fused
+
+
 def edge_values(node: Node) -> Tensor:
     """`[E, *shape]`, with none of the intermediate values stored."""
     if node.op == "reshape":
         return edge_values(node.args[0]).reshape(-1, *node.shape)
     with _nodes.without_autocast(_device(node)):
-        node = without_large_products(node)
+        (node,) = _for_launch([node])
         ends = _ends([node])
         if not ends or not node.args:
             return _saved.evaluate(node)
@@ -112,7 +132,7 @@ def reduce(roots: Sequence[Node], dst: End, how: str) -> list[Tensor]:
     if _state.current.scope:
         _state.current.scope.launches += 1
     with _nodes.without_autocast(dst.rows_of_edges.values.device):
-        roots = [without_large_products(root) for root in roots]
+        roots = _for_launch(roots)
         src = next((end for end in _ends(roots) if end != dst), dst)
         with _saved.guarded():
             if len(roots) == 1 and (result := _ready_made(roots[0], src, dst, how)) is not None:

@@ -217,6 +217,7 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
                 lazy.value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
             lazy.unrecorded = unrecorded or base.unrecorded
         else:
+            _launch.note_repeats([node], lazy.scope)
             rows = _launch.edge_values(node) if _narrows(node) and not unrecorded else _saved.evaluate(node)
             if node.op == "edge" or node.known_value() is not None or node.op in ("reshape", "slice"):
                 rows = rows.clone(memory_format=torch.contiguous_format)  # its memory must be its own

@@ -33,7 +33,6 @@ class Node:
     | a key of `FUNCTIONS` | elementwise |
     """
 
-    __slots__ = ("__weakref__", "args", "data", "dtype", "index", "op", "options", "shape", "size", "stored", "version")
     data: Any
     index: Any
     version: int
@@ -45,6 +44,8 @@ class Node:
         self.size: int = 1 + sum(arg.size for arg in args)
         #: Its value for all edges once that has been computed. `version` tells whether it is still unchanged.
         self.stored: Tensor | None = None
+        #: Whether a kernel has computed it.
+        self.launched = False
 
     @property
     def width(self) -> int:

@@ -88,10 +88,23 @@ def mapped(node: Node, like: Tensor, weight: Any, bias: Any) -> Node:
         return _algebra.linear(node, weight.to(dtype).T, None if bias is None else bias.to(dtype))
 
 
+def _follows_a_launch(result: Node, operand: Node) -> bool:
+    """Whether `result` is a costly product of values that a kernel has read before.
+
+    Those are the edges' state, passed from layer to layer. Unless it is stored, each layer repeats all before it.
+    """
+    before = _nodes.walk(operand)
+    if not any(node.launched and node.args for node in before):
+        return False
+    return any(_launch.is_costly(node) and node not in before for node in _nodes.walk(result))
+
+
 @rule("linear")
 def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Lazy:
     pending(input).inner_axis(-1)
-    result = make(mapped(input.node, input.empty(), weight, bias), input.axis, input.count, input.device)
+    node = mapped(input.node, input.empty(), weight, bias)
+    require(not _follows_a_launch(node, input.node))
+    result = make(node, input.axis, input.count, input.device)
     read(input)
     return result
 

@@ -29,6 +29,8 @@ class Scope:
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
+        stores_products: whether it needed a costly product twice. Its later ones are then stored at once, since a
+            model's layers tend to be alike.
         held: tensors that were saved under a checkpoint, and are guarded until the call ends.
         stored: why arrays were computed for every edge after all, and their widths.
     """
@@ -39,6 +41,7 @@ class Scope:
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
         self.work = self.launches = 0
+        self.stores_products = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
