@@ -173,3 +173,17 @@ def test_a_collection_takes_a_label_for_each_graph(tmp_path):
     folder = write_all(tmp_path / "T", TINY_TU)
     assert load(folder, labels=write(tmp_path, "l", "0\n1\n")).labels.tolist() == [0, 1]
     refusal("each of 2 graphs, found 3", folder, labels=write(tmp_path, "l", "0\n1\n1\n"))
+
+
+@pytest.mark.parametrize("header", ["id,0,1,2,label", "paper,0,1,2,kind", "Exported,2024-01-02\nwho,a,b,c,kind"])
+def test_a_header_above_text_ids_is_no_node(header, tmp_path):
+    table = write(tmp_path, "t.csv", f"{header}\nb,3,4,5,x\na,1,2,3,y\nc,0,0,1,x\n")
+    data = load(write(tmp_path, "g.csv", "from,to\na,b\nb,c\n"), features=table, labels=table)
+    assert labels_by_id(data) == {"a": "y", "b": "x", "c": "x"}
+    assert data.features.tolist() == [[1, 2, 3], [3, 4, 5], [0, 0, 1]]
+
+
+def test_true_and_false_among_features_are_the_label(graph):
+    table = write(graph.parent, "t.csv", "id,age,left\n10,31,True\n20,45,False\n30,27,True\n")
+    data = load(graph, features=table, labels=table)
+    assert (data.feature_names, data.labels.tolist()) == (("age",), [1, 0, 1])

@@ -172,7 +172,7 @@ class Delimited(Table):
         # among features an extra field could have pushed the others along.
         is_bare = self.names is None and all(map(is_number, fields[: self.width]))
         is_remark = self.job.peek("columns") or (is_bare and to_integer(fields[self.width]) is None)
-        if not (self.least_fields and is_remark):
+        if not (self.least_fields and is_remark) and not PROSE.match(fields[self.width]):
             cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{self.hint}"
             raise DataError(cause, self.file, line)
         self._tally[f"cut to {self.width} fields"] += 1

@@ -42,11 +42,8 @@ def as_ids(table: Table, columns: list[Keys], kind: str | None, advice: str) -> 
     for keys in columns:
         table.refuse(keys, matches(keys, f"|{CELL_ERROR.pattern}"), "expected an id, found {}")
     integers = [] if kind == "text" else [_as_integers(table, keys, kind == "integer", advice) for keys in columns]
-    as_text = [
-        Keys(keys.values.cast(pa.string()), keys.codes) for keys in columns if kind == "text" or None in integers
-    ]
-    if as_text:
-        return as_text
+    if kind == "text" or None in integers:
+        return [Keys(keys.values.cast(pa.string()), keys.codes) for keys in columns]
     whole = [keys for keys in integers if keys]
     if kind is None and any(matches(keys, r"0\d+").any() for keys in columns):
         # Ids with leading zeros stay as written, which is safe unless a number is written in two ways.

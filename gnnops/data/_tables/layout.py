@@ -16,9 +16,9 @@ from .delimited import LINES_TO_SAMPLE, MARKS, PROSE, SPACE, Delimited, Row
 from .names import ENDS, IDS, LABELS, SOURCES, TARGETS, is_id_name, is_named, names_the_rows
 
 _COLUMNS_TO_SAMPLE, _MOST_TITLES = 5_000, 20
-# Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a space.
+# Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a blank.
 _REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
-_REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d) +(#|//)"
+_REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d)[ {tab}]+(#|//)"
 
 
 def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_triples: bool) -> Delimited:
@@ -48,7 +48,7 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     elif titles or table.names or 0 in numeric:  # Otherwise, comments that could be rows stay in, to be counted.
         table.start = first.line
     if table.marks == MARKS and (table.names is None or ends_in_numbers):
-        table.remark = table.remark or _REMARK_AFTER_NUMBERS
+        table.remark = table.remark or _REMARK_AFTER_NUMBERS.format(tab="" if table.separator == "\t" else "\t")
     table.sample = [row.fields for row in table.first_rows()]
     if not table.sample:
         raise DataError("holds a header but no rows of data", file, first.line)
@@ -84,7 +84,8 @@ def _guess_separator(table: Delimited, flag: str) -> str:
             numeric = sum(len(pair) == 2 and all(map(is_number, pair)) for pair in leading)
             even = max(Counter(len(fields) for fields in split if len(fields) > 1).values())
             names_ids = separator != SPACE and len(split[0]) > 1 and is_id_name(split[0][0])
-            scores[separator] = (names_ids, numeric if 2 * numeric >= len(later) else 0, separator != SPACE, even)
+            numeric = numeric if 2 * numeric >= len(later) else 0
+            scores[separator] = (names_ids, numeric, len(split) > 1, separator != SPACE, even)
     best = [separator for separator in scores if scores[separator] == max(scores.values())]
     if not best or best[0] == "\t" or any(scores[best[0]][:2]):
         return best[0] if best else ","
@@ -174,11 +175,11 @@ class _Top:
         if all(map(is_number, filled)):
             # word2vec and node2vec open with the numbers of rows and of features.
             return bool(self.is_node) and is_blank_separated and width > 2 and filled[1:] == [str(width - 1)]
-        if len(filled) == 1 and width > 1:
+        if len(filled) == 1 < width or (len(row.fields) < width and self.is_usual_header(index + 1)):
             return True
         if has_header is not None or self._comes_back(index):
             return False
-        below = range(index + 1, min(index + _MOST_TITLES, len(self.rows) - 1))
+        below = [n for n in range(index + 1, len(self.rows) - 1)[:_MOST_TITLES] if self.rows[n].fields != row.fields]
         if any(self.is_usual_header(later) and not self._is_built_like_data(later) for later in below):
             return True
         if self._has_words_over_numbers(index + 1):
@@ -199,7 +200,10 @@ class _Top:
             if not (has_numbers or self._comes_back(index) or self._has_words_over_numbers(index + 1)):
                 return True
         else:
-            is_data = is_last or self.numeric or any(map(is_number, row.fields)) or self._is_built_like_data(index)
+            # The year in a title is the only number among text ids.
+            has_numbers = [any(map(is_number, other.fields)) for other in self.rows[index:]]
+            is_data = is_last or self.numeric or (has_numbers[0] and any(has_numbers[1:]))
+            is_data = is_data or self._is_built_like_data(index)
             if is_data or self._comes_back(index, anywhere=True):
                 return False
         raise self._doubt(row, "could be a header or data; say which with {yes} or {no}")
@@ -220,7 +224,8 @@ class _Top:
         if is_quoted and has_bare_number and (len(names) > 1 or not is_number(names[0])):
             return True
         is_counted, is_usual = counts_rows(firsts), self.is_usual_header(index)
-        if is_counted and (is_usual or (self.is_node and len(names) > 2 and is_named(IDS, names[0]))):
+        opens_with_ids = self.is_node and len(names) > 1 and is_named(IDS, names[0]) and not names[0].istitle()
+        if is_counted and (is_usual or opens_with_ids):
             return True
         if len(names) == 1 or any(map(is_number, names)) or self._comes_back(index) or not (self.numeric or is_quoted):
             return False
@@ -254,7 +259,8 @@ class _Top:
 
     def _is_built_like_data(self, index: int) -> bool:
         """Whether the first field is built like those below it: n17 like n4, or one hash like another."""
-        first, *below = (row.fields[0] for row in self.rows[index:])
+        first = self.rows[index].fields[0]
+        below = [row.fields[0] for row in self.rows[index:] if row.fields != self.rows[index].fields]
         shapes = {re.sub(r"\d+", "0", value) for value in below}
         is_alike = re.sub(r"\d+", "0", first) in shapes or (len(first) >= 8 and {*map(len, below)} == {len(first)})
         return is_alike and any(map(str.isdigit, first))

@@ -22,6 +22,7 @@ _PLACEHOLDER = re.compile(r"(v|x|col|column|unnamed)?\d*")
 # The share of a column that must be distinct, or be nodes, for it to pass for ids with a few faults.
 _NEARLY_ALL = 0.9
 _MANY_WORDS = 20
+_TRUTHS = ({"true"}, {"false"}, {"true", "false"})
 
 
 def index_columns(table: Table) -> list[int]:
@@ -94,8 +95,9 @@ def label_columns(table: Table, taken: list[int], with_features: bool) -> list[i
     found = [column for column in table.named(LABELS) if column in others and not _is_coordinate(table, column)]
     found = found or [column for column in others if table.name(column)] or others
     if len(found) > 1 and with_features:
-        # Among features, a lone column of words can only be the label.
+        # Among features, a lone column of words, or else of true and false, can only be the label.
         words = [column for column in found if holds_text(table, column)]
+        words = words or [c for c in found if {*map(str.lower, present(table, c))} in _TRUTHS]
         found = words if len(words) == 1 else found
     are_flags = not with_features and all(to_float(v, ".") in (0, 1) for c in found for v in present(table, c))
     if not found or (len(found) > 1 and not are_flags):

@@ -54,22 +54,17 @@ class SplitColumns:
         for (part, column), values in zip(masks.items(), keys):
             expected = f"true, false, 1 or 0 in column {table.titles(column)}"
             parts[part] = self._decode(values, list(map(_flag, values.words)), expected)
+        if self._named:
+            expected = "train, val, test or nothing as the split, or all of 0, 1 and 2"
+            named = self._decode(keys[-1], _parts(keys[-1].words), expected) == np.arange(3)[:, None]
+            if (differs := (named != parts)[list(masks)].any(0)).any():
+                cause = f"column {table.titles(*self._named)} and the masks give different splits; keep one of them"
+                raise table.error(cause, int(differs.argmax()))
+            parts = named
         is_coded = bool(self._named) and any(map(is_number, keys[-1].words))
         coding = ", where 0 is train, 1 val and 2 test" * is_coded
-        if self._named:
-            parts = self._named_parts(keys[-1], parts, list(masks))
         table.job.note(f"the split was taken from {table.titles(*columns)} of {table.file.name}{coding}")
         return parts
-
-    def _named_parts(self, keys: Keys, parts: np.ndarray, masks: list[int]) -> np.ndarray:
-        table = self._table
-        expected = "train, val, test or nothing as the split, or all of 0, 1 and 2"
-        named = self._decode(keys, _parts(keys.words), expected) == np.arange(3)[:, None]
-        differs = (named != parts)[masks].any(0)
-        if differs.any():
-            cause = f"column {table.titles(*self._named)} and the masks give different splits; keep one of them"
-            raise table.error(cause, int(differs.argmax()))
-        return named
 
     def _chosen_masks(self) -> dict[int, int]:
         """Each part's column. Several splits are told apart by a number, as in train_mask_0."""
