@@ -7,6 +7,15 @@ constexpr long long WORTH_THREADS = 1 << 17;  // features to add
 constexpr int MOST_THREADS = 8;               // since every thread reads all the edges
 constexpr int BATCH = 256;                    // edges
 
+// A wider vector than the processor's would live on the stack.
+#if defined(__AVX512F__)
+constexpr int REGISTER_BYTES = 64;
+#elif defined(__AVX__)
+constexpr int REGISTER_BYTES = 32;
+#else
+constexpr int REGISTER_BYTES = 16;
+#endif
+
 struct Edge {
   int ends[2];  // source and target
   REAL weight;
@@ -45,10 +54,10 @@ extern "C" long long list_edges(const long long* src, const long long* dst, long
   return kept;
 }
 
-// The entries of a row from FIRST on: one vector of at most 64 bytes, and the rest.
+// The entries of a row from FIRST on: one vector, and the rest.
 template <int FIRST = 0>
 struct Row {
-  static constexpr int LEFT = WIDTH - FIRST, MOST = 64 / sizeof(REAL);
+  static constexpr int LEFT = WIDTH - FIRST, MOST = REGISTER_BYTES / sizeof(REAL);
   static constexpr int LANES = LEFT >= MOST ? MOST : 1 << (31 - __builtin_clz(LEFT));
   typedef REAL Vector __attribute__((vector_size(LANES * sizeof(REAL)), aligned(sizeof(REAL)), may_alias));
   Vector head;
