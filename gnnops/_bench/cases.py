@@ -82,6 +82,8 @@ class Entry(NamedTuple):
     verify: Callable[[Any], None]
     #: Bytes, where the device's meter cannot see them.
     peak: Callable[[], int] | None = None
+    #: Whether `run` may compile what `probe` did not, as for other batches or in training mode.
+    needs_warm_up: bool = False
 
 
 class Contender(NamedTuple):

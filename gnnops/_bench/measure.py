@@ -45,6 +45,7 @@ class _Runner:
     run: Any = None
     steps: int = 1
     first: float = 0.0
+    warm_up: float = 0.0
     estimate: float = 0.0
     samples: list[float] = field(default_factory=list)
 
@@ -115,6 +116,8 @@ class Race:
         entry = kept.pop()
         runner.first = device.seconds(lambda: kept.append(entry.probe()), 1)
         entry.verify(kept.pop())
+        if entry.needs_warm_up:
+            runner.warm_up = device.seconds(entry.run, 1)
 
         def metered() -> None:
             runner.estimate = device.seconds(entry.run, 1)
@@ -154,7 +157,8 @@ class Race:
         for runner in self._alive():
             low, median, high = statistics.quantiles(runner.samples, n=4, method="inclusive")
             runner.row |= {"seconds": median, "seconds_low": low, "seconds_high": high}
-            runner.row |= {"rounds": len(runner.samples), "compile_seconds": max(runner.first - median, 0.0)}
+            compiling = max(runner.first - median, 0.0) + max(runner.warm_up - median * runner.steps, 0.0)
+            runner.row |= {"rounds": len(runner.samples), "compile_seconds": compiling}
             if runner.contender.traffic:
                 runner.row["bandwidth_share"] = runner.contender.traffic / median / bandwidth
         best: dict[str, dict[str, Any]] = {}

@@ -148,7 +148,7 @@ def contenders(
                 optimizer.step()
 
         check = _verify_nothing if change is _without_messages else verify
-        return Entry(run, partial(_gradients, model, first), check)
+        return Entry(run, partial(_gradients, model, first), check, needs_warm_up=renewed)
 
     def unchanged(model: Any) -> Any:
         return model

@@ -89,7 +89,7 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
         feed: Any = experiment.feed(0, group)
         loop = Loop(model, feed, settings, group, graphs.seed, cuda_graph=False)
         probe = torch.no_grad()(lambda: next(feed.outputs(model.eval(), 0)))
-        return Entry(partial(loop.run_epoch, lambda: False, lambda: None), probe, verify)
+        return Entry(partial(loop.run_epoch, lambda: False, lambda: None), probe, verify, needs_warm_up=True)
 
     def theirs(compile: bool) -> Entry:
         peer, parts = script(steps.pyg_layers()), [torch.tensor(ids, device=device) for ids in split]
@@ -105,7 +105,7 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
             guess = predict().argmax(1)
             return [loss.item(), *(int((guess[ids] == y[ids]).sum()) / len(ids) for ids in parts)]
 
-        return Entry(run, predict, verify)
+        return Entry(run, predict, verify, needs_warm_up=True)
 
     names = {"pyg": "PyG", "pyg-compiled": "PyG compiled"}
     others = [Contender(names[peer], partial(theirs, peer == "pyg-compiled")) for peer in case.peers]

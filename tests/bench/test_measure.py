@@ -33,7 +33,7 @@ class Scripted(Hasty):
     def settle(self):
         self.log.append("settle")
 
-    def contender(self, name, costs, variant=None, error=None):
+    def contender(self, name, costs, variant=None, error=None, needs_warm_up=False):
         """Its calls take `costs` in turn, and then the last of them for ever."""
         costs = list(costs)
 
@@ -45,7 +45,7 @@ class Scripted(Hasty):
             if error:
                 raise error
 
-        return Contender(name, lambda: Entry(run, run, verify), variant, traffic=100)
+        return Contender(name, lambda: Entry(run, run, verify, None, needs_warm_up), variant, traffic=100)
 
     def race(self, *contenders):
         return Race(Case("spmm", "g"), Trial(list(contenders), 1, 1), self).run(0, bandwidth=200)
@@ -57,6 +57,12 @@ def test_medians_leave_out_compilation_and_a_stray_round():
     assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (0.25, 30, 3)
     assert ours["seconds_high"] > 1  # the stray one was in a round
     assert (peer["ratio"], ours["bandwidth_share"]) == (3, 2)
+
+
+def test_a_second_compilation_is_no_round():
+    device = Scripted()
+    (row,) = device.race(device.contender("a", [30.25, 10.25, 0.25], needs_warm_up=True))
+    assert (row["seconds"], row["seconds_high"], row["compile_seconds"]) == (0.25, 0.25, 40)
 
 
 def test_rounds_interleave_rotate_and_wait_for_threads():
