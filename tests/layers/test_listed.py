@@ -8,7 +8,7 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 import gnnops
-from gnnops.adapters.torch import accelerate, describe
+from gnnops.adapters.torch import accelerate, describe, restore
 
 pytestmark = pytest.mark.host_only
 NODES, WIDTH = 40, 7
@@ -77,6 +77,17 @@ def test_float32_repeats_at_any_thread_count():
         gnnops.set_num_threads(None)
     assert torch.equal(*found)
     assert_close(found[0].double(), want, rtol=1e-5, atol=1e-5)
+
+
+def test_a_cached_gcn_keeps_its_first_edges(builds):
+    theirs, x, index = pyg.GCNConv(WIDTH, 3, cached=True).double(), features(), edges()
+    ours = accelerate(copy.deepcopy(theirs))
+    want, first = derivatives(theirs, x, index), derivatives(ours, x, index)
+    assert_close(first, want)
+    index.zero_()
+    assert_close(derivatives(ours, x, index), first, rtol=0, atol=0)
+    assert not builds
+    assert_close(derivatives(restore(ours), x, index), want)
 
 
 def test_backward_reads_the_edges_as_they_were():

@@ -3,7 +3,7 @@
 Each function here takes a layer, its features and its `edge_index`, or gives None for a call that it cannot serve.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,9 @@ from gnnops._backends.cpu.listed import WIDEST, ListedEdges, Scaling
 from gnnops._backends.selection import host
 
 from .. import _internals, _modes
+from .._cache import lasting_copy
 from ._base import REDUCTIONS
+from ._gcn import Pinned
 
 #: Up to these, a sort costs a mini-batch more than it saves, and would save a fixed graph a fraction of a millisecond.
 _MOST_EDGES, _MOST_EDGE_FEATURES = 2**17, 2**22
@@ -106,11 +108,20 @@ def _pair(x: Any) -> tuple[Tensor, Tensor]:
 
 def gcn(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
     is_usual = layer.normalize and layer.add_self_loops and _scaling(layer) is Scaling.SUM
-    if not is_usual or layer.cached or layer._cached_edge_index is not None or type(x) is tuple:
+    if not is_usual or type(x) is tuple:
         return None
+    cache = layer._cached_edge_index
+    if cache is not None:
+        if type(cache) is not Pinned or cache.edge_weight is not None or not fits(layer, x, cache.edge_index):
+            return None
+        edge_index = cast(Tensor, cache.edge_index)
+    if layer.cached and edge_index.shape[1] >= layer._least_edges:
+        return None  # a fixed graph of this size repays its sort
     edges = _listed(edge_index, x, x, layer.out_channels, Scaling.GCN)
     if edges is None:
         return None
+    if layer.cached and cache is None:
+        layer._cached_edge_index = Pinned(lasting_copy(edge_index), None, x.shape[0])
     out, bias = _sum(edges, layer.lin(x)), layer.bias
     return out if bias is None else out + bias
 
