@@ -13,10 +13,10 @@ from .. import _modes
 from . import _context
 from ._index import Index, index_of
 
-#: (Edges - nodes) times (features + 32). Below this, recording a weighted sum and sorting its new graph cost two
-#: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 32 is PyTorch's
+#: (Edges - nodes) times (features + 16). Below this, recording a weighted sum and sorting its new graph cost two
+#: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
 #: cost for a row of any width.
-LEAST_WORK = 2_000_000
+LEAST_WORK = 1_400_000
 
 
 class Scope:
@@ -56,7 +56,7 @@ class Scope:
         if not 1 < edges < 2**31 or not width:
             return False
         # With about as many rows as edges, copying the table would cost as much as the gather.
-        work = (edges - rows) * (width + 32) if 2 * edges >= 3 * rows else 0
+        work = (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 
