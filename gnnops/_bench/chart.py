@@ -9,7 +9,14 @@ from gnnops._bench.cases import CALLS, DENSE_LIMIT, LIMIT, by_case
 
 FORMATS = (".png", ".svg", ".pdf")
 _AHEAD, _BEHIND, _INK, _FAINT = "#2a6fbb", "#c8553d", "#1f2328", "#656d76"
+#: In the chart's order: whole models first.
 _TITLES = {
+    "step": "training step",
+    "epoch": "epoch",
+    "batch": "step on a new batch",
+    "sampled": "step on sampled neighbours",
+    "hetero": "step on new relations",
+    "message": "message",
     "spmm": "SpMM",
     "sum": "SpMM without weights",
     "max": "Max",
@@ -21,11 +28,6 @@ _TITLES = {
     "prepare": "Graph preparation",
     "call": "Tiny call",
     "plain_call": "Tiny call, not recorded",
-    "step": "training step",
-    "batch": "step on a new batch",
-    "sampled": "step on sampled neighbours",
-    "hetero": "step on new relations",
-    "epoch": "epoch",
 }
 
 
