@@ -20,6 +20,8 @@ print(gnnops.backend())
 
 def start(program, **variables):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "GNNOPS_BACKEND": "", **variables}
+    if environment.get("OMP_NUM_THREADS") == "":
+        del environment["OMP_NUM_THREADS"]  # LLVM's OpenMP aborts on an empty value
     command = [sys.executable, "-W", "always", "-c", program]
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
