@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gnnops.data import load
-from tests.data.helpers import edges, refusal, write, write_zip
+from tests.data.helpers import edges, noted, refusal, write, write_zip
 
 EDGES = [(10, 20), (20, 30), (1040, 10), (20, 30), (7, 7)]
 
@@ -286,3 +286,16 @@ def test_undirected_weights_that_differ_need_a_rule(merge, weight, tmp_path):
 
 def test_reverse(tmp_path):
     np.testing.assert_array_equal(edges(load(write(tmp_path, "g", CLEAN), reverse=True)), np.fliplr(EDGES))
+
+
+def test_unknown_names_above_many_numbered_ids_are_a_header(tmp_path):
+    pairs = [(f"user_{n}", f"user_{n + 1}") for n in range(20)]
+
+    def under_names(rows):
+        return write(tmp_path, "e.csv", "user,friend\n" + "".join(f"{a},{b}\n" for a, b in rows))
+
+    data = load(under_names(pairs))
+    assert edges(data) == pairs and noted(data, "taken as its header")
+    refusal("header or data", under_names(pairs[:5]))
+    refusal("header or data", under_names([*pairs, ("ann", "bob")]))
+    assert edges(load(under_names([*pairs, ("user_1", "friend")])))[0] == ("user", "friend")

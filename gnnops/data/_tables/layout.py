@@ -15,7 +15,7 @@ from .._job import option, quote
 from .delimited import LINES_TO_SAMPLE, MARKS, PROSE, SPACE, Delimited, Row
 from .names import ENDS, IDS, LABELS, SOURCES, TARGETS, is_id_name, is_named, names_the_rows
 
-_COLUMNS_TO_SAMPLE, _MOST_TITLES = 5_000, 20
+_COLUMNS_TO_SAMPLE, _MOST_TITLES, _MANY_ROWS = 5_000, 20, 20
 # Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a blank.
 _REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
 _REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d)[ {tab}]+(#|//)"
@@ -206,6 +206,9 @@ class _Top:
             is_data = is_data or self._is_built_like_data(index)
             if is_data or self._comes_back(index, anywhere=True):
                 return False
+            if self._has_words_over_numbered_ids(index):
+                self.table.job.note(f"line {row.line} of {self.table.file.name} was taken as its header")
+                return True
         raise self._doubt(row, "could be a header or data; say which with {yes} or {no}")
 
     def _is_above_row_names(self, index: int, has_header: bool | None) -> bool:
@@ -247,6 +250,13 @@ class _Top:
     def _has_words_over_numbers(self, index: int) -> bool:
         fields = self.rows[index].fields
         return any(not is_number(fields[c]) and not is_missing(fields[c]) for c in self.numeric if c < len(fields))
+
+    def _has_words_over_numbered_ids(self, index: int) -> bool:
+        """Whether this row's first two fields have no digit, and many rows follow in which both have, as `user_17`."""
+        names, *below = (row.fields[:2] for row in self.rows[index:])
+        has_digit = re.compile(r"\d").search
+        is_numbered = len(below) >= _MANY_ROWS and all(has_digit(value) for ids in below for value in ids)
+        return is_numbered and not any(map(has_digit, names))
 
     def _comes_back(self, index: int, anywhere: bool = False) -> bool:
         """Whether a word of this row is a value further down, which a title's or a header's would not be."""
