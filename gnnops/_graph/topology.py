@@ -32,7 +32,8 @@ class Topology(Structure):
 
     def __init__(self, edges: EdgeList, gas: bool, flipped: bool = False) -> None:
         self.edges, self.gas, self.flipped = edges, gas, flipped
-        self.num_src, self.num_dst = edges.sizes[flipped], edges.sizes[not flipped]
+        # Dynamo traces this, and in PyTorch 2.11 it cannot index a tuple by a bool.
+        self.num_src, self.num_dst = edges.sizes[::-1] if flipped else edges.sizes
         self.num_edges, self.device = edges.array.shape[1], edges.library.device
         self.complete = edges.complete
 
