@@ -101,8 +101,6 @@ _register("mul", *_both("mul", "multiply"), "rmul")
 _register("div", *_both("div", "divide", "true_divide", "truediv"))
 _register("sub", "rsub", reflected=True)
 _register("div", "rdiv", "rtruediv", reflected=True)
-_register("at_least", *_both("clamp_min"))
-_register("at_most", *_both("clamp_max"))
 for _name in (*COMPARISONS, "maximum", "minimum"):
     _register(_name, _name)
 
@@ -146,7 +144,7 @@ def _pow(func: Any, input: Any, exponent: Any) -> Lazy:
     return _with_options("power", func, input, False, exponent)
 
 
-@rule(*_both("clamp", "clip"))
+@rule(*_both("clamp", "clip", "clamp_min"))
 def _clamp(func: Any, input: Any, min: Any = None, max: Any = None) -> Lazy:
     require(not isinstance(min, Tensor) and not isinstance(max, Tensor))
     target = _target(func, input)
@@ -154,6 +152,11 @@ def _clamp(func: Any, input: Any, min: Any = None, max: Any = None) -> Lazy:
         require(min is not None)
         return record("at_least", (input, min), target=target)
     return record("at_most", (input if min is None else record("at_least", (input, min)), max), target=target)
+
+
+@rule(*_both("clamp_max"))
+def _clamp_max(func: Any, input: Any, max: Any) -> Lazy:
+    return _clamp(func, input, max=max)
 
 
 @rule("where")

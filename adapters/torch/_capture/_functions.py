@@ -1,5 +1,6 @@
 """The elementwise functions of an expression: how PyTorch computes each, and how a message does."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import torch
 from torch.nn import functional
 
 from gnnops import messages as M
+
+from .. import _modes
 
 
 class Function(NamedTuple):
@@ -18,6 +21,16 @@ class Function(NamedTuple):
 
 def _truth(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: M.where(test(a, b), 1.0, 0.0)
+
+
+def _has_gradient_at_bound() -> bool:
+    """Whether `clamp` gives a gradient to a value that equals its bound. PyTorch 2.13 does, and 2.16 does not."""
+    with _modes.suspended(), torch.enable_grad():
+        clamped: Any = torch.zeros((), device="cpu", requires_grad=True).clamp_min(0)
+        return bool(clamped.grad_fn(torch.ones_like(clamped)))  # `backward` would start autograd's threads
+
+
+_is_clamped = operator.lt if _has_gradient_at_bound() else operator.le
 
 
 def _elu(x: Any, alpha: float) -> Any:
@@ -59,9 +72,8 @@ FUNCTIONS = {
     "power": Function(torch.pow, lambda x, exponent: x**exponent),
     "maximum": Function(torch.maximum, M.maximum),
     "minimum": Function(torch.minimum, M.minimum),
-    # At a bound the gradient goes to x, as in PyTorch.
-    "at_least": Function(torch.clamp_min, lambda x, low: M.where(x < low, low, x)),
-    "at_most": Function(torch.clamp_max, lambda x, high: M.where(x > high, high, x)),
+    "at_least": Function(torch.clamp_min, lambda x, low: M.where(_is_clamped(x, low), low, x)),
+    "at_most": Function(torch.clamp_max, lambda x, high: M.where(_is_clamped(high, x), high, x)),
     "where": Function(torch.where, lambda test, a, b: M.where(test != 0, a, b)),
     "leaky_relu": Function(functional.leaky_relu, lambda x, slope: M.where(x > 0, x, x * slope)),
     "elu": Function(functional.elu, _elu),
