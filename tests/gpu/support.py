@@ -4,6 +4,7 @@ import torch
 from torch.nn.functional import leaky_relu
 
 import gnnops
+from gnnops import messages as M
 
 NODES, HEADS, WIDTH = 40, 2, 4
 
@@ -27,10 +28,21 @@ def plain_gat(edges, x, src_score, dst_score):
     return summed(weight[..., None] * x[src], dst, len(x))
 
 
+@gnnops.message
+def gated(k: M.Dst, v: M.Src, scale: M.Shared):
+    return M.reduce(M.sigmoid(k + v) * v * scale, "sum")
+
+
+def plain_gated(edges, k, v, scale):
+    src, dst = edges
+    return summed((k[dst] + v[src]).sigmoid() * v[src] * scale, dst, len(k))
+
+
 #: By name: the operator, its answer, and the shapes of its arrays. Each result has the shape of the first.
 OPERATORS = {
     "spmm": (gnnops.spmm, plain_spmm, [(NODES, HEADS * WIDTH)]),
     "gat": (gnnops.gat, plain_gat, [(NODES, HEADS, WIDTH), (NODES, HEADS), (NODES, HEADS)]),
+    "message": (gated, plain_gated, [(NODES, WIDTH), (NODES, WIDTH), (WIDTH,)]),
 }
 
 
