@@ -201,8 +201,8 @@ class _Top:
                 return True
         else:
             # The year in a title is the only number among text ids.
-            has_numbers = [any(map(is_number, other.fields)) for other in self.rows[index:]]
-            is_data = is_last or self.numeric or (has_numbers[0] and any(has_numbers[1:]))
+            rows_with_numbers = [any(map(is_number, other.fields)) for other in self.rows[index:]]
+            is_data = is_last or self.numeric or (rows_with_numbers[0] and any(rows_with_numbers[1:]))
             is_data = is_data or self._is_built_like_data(index)
             if is_data or self._comes_back(index, anywhere=True):
                 return False
