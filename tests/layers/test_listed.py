@@ -90,6 +90,15 @@ def test_a_cached_gcn_keeps_its_first_edges(builds):
     assert_close(derivatives(restore(ours), x, index), want)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_cached_gcn_gives_later_nodes_no_loops(weighted):
+    theirs, index = pyg.GCNConv(WIDTH, 3, cached=True).double(), edges()
+    ours, weight = accelerate(copy.deepcopy(theirs)), torch.rand(index.shape[1], dtype=torch.float64)
+    assert_close(*(layer(torch.ones(NODES, WIDTH).double(), index) for layer in (ours, theirs)))
+    arguments = features(NODES + 5), index, weight if weighted else None
+    assert_close(ours(*arguments), theirs(*arguments))
+
+
 def test_backward_reads_the_edges_as_they_were():
     (theirs, ours), x, index = pair("gcn"), features(), edges()
     want, out = torch.autograd.grad(theirs(x, index).square().sum(), x), ours(x, index)

@@ -112,7 +112,9 @@ def gcn(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
         return None
     cache = layer._cached_edge_index
     if cache is not None:
-        if type(cache) is not Pinned or cache.edge_weight is not None or not fits(layer, x, cache.edge_index):
+        if type(cache) is not Pinned or cache.edge_weight is not None or cache.num_nodes != x.shape[0]:
+            return None
+        if not fits(layer, x, cache.edge_index):
             return None
         edge_index = cast(Tensor, cache.edge_index)
     if layer.cached and edge_index.shape[1] >= layer._least_edges:

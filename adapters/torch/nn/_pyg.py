@@ -81,7 +81,11 @@ def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
 
 
 def _follows_other_rules(layer: Any, x: Any, others: tuple[Any, ...]) -> bool:
-    """Whether PyG's result for these arguments has another size or type than ours."""
+    """Whether PyG's result for these arguments has another size or type than ours, or other loops."""
+    if _is_pinned(layer) and isinstance(x, Tensor) and x.ndim > 1:
+        cached_nodes = layer._cached_edge_index.num_nodes
+        if cached_nodes is not None and cached_nodes != x.shape[-2]:
+            return True
     if isinstance(x, tuple | list):
         rows = {part.shape[-2:-1] if isinstance(part, Tensor) else None for part in x}
         if layer.flow == "target_to_source" and len(rows) > 1:
