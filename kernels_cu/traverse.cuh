@@ -49,15 +49,19 @@ INLINE void merge_block(State& state) {
 // A few cells at a time, since merging takes twice their registers.
 template <int N>
 INLINE void merge_total(Cells<N>& total) {
-  constexpr int PART = N < 16 ? N : 16;
-  each<(N + PART - 1) / PART>([&](int round) {
-    Cells<PART> part;
-    each<PART>([&](int k) { part[k] = round * PART + k < N ? total[round * PART + k] : 0; });
-    merge_block(part);
-    each<PART>([&](int k) {
-      if (round * PART + k < N) total[round * PART + k] = part[k];
+  constexpr int PART = 16;
+  if constexpr (N <= PART) {
+    merge_block(total);
+  } else {
+    each<(N + PART - 1) / PART>([&](int round) {
+      Cells<PART> part;
+      each<PART>([&](int k) { part[k] = round * PART + k < N ? total[round * PART + k] : 0; });
+      merge_block(part);
+      each<PART>([&](int k) {
+        if (round * PART + k < N) total[round * PART + k] = part[k];
+      });
     });
-  });
+  }
 }
 
 template <class State>

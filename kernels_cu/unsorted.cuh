@@ -81,10 +81,9 @@ struct Entry {
 // One thread for each entry, in strides of the grid.
 template <class Op>
 INLINE void by_entry(const Operands& operands) {
-  const Op op = make<Op>(operands, Lane{});
   const size_t count = size_t(operands.num_edges) * HEADS, stride = size_t(gridDim.x) * BLOCK;
   for (size_t index = size_t(blockIdx.x) * BLOCK + threadIdx.x; index < count; index += stride)
-    op.take(Entry{index, index / HEADS, int(index % HEADS)});
+    make<Op>(operands, Lane{}).take(Entry{index, index / HEADS, int(index % HEADS)});
 }
 
 #define ENTRY_KERNEL(name, Step) \

@@ -82,9 +82,9 @@ struct Targets : Scoring<At> {
     Cells<K::CELLS> d_edge_x = {};
     Cell d_score = splat(0);
     if (!this->masked(edge.terms, own.row)) {
+      const auto inner = cells_of<K>([&](int k) { return this->inner(own.target.q, edge.source, edge.terms, k); });
       const Factors factors = get_factors();
       d_score = factors.d_score;
-      const auto inner = cells_of<K>([&](int k) { return this->inner(own.target.q, edge.source, edge.terms, k); });
       if constexpr (KIND == GAT) {
         state[0] += d_score;
       } else if constexpr (KIND == GATV2) {
