@@ -81,12 +81,12 @@ def _gradients(xp: Library, op: Operator, graph: Any, saved: Named, grads: Named
 def launch_directly(launch: PreparedLaunch, topology: Topology | None, inputs: Sequence[Array]) -> Any:
     """`EagerLibrary.launch`. It reads each tensor's properties in one loop, since that is much of a small call."""
     xp: Any = launch.xp
-    device, address_of = xp.torch_device, xp.address
+    device, address_of, on_host = xp.torch_device, xp.address, launch.on_host
     addresses, tracked, in_place = [], [], launch.takes_addresses
     try:
         for x in inputs:
             address = address_of(x)  # null for a tensor that only stands for zeros
-            if x.device != device:
+            if not (x.is_cpu if on_host else x.device == device):
                 return None
             if not address or address % 16 or x.is_neg() or not x.is_contiguous():
                 in_place = False

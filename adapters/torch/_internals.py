@@ -65,6 +65,13 @@ def _has_address(x: Tensor) -> bool:
     return False
 
 
+def _empty_on_host(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+#: Inductor's allocator. It skips the dispatcher, and so takes half the time of `torch.empty`.
+empty_on_host = _private("torch._C:_dynamo.guards._empty_strided_cpu", public=_empty_on_host)
+
 # What is watching a call. "Yes" is safe where it only sends the call through the registered operators.
 
 transforming = _private("torch._C:_are_functorch_transforms_active", public=_yes)

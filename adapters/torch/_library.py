@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -125,6 +126,9 @@ class Torch(EagerLibrary):
         return torch.empty(*shape or [()], dtype=_TYPES[dtype], device=self.torch_device)
 
     def allocator(self, shape: Shape, dtype: str) -> Callable[[], Array]:
+        if self.device == "cpu":
+            strides = tuple(math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape)))
+            return functools.partial(_internals.empty_on_host, tuple(shape), strides, _TYPES[dtype])
         if dtype not in self._templates:
             with self.untraced():
                 self._templates[dtype] = self.empty((0,), dtype)

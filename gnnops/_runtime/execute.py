@@ -48,7 +48,7 @@ class PreparedLaunch:
         self.xp, self.op, self.rows, self._gas, self.shapes = xp, op, rows, gas, shapes
         self._backend = backend
         self.bound = bound = bind(self._backend, op, signature)
-        self._on_host, self._returned_only = xp.device == "cpu", returned_only
+        self.on_host, self._returned_only = xp.device == "cpu", returned_only
         self._allocators: list[_Allocator] = []
         #: By whether the weights are in row order. Each is made on first use, with the sorted edges that it reads.
         self._schedules: list[tuple[Schedule, list[SortedEdges]] | None] = [None, None]
@@ -61,7 +61,7 @@ class PreparedLaunch:
         return self._allocators
 
     def _allocator(self, name: str) -> _Allocator:
-        if name not in self.shapes and self._returned_only and self._on_host:
+        if name not in self.shapes and self._returned_only and self.on_host:
             # Working space that nobody reads afterwards. Plain bytes are ten times quicker to get than a tensor.
             return ctypes.c_char * self.bound.span(name, self.rows).size, ctypes.addressof
         shape = self.shapes[name] if name in self.shapes else self.operand_shape(name)
@@ -95,7 +95,7 @@ class PreparedLaunch:
         in_row_order = ordered is not None
         schedule, reads = self._schedules[in_row_order] or self._schedule(topology, in_row_order)
         run, scratch_bytes = schedule
-        if self._on_host:
+        if self.on_host:
             run(addresses, 0, None)
             return outputs
         stream = xp.stream()
