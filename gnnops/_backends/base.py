@@ -12,9 +12,10 @@ import numpy as np
 from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import Range, Ranges, Sorter
+from gnnops._graph.edge_list import EdgeList, Range, Ranges, Sorter
 from gnnops._graph.layout import Counts, Layout
 from gnnops._graph.structure import Sizes
+from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, EDGE_AND_LOOP, Signature
 
@@ -107,6 +108,10 @@ class Backend(Sorter):
 
     def bind(self, op: Operator, signature: Signature) -> Launch:
         raise NotImplementedError
+
+    def join(self, members: Sequence[Topology]) -> EdgeList | None:
+        """The union of square graphs that have dropped no edge; None if this back end has no kernel for it."""
+        return None
 
 
 class HostBackend(Backend):

@@ -15,12 +15,14 @@ import numpy as np
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import LIMIT, accumulator
 from gnnops._arrays.owned import capturing
+from gnnops._backends.selection import select
 from gnnops._functions import checks
 from gnnops._functions.graph_types import copied_types, traced_types
 from gnnops._functions.graph_weights import copied_weights, with_structure
+from gnnops._graph.structure import Structure
 from gnnops._graph.topology import IndexRangeError, Topology
 from gnnops._operators.base import Library
-from gnnops._runtime.adapters import library_of
+from gnnops._runtime.adapters import library_of, register_graph_with_jax
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import NUMPY, plain_library
 
@@ -175,10 +177,11 @@ def _members(cls: type[_Graph], graphs: Iterable[Any]) -> list[Any]:
         if (graph._types is None) != (graphs[0]._types is None):
             typed, untyped = (0, at) if graph._types is None else (at, 0)
             raise ValueError(f"graphs[{untyped}] has no edge types; expected some, like graphs[{typed}]")
-        for what in ("device", "strategy"):
+        own, first = graph._structure, graphs[0]._structure
+        if own.device != first.device or own.gas != first.gas:
+            what = "device" if own.device != first.device else "strategy"
             found, expected = getattr(graph, what), getattr(graphs[0], what)
-            if found != expected:
-                raise ValueError(f"graphs[{at}] has {what} {found!r}; expected {expected!r}, like graphs[0]")
+            raise ValueError(f"graphs[{at}] has {what} {found!r}; expected {expected!r}, like graphs[0]")
     return graphs
 
 
@@ -191,17 +194,31 @@ def batch(cls: type[_Graph], graphs: Iterable[_Graph]) -> _Graph:
     node_ptr = [0, *itertools.accumulate(structure.num_dst for structure in structures)]
     edge_ptr = [0, *itertools.accumulate(structure.num_edges for structure in structures)]
     nodes = checks.count("the batch's number of nodes", node_ptr[-1])
-    edges = checks.count("the batch's number of edges", edge_ptr[-1])
+    checks.count("the batch's number of edges", edge_ptr[-1])
     traced = any(graph._calls is None for graph in members)
     with _untraced_unless(xp, traced):
         pointers = tuple(xp.from_numpy(np.array(ptr, np.int32)) for ptr in (node_ptr, edge_ptr))
-        shift = pointers[0][xp.searchsorted(pointers[1], xp.arange(edges)) - 1]
-        ends = [xp.concat(list(end)) for end in zip(*(structure.ends(xp) for structure in structures))]
-        src, dst = (xp.where(end >= 0, end + shift, -1) for end in ends)
-        complete = all(structure.complete for structure in structures)
-        joined = xp.structure(src, dst, nodes, nodes, structures[0].gas, complete)
+        joined = None if traced else _joined_by_back_end(structures)
+        joined = joined or _concatenated(xp, structures, nodes, *pointers)
         joined, types = copied_types(xp, joined, *_joined_types(xp, members))
         return cls._of(xp, joined, copied_weights(xp, joined, _joined_weights(xp, members)), pointers, types)
+
+
+def _joined_by_back_end(structures: list[Any]) -> Structure | None:
+    if not all(type(structure) is Topology and structure.complete for structure in structures):
+        return None
+    register_graph_with_jax()
+    edges = select(structures[0].device).join(structures)
+    return None if edges is None else Topology(edges, structures[0].gas)
+
+
+def _concatenated(xp: Library, structures: list[Structure], nodes: int, node_ptr: Array, edge_ptr: Array) -> Structure:
+    """The union by the array library's own functions, which serve traced graphs and every device."""
+    ends = [xp.concat(list(end)) for end in zip(*(structure.ends(xp) for structure in structures))]
+    shift = node_ptr[xp.searchsorted(edge_ptr, xp.arange(ends[0].shape[0])) - 1]
+    src, dst = (xp.where(end >= 0, end + shift, -1) for end in ends)
+    complete = all(structure.complete for structure in structures)
+    return xp.structure(src, dst, nodes, nodes, structures[0].gas, complete)
 
 
 def _joined_types(xp: Library, graphs: list[GraphState]) -> tuple[Array, int | None]:

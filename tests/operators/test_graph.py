@@ -4,6 +4,7 @@ import contextlib
 import copy
 import importlib
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,10 @@ import scipy.sparse
 
 import gnnops
 from gnnops import Graph
+from gnnops._backends.cpu import Cpu
 from gnnops._verify import graphs
 from tests import emulator
+from tests.conftest import use_backend
 
 from .tools import floats, graph, same
 
@@ -137,6 +140,34 @@ def test_batches(backend):
         out = gnnops.spmm(g, floats(backend, [1, 2, 3, 4, 5, 6, 7]))
         same(backend, out, [0, 2, 6, 0, 0, 7, 0])
         same(backend, gnnops.segment_reduce(out, g.node_ptr), [0, 8, 0, 7, 0])
+
+
+def random_members():
+    """Graphs of every kind that a batch can hold, among them one without edges and one without nodes."""
+    rng = np.random.default_rng(0)
+    sizes = (7, 30), (3, 0), (0, 0), (40, 500), (1, 2), (12, 60)
+    members = [Graph(*rng.integers(max(nodes, 1), size=(2, edges)), nodes) for nodes, edges in sizes]
+    return [members[0].reverse(), *members[1:], members[3].clustered().reverse(), members[5]]
+
+
+@pytest.mark.parametrize(("prepared", "sorts"), [(("csr", "csc"), 0), (("csr",), 1), (("csc",), 1), ((), 2)])
+def test_a_batch_sorts_only_what_its_members_have_not(prepared, sorts):
+    with use_backend("cpu"):
+        members = random_members()
+        for member in members:
+            for direction in prepared:
+                getattr(member, direction)()
+        with mock.patch.object(Cpu, "sort", autospec=True, side_effect=Cpu.sort) as sort:
+            batch = Graph.batch(members).prepare()
+        assert sort.call_count == sorts
+        src = np.concatenate([member.src + first for member, first in zip(members, batch.node_ptr)])
+        dst = np.concatenate([member.dst + first for member, first in zip(members, batch.node_ptr)])
+        np.testing.assert_array_equal([batch.src, batch.dst], [src, dst])
+        for (indptr, indices, ids), rows, columns in ((batch.csr(), dst, src), (batch.csc(), src, dst)):
+            order = np.lexsort((columns, rows))
+            np.testing.assert_array_equal(ids, order)
+            np.testing.assert_array_equal(indices, columns[order])
+            np.testing.assert_array_equal(indptr, np.searchsorted(rows[order], np.arange(batch.num_dst + 1)))
 
 
 def test_nothing_handed_in_or_out_can_change_a_graph(backend):

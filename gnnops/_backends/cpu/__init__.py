@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.streams import Stream
 from gnnops._backends import compiler, threads
 from gnnops._backends.base import HostBackend, Launch
+from gnnops._backends.cpu import join
 from gnnops._backends.cpu.launch import HERE, CpuLaunch, load
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import Range, Ranges, SortedEdges
+from gnnops._graph.edge_list import EdgeList, Range, Ranges, SortedEdges
 from gnnops._graph.layout import Layout
+from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
 from gnnops.kernels_cu import FOLDER
@@ -54,6 +57,9 @@ class Cpu(HostBackend):
     ) -> None:
         if not _sorting().sort(layout.rows, layout.columns, layout.edges, src, dst, out, labels, threads.requested()):
             raise MemoryError(f"gnnops could not allocate working space to sort {layout.edges} edges")
+
+    def join(self, members: Sequence[Topology]) -> EdgeList:
+        return join.join(self, members)
 
     def vote(self, xp: Arrays, edges: SortedEdges, labels: Array, round: int) -> Array:
         layout = edges.layout
