@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import gnnops
+from gnnops.adapters.torch.nn import _listed
 from gnnops.data import load
 from tests.datasets import data_path
 
@@ -9,6 +10,12 @@ from tests.datasets import data_path
 @pytest.fixture(autouse=True)
 def _seeded(default_torch_device):
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _sorting_tiny_graphs(monkeypatch):
+    """The tests' graphs are tiny, but must take the route of large ones. test_listed.py has the other route."""
+    monkeypatch.setattr(_listed, "if_tiny", lambda *_: None)
 
 
 @pytest.fixture

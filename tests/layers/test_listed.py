@@ -1,4 +1,4 @@
-"""Accelerated layers on a small graph on the host, which they sum over without sorting it."""
+"""Layers on a small graph on the host, which they sum over without sorting it."""
 
 import copy
 
@@ -8,18 +8,25 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 import gnnops
-from gnnops.adapters.torch import accelerate, describe, restore
+from gnnops.adapters.torch import accelerate, describe, nn, restore
 
 pytestmark = pytest.mark.host_only
 NODES, WIDTH = 40, 7
 LAYERS = {
-    "gcn": lambda: pyg.GCNConv(WIDTH, 3, improved=True),
-    "gin": lambda: pyg.GINConv(torch.nn.Linear(WIDTH, 3), eps=0.5),
-    "gin that learns eps": lambda: pyg.GINConv(torch.nn.Linear(WIDTH, 3), eps=0.5, train_eps=True, aggr="mean"),
-    "sage": lambda: pyg.SAGEConv(WIDTH, 3),
-    "projecting sage": lambda: pyg.SAGEConv(WIDTH, 9, project=True, normalize=True),
-    "graph": lambda: pyg.GraphConv(WIDTH, 9),
+    "gcn": lambda layers: layers.GCNConv(WIDTH, 3, improved=True),
+    "gin": lambda layers: layers.GINConv(torch.nn.Linear(WIDTH, 3), eps=0.5),
+    "gin that learns eps": lambda layers: layers.GINConv(
+        torch.nn.Linear(WIDTH, 3), eps=0.5, train_eps=True, aggr="mean"
+    ),
+    "sage": lambda layers: layers.SAGEConv(WIDTH, 3),
+    "projecting sage": lambda layers: layers.SAGEConv(WIDTH, 9, project=True, normalize=True),
+    "graph": lambda layers: layers.GraphConv(WIDTH, 9),
 }
+
+
+@pytest.fixture
+def _sorting_tiny_graphs():
+    """Cancels the folder's fixture of this name."""
 
 
 def edges(count=300, targets=NODES - 5, sources=NODES):
@@ -28,9 +35,19 @@ def edges(count=300, targets=NODES - 5, sources=NODES):
     return torch.cat([index, torch.tensor([[3, 3], [3, 3]])], 1)
 
 
-def pair(kind):
-    layer = LAYERS[kind]().double()
-    return layer, accelerate(copy.deepcopy(layer))
+@pytest.fixture(params=["accelerated", "direct"])
+def pair(request):
+    """Makes PyG's layer of a kind, and ours with the same weights."""
+
+    def make(kind):
+        theirs = LAYERS[kind](pyg).double()
+        if request.param == "accelerated":
+            return theirs, accelerate(copy.deepcopy(theirs))
+        ours = LAYERS[kind](nn).double()
+        ours.load_state_dict(theirs.state_dict())
+        return theirs, ours
+
+    return make
 
 
 def features(rows=NODES):
@@ -46,7 +63,7 @@ def derivatives(layer, x, edge_index):
 
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("layout", ["plain", "sorted", "transposed", "trimmed", "empty"])
-def test_values_and_two_derivatives_match_pyg(kind, layout, builds):
+def test_values_and_two_derivatives_match_pyg(kind, layout, builds, pair):
     (theirs, ours), x, index = pair(kind), features(), edges()
     index = {
         "plain": index,
@@ -60,7 +77,7 @@ def test_values_and_two_derivatives_match_pyg(kind, layout, builds):
 
 
 @pytest.mark.parametrize("kind", ["gin", "sage", "graph"])
-def test_a_sampled_block(kind, builds):
+def test_a_sampled_block(kind, builds, pair):
     (theirs, ours), x, index = pair(kind), (features(), features(10)), edges(targets=9)
     assert_close(derivatives(ours, x, index), derivatives(theirs, x, index))
     assert describe(ours, x, index).rows[0].fused and not builds
@@ -99,7 +116,7 @@ def test_a_cached_gcn_gives_later_nodes_no_loops(weighted):
     assert_close(ours(*arguments), theirs(*arguments))
 
 
-def test_backward_reads_the_edges_as_they_were():
+def test_backward_reads_the_edges_as_they_were(pair):
     (theirs, ours), x, index = pair("gcn"), features(), edges()
     want, out = torch.autograd.grad(theirs(x, index).square().sum(), x), ours(x, index)
     index.zero_()
@@ -107,7 +124,7 @@ def test_backward_reads_the_edges_as_they_were():
 
 
 @pytest.mark.parametrize("kind", ["gcn", "sage"])
-def test_a_jacobian_of_batched_gradients(kind):
+def test_a_jacobian_of_batched_gradients(kind, pair):
     x, index = features(), edges()
     want, found = (
         torch.autograd.functional.jacobian(lambda x, f=f: f(x, index), x, vectorize=True) for f in pair(kind)
@@ -117,17 +134,31 @@ def test_a_jacobian_of_batched_gradients(kind):
 
 @pytest.mark.parametrize("end", [0, 1])
 @pytest.mark.parametrize("bad", [-1, NODES, 2**32])
-def test_an_index_out_of_range_is_an_error(end, bad):
+def test_an_index_out_of_range_is_an_error(end, bad, pair):
     index = edges()
     index[end, 5] = bad
     with pytest.raises((IndexError, RuntimeError, ValueError)):
         pair("sage")[1](features(), index)
 
 
-def test_other_arguments_and_hooks_are_honoured():
-    layers, x, index = pair("graph"), features(), edges()
+@pytest.mark.parametrize("kind", ["gcn", "graph"])
+def test_edge_weights_are_honoured(kind, pair):
+    layers, x, index = pair(kind), features(), edges()
     weight = torch.rand(index.shape[1], dtype=torch.float64)
     assert_close(*(layer(x, index, edge_weight=weight) for layer in layers))
+
+
+def test_a_layer_used_directly_sorts_a_larger_graph_once(builds):
+    theirs, ours, x, index = pyg.SAGEConv(WIDTH, 3).double(), nn.SAGEConv(WIDTH, 3).double(), features(), edges(8190)
+    ours.load_state_dict(theirs.state_dict())
+    for _ in range(2):
+        assert_close(ours(x, index), theirs(x, index))
+    assert len(builds) == 1
+
+
+def test_hooks_are_honoured():
+    theirs, x, index = pyg.GraphConv(WIDTH, 9).double(), features(), edges()
+    layers = theirs, accelerate(copy.deepcopy(theirs))
     for layer in layers:
         layer.register_message_forward_hook(lambda module, inputs, message: message.tanh())
     assert_close(*(layer(x, index) for layer in layers))

@@ -8,8 +8,10 @@ from torch.nn import Parameter
 
 import gnnops
 from gnnops import Graph
+from gnnops._backends.cpu.listed import Scaling
 
 from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
+from . import _listed
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
 from ._edges import Adjacency, Edges, as_tensor
 from ._linear import linear
@@ -77,6 +79,8 @@ class GCNConv(Conv):
         """Maps `[..., N, in_channels]` to `[..., N, out_channels]`; `edge_weight` is `[E]`."""
         if isinstance(x, (tuple, list)):
             raise ValueError("x is a pair; expected one tensor. SAGEConv and GraphConv take bipartite graphs")
+        if edge_weight is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+            return out
         normalize = self.normalize
         cache = self._cached_edge_index
         if cache is not None:
@@ -99,6 +103,27 @@ class GCNConv(Conv):
             self._pin(edge_index, edge_weight, edges)
         out = batch_first(out)
         bias = self.bias
+        return out if bias is None else out + bias
+
+    def _without_sorting(self, x: Any, edge_index: Any) -> Tensor | None:
+        is_usual = self.normalize and self.add_self_loops and _listed.scaling_of(self) is Scaling.SUM
+        if not is_usual or type(x) is tuple:
+            return None
+        cache = self._cached_edge_index
+        if cache is not None:
+            if type(cache) is not Pinned or cache.edge_weight is not None or cache.num_nodes != x.shape[0]:
+                return None
+            if not _listed.fits(self, x, cache.edge_index):
+                return None
+            edge_index = cache.edge_index
+        if self.cached and edge_index.shape[1] >= self._least_edges:
+            return None  # a fixed graph of this size repays its sort
+        edges = _listed.edges_of(edge_index, x, x, self.out_channels, Scaling.GCN)
+        if edges is None:
+            return None
+        out, bias = _listed.sum_over(edges, self.lin(x)), self.bias
+        if self.cached and cache is None:
+            self._cached_edge_index = Pinned(lasting_copy(edge_index), None, x.shape[0])
         return out if bias is None else out + bias
 
     def _operands(self, edges: Edges, weight: Tensor | None, h: Tensor) -> tuple[Graph, Tensor | None, bool]:

@@ -9,6 +9,7 @@ from torch.nn import Parameter
 
 import gnnops
 
+from . import _listed
 from ._base import REDUCTIONS, Conv, Features, batch_first, check_positive, dense, rows_first, weight_for
 from ._edges import Adjacency, Size, UnsupportedInput
 from ._linear import linear
@@ -56,6 +57,8 @@ class GINConv(_Isomorphism):
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         """Takes `[..., N, F]` features, or a (sources, targets) pair."""
+        if size is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+            return out
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         weight, reduce = edges.weights(None), REDUCTIONS[self.aggr]
         if x_dst is not x_src or reduce != "sum":
@@ -64,6 +67,14 @@ class GINConv(_Isomorphism):
         weight = None if weight is None else weight.to(own.dtype)
         out = gnnops.spmm(edges.graph, rows_first(dense(x_src)), weight, self_weight=own.expand(x_src.shape[-2]))
         return self.nn(batch_first(out))
+
+    def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
+        (x_src, x_dst), eps = _listed.pair(x), self.eps
+        own = 1 + eps.item() if x_src is x_dst and not eps.requires_grad else 0
+        edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self), own)
+        if edges is None:
+            return None
+        return self._finish(_listed.sum_over(edges, x_src), None if edges.has_own else x_dst)
 
 
 class GINEConv(_Isomorphism):

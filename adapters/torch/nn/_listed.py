@@ -1,9 +1,9 @@
-"""Accelerated layers that only sum or average, on a small graph on the host, which they never sort.
+"""Sums and means over a small `edge_index` on the host, with no sort.
 
-Each function here takes a layer, its features and its `edge_index`, or gives None for a call that it cannot serve.
+A layer that can use them has `_without_sorting(x, edge_index)`, which gives None for a call that it cannot serve.
 """
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,10 +12,8 @@ from gnnops._arrays.dtypes import LIMIT
 from gnnops._backends.cpu.listed import WIDEST, ListedEdges, Scaling
 from gnnops._backends.selection import host
 
-from .. import _internals, _modes
-from .._cache import lasting_copy
+from .. import _device, _internals, _modes
 from ._base import REDUCTIONS
-from ._gcn import Pinned
 
 #: Up to these, a sort costs a mini-batch more than it saves, and would save a fixed graph a fraction of a millisecond.
 _MOST_EDGES, _MOST_EDGE_FEATURES = 2**17, 2**22
@@ -31,7 +29,7 @@ def _is_plain(x: Any) -> bool:
 
 
 def fits(layer: Any, x: Any, edge_index: Any) -> bool:
-    """Whether the arguments, and PyTorch's present state, allow the functions here."""
+    """Whether the arguments, and PyTorch's present state, allow `_without_sorting`."""
     if type(edge_index) is not Tensor or not edge_index.is_cpu or edge_index.layout is not torch.strided:
         return False
     if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
@@ -42,10 +40,19 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if torch.is_autocast_enabled("cpu") or (type(x) is tuple and len(x) != 2):
         return False
-    return all(map(_is_plain, _pair(x))) and _modes.is_direct((edge_index,)) and host().name == "cpu"
+    if not all(map(_is_plain, pair(x))) or not _modes.is_direct((edge_index,)):
+        return False
+    return _device.name_of(edge_index.device) == "cpu" and host().name == "cpu"
 
 
-def _listed(
+def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:
+    """For a layer that is used directly. It sorts, unless that would make a step on a new graph slower than PyG's."""
+    if torch.compiler.is_compiling() or not fits(layer, x, edge_index) or edge_index.shape[1] >= layer._least_edges:
+        return None
+    return layer._without_sorting(x, edge_index)
+
+
+def edges_of(
     edge_index: Tensor, x_src: Tensor, x_dst: Tensor, width: int, scaling: Scaling | None, own: float = 0
 ) -> ListedEdges | None:
     """`width` is that of the rows that will be added."""
@@ -68,7 +75,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _sum(ctx.edges, gradient, not ctx.transposed), None, None
+        return sum_over(ctx.edges, gradient, not ctx.transposed), None, None
 
 
 _record = _internals.direct_apply(_Sum)
@@ -81,7 +88,7 @@ def _launch(x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
     return out
 
 
-def _sum(edges: ListedEdges, x: Tensor, transposed: bool = False) -> Tensor:
+def sum_over(edges: ListedEdges, x: Tensor, transposed: bool = False) -> Tensor:
     is_readable = _is_plain(x) and x.data_ptr() and _modes.is_unobserved()
     if not is_readable or _TYPES[x.dtype] != edges.dtype or not edges.serves(x.shape[0], x.shape[1], transposed):
         return _sum_in_pytorch(edges, x, transposed)
@@ -98,49 +105,9 @@ def _sum_in_pytorch(edges: ListedEdges, x: Tensor, transposed: bool) -> Tensor:
     return out.index_add(0, near, weight.to(x)[:, None] * x.index_select(0, far))
 
 
-def _scaling(layer: Any) -> Scaling | None:
+def scaling_of(layer: Any) -> Scaling | None:
     return _SCALINGS.get(REDUCTIONS[str(layer.aggr)])
 
 
-def _pair(x: Any) -> tuple[Tensor, Tensor]:
+def pair(x: Any) -> tuple[Tensor, Tensor]:
     return x if type(x) is tuple else (x, x)
-
-
-def gcn(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
-    is_usual = layer.normalize and layer.add_self_loops and _scaling(layer) is Scaling.SUM
-    if not is_usual or type(x) is tuple:
-        return None
-    cache = layer._cached_edge_index
-    if cache is not None:
-        if type(cache) is not Pinned or cache.edge_weight is not None or cache.num_nodes != x.shape[0]:
-            return None
-        if not fits(layer, x, cache.edge_index):
-            return None
-        edge_index = cast(Tensor, cache.edge_index)
-    if layer.cached and edge_index.shape[1] >= layer._least_edges:
-        return None  # a fixed graph of this size repays its sort
-    edges = _listed(edge_index, x, x, layer.out_channels, Scaling.GCN)
-    if edges is None:
-        return None
-    if layer.cached and cache is None:
-        layer._cached_edge_index = Pinned(lasting_copy(edge_index), None, x.shape[0])
-    out, bias = _sum(edges, layer.lin(x)), layer.bias
-    return out if bias is None else out + bias
-
-
-def gin(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
-    (x_src, x_dst), eps = _pair(x), layer.eps
-    own = 1 + eps.item() if x_src is x_dst and not eps.requires_grad else 0
-    edges = _listed(edge_index, x_src, x_dst, x_src.shape[1], _scaling(layer), own)
-    if edges is None:
-        return None
-    return layer._finish(_sum(edges, x_src), None if edges.has_own else x_dst)
-
-
-def two_maps(layer: Any, x: Any, edge_index: Tensor) -> Tensor | None:
-    """`SAGEConv` and `GraphConv`."""
-    x_src, x_dst = _pair(x)
-    edges = _listed(edge_index, x_src, x_dst, x_src.shape[1], _scaling(layer))
-    if edges is None:
-        return None
-    return layer._combine(x_src, x_dst, x_dst.shape[0], lambda rows: _sum(edges, rows))

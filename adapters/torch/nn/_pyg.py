@@ -34,14 +34,6 @@ _AGGREGATIONS = {
     "min": pyg.MinAggregation,
 }
 
-#: The layers that need not sort a small graph.
-_LISTED: dict[type, Callable[[Any, Any, Tensor], Tensor | None]] = {
-    pyg.GCNConv: _listed.gcn,
-    pyg.GINConv: _listed.gin,
-    pyg.SAGEConv: _listed.two_maps,
-    pyg.GraphConv: _listed.two_maps,
-}
-
 _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 
 ACCELERATED: dict[type, type] = {}
@@ -126,7 +118,7 @@ def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -
 
 
 def _without_sorting(layer: Any, forward: Callable[..., Any], x: Any, edge_index: Any, args: Any, kwargs: Any) -> Any:
-    """The result of a function of `_listed`, or None where it cannot serve."""
+    """The result of the layer's `_without_sorting`, or None where that cannot serve."""
     given = sum(argument is not None for argument in (*args, *kwargs.values()))
     if given != 2 or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer):
         return None
@@ -137,7 +129,7 @@ def _accelerated(cls: type) -> type:
     fused: Any
     original: Any
     fused, original = cls.__bases__
-    listed = _LISTED.get(original)
+    listed = getattr(fused, "_without_sorting", None)
 
     @functools.wraps(fused.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:

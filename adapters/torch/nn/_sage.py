@@ -8,6 +8,7 @@ from torch import Tensor
 
 import gnnops
 
+from . import _listed
 from ._base import (
     REDUCTIONS,
     Channels,
@@ -27,7 +28,19 @@ from ._linear import bare_weight, linear
 Reduction = Callable[[Tensor], Tensor]
 
 
-class SAGEConv(Conv):
+class _TwoMaps(Conv):
+    def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
+        raise NotImplementedError
+
+    def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
+        x_src, x_dst = _listed.pair(x)
+        edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self))
+        if edges is None:
+            return None
+        return self._combine(x_src, x_dst, x_dst.shape[0], lambda rows: _listed.sum_over(edges, rows))
+
+
+class SAGEConv(_TwoMaps):
     """GraphSAGE: `lin_l(mean of neighbours) + lin_r(x)`, as PyG's `SAGEConv`.
 
     Args:
@@ -75,6 +88,8 @@ class SAGEConv(Conv):
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         """Maps `[..., N, in_channels]`, or a (sources, targets) pair, to `[..., N, out_channels]`."""
+        if size is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+            return out
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, None, self.aggr))
 
@@ -87,7 +102,7 @@ class SAGEConv(Conv):
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
-class GraphConv(Conv):
+class GraphConv(_TwoMaps):
     """`lin_rel(weighted sum of neighbours) + lin_root(x)`, as PyG's `GraphConv`.
 
     Args:
@@ -118,6 +133,8 @@ class GraphConv(Conv):
         self, x: Features, edge_index: Adjacency, edge_weight: Tensor | None = None, size: Size = None
     ) -> Tensor:
         """Maps `[..., N, in_channels]`, or a (sources, targets) pair, to `[..., N, out_channels]`."""
+        if edge_weight is None and size is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+            return out
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, edge_weight, self.aggr))
 
