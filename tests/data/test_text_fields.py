@@ -129,3 +129,18 @@ def test_a_line_is_found_far_into_a_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
 def test_a_file_that_ends_in_ctrl_z(encoding, tmp_path):
     assert edges(load(write(tmp_path, "g.csv", "from,to\nJosé,a\n\x1a".encode(encoding)))) == [("José", "a")]
+
+
+@pytest.mark.parametrize("remark", [" # seen", " #seen", " // seen", " % seen", "\t#seen"])
+@pytest.mark.parametrize("separator", ",\t ")
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_remark_after_numbers_in_any_row(remark, separator, row, tmp_path):
+    rows = [separator.join(digits) for digits in ("124", "235", "346", "457")]
+    rows[row] += remark
+    data = load(write(tmp_path, "g.csv", "\n".join(rows)), weight_column=3)
+    assert (edges(data), data.weight.tolist()) == ([(1, 2), (2, 3), (3, 4), (4, 5)], [4, 5, 6, 7])
+    assert noted(data, "1 cut")
+
+
+def test_remarks_on_every_edge_below_a_header(tmp_path):
+    assert edges(load(write(tmp_path, "g.csv", "from,to\n1,2 # seen\n2,3 # heard\n"))) == [(1, 2), (2, 3)]

@@ -169,10 +169,12 @@ class Delimited(Table):
             cause = f"expected {self.least_fields} fields, found {len(fields)}: {quote(text)}{skip}"
             raise DataError(cause, self.file, line)
         # Words or fractions after a bare edge are remarks. Whole numbers could be nodes, and under a header or
-        # among features an extra field could have pushed the others along.
-        is_bare = self.names is None and all(map(is_number, fields[: self.width]))
-        is_remark = self.job.peek("columns") or (is_bare and to_integer(fields[self.width]) is None)
-        if not (self.least_fields and is_remark) and not PROSE.match(fields[self.width]):
+        # among features an unmarked field could have pushed the others along.
+        extra = next(filter(None, fields[self.width :]))
+        follows_numbers = all(map(is_number, filter(None, fields[: self.width])))
+        is_marked = PROSE.match(extra) or (follows_numbers and self.is_marked(extra))
+        is_bare = self.names is None and all(map(is_number, fields[: self.least_fields])) and to_integer(extra) is None
+        if not is_marked and not (self.least_fields and (is_bare or self.job.peek("columns"))):
             cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{self.hint}"
             raise DataError(cause, self.file, line)
         self._tally[f"cut to {self.width} fields"] += 1

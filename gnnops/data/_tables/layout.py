@@ -18,22 +18,27 @@ from .names import ENDS, IDS, LABELS, SOURCES, TARGETS, is_id_name, is_named, na
 _COLUMNS_TO_SAMPLE, _MOST_TITLES, _MANY_ROWS = 5_000, 20, 20
 # Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a blank.
 _REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
-_REMARK_AFTER_NUMBERS = r"^([-+\d. ]+[,;|\t][-+\d.,;|eE \t]*\d)[ {tab}]+(#|//)"
+_REMARK_AFTER_NUMBERS = r"^([,;| \t]*[-+\d.]+ *[,;|\t][-+\d.,;|eE \t]*\d)[ {tab}]+({marks})"
 
 
 def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_triples: bool) -> Delimited:
     """Complete the layout of an edge list or, given `is_node`, of a feature or label table."""
     prefix, file, job = "table_" if is_node else "", table.file, table.job
     table = _separated_by(table, table.separator or _guess_separator(table, f"{prefix}separator"))
-    table.width, numeric = _guess_shape(_telling_rows(table))
+    rows = _telling_rows(table)
+    table.width, numeric = _guess_shape(rows)
+    # In a last column of text, what looks like a remark could be part of the text, as in "50 % more".
+    ends_in_numbers = any(is_number(row.fields[-1]) for row in rows if len(row.fields) == table.width)
+    ends_in_text = not ends_in_numbers and (is_node or table.width > 2)
+    if table.marks == MARKS and table.separator != SPACE:
+        marks = "#|//" if ends_in_text else "#|//|% "
+        table.remark = _REMARK_AFTER_NUMBERS.format(tab="" if table.separator == "\t" else "\t", marks=marks)
     if job.peek("comments") is None and 0 not in numeric:
         # A line such as "#ai,red" is a row if it names a node. An edge's ids are checked once all are known.
         names_a_node = is_node if table.width > 1 else None
         table.is_row = lambda fields: any(map(names_a_node, fields)) if names_a_node else not PROSE.match(fields[0])
     if not (rows := list(table.first_rows())):
         raise DataError(f"holds no rows of data in its first {LINES_TO_SAMPLE:,} lines", file)
-    # In a column of text, what looks like a remark could be part of the text.
-    ends_in_numbers = any(is_number(row.fields[-1]) for row in rows[1:] if len(row.fields) == table.width)
 
     top, has_header = _Top(table, rows, numeric, is_node), job.take(f"{prefix}header")
     if has_header is None and is_triples and not numeric:
@@ -44,11 +49,13 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     first = rows[titles]
     table.names = names or top.commented_names(first.line)
     if names:
-        table.header, table.start, table.width = first, first.line + first.text.count("\n") + 1, len(names)
+        table.start, table.width = first.line + first.text.count("\n") + 1, len(names)
+        # Below the header 0,1, a row like it is an edge and no repeat.
+        table.header = None if all(map(is_number, names)) else first
     elif titles or table.names or 0 in numeric:  # Otherwise, comments that could be rows stay in, to be counted.
         table.start = first.line
-    if table.marks == MARKS and (table.names is None or ends_in_numbers):
-        table.remark = table.remark or _REMARK_AFTER_NUMBERS.format(tab="" if table.separator == "\t" else "\t")
+    if table.names and ends_in_text and table.separator != SPACE:
+        table.remark = None
     table.sample = [row.fields for row in table.first_rows()]
     if not table.sample:
         raise DataError("holds a header but no rows of data", file, first.line)
@@ -154,12 +161,13 @@ class _Top:
             return True
         if numbers := list(filter(is_number, names)):
             # Numbered columns follow one of ids. But ",1" above a list of edges is an edge with a gap.
-            is_stranger = self.is_node and len(numbers) > 2 and not is_number(first) and not self.is_node(first)
-            is_index = not first and (len(numbers) > 1 or (self.is_node and numbers == ["0"]))
-            is_above_ids = is_stranger or is_index or first == "name" or is_id_name(first)
-            is_header = is_above_ids and counts_rows(numbers) and (self.is_node or numbers == rest)
-            return bool(is_header and self.rows[-1].fields[0]) and not (self.is_node and self.is_node(first))
-        if not first and all(rest) and len(firsts) > 1 and counts_rows(firsts):
+            if not counts_rows(numbers) or not self.rows[-1].fields[0] or (self.is_node and self.is_node(first)):
+                return False
+            if not first:
+                return len(numbers) > 1 or bool(self.is_node and numbers == ["0"])
+            is_stranger = self.is_node and len(numbers) > 2 and not is_number(first)
+            return first == "name" or is_id_name(first) or bool(is_stranger)
+        if not first and all(rest) and counts_rows(firsts):
             return True
         named = Counter(role for role in (SOURCES, TARGETS, ENDS, IDS, LABELS) for n in names if is_named(role, n))
         if self.is_node and len(names) >= self.table.width and (named[IDS] or named[LABELS]):
@@ -168,47 +176,49 @@ class _Top:
 
     def _is_title(self, index: int, has_header: bool | None) -> bool:
         """A lone cell, a row above the usual names, or words that do not fill the columns."""
-        row, width, is_blank_separated = self.rows[index], self.table.width, self.table.separator == SPACE
-        filled, is_sentence = list(filter(None, row.fields)), is_blank_separated and len(row.fields) > width
-        if self.is_usual_header(index) and not is_sentence:
-            return False
+        row, width = self.rows[index], self.table.width
+        filled = list(filter(None, row.fields))
         if all(map(is_number, filled)):
             # word2vec and node2vec open with the numbers of rows and of features.
-            return bool(self.is_node) and is_blank_separated and width > 2 and filled[1:] == [str(width - 1)]
-        if len(filled) == 1 < width or (len(row.fields) < width and self.is_usual_header(index + 1)):
+            return bool(self.is_node) and self.table.separator == SPACE and width > 2 and filled[1:] == [str(width - 1)]
+        later = self.rows[len(self.rows) // 2 :]
+        is_sentence = self.table.separator == SPACE and all(len(row.fields) > len(other.fields) for other in later)
+        is_short = len(row.fields) < width
+        if self.is_usual_header(index) and not is_sentence:
+            return False
+        if len(filled) == 1 < width or (is_short and self.is_usual_header(index + 1)):
             return True
         if has_header is not None or self._comes_back(index):
             return False
         below = [n for n in range(index + 1, len(self.rows) - 1)[:_MOST_TITLES] if self.rows[n].fields != row.fields]
-        if any(self.is_usual_header(later) and not self._is_built_like_data(later) for later in below):
+        if any(self.is_usual_header(n) and not self._is_built_like_data(n) for n in below):
             return True
         if self._has_words_over_numbers(index + 1):
-            return is_sentence or len(row.fields) < width
-        if self._has_words_over_numbers(index):
-            return is_sentence or len(row.fields) + self._lacks_last_name(row) < width
+            return is_sentence or is_short
+        if self._has_words_over_numbers(index) and not self._lacks_last_name(row):
+            return is_sentence or is_short
         return is_sentence and not (self.numeric or self._is_built_like_data(index))
 
     def _is_header(self, index: int) -> bool:
         """The usual names, or words above numbers, are a header. Values like those below are data."""
         row, is_last = self.rows[index], index == len(self.rows) - 1
-        has_words = self._has_words_over_numbers(index)
-        if self.is_usual_header(index) and (has_words or not self._is_built_like_data(index)):
-            if has_words or not self._comes_back(index):
+        # The year in a title is the only number among text ids.
+        has_number, *below = (any(map(is_number, other.fields)) for other in self.rows[index:])
+        if self._has_words_over_numbers(index) and not is_last:
+            has_numbered_end = any(is_number(value) for c, value in enumerate(row.fields) if c in self.numeric[:2])
+            is_doubtful = has_numbered_end or self._comes_back(index) or self._has_words_over_numbers(index + 1)
+            if self.is_usual_header(index) or not is_doubtful:
                 return True
-        elif has_words and not is_last:
-            has_numbers = any(is_number(value) for c, value in enumerate(row.fields) if c in self.numeric[:2])
-            if not (has_numbers or self._comes_back(index) or self._has_words_over_numbers(index + 1)):
+        elif self._is_built_like_data(index):
+            return False
+        elif self.is_usual_header(index):
+            if not self._comes_back(index):
                 return True
-        else:
-            # The year in a title is the only number among text ids.
-            rows_with_numbers = [any(map(is_number, other.fields)) for other in self.rows[index:]]
-            is_data = is_last or self.numeric or (rows_with_numbers[0] and any(rows_with_numbers[1:]))
-            is_data = is_data or self._is_built_like_data(index)
-            if is_data or self._comes_back(index, anywhere=True):
-                return False
-            if self._has_words_over_numbered_ids(index):
-                self.table.job.note(f"line {row.line} of {self.table.file.name} was taken as its header")
-                return True
+        elif is_last or self.numeric or (has_number and any(below)) or self._comes_back(index, anywhere=True):
+            return False
+        elif self._has_words_over_numbered_ids(index):
+            self.table.job.note(f"line {row.line} of {self.table.file.name} was taken as its header")
+            return True
         raise self._doubt(row, "could be a header or data; say which with {yes} or {no}")
 
     def _is_above_row_names(self, index: int, has_header: bool | None) -> bool:
@@ -228,7 +238,7 @@ class _Top:
             return True
         is_counted, is_usual = counts_rows(firsts), self.is_usual_header(index)
         opens_with_ids = self.is_node and len(names) > 1 and is_named(IDS, names[0]) and not names[0].istitle()
-        if is_counted and (is_usual or opens_with_ids):
+        if is_counted and (is_usual or opens_with_ids or (has_header and len(names) > 1)):
             return True
         if len(names) == 1 or any(map(is_number, names)) or self._comes_back(index) or not (self.numeric or is_quoted):
             return False
