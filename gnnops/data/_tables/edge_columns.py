@@ -40,7 +40,7 @@ def choose_roles(
     if len(filled) < 2:
         cause = f"expected a source and a target, found only {quote(table.sample[0][-1])}"
         raise table.error(f"{cause}; if the separator is unusual, give it with {option('separator')}")
-    ends = table.chosen("columns") or list(ends)
+    ends = table.chosen("columns", ends)
     features = table.chosen("edge_feature_columns")
     direction = [column for column in table.named(TYPES) if _is_gephis_type(table, column)][:1]
     spare = [column for column in filled if column not in ends + direction] if len(filled) > 2 else []
@@ -50,14 +50,15 @@ def choose_roles(
         cause = f"columns {table.titles(*weights)} could each be the weight; choose with {option('weight_column')}"
         raise table.error(cause)
     relations = [column for column in table.named(TYPES) if column in spare and column not in features]
+    relations = relations or [column for column in spare if column == relation]
     graphs = [column for column in table.named(GRAPHS) if column in spare and column not in features]
     # After the ends, a column that is just called "graph" could say anything about an edge.
     graphs = [c for c in graphs if bare_name(table.name(c)) != "graph" or c == next(filter(table.name, filled))]
     roles = Roles(
         ends,
-        _choose(table, "weight_column", weights or [column for column in spare if column == weight]),
-        _choose(table, "type_column", relations or [column for column in spare if column == relation]),
-        _choose(table, "graph_column", graphs),
+        table.chosen("weight_column", weights or [column for column in spare if column == weight]),
+        table.chosen("type_column", relations if len(relations) == 1 else []),
+        table.chosen("graph_column", graphs if len(graphs) == 1 else []),
         direction,
         features,
     )
@@ -77,14 +78,6 @@ def _is_gephis_type(table: Table, column: int) -> bool:
     return is_named_type and bool(values) and values <= {"directed", "undirected"}
 
 
-def _choose(table: Table, argument: str, likely: list[int]) -> list[int]:
-    """The column that the option names or, without the option, the only likely one."""
-    wanted = table.job.take(argument)
-    if wanted is None:
-        return likely if len(likely) == 1 else []
-    return [] if wanted == "none" else [table.find(wanted, argument)]
-
-
 def holds_weight_attribute(table: Table, column: int) -> bool:
     """Whether the fields are NetworkX's, as in {'weight': 4}."""
     return any(value.startswith("{") and "'weight':" in value for value in table.sampled(column))
@@ -93,15 +86,15 @@ def holds_weight_attribute(table: Table, column: int) -> bool:
 def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
     """The columns with the usual names, or else the first two, unless the rows suggest otherwise."""
     settle = f"choose two columns with {option('columns')}"
+    # A subject beside a sender is the mail's, and an object beside a target is no end either.
+    lesser = table.named(re.compile(r"(subject|object).*"))
     sources, targets = table.named(SOURCES), table.named(TARGETS)
-    if sources and targets and len(sources + targets) > 2:
-        # A subject beside a sender is the mail's, and an object beside a target is no end either.
-        lesser = table.named(re.compile(r"(subject|object).*"))
-        sources, targets = ([c for c in found if c not in lesser] or found for found in (sources, targets))
-    if sources and targets and len(sources + targets) > 2:
-        raise table.error(f"columns {table.titles(*sorted(sources + targets))} could each be an end; {settle}")
-    if (sources and targets) or len(table.named(ENDS)) == 2:
-        return sources + targets if sources and targets else table.named(ENDS)
+    sources, targets = ([c for c in found if c not in lesser] or found for found in (sources, targets))
+    named = sources + targets if sources and targets else table.named(ENDS)
+    if len(named) == 2:
+        return named
+    if sources and targets:
+        raise table.error(f"columns {table.titles(*sorted(named))} could each be an end; {settle}")
     rows = table.sample
     if len(free) < 2:
         raise table.error(f"expected a source and a target beside the other columns; {settle}")

@@ -95,14 +95,13 @@ def _row_numbers(data: Dataset, rows: Rows, job: Job) -> Keys:
     """Rows without ids are nodes 0 to count - 1 or, if the largest id is count, 1 to count."""
     ids = np.arange(data.num_nodes) if data.node_ids is None else data.node_ids
     low, high = ids[[0, -1]].tolist() if len(ids) else (0, 0)
-    if isinstance(low, int) and low >= 0 and high < rows.count:
-        if low > 0:
+    if isinstance(low, int):
+        # Ids without gaps, one for each row, may start anywhere.
+        first = low if high - low + 1 == len(ids) == rows.count else int(high == rows.count)
+        if first == 0 < low:
             job.note(f"row 0 of {rows.file.name} was taken as id 0, although no edge names that id")
-        return keys_of(None, rows.count)
-    if isinstance(low, int) and low > 0 and high == rows.count:
-        return keys_of(np.arange(1, high + 1), high)
-    if isinstance(low, int) and high - low + 1 == len(ids) == rows.count:
-        return keys_of(ids, len(ids))
+        if first <= low and high < first + rows.count:
+            return keys_of(np.arange(first, first + rows.count), rows.count)
     cause = f"its {rows.count:,} rows have no ids, and the graph's {len(ids):,} ids, {low!r} to {high!r}, "
     raise DataError(cause + "are not their row numbers; use a table with a column of ids", rows.file)
 

@@ -37,8 +37,7 @@ def id_column(table: Table, nodes: pa.Array, taken: list[int]) -> list[int]:
     """The column of ids, or nothing if the rows are in node order. `nodes` are the graph's ids."""
     wanted, filled = table.job.peek("id_column"), table.filled()
     if wanted == "none" or (wanted is not None and len(filled) > 1):
-        table.job.take("id_column")
-        return [] if wanted == "none" else [table.find(wanted, "id_column")]
+        return table.chosen("id_column")
     index = index_columns(table)
     others = [column for column in filled if column not in index + taken]
     named = [column for column in table.named(IDS) if column in others]

@@ -113,9 +113,13 @@ class Table(abc.ABC):
         cause = f"{option(argument)} asks for column {wanted!r}; expected a number from 1 to {self.width}{names}"
         raise DataError(cause, self.file)
 
-    def chosen(self, argument: str) -> list[int]:
-        """The columns that an option lists."""
-        return [self.find(column, argument) for column in self.job.take(argument) or ()]
+    def chosen(self, argument: str, otherwise: Sequence[int] = ()) -> list[int]:
+        """The columns that an option gives, as a list, as one column or as "none"; or else the `otherwise` ones."""
+        wanted = self.job.take(argument)
+        if wanted is None:
+            return list(otherwise)
+        listed = wanted if isinstance(wanted, list | tuple) else [] if wanted == "none" else [wanted]
+        return [self.find(column, argument) for column in listed]
 
     def refuse(self, keys: Keys, bad: np.ndarray | list[bool], cause: str) -> None:
         """Raise at the first row whose value is `bad`, if there is one. The cause has {} for the value."""
