@@ -56,6 +56,7 @@ def test_random_tables_are_read_back_whole(seed, tmp_path, monkeypatch):
         ("id,n,name,kind\n1,52,100% Oats,shop\n2,53,#1 Oats,mill\n", ["shop", "mill"]),
         ("id,kind\n1,50% off\n2,50% more\n", ["50% off", "50% more"]),
         ("1,50% off\n2,50 % more\n", ["50% off", "50 % more"]),
+        ("id,kind\n1,7\n2,50 % more\n", ["7", "50 % more"]),
         ("id,kind\n1,7 # b\n2,4 // 2\n", ["7 # b", "4 // 2"]),
         ("kind,id\n# one,1\n%,2\n", ["# one", "%"]),
         ("id,kind\n1,4 # checked\n2,5\n", [4, 5]),

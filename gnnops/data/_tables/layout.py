@@ -27,11 +27,11 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     table = _separated_by(table, table.separator or _guess_separator(table, f"{prefix}separator"))
     rows = _telling_rows(table)
     table.width, numeric = _guess_shape(rows)
-    # In a last column of text, what looks like a remark could be part of the text, as in "50 % more".
-    ends_in_numbers = any(is_number(row.fields[-1]) for row in rows if len(row.fields) == table.width)
-    ends_in_text = not ends_in_numbers and (is_node or table.width > 2)
+    # In a last column of text, what looks like a remark could be part of the text, as in "7 # b" or "50 % more".
+    is_bare_edge = not is_node and table.width == 2
+    ends_in_numbers = is_bare_edge or any(is_number(row.fields[-1]) for row in rows if len(row.fields) == table.width)
     if table.marks == MARKS and table.separator != SPACE:
-        marks = "#|//" if ends_in_text else "#|//|% "
+        marks = "#|//|% " if is_bare_edge or table.width - 1 in numeric else "#|//"
         table.remark = _REMARK_AFTER_NUMBERS.format(tab="" if table.separator == "\t" else "\t", marks=marks)
     if job.peek("comments") is None and 0 not in numeric:
         # A line such as "#ai,red" is a row if it names a node. An edge's ids are checked once all are known.
@@ -51,10 +51,10 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     if names:
         table.start, table.width = first.line + first.text.count("\n") + 1, len(names)
         # Below the header 0,1, a row like it is an edge and no repeat.
-        table.header = None if all(map(is_number, names)) else first
+        table.header = None if 0 in numeric and all(map(is_number, names)) else first
     elif titles or table.names or 0 in numeric:  # Otherwise, comments that could be rows stay in, to be counted.
         table.start = first.line
-    if table.names and ends_in_text and table.separator != SPACE:
+    if table.names and not ends_in_numbers and table.separator != SPACE:
         table.remark = None
     table.sample = [row.fields for row in table.first_rows()]
     if not table.sample:
