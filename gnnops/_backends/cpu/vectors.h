@@ -49,13 +49,23 @@ typedef Vector<unsigned> Bits;
 
 template <int N, class F>
 INLINE void each(F f) {
-  if constexpr (N <= 32) {
+  if constexpr (N == 1) {
+    f(0);
+  } else if constexpr (N <= 32) {
 #pragma GCC unroll 32
     for (int k = 0; k < N; ++k) f(k);
   } else {
     for (int k = 0; k < N; ++k) f(k);
   }
 }
+
+// Lane l of by_lane(f) holds f(l). With a loop over the lanes, each such constant would be slow to compile.
+template <int N, int... LANE> struct LaneList : LaneList<N - 1, N - 1, LANE...> {};
+template <int... LANE>
+struct LaneList<0, LANE...> {
+  template <class F> static INLINE Index map(F f) { return Index{int(f(LANE))...}; }
+};
+template <class F> INLINE Index by_lane(F f) { return LaneList<LANES>::map(f); }
 
 INLINE real infinity() { return __builtin_inf(); }
 INLINE Cell splat(real x) { return x - Cell{}; }
@@ -99,9 +109,7 @@ INLINE Cell shuffle(Cell a, Cell b, F from) {
   each<LANES>([&](int lane) { result[lane] = from(lane) < LANES ? a[from(lane)] : b[from(lane) - LANES]; });
   return result;
 #else
-  Index lanes = {};
-  each<LANES>([&](int lane) { lanes[lane] = from(lane); });
-  return __builtin_shuffle(a, b, lanes);
+  return __builtin_shuffle(a, b, by_lane(from));
 #endif
 }
 
