@@ -32,6 +32,13 @@ INLINE Cell fused(Cell a, Cell b, Cell c) { return fma(a, b, c); }
 template <int N, int STATEMENTS, class F>
 INLINE void for_cells(F body) { each<N>(body); }
 
+// Always unrolled: an array with a varying index would leave the registers.
+template <int ROWS, int N, class F>
+INLINE void for_rows(F body) {
+#pragma unroll
+  for (int n = 0; n < ROWS; ++n) body(n);
+}
+
 // Halves stay packed until they are used.
 template <class At, int WIDTH, class E>
 struct Loaded {

@@ -7,7 +7,7 @@
 - `program`, `program_operator`, `derivatives`, `slopes`: the operator, whose derivatives are plans again.
 - `fused`, `chunks`: it runs as one kernel, or in chunks of edges.
 - `states`, `cuts`, `runs`, `kernel`: a kernel's program becomes statements over runs of elements.
-- `body`, `emit`, `tuning`: and those become C++.
+- `body`, `matrices`, `emit`, `tuning`: and those become C++.
 """
 
 from gnnops._messages.expr import Unsupported

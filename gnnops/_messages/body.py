@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gnnops._messages.matrices import evenly_spaced, layout
 from gnnops._messages.runs import Kind, Statement
 
 _AFTER_LOOPS = 2**31
@@ -42,10 +44,17 @@ def reachable(sinks: Sequence[Sink]) -> list[Statement | Sink]:
 
 
 class Body:
-    """`source(statement)` gives the C++ of a load, a field or a number, to which a cell's index can be applied."""
+    """`source(statement)` gives the C++ of a load, a field or a number, to which a cell's index can be applied.
 
-    def __init__(self, sinks: Sequence[Sink], source: Callable[[Statement], str]) -> None:
-        self._source = source
+    `address(load)` gives that of a pointer to a matrix's row. The result is `lines`.
+    """
+
+    def __init__(
+        self, sinks: Sequence[Sink], source: Callable[[Statement], str], address: Callable[[Statement], str]
+    ) -> None:
+        self._source, self._address = source, address
+        #: The arrays of factors that have been declared.
+        self._factors: dict[tuple[Statement, ...], str] = {}
         order = reachable(sinks)
         self.statements = [item for item in order if isinstance(item, Statement)]
         self._names = {statement: f"v{at}" for at, statement in enumerate(self.statements)}
@@ -64,6 +73,7 @@ class Body:
             if arg.width > 1 and arg.kind is not Kind.LOAD and self._block(arg) != self._block(user)
         }
         self._order = sorted(order, key=self._block)
+        self.lines = self._write()
 
     def _block(self, item: Statement | Sink) -> tuple[int, int]:
         """The stage, and the width of the loop. Width 1 needs no loop, and comes first."""
@@ -71,17 +81,20 @@ class Body:
             return self._last, item.width
         return self._stages[item], _OWN_LOOPS.get(item.kind, item.loop)
 
-    def lines(self) -> list[str]:
+    def _write(self) -> list[str]:
         lines = []
         for (_, width), block in itertools.groupby(self._order, self._block):
             items = [item for item in block if isinstance(item, Sink) or item.kind is not Kind.LOAD]
-            inner = [self._line(item) for item in items]
-            if width in (1, _AFTER_LOOPS):
-                lines += inner
-            elif inner:
-                lines += [line for item in items if isinstance(item, Statement) for line in self._declared(item)]
-                loop = f"for_cells<CELLS<At, {width}>, {len(inner)}>([&](int k) {{"
-                lines += [loop, *(f"  {line}" for line in inner), "});"]
+            statements = [item for item in items if isinstance(item, Statement)]
+            if width == _AFTER_LOOPS:
+                lines += self._dots([item for item in statements if item.kind is Kind.DOT])
+                lines += [line for item in statements if item.kind is Kind.UPDATE for line in self._update(item)]
+            elif width == 1:
+                lines += [line for item in items for line in self._lines(item)]
+            elif items:
+                lines += [line for item in statements for line in self._declared(item)]
+                loop = f"for_cells<CELLS<At, {width}>, {len(items)}>([&](int k) {{"
+                lines += [loop, *(f"  {self._line(item)}" for item in items), "});"]
         return lines
 
     def _declared(self, statement: Statement) -> list[str]:
@@ -98,6 +111,14 @@ class Body:
         is_array = statement in self.kept or statement.kind is Kind.SUMS
         return self._names[statement] + index * is_array
 
+    def _whole(self, run: Statement) -> str:
+        return self._cell(run).removesuffix("[k]")
+
+    def _lines(self, item: Statement | Sink) -> list[str]:
+        if isinstance(item, Statement) and item.kind is Kind.COMBINATION:
+            return self._combination(item)
+        return [self._line(item)]
+
     def _line(self, item: Statement | Sink) -> str:
         if isinstance(item, Sink):
             assert item.target is not None
@@ -106,27 +127,49 @@ class Body:
         if item.kind is Kind.PARTIAL:
             added = f"fused({args[0]}, {args[1]}, {name})" if len(args) == 2 else f"{name} + {args[0]}"
             return f"{name} = within<{item.loop}>(at, k, {added}, {name});"
-        if item.kind in (Kind.COMBINATION, Kind.DOT, Kind.UPDATE):
-            return self._matrix_line(item, name, args)
         if item.kind is Kind.SUMS:
             arrays = f"Cell {name}[CELLS<At, {item.width}>], {name}_lanes[] = {{{', '.join(args)}}};"
             return f"{arrays} sum_lanes<{item.width}>({name}_lanes, {name});"
         return f"{self._cell(item) if item in self.kept else f'const Cell {name}'} = {self._value(item, args)};"
 
-    def _matrix_line(self, statement: Statement, name: str, cells: list[str]) -> str:
-        args = [cell.removesuffix("[k]") for cell in cells]  # whole runs
-        count = f"CELLS<At, {statement.loop}>"
-        if statement.kind is Kind.DOT:
-            return f"const Cell {name} = dot_cells<{statement.loop}>(at, {args[0]}, {args[1]});"
-        if statement.kind is Kind.UPDATE:
-            return f"add_cells<{count}>(&{self._source(statement.source).format(0)}, {args[0]}, {args[1]});"
-        first, *rest = (f"({name}, {factor}, {run});" for factor, run in zip(args[::2], args[1::2]))
-        steps = [
-            f"Cell {name}[{count}];",
-            f"scale_cells<{count}>{first}",
-            *(f"add_cells<{count}>{row}" for row in rest),
-        ]
-        return " ".join(steps)
+    def _declare_factors(self, factors: tuple[Statement, ...]) -> list[str]:
+        """Puts them in an array, unless an earlier product did."""
+        if factors in self._factors:
+            return []
+        self._factors[factors] = f"factors{len(self._factors)}"
+        return [f"const Cell {self._factors[factors]}[] = {{{', '.join(map(self._cell, factors))}}};"]
+
+    def _combination(self, statement: Statement) -> list[str]:
+        name, cells = self._names[statement], f"CELLS<At, {statement.width}>"
+        factors, loads = statement.args[::2], statement.args[1::2]
+        lines = [*self._declare_factors(factors), f"Cell {name}[{cells}];", f"start_sum<{cells}>({name});"]
+        done = 0
+        for rows in evenly_spaced(loads):
+            first_factor = f"{self._factors[factors]} + {done}"
+            lines.append(f"add_rows<{layout(rows)}>(at, {name}, {first_factor}, {self._address(rows[0])});")
+            done += len(rows)
+        return lines
+
+    def _dots(self, dots: Sequence[Statement]) -> list[str]:
+        """Those of one run share an array, and are named by their places in it from then on."""
+        by_run: dict[Statement, dict[Statement, Statement]] = collections.defaultdict(dict)
+        for dot in dots:
+            run, row = dot.args
+            by_run[run][row] = dot
+        lines = []
+        for run, by_row in by_run.items():
+            for rows in evenly_spaced(by_row):
+                name = self._names[by_row[rows[0]]]
+                lines.append(f"Cell {name}[{len(rows)}];")
+                lines.append(f"dot_rows<{layout(rows)}>(at, {name}, {self._whole(run)}, {self._address(rows[0])});")
+                self._names |= {by_row[row]: f"{name}[{at}]" for at, row in enumerate(rows)}
+        return lines
+
+    def _update(self, statement: Statement) -> list[str]:
+        run, factors = statement.args[0], statement.args[1:]
+        lines = self._declare_factors(factors)
+        sizes, first = f"CELLS<At, {run.width}>, {len(factors)}", self._source(statement.source).format(0)
+        return [*lines, f"add_outer<{sizes}>(&{first}, {self._factors[factors]}, {self._whole(run)});"]
 
     def _value(self, statement: Statement, args: list[str]) -> str:
         if statement.kind is Kind.ELEMENT:

@@ -12,6 +12,7 @@ from gnnops._messages.body import Body, Sink
 from gnnops._messages.expr import Expr
 from gnnops._messages.kernel import Kernel, Write, field_cell, field_name
 from gnnops._messages.leaves import PLACE, kind_of, lookup, slot_of
+from gnnops._messages.matrices import evenly_spaced, layout
 from gnnops._messages.runs import Kind, Statement, is_matrix_row
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
@@ -33,7 +34,7 @@ class Emitter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._loads: dict[Statement, str] = {}
-        take = Body([*kernel.take, *_sinks(kernel.edge_writes)], self._at_edge)
+        take = Body([*kernel.take, *_sinks(kernel.edge_writes)], self._at_edge, _shared_address)
         loads = [statement for statement in take.statements if statement.kind is Kind.LOAD]
         self.own = [load for load in loads if load.source.rows == DST]
         self.far = [load for load in loads if load.source.rows in (SRC, EDGE)]
@@ -48,14 +49,14 @@ class Emitter:
             *_struct("State", [f"Cell {field_name(run)}[CELLS<At, {run.width}>];" for run in kernel.fields]),
             *_struct("Own", ["int row;", *map(self._member, self.own)]),
             *_struct("Edge", ["Link link;", *map(self._member, self.far)]),
-            *_function("void clear(State& state)", Body(_unordered(kernel.clear), field_cell).lines()),
-            *_function("void merge(State& state, const State& other)", Body(kernel.merge, field_cell).lines()),
+            *_function("void clear(State& state)", _on_states(_unordered(kernel.clear))),
+            *_function("void merge(State& state, const State& other)", _on_states(kernel.merge)),
             *_function("Own own(const Operands& p, At at, int row)", self._returned("row", self.own, "row")),
             "template <class Where>",
             *_function("Edge fetch(const Operands& p, Where at, Link link)", self._fetch()),
             *_function(
                 "void take(const Operands& p, At at, State& state, Cell* total, const Own& own, const Edge& edge)",
-                [*shared, *_written(kernel.edge_writes, take.lines(), "edge.link.id")],
+                [*shared, *_written(kernel.edge_writes, take.lines, "edge.link.id")],
             ),
             *_function("void finish(const Operands& p, At at, const State& state, int row, int count)", self._finish()),
             *_function("void store_total(At at, real* array, unsigned row, const Cell* total)", self._store_total()),
@@ -84,12 +85,14 @@ class Emitter:
         if statement.kind is Kind.NUMBER:
             return {SRC: "edge.link.node", DST: "own.row", EDGE: "edge.link.id"}[rows]
         if is_matrix_row(statement):
-            return f"load_run<{statement.width}>(at, anew({_address(statement, '0')}))"
+            return _matrix_row(statement)
         return {ONE: "", DST: "own."}.get(rows, "edge.") + self._name(statement)
 
     def _at_row(self, statement: Statement) -> str:
         if statement.kind is Kind.FIELD:
             return field_cell(statement)
+        if is_matrix_row(statement):
+            return _matrix_row(statement)
         return "row" if statement.kind is Kind.NUMBER else self._name(statement)
 
     def _load(self, load: Statement, row: str) -> str:
@@ -113,16 +116,18 @@ class Emitter:
         return [*lines, *self._returned("link", self.far, "")]
 
     def _finish(self) -> list[str]:
-        body = Body(_sinks(self.kernel.row_writes), self._at_row)
-        loads = [s for s in body.statements if s.kind is Kind.LOAD]
+        body = Body(_sinks(self.kernel.row_writes), self._at_row, _shared_address)
+        loads = [s for s in body.statements if s.kind is Kind.LOAD and not is_matrix_row(s)]
         lines = [self._load(load, "row" if load.source.rows == DST else "0") for load in loads]
-        return [*lines, *_written(self.kernel.row_writes, body.lines(), "row")]
+        return [*lines, *_written(self.kernel.row_writes, body.lines, "row")]
 
     def _store_total(self) -> list[str]:
         lines = []
-        for write in self.kernel.total_writes:
-            destination = f"row_in<{write.size}>(at, array, row) + {write.start}"
-            lines.append(f"store_run<{write.width}>(at, {destination}, total + {field_name(write.value).upper()});")
+        writes = {write.value: write for write in self.kernel.total_writes}
+        for rows in evenly_spaced(self.kernel.totals):
+            first = writes[rows[0]]
+            destination = f"row_in<{first.size}>(at, array, row) + {first.start}"
+            lines.append(f"store_rows<{layout(rows)}>(at, {destination}, total + {field_name(rows[0]).upper()});")
         return lines
 
 
@@ -148,6 +153,18 @@ def _address(load: Statement, row: str) -> str:
     if kind_of(source) == PLACE:
         return f"{name} + {row}"
     return f"row_in<{source.size}>(at, {name}, {row}) + {load.start}"
+
+
+def _shared_address(load: Statement) -> str:
+    return _address(load, "0")
+
+
+def _matrix_row(load: Statement) -> str:
+    return f"load_run<{load.width}>(at, anew({_shared_address(load)}))"
+
+
+def _on_states(sinks: Sequence[Sink]) -> list[str]:
+    return Body(sinks, field_cell, _shared_address).lines
 
 
 def _destination(write: Write, row: str) -> str:

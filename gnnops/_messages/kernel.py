@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gnnops._arrays.dtypes import WIDEST_HEAD
@@ -12,6 +12,7 @@ from gnnops._messages import shapes, states
 from gnnops._messages.body import Sink, reachable
 from gnnops._messages.expr import Expr, Unsupported, substitute, walk
 from gnnops._messages.leaves import lookup
+from gnnops._messages.matrices import evenly_spaced
 from gnnops._messages.reductions import degree, is_reduction, total_of
 from gnnops._messages.runs import FUSED, MATRIX_ROWS, Kind, Lowering, Statement
 from gnnops._messages.states import OTHER, STATE, TOTAL, field
@@ -36,6 +37,7 @@ class Kernel:
 
     Attributes:
         fields, totals: the runs of the state and of the sums over the graph, as statements that read them.
+            The totals lie end to end, in this order.
         clear, merge, take: sinks, of which the last also update the totals.
         edge_writes, row_writes, total_writes: what goes to the outputs for each edge, each row and the whole graph.
         width: of the widest runs.
@@ -57,12 +59,13 @@ class Kernel:
         self.totals = [run for total, _ in totals for run in self._runs(total)]
         self.clear = self._assigned([(update.field, update.empty) for update in updates])
         self.merge = self._assigned([(update.field, update.merged) for update in updates])
-        self.take = _by_matrix_row(self._assigned([*((update.field, update.taken) for update in updates), *totals]))
+        self.take = self._assigned([*((update.field, update.taken) for update in updates), *totals])
         self.edge_writes = [write for slot, x in by_rows[EDGE].items() for write in self._writes(slot, [x])]
         self.row_writes = [write for slot, x in at_rows.items() for write in self._writes(slot, [x])]
         self.total_writes = [w for slot, pairs in sums.items() for w in self._writes(slot, [x for x, _ in pairs])]
         self.finishes, self.walks = bool(at_rows), bool(self.take or self.edge_writes)
         self._measure()
+        self._join_matrix_rows()
 
     def _runs(self, node: Expr) -> list[Statement]:
         return [self._lowering.value(node, start, stop) for start, stop in self._lowering.runs(node)]
@@ -104,26 +107,38 @@ class Kernel:
                 f"at most {_MOST_HELD} and {WIDEST_HEAD}. Only an axis that nothing sums along may be longer"
             )
 
+    def _join_matrix_rows(self) -> None:
+        """Where many fields add multiples of one run, as a matrix's gradient does, one statement updates them."""
+        joined: list[Statement] = []
+        updates = []
+        for run, factors in _multiples(self.take).items():
+            for rows in _end_to_end(factors):
+                update = Statement(Kind.UPDATE, 1, (run, *(factors[row] for row in rows)), "", rows[0], run.width)
+                updates.append(Sink(update, run.width, None))
+                joined += rows
+        places = {row: place for place, row in enumerate(joined)}
+        self.take = [*(sink for sink in self.take if sink.old not in places), *updates]
+        self.totals.sort(key=lambda run: places.get(run, -1))
+
 
 _NEED_ALL = (Kind.ELEMENT, Kind.PARTIAL, Kind.DOT, Kind.SUMS)
 
 
-def _by_matrix_row(sinks: Sequence[Sink]) -> list[Sink]:
-    """Where many fields add multiples of one run, as a matrix's gradient does, each gets a loop of its own."""
-    scaled = {
-        sink: sorted(sink.value.args[:2], key=lambda arg: arg.width)
-        for sink in sinks
-        if sink.value.text == FUSED and sink.value.args[2] is sink.old
-    }
-    uses = collections.Counter(run for factor, run in scaled.values() if factor.width == 1 < run.width)
+def _multiples(sinks: Sequence[Sink]) -> dict[Statement, dict[Statement, Statement]]:
+    """For each run that many fields add a multiple of, the factor of each of those fields."""
+    found: dict[Statement, dict[Statement, Statement]] = collections.defaultdict(dict)
+    for sink in sinks:
+        if sink.value.text == FUSED and sink.value.args[2] is sink.old:
+            factor, run = sorted(sink.value.args[:2], key=lambda arg: arg.width)
+            if factor.width == 1 < run.width:
+                found[run][sink.old] = factor
+    return {run: factors for run, factors in found.items() if len(factors) >= MATRIX_ROWS}
 
-    def updated(sink: Sink) -> Sink:
-        factor, run = scaled[sink]
-        if factor.width > 1 or uses[run] < MATRIX_ROWS:
-            return sink
-        return Sink(Statement(Kind.UPDATE, 1, (factor, run), "", sink.old, sink.width), sink.width, None)
 
-    return [updated(sink) if sink in scaled else sink for sink in sinks]
+def _end_to_end(runs: Collection[Statement]) -> list[list[Statement]]:
+    """Groups of fields that can share an array. Totals can, but a state has a member for each run."""
+    totals = [run for run in runs if run.source.attr[0] == TOTAL]
+    return [*([run] for run in runs if run not in totals), *evenly_spaced(totals)]
 
 
 def _is_lookup(statement: Statement) -> bool:

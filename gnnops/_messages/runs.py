@@ -46,9 +46,10 @@ class Kind(enum.Enum):
     # The three products of a small matrix. Each goes through the matrix row by row, and so needs few registers.
     #: A sum of scaled runs. The arguments are a factor and a load, in turn.
     COMBINATION = enum.auto()
-    #: `PARTIAL` for the product of a run and a load.
+    #: `PARTIAL` for the product of a run and a load, in that order.
     DOT = enum.auto()
-    #: Adds a factor times a run to the field that is its `source`. `start` is the run's width.
+    #: Adds multiples of a run to fields that lie end to end, from its `source` on. The arguments are the run and a
+    #: factor for each field. `start` is the run's width.
     UPDATE = enum.auto()
 
 
@@ -180,6 +181,7 @@ class Lowering:
                 term = self.value(link.arg, start, stop)
                 factors = term.args if term.text == ops.mul.cpp else (term,)
                 is_dot = len(factors) == 2 and all(x.width > 1 for x in factors) and any(map(is_matrix_row, factors))
+                factors = tuple(sorted(factors, key=is_matrix_row)) if is_dot else factors
                 partial = self._make(Kind.DOT if is_dot else Kind.PARTIAL, 1, factors, "", None, stop - start)
                 pieces.append(term if stop - start == 1 else partial)
         return pieces

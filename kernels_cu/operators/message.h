@@ -9,6 +9,7 @@
 //   expect_run<WIDTH>(at, first)             a hint that it will be loaded or stored soon
 //   anew(first)                              the same pointer, for a load that must not be hoisted
 //   for_cells<CELLS, STATEMENTS>(body)       the loop over a run's cells
+//   for_rows<ROWS, CELLS>(body)              the loop over a small matrix's rows
 //   element<WIDTH, PLACE>(cells)             one element, in every lane
 //   within<WIDTH>, sum_lanes<WIDTH>          the two steps of a sum along a run
 //   as_index, as_cell                        an index travels as the bits of a cell
@@ -28,22 +29,49 @@ INLINE const E* row_in_table(At at, const E* table, unsigned index, unsigned len
   return table + (size_t(head_of(at)) * length + (index < length ? index : length - 1)) * SIZE;
 }
 
-// One row of a small matrix in each of its three products.
-template <int N, class Run>
-INLINE void scale_cells(Cell* to, Cell factor, const Run& run) {
-  for_cells<N, 1>([&](int k) { to[k] = product(factor, run[k]); });
+// A small matrix has ROWS runs of WIDTH elements, which start STRIDE elements apart. These are its three products.
+
+// Adding a product to this changes no bit of it, not even the sign of a zero.
+template <int N>
+INLINE void start_sum(Cell* sum) {
+  for_cells<N, 1>([&](int k) { sum[k] = splat(real(-0.0)); });
 }
 
-template <int N, class Run>
-INLINE void add_cells(Cell* to, Cell factor, const Run& run) {
-  for_cells<N, 1>([&](int k) { to[k] = fused(factor, run[k], to[k]); });
+// Adds each row, times its factor, to `sum`.
+template <int WIDTH, int ROWS, int STRIDE, class At, class E>
+INLINE void add_rows(At at, Cell* sum, const Cell* factors, const E* matrix) {
+  constexpr int N = CELLS<At, WIDTH>;
+  for_rows<ROWS, N>([&](int n) {
+    const auto row = load_run<WIDTH>(at, anew(matrix + n * STRIDE));
+    for_cells<N, 1>([&](int k) { sum[k] = fused(factors[n], row[k], sum[k]); });
+  });
 }
 
-template <int WIDTH, class At, class A, class B>
-INLINE Cell dot_cells(At at, const A& a, const B& b) {
-  Cell sum = splat(0);
-  for_cells<CELLS<At, WIDTH>, 1>([&](int k) { sum = within<WIDTH>(at, k, fused(a[k], b[k], sum), sum); });
-  return sum;
+// For each row, the partial sum of its product with `run`.
+template <int WIDTH, int ROWS, int STRIDE, class At, class Run, class E>
+INLINE void dot_rows(At at, Cell* partial, const Run& run, const E* matrix) {
+  constexpr int N = CELLS<At, WIDTH>;
+  for_rows<ROWS, N>([&](int n) {
+    const auto row = load_run<WIDTH>(at, anew(matrix + n * STRIDE));
+    Cell sum = splat(0);
+    for_cells<N, 1>([&](int k) { sum = within<WIDTH>(at, k, fused(run[k], row[k], sum), sum); });
+    partial[n] = sum;
+  });
+}
+
+// Adds `run`, times each factor, to rows of N cells that lie end to end.
+template <int N, int ROWS, class Run>
+INLINE void add_outer(Cell* rows, const Cell* factors, const Run& run) {
+  for_rows<ROWS, N>([&](int n) {
+    for_cells<N, 1>([&](int k) { rows[n * N + k] = fused(factors[n], run[k], rows[n * N + k]); });
+  });
+}
+
+// Stores rows that lie end to end as a matrix.
+template <int WIDTH, int ROWS, int STRIDE, class At, class E>
+INLINE void store_rows(At at, E* matrix, const Cell* rows) {
+  constexpr int N = CELLS<At, WIDTH>;
+  for_rows<ROWS, N>([&](int n) { store_run<WIDTH>(at, matrix + n * STRIDE, rows + n * N); });
 }
 
 INLINE Cell index_cell(int index) { return as_cell(splat_index(index)); }

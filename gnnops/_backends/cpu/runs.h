@@ -30,6 +30,17 @@ INLINE void for_cells(F body) {
   }
 }
 
+// Unrolling pays only for a few cells. A loop over more is no slower, and compiles far sooner.
+template <int ROWS, int N, class F>
+INLINE void for_rows(F body) {
+  if constexpr (ROWS == 1 || ROWS * N <= 32) {
+    each<ROWS>(body);
+  } else {
+#pragma GCC unroll 1
+    for (int n = 0; n < ROWS; ++n) body(n);
+  }
+}
+
 // It is read when it is used, so it takes no registers until then. A single element fills every lane.
 template <int COUNT, class E>
 struct Unread {
@@ -73,9 +84,7 @@ INLINE void store_run(At at, E* first, const Cell* cells) {
 // The place within its run of each lane of cell k.
 template <int WIDTH, class At>
 INLINE Index places(At at, int k) {
-  Index lanes = {};
-  each<WIDTH == 1 ? 1 : LANES>([&](int lane) { lanes[lane] = lane; });
-  return lanes + (first_held<WIDTH>(at) + k * LANES);
+  return by_lane([](int lane) { return WIDTH == 1 ? 0 : lane; }) + (first_held<WIDTH>(at) + k * LANES);
 }
 
 // `inside` where a lane of cell k is part of the run, and `outside` in the lanes past its end.
@@ -86,9 +95,7 @@ INLINE Cell within(At at, int k, Cell inside, Cell outside) {
 
 // One element of a run, in every lane.
 template <int WIDTH, int PLACE>
-INLINE Cell element(const Cell* cells) {
-  return shuffle(cells[PLACE / LANES], cells[PLACE / LANES], [](int) { return PLACE % LANES; });
-}
+INLINE Cell element(const Cell* cells) { return splat(cells[PLACE / LANES][PLACE % LANES]); }
 
 // Element n of the run `sums` is the sum of the lanes of partial[n].
 template <int WIDTH>
