@@ -31,10 +31,11 @@ INLINE const E* row_in_table(At at, const E* table, unsigned index, unsigned len
 
 // A small matrix has ROWS runs of WIDTH elements, which start STRIDE elements apart. These are its three products.
 
-// Adding a product to this changes no bit of it, not even the sign of a zero.
+// Adding -0 changes no bit. It is hidden in a product: a compiler that dropped it could choose which of the first two
+// rows to fuse, and choose differently in another kernel.
 template <int N>
 INLINE void start_sum(Cell* sum) {
-  for_cells<N, 1>([&](int k) { sum[k] = splat(real(-0.0)); });
+  for_cells<N, 1>([&](int k) { sum[k] = product(splat(-1), splat(0)); });
 }
 
 // Adds each row, times its factor, to `sum`.
