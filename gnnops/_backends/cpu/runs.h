@@ -84,7 +84,9 @@ INLINE void store_run(At at, E* first, const Cell* cells) {
 // The place within its run of each lane of cell k.
 template <int WIDTH, class At>
 INLINE Index places(At at, int k) {
-  return by_lane([](int lane) { return WIDTH == 1 ? 0 : lane; }) + (first_held<WIDTH>(at) + k * LANES);
+  Index lanes = {};
+  each<WIDTH == 1 ? 1 : LANES>([&](int lane) { lanes[lane] = lane; });
+  return lanes + (first_held<WIDTH>(at) + k * LANES);
 }
 
 // `inside` where a lane of cell k is part of the run, and `outside` in the lanes past its end.
