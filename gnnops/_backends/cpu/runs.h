@@ -30,6 +30,17 @@ INLINE void for_cells(F body) {
   }
 }
 
+// Unrolling pays only for a few cells. A loop over more is no slower, and compiles far sooner.
+template <int ROWS, int N, class F>
+INLINE void for_rows(F body) {
+  if constexpr (ROWS == 1 || ROWS * N <= 32) {
+    each<ROWS>(body);
+  } else {
+#pragma GCC unroll 1
+    for (int n = 0; n < ROWS; ++n) body(n);
+  }
+}
+
 // It is read when it is used, so it takes no registers until then. A single element fills every lane.
 template <int COUNT, class E>
 struct Unread {
@@ -86,9 +97,7 @@ INLINE Cell within(At at, int k, Cell inside, Cell outside) {
 
 // One element of a run, in every lane.
 template <int WIDTH, int PLACE>
-INLINE Cell element(const Cell* cells) {
-  return shuffle(cells[PLACE / LANES], cells[PLACE / LANES], [](int) { return PLACE % LANES; });
-}
+INLINE Cell element(const Cell* cells) { return splat(cells[PLACE / LANES][PLACE % LANES]); }
 
 // Element n of the run `sums` is the sum of the lanes of partial[n].
 template <int WIDTH>
