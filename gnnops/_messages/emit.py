@@ -29,6 +29,7 @@ class Emitter:
         own, far, shared: the runs that an edge reads: its row's, its own or its far end's, and those of all edges.
         kept: the runs that it computes in one loop and reads in another.
         calls: how many costly functions it evaluates.
+        length: how many statements an edge takes.
     """
 
     def __init__(self, kernel: Kernel) -> None:
@@ -43,6 +44,7 @@ class Emitter:
         self._reads_id = bool(kernel.edge_writes) or EDGE in (*numbers, *(load.source.rows for load in loads))
         self.shared = [load for load in loads if load.source.rows == ONE and not is_matrix_row(load)]
         self.calls = sum("math::" in statement.text for statement in take.statements)
+        self.length = len(take.statements)
         shared = [self._load(load, "0") for load in self.shared]
         members = [
             *self._constants(),

@@ -12,6 +12,8 @@ from gnnops._operators.declarations import Pass, Tiling, Walk
 _WARP = 32
 #: Registers that a GPU lane needs besides those for its runs.
 _OVERHEAD = 56
+#: A long message keeps more intermediate values alive.
+_STATEMENTS_A_TEMPORARY = 24
 #: For each number of blocks on a multiprocessor, the registers that it leaves to a lane.
 _REGISTERS = {4: 64, 3: 80, 2: 128}
 
@@ -42,7 +44,8 @@ def pass_of(emitter: Emitter, dtype: str) -> Pass:
         return widths.count(kernel.width), sum(-(-width // fewest_lanes) for width in widths if width < kernel.width)
 
     vectors, scalars = counted([*_held(emitter), *kernel.fields, *emitter.far])
-    registers = _OVERHEAD + (vectors * cells + scalars + 2 * emitter.calls) * ITEMSIZE[accumulator(dtype)] // 4
+    temporaries = 2 * emitter.calls + emitter.length // _STATEMENTS_A_TEMPORARY
+    registers = _OVERHEAD + (vectors * cells + scalars + temporaries) * ITEMSIZE[accumulator(dtype)] // 4
     state, edge = counted(kernel.fields), counted(emitter.far)
     # Edges that only write are bound by that, and write best in the caller's order.
     only_writes = not kernel.finishes and not kernel.totals and any(w.size >= kernel.width for w in kernel.edge_writes)
