@@ -14,8 +14,9 @@ from gnnops._bench.host import Host
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 41
 _TURNS = 15  # the rounds that the batches are sized for
-_LONG = 0.2  # seconds; a longer call owes nothing to warm caches or waking threads
-_VERY_LONG = 1.0  # the call that gave the peak memory then stands for the first round
+#: Seconds. A shorter call is warmed up before it is timed: besides caches and threads, a virtual machine's free pages
+#: go cold while others run. For a longer one, the call that gave the peak memory stands for the first round.
+_LONG = 2.0
 _NO_MEMORY = re.compile(
     r"out of memory|can('t|not) allocate|not enough memory|bad_alloc|RESOURCE_EXHAUSTED|ALLOC_FAILED",
     re.IGNORECASE,
@@ -125,7 +126,7 @@ class Race:
         peak = device.peak(metered)
         if runner.estimate < _LONG:  # again, now that whatever is made only once exists
             peak = device.peak(metered)
-        elif runner.estimate >= _VERY_LONG:
+        else:
             runner.samples.append(runner.estimate / runner.steps)
         runner.row["peak_bytes"] = entry.peak() if entry.peak else peak
         runner.entry, runner.run = entry, entry.run

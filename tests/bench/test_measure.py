@@ -53,7 +53,7 @@ class Scripted(Hasty):
 
 def test_medians_leave_out_compilation_and_a_stray_round():
     device = Scripted()
-    ours, peer = device.race(device.contender("a", [30.25, 0.25, 0.25, 50, 0.25]), device.contender("b", [0.75]))
+    ours, peer = device.race(device.contender("a", [30.25, 0.25, 0.25, 0.25, 50, 0.25]), device.contender("b", [0.75]))
     assert (ours["seconds"], ours["compile_seconds"], ours["rounds"]) == (0.25, 30, 3)
     assert ours["seconds_high"] > 1  # the stray one was in a round
     assert (peer["ratio"], ours["bandwidth_share"]) == (3, 2)
@@ -65,10 +65,10 @@ def test_a_second_compilation_is_no_round():
     assert (row["seconds"], row["seconds_high"], row["compile_seconds"]) == (0.25, 0.25, 40)
 
 
-def test_rounds_interleave_rotate_and_wait_for_threads():
+def test_rounds_interleave_rotate_wait_for_threads_and_warm_up():
     device = Scripted()
     device.race(*(device.contender(name, [0.5]) for name in "abc"))
-    assert device.log[-18:] == [word for name in "abcbcacab" for word in ("settle", name)]
+    assert device.log[-27:] == [word for name in "abcbcacab" for word in ("settle", name, name)]
 
 
 def test_a_very_slow_contender_is_called_four_times():
