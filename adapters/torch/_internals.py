@@ -84,6 +84,7 @@ export_tracing = _private(
     "torch._C:DispatchKey.PreDispatch",
     public=torch.compiler.is_exporting,
 )
+has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", public=_yes)
 fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
 

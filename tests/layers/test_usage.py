@@ -1,5 +1,6 @@
 """The layers as PyTorch modules: graphs, lazy sizes, copies, transforms and refusals."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -153,12 +154,26 @@ def test_twelve_graph_sizes_compile_at_most_twice(name):
     assert 1 <= len(graphs) <= 2
 
 
-def test_a_hook_on_a_linear_map_is_never_bypassed():
-    layers = twins("SAGEConv", 16)
-    for layer in layers:
-        layer.lin_l.register_forward_hook(lambda module, inputs, out: out.tanh())
-    x = normal(NODES, 16)
-    same(*(layer(x, edges()) for layer in layers))
+@pytest.mark.parametrize("way", ["hook", "global hook", "forward"])
+@pytest.mark.parametrize("name", ["lin_l", "lin_r"])
+def test_a_change_to_a_linear_map_is_never_bypassed(name, way):
+    layers, x = twins("SAGEConv", 16), normal(NODES, 16).requires_grad_()
+    maps = [getattr(layer, name) for layer in layers]
+
+    def hook(module, inputs, out):
+        return out.tanh() if module in maps else out  # backward reads this result, so nothing may add into it
+
+    with contextlib.ExitStack() as stack:
+        if way == "global hook":
+            stack.enter_context(torch.nn.modules.module.register_module_forward_hook(hook))
+        for lin in maps:
+            if way == "hook":
+                lin.register_forward_hook(hook)
+            elif way == "forward":
+                lin.forward = lambda x, forward=lin.forward: forward(x).tanh()
+        outs = [layer(x, edges()) for layer in layers]
+    same(*outs)
+    same(*(torch.autograd.grad(out.square().sum(), x)[0] for out in outs))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from torch.nn import Module, Parameter, UninitializedParameter
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
+from .._internals import has_global_hooks
+
 _PLAIN = {__name__, "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
 
 
@@ -79,21 +81,22 @@ def check_width(x: Tensor, weight: Tensor) -> None:
         )
 
 
-def bare_weight(lin: Module, x: Tensor) -> Tensor | None:
-    """The weight that `lin` would multiply `x` by, or None if going round `lin` could be noticed.
+def is_bare(lin: Module) -> bool:
+    """Whether `lin` is only a product, so that going round it cannot be noticed.
 
     Hooks, pruning, quantisation and low-rank adapters all need the module itself to be called.
     """
+    has_hooks = lin._forward_pre_hooks or lin._forward_hooks or lin._backward_pre_hooks or lin._backward_hooks
+    is_plain = type(lin).__module__ in _PLAIN and "forward" not in lin.__dict__
+    return is_plain and not has_hooks and not has_global_hooks()
+
+
+def bare_weight(lin: Module, x: Tensor) -> Tensor | None:
+    """The weight that `lin` would multiply `x` by, or None unless it `is_bare`."""
     if lin._forward_pre_hooks and (isinstance(lin, LazyLinear) or hasattr(lin, "_hook")):
         # A lazy map, ours or PyG's. Sizing it now makes the first call compute as the later ones do.
         lin(torch.empty(0, x.shape[-1], dtype=x.dtype, device=x.device))
-    if (
-        type(lin).__module__ not in _PLAIN
-        or lin._forward_pre_hooks
-        or lin._forward_hooks
-        or lin._backward_pre_hooks
-        or lin._backward_hooks
-    ):
+    if not is_bare(lin):
         return None
     weight: Tensor = lin.weight  # type: ignore[assignment]
     check_width(x, weight)

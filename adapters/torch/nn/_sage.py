@@ -8,6 +8,7 @@ from torch import Tensor
 
 import gnnops
 
+from .. import _modes
 from . import _listed
 from ._base import (
     REDUCTIONS,
@@ -22,7 +23,7 @@ from ._base import (
     weight_for,
 )
 from ._edges import Adjacency, Edges, Size
-from ._linear import bare_weight, linear
+from ._linear import bare_weight, is_bare, linear
 
 #: Reduces the sources' rows into the targets'.
 Reduction = Callable[[Tensor], Tensor]
@@ -98,7 +99,7 @@ class SAGEConv(_TwoMaps):
             x_src = self.lin(x_src).relu()
         out = _map_neighbours(self.lin_l, x_src, num_dst, reduction, self.aggr)
         if self.root_weight and x_dst is not None:
-            out = out + self.lin_r(x_dst)
+            out = _add_root(out, self.lin_l, self.lin_r, x_dst)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -140,7 +141,7 @@ class GraphConv(_TwoMaps):
 
     def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
         out = _map_neighbours(self.lin_rel, x_src, num_dst, reduction, self.aggr)
-        return out if x_dst is None else out + self.lin_root(x_dst)
+        return out if x_dst is None else _add_root(out, self.lin_rel, self.lin_root, x_dst)
 
 
 def reduce_neighbours(edges: Edges, x: Tensor, weight: Tensor | None, reduce: str) -> Tensor:
@@ -162,6 +163,17 @@ def _map_neighbours(lin: Any, x: Tensor, num_dst: int, reduction: Reduction, agg
     out = reduction(torch.nn.functional.linear(x, matrix))
     bias = lin.bias
     return out if bias is None else out + bias.to(out.dtype)
+
+
+def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
+    """`out + lin(x)`. The product adds straight into `out`, unless a hook or a transform could notice."""
+    matrix = None if torch.compiler.is_compiling() else bare_weight(lin, x)
+    if matrix is None or lin.bias is not None or not is_bare(made_by):
+        return out + lin(x)
+    is_usual = x.layout is torch.strided and x.dim() == out.dim() == 2 and x.dtype is out.dtype is matrix.dtype
+    if not is_usual or not _modes.is_direct((out, x, matrix)):
+        return out + lin(x)
+    return out.addmm_(x, matrix.T)
 
 
 def _cheaper_mapped(x: Tensor, out_channels: int, num_dst: int) -> bool:
