@@ -85,6 +85,8 @@ export_tracing = _private(
     public=torch.compiler.is_exporting,
 )
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", public=_yes)
+#: Takes True. Gives something true inside a `checkpoint`, or under other hooks on saved tensors.
+hooks_saved_tensors = _private("torch._C._autograd:_top_saved_tensors_default_hooks", public=_yes)
 fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
 

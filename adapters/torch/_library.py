@@ -41,7 +41,7 @@ class Torch(EagerLibrary):
         return _autograd.apply(self, op, graph, inputs)
 
     launch = staticmethod(_autograd.launch_directly)  # type: ignore[assignment]
-    can_launch = staticmethod(_modes.is_unobserved)  # type: ignore[assignment]
+    can_launch = staticmethod(_modes.allows_shortcuts)  # type: ignore[assignment]
 
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool

@@ -18,6 +18,7 @@ from gnnops.adapters.torch._internals import (
     dual_level,
     export_tracing,
     has_storage,
+    hooks_saved_tensors,
     is_wrapped,
     jit_tracing,
     transforming,
@@ -30,6 +31,14 @@ ORDINARY = (Tensor, torch.nn.Parameter)
 def is_unobserved() -> bool:
     """Whether no transform, mode or tracer is running, so that only reverse-mode autograd needs to know of a call."""
     return not (transforming() or dispatch_mode_count() or dual_level() >= 0 or jit_tracing() or export_tracing())
+
+
+def allows_shortcuts() -> bool:
+    """Whether a call may save other tensors for backward than it would under a transform or a mode.
+
+    `checkpoint` runs code twice, perhaps only once under those, and must find the same tensors saved both times.
+    """
+    return not hooks_saved_tensors(True) and is_unobserved()
 
 
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:

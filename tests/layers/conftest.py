@@ -12,10 +12,16 @@ def _seeded(default_torch_device):
     torch.manual_seed(0)
 
 
-@pytest.fixture(autouse=True)
-def _sorting_tiny_graphs(monkeypatch):
-    """The tests' graphs are tiny, but must take the route of large ones. test_listed.py has the other route."""
+@pytest.fixture
+def always_sorted(monkeypatch):
+    """Sends the tests' tiny graphs along the route of large ones."""
     monkeypatch.setattr(_listed, "if_tiny", lambda *_: None)
+
+
+@pytest.fixture(params=["tiny", "large"])
+def both_routes(request):
+    if request.param == "large":
+        request.getfixturevalue("always_sorted")
 
 
 @pytest.fixture

@@ -28,6 +28,8 @@ from .support import (
     weights,
 )
 
+pytestmark = pytest.mark.usefixtures("both_routes")
+
 FLOWS = ["source_to_target", "target_to_source"]
 BOTH = [False, True]
 AGGRS = ["add", "mean", "max", "min"]

@@ -15,6 +15,8 @@ from gnnops.adapters.torch import _cache, _checksum, nn
 
 from .support import NAMES, NODES, edges, normal, outcome, required, same, sparse, twins, weights
 
+pytestmark = pytest.mark.usefixtures("always_sorted")
+
 
 def test_all_layers_flows_and_steps_share_one_graph(builds):
     x, index = normal(NODES, 4), edges()

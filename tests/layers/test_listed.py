@@ -24,11 +24,6 @@ LAYERS = {
 }
 
 
-@pytest.fixture
-def _sorting_tiny_graphs():
-    """Cancels the folder's fixture of this name."""
-
-
 def edges(count=300, targets=NODES - 5, sources=NODES):
     """With repeated edges, repeated loops, and nodes that nothing enters."""
     index = torch.stack([torch.randint(sources, (count,)), torch.randint(targets, (count,))])

@@ -30,6 +30,8 @@ from .support import (
     weights,
 )
 
+pytestmark = pytest.mark.usefixtures("both_routes")
+
 LAZY = [name for name in NAMES if not name.startswith("GIN")]
 
 
@@ -154,10 +156,26 @@ def test_twelve_graph_sizes_compile_at_most_twice(name):
     assert 1 <= len(graphs) <= 2
 
 
-@pytest.mark.parametrize("way", ["hook", "global hook", "forward"])
 @pytest.mark.parametrize("name", ["lin_l", "lin_r"])
-def test_a_change_to_a_linear_map_is_never_bypassed(name, way):
-    layers, x = twins("SAGEConv", 16), normal(NODES, 16).requires_grad_()
+@pytest.mark.parametrize("other", [torch.nn.Identity(), torch.nn.Linear(4, 1, bias=False).double()], ids=str)
+def test_a_linear_map_can_be_replaced(name, other):
+    layers, x = twins("SAGEConv"), normal(NODES, 4)
+    for layer in layers:
+        setattr(layer, name, other)
+    same(*(layer(x, edges()) for layer in layers))
+
+
+def test_a_cached_gcn_refuses_another_number_of_nodes():
+    layer = nn.GCNConv(4, 4, cached=True).double()
+    layer(normal(NODES, 4), edges())
+    with pytest.raises(ValueError, match=f"{NODES}"):
+        layer(normal(2 * NODES, 4), edges())
+
+
+@pytest.mark.parametrize("name", ["lin_l", "lin_r"])
+@pytest.mark.parametrize(("way", "width"), [("hook", 16), ("forward", 16), ("global hook", 4)])
+def test_a_change_to_a_linear_map_is_never_bypassed(name, way, width):
+    layers, x = twins("SAGEConv", width), normal(NODES, width).requires_grad_()
     maps = [getattr(layer, name) for layer in layers]
 
     def hook(module, inputs, out):

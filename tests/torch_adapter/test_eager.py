@@ -1,5 +1,6 @@
 """Plain autograd: what is computed and kept, and what must not take the short path."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -199,6 +200,23 @@ def test_checkpointing_offloading_and_inference_mode(case):
     close(value_and_gradients(lambda *x: checkpoint(ours, *x, use_reentrant=False), inputs), expected)
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
         close(value_and_gradients(ours, inputs), expected)
+
+
+@every_case
+def test_a_checkpoint_can_be_recomputed_under_a_mode(case):
+    (ours, twin), inputs = case.pair(), case.inputs()
+    expected = value_and_gradients(twin, inputs)
+    value_and_gradients(ours, inputs)  # prepares the call
+
+    with contextlib.ExitStack() as stack:
+
+        def watched_afterwards(*x):
+            out = checkpoint(ours, *x, use_reentrant=False)
+            stack.enter_context(Calls())
+            return out
+
+        found = value_and_gradients(watched_afterwards, inputs)
+    close(found, expected)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

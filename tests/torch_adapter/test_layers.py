@@ -107,3 +107,14 @@ def test_a_model_compiles_twice_for_twelve_sizes_and_sorts_each_once(backend, so
             close(step(fast, model, x, edges), expected, 1e-4)
         assert len(sorts) == 2  # by target and by source
     assert counter.frame_count <= 2
+
+
+@pytest.mark.parametrize("kind", [nn.GCNConv, nn.SAGEConv, nn.GraphConv])
+def test_a_checkpoint_can_be_recomputed_under_vmap(kind):
+    # As many features as nodes: tensors saved in another order then have the right shapes, and raise no error.
+    layer, x, cotangents = kind(N, N).double(), randn(N, N).requires_grad_(), randn(2, N, N)
+
+    def gradients(out):
+        return vmap(lambda g: torch.autograd.grad(out, x, g, retain_graph=True))(cotangents)
+
+    close(gradients(checkpoint(layer, x, EDGES, use_reentrant=False)), gradients(layer(x, EDGES)))

@@ -87,6 +87,8 @@ class GCNConv(Conv):
             edge_index, edge_weight = self._cache_on(x.device, cache)
             normalize = isinstance(cache, Pinned)  # what PyG cached before `accelerate` is normalised
         edges = self._inputs(x, edge_index)[2]
+        if isinstance(cache, Pinned) and cache.num_nodes not in (None, edges.graph.num_dst):
+            raise ValueError(f"x has {x.shape[-2]} rows; expected {cache.num_nodes}, the nodes of the cached graph")
         weight = edges.weights(edge_weight)
         h = rows_first(self.lin(x))
         if weight is not None:

@@ -8,8 +8,6 @@ from torch.nn import Module, Parameter, UninitializedParameter
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from .._internals import has_global_hooks
-
 _PLAIN = {__name__, "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
 
 
@@ -87,8 +85,8 @@ def is_bare(lin: Module) -> bool:
     Hooks, pruning, quantisation and low-rank adapters all need the module itself to be called.
     """
     has_hooks = lin._forward_pre_hooks or lin._forward_hooks or lin._backward_pre_hooks or lin._backward_hooks
-    is_plain = type(lin).__module__ in _PLAIN and "forward" not in lin.__dict__
-    return is_plain and not has_hooks and not has_global_hooks()
+    is_linear = type(lin).__module__ in _PLAIN and type(lin).__name__.endswith("Linear")
+    return is_linear and not has_hooks and "forward" not in lin.__dict__
 
 
 def bare_weight(lin: Module, x: Tensor) -> Tensor | None:

@@ -40,13 +40,13 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if torch.is_autocast_enabled("cpu") or (type(x) is tuple and len(x) != 2):
         return False
-    if not all(map(_is_plain, pair(x))) or not _modes.is_direct((edge_index,)):
+    if not all(map(_is_plain, pair(x))) or not _internals.has_storage(edge_index) or not _modes.allows_shortcuts():
         return False
     return _device.name_of(edge_index.device) == "cpu" and host().name == "cpu"
 
 
 def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:
-    """For a layer that is used directly. It sorts, unless that would make a step on a new graph slower than PyG's."""
+    """The layer's result, if the graph is so small that sorting it would make a step slower than PyG's; or None."""
     if torch.compiler.is_compiling() or not fits(layer, x, edge_index) or edge_index.shape[1] >= layer._least_edges:
         return None
     return layer._without_sorting(x, edge_index)

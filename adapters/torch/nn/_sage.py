@@ -8,7 +8,7 @@ from torch import Tensor
 
 import gnnops
 
-from .. import _modes
+from .. import _internals, _modes
 from . import _listed
 from ._base import (
     REDUCTIONS,
@@ -167,11 +167,12 @@ def _map_neighbours(lin: Any, x: Tensor, num_dst: int, reduction: Reduction, agg
 
 def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
     """`out + lin(x)`. The product adds straight into `out`, unless a hook or a transform could notice."""
-    matrix = None if torch.compiler.is_compiling() else bare_weight(lin, x)
+    is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts() or _internals.has_global_hooks()
+    matrix = None if is_watched else bare_weight(lin, x)
     if matrix is None or lin.bias is not None or not is_bare(made_by):
         return out + lin(x)
-    is_usual = x.layout is torch.strided and x.dim() == out.dim() == 2 and x.dtype is out.dtype is matrix.dtype
-    if not is_usual or not _modes.is_direct((out, x, matrix)):
+    fits = x.layout is torch.strided and x.dim() == 2 and out.shape == (x.shape[0], matrix.shape[0])
+    if not fits or {x.dtype, matrix.dtype} != {out.dtype} or not _modes.is_direct((out, x, matrix)):
         return out + lin(x)
     return out.addmm_(x, matrix.T)
 
