@@ -15,8 +15,8 @@ template <class Op, class At>
 struct Walk {
   using State = typename Op::State;
   static constexpr int LINES = least(divide_up(At::Values::SPAN * sizeof(T), 64), PREFETCH_LINES);
-  // Edges between a prefetch and its use. A PLAIN pass keeps up to 128 cache lines on their way.
-  static constexpr int AHEAD = PLAIN ? least(32, 128 / LINES) : 24;
+  // Edges between a prefetch and its use. Up to 128 cache lines of each array are on their way.
+  static constexpr int AHEAD = least(32, 128 / LINES);
 
   Op& op;
   const At at;
