@@ -14,11 +14,12 @@ static void shift(const int* from, long long count, int by, int* to) {
   for (long long at = 0; at < count; ++at) to[at] = from[at] + by;
 }
 
-static void join_sorted(const Member* members, long long count, int direction, Member whole, int* sorted) {
-  int* const indptr = sorted + HEADER + whole.nodes;
-  int* const indices = indptr + whole.nodes + 1;
-  int* const ids = indices + whole.edges;
-  __builtin_memset(sorted, 0, (HEADER + whole.nodes) * sizeof(int));
+static void join_sorted(const Member* members, long long count, int direction, long long nodes, long long edges,
+                        int* sorted) {
+  int* const indptr = sorted + HEADER + nodes;
+  int* const indices = indptr + nodes + 1;
+  int* const ids = indices + edges;
+  __builtin_memset(sorted, 0, (HEADER + nodes) * sizeof(int));
   long long node = 0, edge = 0;
   for (const Member* member = members; member < members + count; ++member) {
     const int* const own_indptr = member->sorted[direction] + HEADER + member->nodes;
@@ -32,20 +33,16 @@ static void join_sorted(const Member* members, long long count, int direction, M
   indptr[node] = edge;
 }
 
-// Fills the union's edge list, and each direction of its sorted edges that is not null.
-extern "C" void join(const Member* members, long long count, int* listed, int* by_target, int* by_source) {
-  Member whole = {};
-  for (long long n = 0; n < count; ++n) {
-    whole.nodes += members[n].nodes;
-    whole.edges += members[n].edges;
-  }
+// Fills the union's edge list, and each direction of its sorted edges that is not null. `nodes` and `edges` are its own.
+extern "C" void join(const Member* members, long long count, long long nodes, long long edges, int* listed,
+                     int* by_target, int* by_source) {
   long long node = 0, edge = 0;
   for (const Member* member = members; member < members + count; ++member) {
     shift(member->src, member->edges, node, listed + edge);
-    shift(member->dst, member->edges, node, listed + whole.edges + edge);
+    shift(member->dst, member->edges, node, listed + edges + edge);
     node += member->nodes;
     edge += member->edges;
   }
-  if (by_target) join_sorted(members, count, 0, whole, by_target);
-  if (by_source) join_sorted(members, count, 1, whole, by_source);
+  if (by_target) join_sorted(members, count, 0, nodes, edges, by_target);
+  if (by_source) join_sorted(members, count, 1, nodes, edges, by_source);
 }

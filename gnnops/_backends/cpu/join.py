@@ -18,7 +18,7 @@ from gnnops._graph.topology import Topology
 @functools.cache
 def _kernel() -> Callable[..., None]:
     function = load(Variant("join", (HERE / "join.cpp",))).join
-    function.argtypes = [ctypes.c_int64] * 5
+    function.argtypes = [ctypes.c_int64] * 7
     return function
 
 
@@ -42,5 +42,5 @@ def join(sorter: Sorter, members: Sequence[Topology]) -> EdgeList:
         if table[:, 4 + by_source].all():
             joined.sorted[by_source] = SortedEdges(xp, xp.empty((layout.words,), "int32"), layout, Counts())
             addresses[by_source] = joined.sorted[by_source].address
-    _kernel()(table.ctypes.data, len(members), joined.address, *addresses)
+    _kernel()(table.ctypes.data, len(members), nodes, edges, joined.address, *addresses)
     return joined
