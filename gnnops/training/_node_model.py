@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import gnnops
 from gnnops import Graph
-from gnnops.adapters.torch import nn
+from gnnops.adapters.torch import _maps, nn
 from gnnops.sampling._checks import integer
 from gnnops.training._features import Features, SparseFeatures, dropout
 from gnnops.training._hops import Hop, WholeHop
@@ -23,7 +23,7 @@ def project(x: Features, layer: Any, rows: int | None = None) -> torch.Tensor:
     """The layer applied to the first `rows` rows."""
     whole = rows is None or rows == x.shape[0]
     if not isinstance(x, SparseFeatures):
-        return functional.linear(x if whole else x[:rows], layer.weight, layer.bias)
+        return _maps.linear(x if whole else x[:rows], layer.weight, layer.bias)
     out = x @ layer.weight.T
     out = out if whole else out[:rows]
     return out if layer.bias is None else out + layer.bias

@@ -9,6 +9,8 @@ from torch.nn import Parameter
 
 import gnnops
 
+from .. import _maps
+from .._maps import mapped
 from .._modes import is_symbolic
 from ._attention import Attended, Attention
 from ._base import Channels, Features, changeable, channel_pair, weight_for
@@ -188,14 +190,14 @@ class GATConv(_LoopedAttention):
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         edge_attr = self._edge_features(edges, edge_attr)
         batch, lin = x_src.shape[:-2], self.lin
-        h_src = self._split((self.lin_src if lin is None else lin)(x_src), batch)
+        h_src = self._split(mapped(self.lin_src if lin is None else lin, x_src), batch)
         if x_dst is x_src and lin is not None:
             src_score, dst_score = self._both_scores(h_src)
         elif x_dst is None:
             src_score = self._score(h_src, self.att_src)
             dst_score = src_score.new_zeros(edges.graph.num_dst, src_score.shape[1])
         else:
-            h_dst = self._split((self.lin_dst if lin is None else lin)(x_dst), batch)
+            h_dst = self._split(mapped(self.lin_dst if lin is None else lin, x_dst), batch)
             src_score, dst_score = self._score(h_src, self.att_src), self._score(h_dst, self.att_dst)
 
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
@@ -217,7 +219,7 @@ class GATConv(_LoopedAttention):
         # One matrix product, in which each head's vector is padded by zeros for the other heads.
         own_head = torch.eye(self.heads, dtype=h.dtype, device=h.device).unsqueeze(-1)
         blocks = torch.cat([self.att_src, self.att_dst]).unsqueeze(1) * own_head
-        scores = torch.nn.functional.linear(h.flatten(1), blocks.reshape(2 * self.heads, -1))
+        scores = _maps.linear(h.flatten(1), blocks.reshape(2 * self.heads, -1))
         return scores[:, : self.heads], scores[:, self.heads :]
 
     def _product_pays(self, h: Tensor) -> bool:
@@ -281,8 +283,8 @@ class GATv2Conv(_LoopedAttention):
             raise ValueError("x[1] is None; expected the targets' features")
         edge_attr = self._edge_features(edges, edge_attr)
         batch = x_src.shape[:-2]
-        h_src = self._split(self.lin_l(x_src), batch)
-        h_dst = h_src if self.share_weights and x_dst is x_src else self._split(self.lin_r(x_dst), batch)
+        h_src = self._split(mapped(self.lin_l, x_src), batch)
+        h_dst = h_src if self.share_weights and x_dst is x_src else self._split(mapped(self.lin_r, x_dst), batch)
         att = weight_for(h_src, self.att[0])
         if batch:
             att = att.repeat(h_src.shape[1] // self.heads, 1)
@@ -290,7 +292,7 @@ class GATv2Conv(_LoopedAttention):
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
             if edge_attr is not None:
                 assert self.lin_edge is not None
-                options["edge_x"] = self._split(self.lin_edge(edge_attr), batch, "edge_attr")
+                options["edge_x"] = self._split(mapped(self.lin_edge, edge_attr), batch, "edge_attr")
             return gnnops.gatv2(graph, h_src, h_dst, att, negative_slope=self.negative_slope, **options)
 
         return self._attend(attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import gnnops
 
-from .. import _internals, _modes
+from .. import _internals, _maps, _modes
 from . import _listed
 from ._base import (
     REDUCTIONS,
@@ -32,6 +32,22 @@ Reduction = Callable[[Tensor], Tensor]
 class _TwoMaps(Conv):
     def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
         raise NotImplementedError
+
+    def _both_maps(
+        self, lin: Any, x: Tensor, root: tuple[Any, Tensor] | None, num_dst: int, reduction: Reduction
+    ) -> Tensor:
+        """`lin` of the reduced neighbours, plus the root's map of the root's features."""
+        matrix = bare_weight(lin, x) if REDUCTIONS[self.aggr] in ("sum", "mean") else None
+        if matrix is not None and _cheaper_mapped(x, matrix.shape[0], num_dst):
+            # A sum or mean commutes with the map, so the narrower rows travel.
+            out, bias = reduction(_maps.linear(x, matrix)), lin.bias
+            out = out if bias is None else out + bias.to(out.dtype)
+        else:
+            neighbours = reduction(x)
+            if root is not None and (both := _in_one_pass(lin, neighbours, *root)) is not None:
+                return both
+            out = _maps.mapped(lin, neighbours)
+        return out if root is None else _add_root(out, lin, *root)
 
     def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
         x_src, x_dst = _listed.pair(x)
@@ -96,10 +112,9 @@ class SAGEConv(_TwoMaps):
 
     def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
         if self.project:
-            x_src = self.lin(x_src).relu()
-        out = _map_neighbours(self.lin_l, x_src, num_dst, reduction, self.aggr)
-        if self.root_weight and x_dst is not None:
-            out = _add_root(out, self.lin_l, self.lin_r, x_dst)
+            x_src = _maps.mapped(self.lin, x_src).relu()
+        root = (self.lin_r, x_dst) if self.root_weight and x_dst is not None else None
+        out = self._both_maps(self.lin_l, x_src, root, num_dst, reduction)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -140,8 +155,8 @@ class GraphConv(_TwoMaps):
         return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, edge_weight, self.aggr))
 
     def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
-        out = _map_neighbours(self.lin_rel, x_src, num_dst, reduction, self.aggr)
-        return out if x_dst is None else _add_root(out, self.lin_rel, self.lin_root, x_dst)
+        root = None if x_dst is None else (self.lin_root, x_dst)
+        return self._both_maps(self.lin_rel, x_src, root, num_dst, reduction)
 
 
 def reduce_neighbours(edges: Edges, x: Tensor, weight: Tensor | None, reduce: str) -> Tensor:
@@ -155,18 +170,20 @@ def _reduction(edges: Edges, edge_weight: Tensor | None, aggr: str) -> Reduction
     return lambda x: reduce_neighbours(edges, x, weight, REDUCTIONS[aggr])
 
 
-def _map_neighbours(lin: Any, x: Tensor, num_dst: int, reduction: Reduction, aggr: str) -> Tensor:
-    """`lin` of the reduced neighbours. A sum or mean commutes with it, so the narrower rows travel."""
-    matrix = bare_weight(lin, x) if REDUCTIONS[aggr] in ("sum", "mean") else None
-    if matrix is None or not _cheaper_mapped(x, matrix.shape[0], num_dst):
-        return lin(reduction(x))
-    out = reduction(torch.nn.functional.linear(x, matrix))
-    bias = lin.bias
-    return out if bias is None else out + bias.to(out.dtype)
+def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tensor | None:
+    """`lin(neighbours) + lin_root(x)`, or None where the kernel cannot serve or a hook could notice."""
+    if not _maps.may_serve(neighbours) or _internals.has_global_hooks():
+        return None
+    matrix, root_matrix = bare_weight(lin, neighbours), bare_weight(lin_root, x)
+    if matrix is None or root_matrix is None or lin_root.bias is not None:
+        return None
+    return _maps.sum_of_maps(lin.bias, neighbours, matrix, x, root_matrix)
 
 
 def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
     """`out + lin(x)`. The product adds straight into `out`, unless a hook or a transform could notice."""
+    if _maps.may_serve(x):
+        return out + _maps.mapped(lin, x)
     is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts() or _internals.has_global_hooks()
     matrix = None if is_watched else bare_weight(lin, x)
     if matrix is None or lin.bias is not None or not is_bare(made_by):

@@ -2,7 +2,8 @@
 // head has one head in each lane. The compiler's vector extensions make this serve AVX-512, AVX2, SSE and NEON;
 // only partial loads and float16 have instructions of their own. No standard header is read: that is most of the
 // time that a variant would take to compile.
-#define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // for a lambda
+#define INLINE inline INLINED
 typedef __SIZE_TYPE__ size_t;
 typedef REAL real;
 struct float16 { unsigned short bits; };

@@ -1,0 +1,182 @@
+// Products of many rows with small matrices, which is what a graph layer's linear maps are. Follows vectors.h.
+// The order of every sum follows from the sizes alone, so results do not depend on the number of threads.
+
+constexpr int WIDTH = VALUE_WIDTH;  // of the rows that lie along the lanes
+constexpr int CELLS = divide_up(WIDTH, LANES), PADDED = CELLS * LANES;
+// A block of sums takes up to three quarters of the registers.
+constexpr int BLOCK_CELLS = least(CELLS, REGISTERS / 8), BLOCK_ROWS = 8 * BLOCK_CELLS <= REGISTERS / 2 ? 8 : 6;
+constexpr int CHUNK = 96;  // rows that stay in the cache while several blocks read them
+constexpr int TASKS_A_THREAD = 8;
+constexpr long long WORTH_THREADS = 1 << 21;  // multiplications
+
+// A sum over all rows is cut into parts, and a task finds one part's sums for a slice of the features.
+constexpr int PART_ROWS = 512, MOST_PARTS = 32, SLICE = 192;
+
+// The left side of a product. Its entry (row, k) is first[row * down + k * along].
+// Step k also prefetches ahead[k * ahead_step], for a later block.
+struct Left {
+  const real* first;
+  long long down, along;
+  const real* ahead;
+  long long ahead_step;
+};
+
+// ROWS rows of COLUMNS sums, in registers.
+template <int ROWS, int COLUMNS>
+struct Block {
+  static constexpr int COUNT = divide_up(COLUMNS, LANES), LAST = COLUMNS - (COUNT - 1) * LANES;
+  Cell sums[ROWS * COUNT];
+
+  // Written out by the template, since after `each` g++ would keep the sums of a partial cell in memory.
+  template <int N = 0, class F>
+  INLINE void each_sum(F visit) {
+    visit(sums[N], N / COUNT, N % COUNT);
+    if constexpr (N + 1 < ROWS * COUNT) each_sum<N + 1>(visit);
+  }
+
+  static INLINE Cell read_at(const real* row, int cell) {
+    return cell + 1 < COUNT ? read_cell<LANES>(row + cell * LANES) : read_cell<LAST>(row + cell * LANES);
+  }
+
+  INLINE void load(const real* first, long long stride) {
+    each_sum([&](Cell& sum, int row, int cell) INLINED { sum = read_at(first + row * stride, cell); });
+  }
+
+  // Adds the product of `depth` columns of `left` and as many rows of `right`.
+  INLINE void add(Left left, const real* right, long long stride, long long depth) {
+    for (long long k = 0; k < depth; ++k, left.first += left.along, right += stride) {
+      __builtin_prefetch(left.ahead + k * left.ahead_step);
+      Block<1, COLUMNS> factors;
+      factors.load(right, 0);
+      each_sum([&](Cell& sum, int row, int cell) INLINED {
+        sum += splat(left.first[row * left.down]) * factors.sums[cell];
+      });
+    }
+  }
+
+  INLINE void store(real* first, long long stride) {
+    each_sum([&](Cell& sum, int row, int cell) INLINED {
+      if (cell + 1 < COUNT) write_cell<LANES>(first + row * stride + cell * LANES, sum);
+      else write_cell<LAST>(first + row * stride + cell * LANES, sum);
+    });
+  }
+};
+
+// Covers the rows [first, end) of WIDTH columns with calls of visit(block, row, column).
+template <class F>
+INLINE void for_blocks(long long first, long long end, F visit) {
+  const auto down = [&](auto tall, auto pair, auto single, int column) {
+    long long row = first;
+    for (; row + BLOCK_ROWS <= end; row += BLOCK_ROWS) visit(tall, row, column);
+    for (; row + 2 <= end; row += 2) visit(pair, row, column);
+    if (row < end) visit(single, row, column);
+  };
+  constexpr int FULL = BLOCK_CELLS * LANES, REST = WIDTH % FULL;
+  if constexpr (WIDTH >= FULL)
+    for (int column = 0; column + FULL <= WIDTH; column += FULL)
+      down(Block<BLOCK_ROWS, FULL>{}, Block<2, FULL>{}, Block<1, FULL>{}, column);
+  if constexpr (REST > 0) down(Block<BLOCK_ROWS, REST>{}, Block<2, REST>{}, Block<1, REST>{}, WIDTH - REST);
+}
+
+INLINE int threads_for(long long requested, long long rows, long long depth) {
+  return rows * depth * PADDED < WORTH_THREADS ? 1 : available_threads(requested);
+}
+
+// Features [rows, depth], and a matrix [depth, WIDTH] with any strides. gnnops/_backends/cpu/linear.py packs this.
+struct Term {
+  const real *features, *matrix;
+  long long depth, row_stride, column_stride;
+};
+
+// Writes the term's matrix in rows of whole cells, and returns where they end.
+INLINE real* pack(const Term& term, real* to) {
+  for (long long k = 0; k < term.depth; ++k, to += PADDED)
+    for (int column = 0; column < WIDTH; ++column)
+      to[column] = term.matrix[k * term.row_stride + column * term.column_stride];
+  return to;
+}
+
+// out = bias + the sum of features @ matrix over the terms. `bias` may be null. Returns 0 if memory ran out.
+extern "C" int map_rows(const Term* terms, long long count, const real* bias, real* out, long long rows,
+                        long long requested) {
+  long long depth = 0;
+  for (int n = 0; n < count; ++n) depth += terms[n].depth;
+  const Buffer<real> packed((1 + depth) * PADDED);  // the bias, and then the matrices
+  if (!packed.data) return 0;
+  for (int column = 0; column < WIDTH; ++column) packed[column] = bias ? bias[column] : 0;
+  real* next = packed.data + PADDED;
+  for (int n = 0; n < count; ++n) next = pack(terms[n], next);
+
+  const auto fill = [&](auto block, long long row, int column) {
+    block.load(packed.data + column, 0);
+    const real* matrix = packed.data + PADDED + column;
+    for (int n = 0; n < count; ++n) {
+      const long long length = terms[n].depth;
+      const real* const features = terms[n].features + row * length;
+      block.add({features, length, 1, features + BLOCK_ROWS * length, BLOCK_ROWS}, matrix, PADDED, length);
+      matrix += length * PADDED;
+    }
+    block.store(out + row * WIDTH + column, WIDTH);
+  };
+  const int threads = threads_for(requested, rows, depth);
+  const long long chunks = divide_up(rows, CHUNK), tasks = least(chunks, TASKS_A_THREAD * threads);
+  parallel_for(tasks, threads, [&](long long task) __attribute__((flatten)) {
+    for (long long chunk = chunks * task / tasks; chunk < chunks * (task + 1) / tasks; ++chunk)
+      for_blocks(chunk * CHUNK, least(rows, (chunk + 1) * CHUNK), fill);
+  });
+  return 1;
+}
+
+// Sets the rows [low, high) of `sums` to those of features.T @ gradient. Row `depth` is for a feature that is always 1.
+__attribute__((flatten)) static void sum_part(const real* features, long long depth, const real* gradient,
+                                              long long rows, long long low, long long high, real* sums) {
+  static const real ONE = 1;
+  __builtin_memset(sums + low * PADDED, 0, (high - low) * PADDED * sizeof(real));
+  for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
+    const auto add = [&](auto block, long long k, int column) {
+      const Left usual = {features + k, 1, depth, features + CHUNK * depth + k, depth};
+      block.load(sums + k * PADDED + column, PADDED);
+      block.add(k < depth ? usual : Left{&ONE, 1, 0, &ONE, 0}, gradient + column, WIDTH, least(CHUNK, rows - row));
+      block.store(sums + k * PADDED + column, PADDED);
+    };
+    for_blocks(low, least(high, depth), add);
+    if (high > depth) for_blocks(depth, depth + 1, add);
+  }
+}
+
+// weight [WIDTH, depth] = gradient.T @ features, and bias = the sum of the gradient's rows. `bias` may be null.
+// Returns 0 if memory ran out.
+extern "C" int sum_products(const real* features, long long depth, const real* gradient, real* weight, real* bias,
+                            long long rows, long long requested) {
+  const long long height = depth + (bias != nullptr), slices = divide_up(height, SLICE);
+  const long long parts = least(divide_up(rows, PART_ROWS), MOST_PARTS);
+  const Buffer<Cell> partial(parts * height * CELLS);
+  if (!partial.data) return 0;
+
+  const int threads = threads_for(requested, rows, depth);
+  parallel_for(parts * slices, threads, [&](long long task) {
+    const long long part = task / slices, low = task % slices * SLICE;
+    const long long first = rows * part / parts, end = rows * (part + 1) / parts;
+    sum_part(features + first * depth, depth, gradient + first * WIDTH, end - first, low, least(height, low + SLICE),
+             (real*)&partial[part * height * CELLS]);
+  });
+  parallel_for(slices, threads, [&](long long slice) {
+    for (long long k = slice * SLICE; k < least(height, (slice + 1) * SLICE); ++k) {
+      Cell* const total = &partial[k * CELLS];
+      for (long long part = 1; part < parts; ++part)
+        for (int cell = 0; cell < CELLS; ++cell) total[cell] += total[part * height * CELLS + cell];
+      for (int column = 0; column < WIDTH; ++column)
+        (k < depth ? weight[column * depth + k] : bias[column]) = ((const real*)total)[column];
+    }
+  });
+  return 1;
+}
+
+// Whether the compiler has the instructions with which these kernels were measured against the BLAS.
+extern "C" int is_fast() {
+#if defined(__AVX2__) && defined(__FMA__)
+  return 1;
+#else
+  return 0;
+#endif
+}
