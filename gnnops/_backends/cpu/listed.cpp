@@ -6,6 +6,9 @@ enum Scaling : long long { SUM, MEAN, GCN };
 constexpr long long WORTH_THREADS = 1 << 17;  // features to add
 constexpr int MOST_THREADS = 8;               // since every thread reads all the edges
 constexpr int BATCH = 256;                    // edges
+constexpr int PARTS_A_THREAD = 8;             // of sorted edges, which no other part reads
+constexpr int AHEAD = 16;                     // edges between a prefetch and its use
+constexpr int PREFETCH_LINES = WIDTH * sizeof(REAL) < 256 ? (WIDTH * sizeof(REAL) + 63) / 64 : 4;
 
 // A wider vector than the processor's would live on the stack.
 #if defined(__AVX512F__)
@@ -21,33 +24,45 @@ struct Edge {
   REAL weight;
 };
 
-// Copies the edges to `to`, each with its weight, and gives each target's own row a weight in `own`.
+// gnnops/_backends/cpu/listed.py allocates this.
+struct List {
+  long long count;
+  long long is_sorted;  // by target, as a sampler gives them
+  Edge edges[];
+};
+
+// Copies the edges to `list`, each with its weight, and gives each target's own row a weight in `own`.
 // Returns the number of edges kept, or -1 if an index is out of range.
 extern "C" long long list_edges(const long long* src, const long long* dst, long long stride, long long count,
-                                long long num_src, long long num_dst, long long scaling, double own_weight, Edge* to,
+                                long long num_src, long long num_dst, long long scaling, double own_weight, List* list,
                                 REAL* own) {
-  long long kept = 0;
+  Edge* const to = list->edges;
+  const Buffer<int> degree(num_dst);
+  if (!degree.data) return -1;
+  __builtin_memset(degree.data, 0, num_dst * sizeof(int));
+  long long kept = 0, previous = 0, descents = 0;
   for (long long e = 0; e < count; ++e) {
-    const long long from = src[e * stride], into = dst[e * stride];
-    if (from < 0 || from >= num_src || into < 0 || into >= num_dst) return -1;
+    const unsigned long long from = src[e * stride], into = dst[e * stride];
+    if (from >= num_src || into >= num_dst) return -1;
     if (scaling == GCN && from == into) continue;  // every node gets exactly one loop, through `own`
     to[kept++] = {{int(from), int(into)}, 1};
+    ++degree[into];
+    descents += into < previous;
+    previous = into;
   }
-  REAL* const scale = own;  // which first holds the degrees
-  if (scaling != SUM) {
-    __builtin_memset(scale, 0, num_dst * sizeof(REAL));
-    for (long long e = 0; e < kept; ++e) ++scale[to[e].ends[1]];
-  }
+  list->count = kept;
+  list->is_sorted = !descents;
+  REAL* const scale = own;
   if (scaling == GCN) {
 #pragma omp simd
-    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / __builtin_sqrt(scale[row] + 1);
+    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / __builtin_sqrt(REAL(degree[row] + 1));
     for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[0]] * scale[to[e].ends[1]];
     for (long long row = 0; row < num_dst; ++row) own[row] = scale[row] * scale[row];
     return kept;
   }
   if (scaling == MEAN) {
 #pragma omp simd
-    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / scale[row];
+    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / REAL(degree[row]);
     for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[1]];
   }
   for (long long row = 0; row < num_dst; ++row) own[row] = own_weight;
@@ -75,35 +90,73 @@ struct Row<WIDTH> {
   void store(REAL*) const {}
 };
 
-// out[i] = own[i] * x[i] + the sum of weight * x[j] over the edges j -> i, or i -> j if `transposed`. `own` may be null.
-extern "C" void sum_edges(const Edge* edges, long long count, const REAL* own, long long transposed, const REAL* x,
-                          REAL* out, long long rows, long long requested) {
+// The first of the edges, sorted by target, whose target is at least `row`.
+static long long first_edge(const List& list, long long row) {
+  long long low = 0, high = list.count;
+  while (low < high) {
+    const long long middle = (low + high) / 2;
+    if (list.edges[middle].ends[1] < row) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+// Fills the rows [low, high) from edges that are sorted by target.
+static void sum_sorted(const List& list, const REAL* own, const REAL* x, REAL* out, long long low, long long high) {
+  const Edge *edge = list.edges + first_edge(list, low), *const end = list.edges + list.count;
+  for (long long row = low; row < high; ++row) {
+    Row<> sum = {};
+    if (own) sum.add(x + row * WIDTH, own[row]);
+    for (; edge < end && edge->ends[1] == row; ++edge) {
+      const REAL* const later = x + (long long)edge[edge + AHEAD < end ? AHEAD : 0].ends[0] * WIDTH;
+#pragma GCC unroll 4
+      for (int line = 0; line < PREFETCH_LINES; ++line) __builtin_prefetch((const char*)later + 64 * line);
+      sum.add(x + (long long)edge->ends[0] * WIDTH, edge->weight);
+    }
+    sum.store(out + row * WIDTH);
+  }
+}
+
+// Fills the rows [low, high) from edges in any order.
+static void sum_unsorted(const List& list, const REAL* own, bool transposed, const REAL* x, REAL* out, long long low,
+                         long long high) {
   const int far = transposed, near = !transposed;
-  const int available = (count + rows) * WIDTH < WORTH_THREADS ? 1 : available_threads(requested);
-  const int threads = available < MOST_THREADS ? available : MOST_THREADS;
-  parallel_for(threads, threads, [=](long long part) __attribute__((flatten)) {
-    const long long low = rows * part / threads, high = rows * (part + 1) / threads;
-    for (long long row = low; row < high; ++row) {
-      Row<> sum = {};
-      if (own) sum.add(x + row * WIDTH, own[row]);
+  const Edge* const edges = list.edges;
+  const long long count = list.count;
+  for (long long row = low; row < high; ++row) {
+    Row<> sum = {};
+    if (own) sum.add(x + row * WIDTH, own[row]);
+    sum.store(out + row * WIDTH);
+  }
+  for (long long first = 0; first < count; first += BATCH) {
+    const Edge* mine[BATCH + 1];
+    int found = 0;
+    for (long long e = first; e < count && e < first + BATCH; ++e) {
+      mine[found] = edges + e;  // overwritten unless the edge is this thread's, which avoids a branch
+      found += (edges[e].ends[near] >= low) & (edges[e].ends[near] < high);
+    }
+    // Adjacent edges of one row are added in registers.
+    for (int n = 0; n < found;) {
+      const long long row = mine[n]->ends[near];
+      Row<> sum;
+      sum.load(out + row * WIDTH);
+      for (; n < found && mine[n]->ends[near] == row; ++n)
+        sum.add(x + (long long)mine[n]->ends[far] * WIDTH, mine[n]->weight);
       sum.store(out + row * WIDTH);
     }
-    for (long long first = 0; first < count; first += BATCH) {
-      const Edge* mine[BATCH + 1];
-      int found = 0;
-      for (long long e = first; e < count && e < first + BATCH; ++e) {
-        mine[found] = edges + e;  // overwritten unless the edge is this thread's, which avoids a branch
-        found += (edges[e].ends[near] >= low) & (edges[e].ends[near] < high);
-      }
-      // Adjacent edges of one row, as in sorted input, are added in registers.
-      for (int n = 0; n < found;) {
-        const long long row = mine[n]->ends[near];
-        Row<> sum;
-        sum.load(out + row * WIDTH);
-        for (; n < found && mine[n]->ends[near] == row; ++n)
-          sum.add(x + (long long)mine[n]->ends[far] * WIDTH, mine[n]->weight);
-        sum.store(out + row * WIDTH);
-      }
-    }
+  }
+}
+
+// out[i] = own[i] * x[i] + the sum of weight * x[j] over the edges j -> i, or i -> j if `transposed`. `own` may be null.
+extern "C" void sum_edges(const List* list, const REAL* own, long long transposed, const REAL* x, REAL* out,
+                          long long rows, long long requested) {
+  const int available = (list->count + rows) * WIDTH < WORTH_THREADS ? 1 : available_threads(requested);
+  const int threads = available < MOST_THREADS ? available : MOST_THREADS;
+  const bool is_sorted = list->is_sorted && !transposed;
+  const int parts = is_sorted ? PARTS_A_THREAD * threads : threads;
+  parallel_for(parts, threads, [=](long long part) __attribute__((flatten)) {
+    const long long low = rows * part / parts, high = rows * (part + 1) / parts;
+    if (is_sorted) sum_sorted(*list, own, x, out, low, high);
+    else sum_unsorted(*list, own, transposed, x, out, low, high);
   });
 }

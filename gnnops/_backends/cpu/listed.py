@@ -15,6 +15,8 @@ from gnnops._backends.variant import Variant
 #: Of a row, which the kernel keeps in registers.
 WIDEST = 256
 _C_TYPES = {"float32": "float", "float64": "double"}
+#: The bytes of `List` in listed.cpp before its edges.
+_HEADER = 16
 #: `Edge` in listed.cpp.
 _EDGE = {dtype: np.dtype([("ends", np.int32, 2), ("weight", dtype)]) for dtype in _C_TYPES}
 
@@ -33,7 +35,7 @@ def _library(dtype: str, width: int) -> ctypes.CDLL:
     library = load(Variant("listed", (HERE / "threads.h", HERE / "listed.cpp"), defines))
     word = ctypes.c_int64
     library.list_edges.argtypes = [*[word] * 7, ctypes.c_double, word, word]
-    library.sum_edges.argtypes = [word] * 8
+    library.sum_edges.argtypes = [word] * 7
     return library
 
 
@@ -61,7 +63,7 @@ class ListedEdges:
     ) -> None:
         self.sizes, self.dtype = sizes, dtype
         self.has_own = scaling is Scaling.GCN or own_weight != 0
-        own_start = count * _EDGE[dtype].itemsize
+        own_start = _HEADER + count * _EDGE[dtype].itemsize
         self._memory = np.empty(own_start + 8 * sizes[1] + 1, np.uint8)
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory.data))
         self._own = self._start + own_start
@@ -79,10 +81,10 @@ class ListedEdges:
         """Fills `out`, which has a row for each target, or for each source if `transposed`."""
         own, rows = self._own if self.has_own else 0, self.sizes[not transposed]
         kernel = _library(self.dtype, width).sum_edges
-        kernel(self._start, self._count, own, transposed, x, out, rows, threads.requested())
+        kernel(self._start, own, transposed, x, out, rows, threads.requested())
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ends as `[E, 2]`, their weights, and the weights of the targets' own rows."""
-        edges = np.frombuffer(self._memory, _EDGE[self.dtype], self._count)
+        edges = np.frombuffer(self._memory, _EDGE[self.dtype], self._count, _HEADER)
         own = np.frombuffer(self._memory, self.dtype, self.sizes[1], self._own - self._start)
         return edges["ends"], edges["weight"], own
