@@ -1,5 +1,7 @@
 """The cpu back end gathers wide rows of a dense graph slice by slice, from a compact copy."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -13,8 +15,8 @@ from gnnops._backends.problem import Problem
 from gnnops._operators.reduce import Reduce
 
 
-def spmm(width):
-    return Problem.of(Reduce(), (((1, width), "float32"), None, None, None, None))
+def spmm(width, dtype="float32"):
+    return Problem.of(Reduce(), (((1, width), dtype), None, None, None, None))
 
 
 def staged(nodes, degree, width):
@@ -33,6 +35,37 @@ def test_more_nodes_get_narrower_slices_of_whole_cache_lines():
     sizes = [staged(nodes, 200, 256) for nodes in (30_000, 50_000, 100_000)]
     assert sizes[0] > sizes[-1] and sizes == sorted(sizes, reverse=True)
     assert all(size and size % 64 == 0 for size in sizes)
+
+
+def test_only_odd_narrow_rows_of_a_dense_graph_are_padded():
+    assert [staged(1000, 200, width) for width in (1, 3, 7, 16, 41, 48, 63, 65)] == [0, 16, 32, 0, 192, 0, 256, 0]
+    assert not staged(1000, 3, 41)
+    assert not staged(1_000_000, 200, 7)  # the copy would outgrow its buffer
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("width", [5, 29])
+def test_padding_changes_no_bit(monkeypatch, width, dtype):
+    monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
+    rng = np.random.default_rng(0)
+    src, dst = rng.integers(90, size=9000), np.minimum(rng.integers(180, size=9000), 89)
+    x, own = rng.random((90, width)).astype(dtype), rng.random(90).astype(dtype)
+    assert staged_bytes(spmm(width, dtype), 90, 9000) > x[0].nbytes
+    padded = gnnops.spmm(gnnops.Graph(src, dst, 90), x, self_weight=own)
+    monkeypatch.setattr(launch, "staged_bytes", lambda *sizes: 0)
+    np.testing.assert_array_equal(gnnops.spmm(gnnops.Graph(src, dst, 90), x, self_weight=own), padded)
+    matrix = scipy.sparse.coo_array((np.ones(9000), (dst, src)), (90, 90)) + np.diag(own.astype(float))
+    np.testing.assert_allclose(padded, matrix @ x.astype(float), rtol=max(30 * np.finfo(dtype).eps, 1e-12) / 3)
+
+
+def test_threads_do_not_share_a_copy(monkeypatch):
+    monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
+    rng = np.random.default_rng(0)
+    graph = gnnops.Graph(*rng.integers(500, size=(2, 100_000)), 500).prepare()
+    inputs = list(rng.random((40, 500, 29), np.float32))
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(partial(gnnops.spmm, graph), inputs))
+    np.testing.assert_array_equal(together, [gnnops.spmm(graph, x) for x in inputs])
 
 
 def test_only_wide_rows_of_a_sparse_graph_get_wide_tiles():

@@ -71,15 +71,13 @@ class CpuLaunch(Launch):
         lengths = op.lengths(signature).values()
         # "0q" pads to a whole word.
         self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real.char} 0q", *lengths, *scalars)
-        # All of `Launch`: the threads, the graph, the operands (zeros for an absent one), the scalars.
+        # All of `Launch`: the threads, the staging buffer, the graph, the operands (zeros for an absent one), the scalars.
         operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
-        self._pack = struct.Struct(f"q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack
+        self._pack = struct.Struct(f"2q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack
         #: By `staged_bytes` and `wide_tiles`.
         self._functions: dict[tuple[int, bool], Callable[[bytes], int]] = {}
 
-    def _function(self, rows: Sequence[int]) -> Callable[[bytes], int]:
-        sizes = self._problem, rows[SRC], rows[EDGE]
-        choice = staged_bytes(*sizes), wide_tiles(*sizes)
+    def _function(self, choice: tuple[int, bool]) -> Callable[[bytes], int]:
         if choice not in self._functions:
             self._functions[choice] = load(variant(self._problem, *choice)).run
         return self._functions[choice]
@@ -89,7 +87,11 @@ class CpuLaunch(Launch):
             load(variant(self._problem, 0, False))
 
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
-        function = None if self.featureless else self._function(rows)
+        function, staged = None, 0
+        if not self.featureless:
+            sizes = self._problem, rows[SRC], rows[EDGE]
+            staged = staged_bytes(*sizes)
+            function = self._function((staged, wide_tiles(*sizes)))
         pack, packed_graph, scalars = self._pack, _packed_graph(graph, rows), self._scalars
         large = [span for name in self.outputs if (span := self.span(name, rows)).size >= pages.LARGE]
         cleared = self.to_clear(graph, rows)
@@ -99,7 +101,8 @@ class CpuLaunch(Launch):
                 pages.ask_for_huge(addresses[position], size)
             for position, size in cleared:
                 ctypes.memset(addresses[position], 0, size)
-            if function and not function(pack(threads.requested(), packed_graph, *addresses, scalars)):
+            buffer = pages.staging_buffer() if staged else 0
+            if function and not function(pack(threads.requested(), buffer, packed_graph, *addresses, scalars)):
                 raise MemoryError(f"gnnops could not allocate working space for {self._problem.name}")
 
         return Schedule(run)

@@ -1,13 +1,16 @@
-"""Huge pages for large results. Faulting in small ones can take longer than the kernel that fills them."""
+"""Fewer page faults, which can take longer than the kernel that fills the pages."""
 
 import ctypes
 import mmap
 import sys
+import threading
 
 _HUGE_PAGE = 2**21
 #: NumPy asks from this size on too; PyTorch and XLA do not ask.
 LARGE = 2 * _HUGE_PAGE
+STAGING_BYTES = 8 * 2**20
 
+_kept = threading.local()
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 
 
@@ -16,3 +19,10 @@ def ask_for_huge(address: int, size: int) -> None:
     start, end = -(-address // _HUGE_PAGE) * _HUGE_PAGE, (address + size) // _HUGE_PAGE * _HUGE_PAGE
     if _madvise and size >= LARGE:
         _madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_HUGEPAGE)
+
+
+def staging_buffer() -> int:
+    """The address of this thread's `STAGING_BYTES`. They are kept, and only the pages once written take memory."""
+    if not hasattr(_kept, "memory"):
+        _kept.memory = mmap.mmap(-1, STAGING_BYTES, access=mmap.ACCESS_COPY)  # not shared with a forked process
+    return ctypes.addressof(ctypes.c_char.from_buffer(_kept.memory))

@@ -3,7 +3,9 @@
 
 // gnnops/_backends/cpu/launch.py packs this.
 struct Launch {
-  long long threads, sources;
+  long long threads;
+  T* staged;  // room for STAGED_BYTES of each source
+  long long sources;
   const int *src, *dst;
   Rows rows[2];  // by target and by source
   Operands operands;
@@ -11,6 +13,8 @@ struct Launch {
 
 constexpr int ROW_COST = 4;        // a row costs about as much as this many edges
 constexpr int TASK_COST = 2048, MOST_TASKS = 1024;
+// An edge of a narrow sum takes about a nanosecond. Such tasks grow to this cost, while ENOUGH_TASKS remain.
+constexpr int GROWN_COST = PLAIN ? least(16384, (1 << 20) / WIDEST) : 0, ENOUGH_TASKS = 32;
 constexpr int RUNS_A_THREAD = 16;  // of adjacent tasks, which share their cuts and keep memory streams going
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
 
@@ -52,7 +56,8 @@ struct Cut {
 struct Tasks {
   const Rows& rows;
   long long total = rows.indptr[rows.count] + ROW_COST * rows.count;
-  long long cost = most(TASK_COST, divide_up(total, MOST_TASKS)), count = divide_up(total, cost);
+  long long usual = most(TASK_COST, least(GROWN_COST, total / ENOUGH_TASKS));
+  long long cost = most(usual, divide_up(total, MOST_TASKS)), count = divide_up(total, cost);
 
   // At the start of a row, unless the row is longer than a task.
   Cut start(long long task) const {
@@ -82,6 +87,21 @@ struct Sweep {
 
   static INLINE int row_at(const Rows& rows, long long place) { return rows.header[0] ? rows.order[place] : place; }
 
+  // Rows that start and end in one task, in their own order. For a plain sum, `run`'s other tests cost up to a tenth.
+  static INLINE void run_whole_rows(Op& op, const Walk<Op, At>& walk, long long first, long long stop) {
+    long long begin = walk.rows.indptr[first];
+    for (long long row = first; row < stop; ++row) {
+      const long long end = walk.rows.indptr[row + 1];
+      const auto own = op.own(row);
+      State state;
+      state.clear();
+      op.open(state, own, row);
+      walk.take(state, own, begin, end);
+      op.finish(state, own, row, end - begin);
+      begin = end;
+    }
+  }
+
   __attribute__((flatten, noinline)) static void run(const Launch& launch, const Rows rows, At at, Cut from, Cut to,
                                                      Leftovers& left) {
     const Operands operands = launch.operands;
@@ -91,6 +111,14 @@ struct Sweep {
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
     long long e = from.edge;
     for (long long place = from.place; place < stop; ++place) {
+      if constexpr (PLAIN) {
+        if (!order && e == rows.indptr[place]) {
+          run_whole_rows(op, walk, place, to.place);
+          place = to.place;
+          e = rows.indptr[place];
+          if (place == stop) break;
+        }
+      }
       const int row = order ? order[place] : place;
       const int begin = rows.indptr[place], full_end = rows.indptr[place + 1];
       const bool opens = e == begin;         // the row starts in this task
@@ -140,13 +168,14 @@ struct Sweep {
 
 // Cache blocking (tuning.py): copies one tile of the STAGED operand to where its rows are adjacent.
 template <class At>
-INLINE void stage(const Launch& launch, At at, int threads, T* to) {
+INLINE void stage(const Launch& launch, At at, int threads) {
 #if STAGED_BYTES
   using S = typename At::Values;
   constexpr long long SIZE = 1024;
   parallel_for(divide_up(launch.sources, SIZE), threads, [&](long long task) {
     for (long long row = task * SIZE; row < least(launch.sources, (task + 1) * SIZE); ++row)
-      __builtin_memcpy(to + row * (STAGED_BYTES / sizeof(T)), place<S>(at, launch.operands.STAGED, row), S::SPAN * sizeof(T));
+      __builtin_memcpy(launch.staged + row * (STAGED_BYTES / sizeof(T)), place<S>(at, launch.operands.STAGED, row),
+                       S::SPAN * sizeof(T));
   });
 #endif
 }
@@ -167,13 +196,12 @@ bool by_item(const Launch& launch, int transposed) {
   return for_tiles([&](auto tile, int tiles) {
     using S = Sweep<Step, decltype(tile(0))>;
     constexpr int BATCH = STAGED_BYTES ? 1 : 16;  // tiles at a time, which bounds the leftovers
-    const Buffer<T> staged(launch.sources * (STAGED_BYTES / sizeof(T)));
     const Buffer<typename S::Leftovers> left(tasks.count * least(tiles, BATCH));
-    if (!left.data || !staged.data) return false;
+    if (!left.data) return false;
     const int threads = threads_for(launch, tasks.total * tiles * (sizeof(typename S::State) / sizeof(Cell) + 1));
     for (int first = 0; first < tiles; first += BATCH) {
       const int batch = least(BATCH, tiles - first);
-      stage(launch, tile(first), threads, staged.data);
+      stage(launch, tile(first), threads);
       parallel_runs(tasks.count * batch, threads, [&](long long index, long long end) {
         long long task = index / batch;
         Cut from = tasks.start(task);
@@ -184,7 +212,7 @@ bool by_item(const Launch& launch, int transposed) {
             mine.from = from;
             mine.to = to;
             auto at = tile(first + n);
-            at.staged = staged.data;
+            at.staged = launch.staged;
             S::run(launch, rows, at, from, to, mine);
           }
           from = to;

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
+from gnnops._backends.cpu.pages import STAGING_BYTES
 from gnnops._backends.problem import Problem
 
 # Measured on two cores of an AMD EPYC (Zen 4) with 1 MiB of L2 each and a shared L3.
 _L2_BYTES = 2**20
-_SLICE_BUDGET = 8 * 2**20
 #: From this mean degree on, rows are read so often that slices of them pay.
 _DENSE = 32
 #: The sums that half of AVX2's registers hold.
@@ -27,13 +27,16 @@ def wide_tiles(problem: Problem, num_src: int, edges: int) -> bool:
 
 
 def staged_bytes(problem: Problem, num_src: int, edges: int) -> int:
-    """How much of each staged row one pass copies to a compact buffer and gathers from there; 0 for no copy.
+    """The room of each staged row in a buffer that one pass fills and then gathers from; 0 for no copy.
 
-    Gathering a slice where it lies gains nothing: its lines fall into a fraction of the cache's sets.
+    A wide row is copied in slices. Gathering a slice where it lies gains nothing: its lines fall into a fraction of
+    the cache's sets. A narrow row of an odd size is padded, so that it touches no more cache lines than it must.
     """
     if edges < _DENSE * num_src or len(problem.passes) > 1 or not problem.passes[0].staged or problem.heads > 1:
         return 0
     row = problem.value_width * ITEMSIZE[problem.dtype]
-    if num_src * row <= 4 * _L2_BYTES:
-        return 0
-    return next((size for size in (256, 128, 64) if num_src * size <= _SLICE_BUDGET and row >= 2 * size), 0)
+    choices = [size for size in (256, 128, 64) if row >= 2 * size and num_src * row > 2 * _L2_BYTES]
+    padded = next((size for size in (16, 32, 64, 128, 192, 256) if size >= row), row)
+    if padded > row > 8:
+        choices.insert(0, padded)
+    return next((size for size in choices if num_src * size <= STAGING_BYTES), 0)

@@ -8,8 +8,9 @@ struct Rows {
 // Each addition to a narrow sum waits for the one before, so a long row keeps two sums. The whole row's width
 // decides this, not the tile's, so that cache blocking changes no bit.
 constexpr bool TWO_SUMS = PLAIN && WIDEST <= 2 * LANES;
-constexpr int TWO_SUMS_FROM = 32;  // edges
-constexpr int STEP_EDGES = 8;      // that go through one step of a pass IN_STEPS before the next step starts
+// The loop over a long row is unrolled. In a shorter row, the second loop's mispredicted exit would cost more.
+constexpr int LONG_ROW = 128, UNROLLED = 4;
+constexpr int STEP_EDGES = 8;  // that go through one step of a pass IN_STEPS before the next step starts
 
 template <class Op, class At>
 struct Walk {
@@ -36,21 +37,21 @@ struct Walk {
     if constexpr (Op::IN_STEPS) {
       for (; e < end; e += STEP_EDGES) take_in_steps(state, own, e, least(STEP_EDGES, end - e));
     } else {
-      if (TWO_SUMS && end - e >= TWO_SUMS_FROM) e = take_pairs(state, own, e, end);
+      if constexpr (PLAIN && At::Values::CELLS <= 4) {
+        if (__builtin_expect(end - e >= LONG_ROW, 0)) e = take_unrolled(state, own, e, end);
+      }
       for (; e < end; ++e) op.take(state, own, fetch(e));
     }
   }
 
   // Returns the first edge that it has not taken.
   template <class Own>
-  INLINE long long take_pairs(State& state, const Own& own, long long e, long long end) const {
+  INLINE long long take_unrolled(State& state, const Own& own, long long e, long long end) const {
     State second;
     second.clear();
-    for (; e + 1 < end; e += 2) {
-      op.take(state, own, fetch(e));
-      op.take(second, own, fetch(e + 1));
-    }
-    state.merge(second);
+    for (; e + UNROLLED <= end; e += UNROLLED)
+      each<UNROLLED>([&](int n) INLINED { op.take(TWO_SUMS && n % 2 ? second : state, own, fetch(e + n)); });
+    if (TWO_SUMS) state.merge(second);
     return e;
   }
 
