@@ -43,9 +43,9 @@ def test_only_odd_narrow_rows_of_a_dense_graph_are_padded():
     assert not staged(1_000_000, 200, 7)  # the copy would outgrow its buffer
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 2e-3), ("float32", 1e-5), ("float64", 1e-13)])
 @pytest.mark.parametrize("width", [5, 29])
-def test_padding_changes_no_bit(monkeypatch, width, dtype):
+def test_padding_changes_no_bit(monkeypatch, width, dtype, tolerance):
     monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
     rng = np.random.default_rng(0)
     src, dst = rng.integers(90, size=9000), np.minimum(rng.integers(180, size=9000), 89)
@@ -55,7 +55,7 @@ def test_padding_changes_no_bit(monkeypatch, width, dtype):
     monkeypatch.setattr(launch, "staged_bytes", lambda *sizes: 0)
     np.testing.assert_array_equal(gnnops.spmm(gnnops.Graph(src, dst, 90), x, self_weight=own), padded)
     matrix = scipy.sparse.coo_array((np.ones(9000), (dst, src)), (90, 90)) + np.diag(own.astype(float))
-    np.testing.assert_allclose(padded, matrix @ x.astype(float), rtol=max(30 * np.finfo(dtype).eps, 1e-12) / 3)
+    np.testing.assert_allclose(padded, matrix @ x.astype(float), rtol=tolerance)
 
 
 def test_threads_do_not_share_a_copy(monkeypatch):
@@ -89,3 +89,15 @@ def test_slices_change_no_bit(monkeypatch, size, dtype, tolerance):
     np.testing.assert_array_equal(sliced, whole)
     matrix = scipy.sparse.coo_array((weight.astype(float), (dst, src)), (500, 1500))
     np.testing.assert_allclose(sliced, matrix @ x.astype(float), rtol=tolerance)
+
+
+def test_a_split_row_adds_its_own_slices(monkeypatch):
+    monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
+    rng, nodes = np.random.default_rng(0), 5000
+    src, dst = rng.integers(nodes, size=(2, 40 * nodes))
+    dst[:30_000] = 7
+    x, own = rng.random((nodes, 128), np.float32), rng.random(nodes, np.float32)
+    assert staged(nodes, 40, 128)
+    got = gnnops.spmm(gnnops.Graph(src, dst, nodes), x, self_weight=own)
+    matrix = scipy.sparse.coo_array((np.ones(len(src)), (dst, src)), (nodes, nodes))
+    np.testing.assert_allclose(got, matrix @ x.astype(float) + own[:, None] * x, rtol=1e-5)

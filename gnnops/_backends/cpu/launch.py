@@ -71,7 +71,7 @@ class CpuLaunch(Launch):
         lengths = op.lengths(signature).values()
         # "0q" pads to a whole word.
         self._scalars = struct.pack(f"{len(lengths)}q {len(scalars)}{real.char} 0q", *lengths, *scalars)
-        # All of `Launch`: the threads, the staging buffer, the graph, the operands (zeros for an absent one), the scalars.
+        # All of `Launch`: threads, staging buffer, graph, operands (zeros for an absent one) and scalars.
         operands = "".join("q" if name in self.positions else "8x" for name in (*op.input_names, *op.output_names))
         self._pack = struct.Struct(f"2q {_GRAPH.size}s {operands} {len(self._scalars)}s").pack
         #: By `staged_bytes` and `wide_tiles`.

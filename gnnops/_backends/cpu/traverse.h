@@ -199,6 +199,11 @@ bool by_item(const Launch& launch, int transposed) {
     const Buffer<typename S::Leftovers> left(tasks.count * least(tiles, BATCH));
     if (!left.data) return false;
     const int threads = threads_for(launch, tasks.total * tiles * (sizeof(typename S::State) / sizeof(Cell) + 1));
+    const auto staged_tile = [&](int n) {
+      auto at = tile(n);
+      at.staged = launch.staged;
+      return at;
+    };
     for (int first = 0; first < tiles; first += BATCH) {
       const int batch = least(BATCH, tiles - first);
       stage(launch, tile(first), threads);
@@ -211,14 +216,13 @@ bool by_item(const Launch& launch, int transposed) {
             auto& mine = left[n * tasks.count + task];
             mine.from = from;
             mine.to = to;
-            auto at = tile(first + n);
-            at.staged = launch.staged;
-            S::run(launch, rows, at, from, to, mine);
+            S::run(launch, rows, staged_tile(first + n), from, to, mine);
           }
           from = to;
         }
       });
-      for (int n = 0; n < batch; ++n) S::merge(launch, rows, tile(first + n), &left[n * tasks.count], tasks.count);
+      for (int n = 0; n < batch; ++n)
+        S::merge(launch, rows, staged_tile(first + n), &left[n * tasks.count], tasks.count);
     }
     return true;
   });
