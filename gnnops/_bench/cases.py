@@ -44,6 +44,8 @@ PEERS = {
 }
 #: The contender that only reads the rows. It computes no result, so it is nobody's rival.
 LIMIT = "gather limit"
+#: The same, which also allocates and fills a result, as every contender must.
+WRITING_LIMIT = f"{LIMIT}, writing"
 #: Likewise a model whose layers pass no messages, and so take only the time that every contender shares.
 DENSE_LIMIT = "no graph work"
 

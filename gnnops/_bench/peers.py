@@ -33,7 +33,7 @@ def contenders(problem: Problem) -> Iterator[Contender]:
 
         yield from peers_jax.contenders(problem)
     if "limit" in chosen:
-        yield from limit.contenders(problem)
+        yield from limit.with_writing(problem)
 
 
 def _scipy(problem: Problem) -> Entry:

@@ -17,6 +17,7 @@ from gnnops._bench.cases import (
     LIMIT,
     MODELS,
     SUMS,
+    WRITING_LIMIT,
     Case,
     by_case,
 )
@@ -212,6 +213,8 @@ def _goals(gpu: bool) -> Iterator[Goal]:
     title = "the better of DGL / 1.2 and 1.15 x gather limit, over gnnops"
     yield Goal("sum", title, ("DGL", LIMIT), "least", 1, formula=_ahead_or_at_the_limit)
     yield Goal("sum", "SpMM without weights: gnnops / gather limit", (LIMIT,), mean, None, inverse=True)
+    title = "SpMM without weights: DGL / writing limit"
+    yield Goal("sum", title, ("DGL", WRITING_LIMIT), mean, None, formula=lambda _, dgl, limit: dgl / limit)
     for work in ATTENTION:
         where, title = {"work": work}, f"{work} with backward: PyG"
         yield Goal("attention", f"{title} / gnnops", pyg, "least", 18 if gpu else 20, where)

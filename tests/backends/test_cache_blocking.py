@@ -27,6 +27,7 @@ def test_only_wide_rows_of_a_dense_graph_that_outgrows_the_cache_are_sliced():
     assert staged(50_000, 200, 256)
     assert not staged(50_000, 3, 256)  # too sparse to repay the copy
     assert not staged(500, 200, 256)  # fits as it is
+    assert not staged(12_000, 200, 64)  # narrow slices cost more than so small an excess
     assert not staged(50_000, 200, 8)  # one slice already
     assert not staged(20_000_000, 50, 256)  # no slice would fit
 

@@ -5,7 +5,7 @@ import pytest
 
 import gnnops
 from gnnops._bench import edges, limit, machine, oracle, shapes
-from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMS, Case, WrongResult
+from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMS, WRITING_LIMIT, Case, WrongResult
 from gnnops._bench.edges import Graphs
 from gnnops._bench.problem import Problem
 from gnnops.data import Dataset
@@ -48,7 +48,7 @@ PEERS = {
 def test_operators_in_pytorch(work, backward, datasets, monkeypatch):
     monkeypatch.setattr(edges, "CHECKED_EDGES", 80)  # as on a large graph, only some rows are checked
     rows = race(operator(work, backward=backward, arrays="torch"), datasets=datasets)
-    assert_timed(rows, "gnnops", "PyG", *PEERS.get(work, []))
+    assert_timed(rows, "gnnops", "PyG", *PEERS.get(work, []), *[WRITING_LIMIT] * (work == "sum" and not backward))
 
 
 @pytest.mark.parametrize("work", OPERATORS)
@@ -86,6 +86,18 @@ def test_dgl_where_it_is_installed(work, datasets):
     if not machine.installed("dgl"):
         pytest.skip("DGL is not installed")
     assert race(operator(work, backward=True, arrays="torch"), WITH_DGL, datasets=datasets)["DGL"]["status"] == "ok"
+
+
+@pytest.mark.parametrize("arrays", ["numpy", "torch"])
+def test_the_writing_limit_fills_a_whole_result(arrays):
+    problem = Problem(Case("sum", "arxiv:9000", 41, arrays=arrays), Graphs(np, {}, 0).edges("arxiv:9000"))
+    entry = next(one for one in limit.with_writing(problem) if one.name == WRITING_LIMIT).build()
+    checksum, out = entry.run()
+    assert len(out) == problem.edges.num_nodes * 41 * 4
+    entry.verify((checksum, out))
+    out[-1] = 0
+    with pytest.raises(WrongResult, match="not written"):
+        entry.verify((checksum, out))
 
 
 def test_the_limit_reads_every_word_of_every_row(datasets):

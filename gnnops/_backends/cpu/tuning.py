@@ -8,6 +8,8 @@ from gnnops._backends.problem import Problem
 
 # Measured on two cores of an AMD EPYC (Zen 4) with 1 MiB of L2 each and a shared L3.
 _L2_BYTES = 2**20
+#: A slice's bytes, and the size of the whole array above which it pays.
+_SLICES = {256: 2 * _L2_BYTES, 128: 4 * _L2_BYTES, 64: 4 * _L2_BYTES}
 #: From this mean degree on, rows are read so often that slices of them pay.
 _DENSE = 32
 #: The sums that half of AVX2's registers hold.
@@ -35,7 +37,7 @@ def staged_bytes(problem: Problem, num_src: int, edges: int) -> int:
     if edges < _DENSE * num_src or len(problem.passes) > 1 or not problem.passes[0].staged or problem.heads > 1:
         return 0
     row = problem.value_width * ITEMSIZE[problem.dtype]
-    choices = [size for size in (256, 128, 64) if row >= 2 * size and num_src * row > 2 * _L2_BYTES]
+    choices = [size for size, least in _SLICES.items() if row >= 2 * size and num_src * row > least]
     padded = next((size for size in (16, 32, 64, 128, 192, 256) if size >= row), row)
     if padded > row > 8:
         choices.insert(0, padded)
