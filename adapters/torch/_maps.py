@@ -34,6 +34,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(input, weight, bias) if out is None else out
 
 
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for matrices, on the kernel if `a` is tall, or if the sum runs over the rows of two tall arrays."""
+    if may_serve(a) and (out := sum_of_maps(None, a, b.T)) is not None:
+        return out
+    is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    if is_recorded or not (may_serve(b) and _is_readable(a)):
+        return a @ b
+    fits = a.shape[1] == len(b) and len(a) * b.shape[1] <= _MOST_ENTRIES
+    return _weight_gradient(b, a.T.contiguous(), None) if fits else a @ b
+
+
 class _OnKernel(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return linear(*args) if func is functional.linear and not kwargs else func(*args, **kwargs or {})

@@ -1,4 +1,4 @@
-"""Batched matrix products on the host, into huge pages. Faulting in small ones takes longer than the product."""
+"""The core's matrix products. On the host, tall ones have a kernel, and large batched ones get huge pages."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from gnnops._backends.cpu import pages
-from gnnops.adapters.torch import _modes
+from gnnops.adapters.torch import _maps, _modes
 
 #: From this many bytes on, glibc maps new pages for every array rather than reuse freed ones.
+#: Faulting in small ones takes longer than the product.
 _ALWAYS_FRESH = 2**25
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`. Compilers, transforms and autocast see PyTorch's own product."""
+    if a.ndim == b.ndim == 2:
+        return _maps.matmul(a, b)
     if not (a.is_cpu and a.ndim == 3 and _modes.is_direct((a, b))) or torch.is_autocast_enabled("cpu"):
         return a @ b
     result_bytes = len(a) * a.shape[1] * b.shape[2] * a.itemsize

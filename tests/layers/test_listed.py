@@ -78,8 +78,10 @@ def test_a_sampled_block(kind, builds, pair):
     assert describe(ours, x, index).rows[0].fused and not builds
 
 
-def test_float32_repeats_at_any_thread_count():
+@pytest.mark.parametrize("by_target", [False, True])
+def test_float32_repeats_at_any_thread_count(by_target):
     layer, x, index = pyg.GINConv(torch.nn.Identity()), torch.randn(500, 83), edges(4000, 500, 500)
+    index = index[:, index[1].argsort()] if by_target else index
     want, found = layer(x.double(), index), []
     try:
         for threads in (1, 3):

@@ -135,7 +135,7 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
         scope = Scope(owner, _edge_counts(tensors))
         result = _captured(scope, keeping_norms(function), args, kwargs)
         history.indices[key] = scope.indices
-        history.rests[key] = None if scope.launches else _Rest(scope, tensors)
+        history.rests[key] = None if scope.launches or scope.has_mapped else _Rest(scope, tensors)
         _conclude(scope)
         return result
     finally:

@@ -1,5 +1,6 @@
 """Rules for the calls on ordinary tensors that give lazy ones, and the mode that sees those calls."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +9,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .. import _maps
 from . import _context, _launch, _nodes, _state
 from ._arithmetic import ordinary
 from ._index import as_vector
 from ._lazy import Lazy, make
 from ._products import mapped
-from ._rules import attempt, axis_of, name_of, require, written_by
+from ._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._scatters import rows_of_runs
 from ._shapes import spelled_out
 
@@ -85,7 +87,17 @@ def _repeat_interleave(func: Any, input: Any, repeats: Any, dim: Any, *, output_
     return _gather(input, axis, rows_of_runs(repeats, output_size))
 
 
-def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Lazy:
+def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
+    """A lazy map of the edges' features if it can be; or else, on a large graph, a product by the host's kernel."""
+    with contextlib.suppress(Declined):
+        return _widening_map(input, weight, bias)
+    scope = _scope()
+    require(_maps.may_serve(input) and _state.work_of(max(scope.edge_counts), *input.shape) >= _state.LEAST_WORK)
+    scope.has_mapped = True
+    return _maps.linear(input, weight, bias)
+
+
+def _widening_map(input: Any, weight: Any, bias: Any) -> Lazy:
     """A map that widens the edges' own features."""
     require(input.ndim == weight.ndim == 2 and len(input) in _scope().edge_counts)
     require(

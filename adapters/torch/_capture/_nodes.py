@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _maps
 from . import _context
 from ._functions import FUNCTIONS
 from ._index import Index
@@ -221,5 +222,5 @@ def _apply(node: Node, args: list[Any]) -> Any:
         case "sum":
             return args[0].sum([axis + 1 for axis in node.options[0]], keepdim=True, dtype=node.dtype)
         case "linear":
-            return torch.nn.functional.linear(args[0].to(node.dtype), args[1].T, *args[2:])
+            return _maps.linear(args[0].to(node.dtype), args[1].T, *args[2:])
     return FUNCTIONS[node.op].in_torch(*args, *node.options).to(node.dtype)

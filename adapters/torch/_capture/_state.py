@@ -19,6 +19,11 @@ from ._index import Index, index_of
 LEAST_WORK = 1_400_000
 
 
+def work_of(edges: int, rows: int, width: int) -> int:
+    """For `LEAST_WORK`. With about as many rows as edges, copying the table would cost as much as the gather."""
+    return (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
+
+
 class Scope:
     """One call of a layer, or of a function given to `fuse`.
 
@@ -29,6 +34,7 @@ class Scope:
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
+        has_mapped: whether it ran a linear map on the kernel, whose last bits differ from PyTorch's.
         stores_products: whether it needed a costly product twice. Its later ones are then stored at once, since a
             model's layers tend to be alike.
         held: tensors that were saved under a checkpoint, and are guarded until the call ends.
@@ -41,7 +47,7 @@ class Scope:
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
         self.work = self.launches = 0
-        self.stores_products = False
+        self.has_mapped = self.stores_products = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -55,8 +61,7 @@ class Scope:
         """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`."""
         if not 1 < edges < 2**31 or not width:
             return False
-        # With about as many rows as edges, copying the table would cost as much as the gather.
-        work = (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
+        work = work_of(edges, rows, width)
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 

@@ -32,7 +32,7 @@ struct List {
 };
 
 // Copies the edges to `list`, each with its weight, and gives each target's own row a weight in `own`.
-// Returns the number of edges kept, or -1 if an index is out of range.
+// Returns the number of edges kept, or -1 if an index is out of range or memory ran out.
 extern "C" long long list_edges(const long long* src, const long long* dst, long long stride, long long count,
                                 long long num_src, long long num_dst, long long scaling, double own_weight, List* list,
                                 REAL* own) {

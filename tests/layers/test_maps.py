@@ -1,0 +1,230 @@
+"""The host's kernel for linear maps of many rows, alone and inside layers."""
+
+import copy
+from unittest import mock
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+import gnnops
+from gnnops import messages as M
+from gnnops._backends.cpu import linear as kernels
+from gnnops.adapters.torch import _maps, accelerate, nn
+from tests.conftest import use_backend
+
+pytestmark = pytest.mark.host_only
+ROWS, WIDTH = _maps.LEAST_ROWS + 7, 16
+
+
+@pytest.fixture(autouse=True)
+def products(monkeypatch):
+    """Counts the kernel's forward products. Here it also runs on processors where PyTorch is left to multiply."""
+    monkeypatch.setattr(kernels, "is_fast", lambda: True)
+    monkeypatch.setattr(kernels, "map_rows", counted := mock.Mock(wraps=kernels.map_rows))
+    with use_backend("cpu"):
+        yield counted
+
+
+def leaves(*shapes):
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(function, *inputs, create_graph=False):
+    out = function(*inputs)
+    seed = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).to(out)
+    wanted = [x for x in inputs if x is not None and x.requires_grad]
+    return out, *torch.autograd.grad(out, wanted, seed, create_graph=create_graph)
+
+
+def assert_near(found, wanted):
+    """`wanted` is in float64."""
+    for got, want in zip(found, wanted, strict=True):
+        assert_close(got.double(), want, rtol=1e-5, atol=2e-5 * max(want.abs().max().item(), 1))
+
+
+def two_maps(bias, x, weight, y, other):
+    return bias + x @ weight.T + y @ other.T
+
+
+@pytest.mark.parametrize("rows", [_maps.LEAST_ROWS, 1637])
+@pytest.mark.parametrize(("depth", "width"), [(1, 1), (7, 41), (41, 7), (16, 150), (150, 16), (192, 16), (401, 41)])
+def test_every_shape_of_block(rows, depth, width, products):
+    inputs = leaves((rows, depth), (width, depth), width)
+    found = with_gradients(_maps.linear, *inputs)
+    assert_near(found, with_gradients(functional.linear, *(x.double() for x in inputs)))
+    assert products.call_count == 2
+
+
+@pytest.mark.parametrize("needs", range(1, 32, 3))
+def test_two_maps_with_any_of_their_gradients(needs):
+    inputs = leaves(WIDTH, (ROWS, 7), (WIDTH, 7), (ROWS, 41), (WIDTH, 41))
+    inputs = [x.requires_grad_(bool(needs >> place & 1)) for place, x in enumerate(inputs)]
+    assert_near(with_gradients(_maps.sum_of_maps, *inputs), with_gradients(two_maps, *(x.double() for x in inputs)))
+
+
+def test_views_and_a_broadcast_gradient(products):
+    def summed(linear, x, weight, bias):
+        return linear(x[:, ::2], weight.T, bias[::2]).sum()
+
+    inputs = leaves((ROWS, 14), (7, WIDTH), 2 * WIDTH)
+    found = with_gradients(lambda *xs: summed(_maps.linear, *xs), *inputs)
+    assert_near(found, with_gradients(lambda *xs: summed(functional.linear, *xs), *(x.double() for x in inputs)))
+    assert products.called
+
+
+def test_second_derivatives_and_batched_gradients():
+    def derivatives(linear, inputs):
+        out = linear(*inputs).sin()
+        first = torch.autograd.grad(out.sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), inputs, retain_graph=True)
+        seeds = torch.stack([out, out.cos()]).detach()
+        return *second, *torch.autograd.grad(out, inputs, seeds, is_grads_batched=True)
+
+    inputs = leaves((ROWS, 7), (WIDTH, 7), WIDTH)
+    assert_near(derivatives(_maps.linear, inputs), derivatives(functional.linear, [x.double() for x in inputs]))
+
+
+def test_results_repeat_at_any_thread_count():
+    inputs, found = leaves((20_000, 41), (WIDTH, 41), WIDTH), []
+    try:
+        for threads in (1, 3):
+            gnnops.set_num_threads(threads)
+            found.append(with_gradients(_maps.linear, *inputs))
+    finally:
+        gnnops.set_num_threads(None)
+    assert_close(*found, rtol=0, atol=0)
+
+
+def test_a_nan_stays_in_its_row():
+    x, weight = torch.randn(ROWS, 7), torch.randn(41, 7)
+    x[5, 0] = torch.nan
+    assert _maps.linear(x, weight).isnan().nonzero()[:, 0].tolist() == [5] * 41
+
+
+def test_a_changed_input_is_noticed_and_an_unneeded_one_is_not_saved():
+    x, weight = torch.randn(ROWS, 7), torch.randn(WIDTH, 7, requires_grad=True)
+    out = _maps.linear(x, weight)
+    with torch.no_grad():
+        weight.zero_()
+    assert_close(torch.autograd.grad(out.sum(), weight, retain_graph=True)[0], x.sum(0).expand(WIDTH, 7))
+    x.zero_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        out.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        (torch.zeros(WIDTH, 8),),
+        (torch.zeros(WIDTH, 7, dtype=torch.float64),),
+        (torch.zeros(WIDTH, 7), torch.zeros(WIDTH + 1)),
+    ],
+)
+def test_pytorch_words_the_errors(others):
+    with pytest.raises(RuntimeError, match=r"shapes|dtype|size"):
+        _maps.linear(torch.zeros(ROWS, 7), *others)
+
+
+class Watching(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(
+    "context",
+    [Watching, lambda: torch.autocast("cpu"), lambda: FlopCounterMode(display=False), torch.autograd.graph.save_on_cpu],
+)
+def test_what_watches_products_gets_pytorchs(context, products):
+    with context():
+        _maps.linear(*leaves((ROWS, 7), (WIDTH, 7)))
+    assert not products.called
+
+
+LAYERS = {
+    "gcn": lambda layers: layers.GCNConv(WIDTH, 7),
+    "gin": lambda layers: layers.GINConv(pyg.MLP([WIDTH, 41, 7], act="tanh", norm=None)),
+    "sage": lambda layers: layers.SAGEConv(WIDTH, WIDTH, project=False),
+    "narrowing sage": lambda layers: layers.SAGEConv(WIDTH, 7),
+    "graph": lambda layers: layers.GraphConv(WIDTH, 41, bias=False),
+    "gat": lambda layers: layers.GATConv(WIDTH, 8, heads=2, negative_slope=1.0),
+    "transformer": lambda layers: layers.TransformerConv(WIDTH, 8, heads=2),
+}
+
+
+def layer_results(layer, x, index, call=None):
+    return with_gradients(lambda x, *_: (call or layer)(x, index), x, *layer.parameters())
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize("route", ["accelerated", "direct"])
+def test_layers_match_pyg(kind, route, products):
+    theirs, (x,), index = LAYERS[kind](pyg), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 9000))
+    ours = accelerate(copy.deepcopy(theirs)) if route == "accelerated" else LAYERS[kind](nn)
+    ours.load_state_dict(theirs.state_dict())
+    theirs.double()
+    parameters = [theirs.get_parameter(name) for name, _ in ours.named_parameters()]
+    wanted = with_gradients(lambda x, *_: theirs(x, index), x.double(), *parameters)
+    assert_near(layer_results(ours, x, index), wanted)
+    assert products.called
+
+
+@pytest.mark.parametrize("make", [lambda: pyg.TAGConv(WIDTH, 7), lambda: pyg.ResGatedGraphConv(WIDTH, 7)])
+def test_captured_layers_use_the_kernel_on_large_graphs(make, products):
+    theirs, (x,), index = make(), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 70_000))
+    ours = accelerate(copy.deepcopy(theirs))
+    ours(x, index[:, :2000])
+    assert not products.called
+    first = layer_results(ours, x, index)
+    assert products.called
+    assert_near(first, layer_results(theirs.double(), x.double(), index))
+    assert_close(layer_results(ours, x, index), first, rtol=0, atol=0)
+
+
+def test_a_messages_wide_products(products):
+    @gnnops.message
+    def mlp(x: M.Src, y: M.Dst, weight: M.Shared):
+        return M.reduce(M.tanh(M.tanh(x * y) @ weight), "sum")
+
+    def unfused(x, y, weight):
+        return torch.zeros_like(x).index_add(0, dst, ((x[src] * y[dst]).tanh() @ weight).tanh())
+
+    (src, dst), inputs = torch.randint(300, (2, 5000)), leaves((300, 41), (300, 41), (41, 41))
+    found = with_gradients(lambda *xs: mlp(gnnops.Graph(src, dst, 300), *xs), *inputs)
+    assert_near(found, with_gradients(unfused, *(x.double() for x in inputs)))
+    assert products.called
+
+
+@pytest.mark.parametrize("scope", ["lin_l", "lin_r", "global"])
+def test_hooks_see_each_map(scope):
+    layer, x, index = nn.SAGEConv(WIDTH, WIDTH), torch.randn(ROWS, WIDTH), torch.randint(ROWS, (2, 3000))
+    wanted, seen = layer(x, index), []
+    everywhere = torch.nn.modules.module.register_module_forward_hook
+    register = everywhere if scope == "global" else getattr(layer, scope).register_forward_hook
+    with register(lambda module, inputs, out: seen.append(module)):
+        assert_close(layer(x, index), wanted)
+    assert seen == ([layer.lin_l, layer.lin_r, layer] if scope == "global" else [getattr(layer, scope)])
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_inside_a_gin(reentrant):
+    class Saving(torch.nn.Linear):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=reentrant)
+
+    layer, (x,), index = nn.GINConv(Saving(WIDTH, 7)), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 3000))
+    layer(x, index).sum().backward()
+    counts = 1 + torch.bincount(index[0], minlength=ROWS)
+    assert_close(x.grad, counts[:, None] * layer.nn.weight.sum(0))
+
+
+def test_a_compiled_network_inside_a_gin():
+    network = torch.nn.Linear(WIDTH, 7)
+    plain, compiled = nn.GINConv(network), nn.GINConv(torch.compile(network, backend="eager", fullgraph=True))
+    (x,), index = leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 3000))
+    assert_close(layer_results(compiled, x, index), layer_results(plain, x, index), rtol=1e-4, atol=1e-3)
