@@ -143,5 +143,10 @@ def test_a_remark_after_numbers_in_any_row(remark, separator, row, tmp_path):
     assert noted(data, "1 cut")
 
 
+@pytest.mark.parametrize("text", ["1|2\t# x\n", "1| 2 # a, b\n", "1,2 // a; b\n"])
+def test_a_remark_does_not_choose_the_separator(text, tmp_path):
+    assert edges(load(write(tmp_path, "g.csv", text))) == [(1, 2)]
+
+
 def test_remarks_on_every_edge_below_a_header(tmp_path):
     assert edges(load(write(tmp_path, "g.csv", "from,to\n1,2 # seen\n2,3 # heard\n"))) == [(1, 2), (2, 3)]

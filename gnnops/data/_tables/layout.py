@@ -30,9 +30,7 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     # In a last column of text, what looks like a remark could be part of the text, as in "7 # b" or "50 % more".
     is_bare_edge = not is_node and table.width == 2
     ends_in_numbers = is_bare_edge or any(is_number(row.fields[-1]) for row in rows if len(row.fields) == table.width)
-    if table.marks == MARKS and table.separator != SPACE:
-        marks = "#|//|% " if is_bare_edge or table.width - 1 in numeric else "#|//"
-        table.remark = _REMARK_AFTER_NUMBERS.format(tab="" if table.separator == "\t" else "\t", marks=marks)
+    table = _separated_by(table, table.separator, "#|//|% " if is_bare_edge or table.width - 1 in numeric else "#|//")
     if job.peek("comments") is None and 0 not in numeric:
         # A line such as "#ai,red" is a row if it names a node. An edge's ids are checked once all are known.
         names_a_node = is_node if table.width > 1 else None
@@ -62,9 +60,14 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     return table
 
 
-def _separated_by(table: Delimited, separator: str) -> Delimited:
-    has_remarks = separator == SPACE and table.marks == MARKS
-    return replace(table, separator=separator, remark=_REMARK_BETWEEN_BLANKS if has_remarks else None)
+def _separated_by(table: Delimited, separator: str, marks: str = "") -> Delimited:
+    """`marks` is a pattern for what starts a remark after numbers."""
+    remark = None
+    if table.marks == MARKS and separator == SPACE:
+        remark = _REMARK_BETWEEN_BLANKS
+    elif table.marks == MARKS and marks:
+        remark = _REMARK_AFTER_NUMBERS.format(tab="" if separator == "\t" else "\t", marks=marks)
+    return replace(table, separator=separator, remark=remark)
 
 
 def _telling_rows(table: Delimited) -> list[Row]:
@@ -81,7 +84,7 @@ def _guess_separator(table: Delimited, flag: str) -> str:
     """The one that sets off a column named for ids, or else gives leading numbers, or else the most even rows."""
     scores, rows = {}, {}
     for separator in "\t;|," + SPACE:
-        rows[separator] = _telling_rows(_separated_by(table, separator))
+        rows[separator] = _telling_rows(_separated_by(table, separator, "#|//"))
         split = [row.fields for row in rows[separator]]
         # Titles come first, so the later half shows what a row looks like.
         later = split[len(split) // 2 :]
