@@ -87,6 +87,7 @@ export_tracing = _private(
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", public=_yes)
 #: Takes True. Gives something true inside a `checkpoint`, or under other hooks on saved tensors.
 hooks_saved_tensors = _private("torch._C._autograd:_top_saved_tensors_default_hooks", public=_yes)
+function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
 
@@ -97,6 +98,9 @@ no_torch_function = _private("torch._C:DisableTorchFunction", public=contextlib.
 no_transform_stack = _private("torch._functorch.pyfunctorch:temporarily_clear_interpreter_stack")
 #: Unlike the public one, it imports Dynamo only when the function is first called.
 disable_dynamo = _private("torch:_disable_dynamo", public=torch.compiler.disable)
+_FRAMES = "torch._C:_dynamo.eval_frame"
+_set_strategy = _private(f"{_FRAMES}.set_code_exec_strategy", public=_yes)
+_skipping_strategy = _private(f"{_FRAMES}._FrameExecStrategy", *[f"{_FRAMES}._FrameAction.SKIP"] * 2, public=_yes)
 
 # What a tensor is.
 
@@ -122,7 +126,6 @@ _keys_after_autograd = _private("torch._C:_after_autograd_keyset.__and__")
 
 # Capture.
 
-function_modes = _private("torch.overrides:_get_current_function_mode_stack")
 #: Gives something true while compiled code is running, and Dynamo looks at every new frame.
 dynamo_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback", public=_yes)
 saved_tensor_hooks = _private("torch._C._autograd:_top_saved_tensors_default_hooks")
@@ -134,6 +137,17 @@ tree_map_only = _private("torch.utils._pytree:tree_map_only")
 def redispatch_below_autograd(overload: Any, keys: Any, *args: Any) -> Any:
     with _below_autograd():
         return overload.redispatch(_keys_after_autograd(keys), *args)
+
+
+def only_inlined(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets Dynamo trace a mode's `__torch_function__` inside other code, but never compile it by itself.
+
+    Code that was compiled for one of Tensor's methods would be run again for the others.
+    """
+    if _yes in (_set_strategy, _skipping_strategy):
+        return disable_dynamo(handler)
+    _set_strategy(handler.__code__, _skipping_strategy())
+    return handler
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

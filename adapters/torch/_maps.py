@@ -20,34 +20,45 @@ LEAST_ROWS = 1024
 _MOST_ENTRIES = 2**18
 
 
-def mapped(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`network(x)`, whose calls of `functional.linear` run on the kernel where they can."""
+def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`network(x)`, whose linear layers run on the kernel where they can."""
     if not may_serve(x):
         return network(x)
     with _OnKernel():
         return network(x)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+class _OnKernel(TorchFunctionMode):
+    @_internals.only_inlined
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return learned_linear(*args) if func is functional.linear and not kwargs else func(*args, **kwargs or {})
+
+
+def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` for users' calls. Any weight but a parameter could be data, whose every new width would be compiled."""
+    return (linear if type(weight) is torch.nn.Parameter else functional.linear)(x, weight, bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, on the kernel where it can."""
-    out = sum_of_maps(bias, input, weight) if may_serve(input) else None
-    return functional.linear(input, weight, bias) if out is None else out
+    out = sum_of_maps(bias, x, matrix_of(weight)) if may_serve(x) else None
+    return functional.linear(x, weight, bias) if out is None else out
+
+
+def matrix_of(weight: Tensor) -> Tensor | None:
+    """A layer's weight as the right factor of a product, if the kernel can read it."""
+    return weight.T if _is_readable(weight) and weight.dim() == 2 else None
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b` for matrices, on the kernel if `a` is tall, or if the sum runs over the rows of two tall arrays."""
-    if may_serve(a) and (out := sum_of_maps(None, a, b.T)) is not None:
+    """`a @ b` for matrices, on the kernel if `a` is tall, or if it is the transpose of an array as tall as `b`."""
+    if may_serve(a) and (out := sum_of_maps(None, a, b)) is not None:
         return out
     is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if is_recorded or not (may_serve(b) and _is_readable(a)):
+    if is_recorded or not (may_serve(b) and _is_readable(a) and a.T.is_contiguous()):
         return a @ b
     fits = a.shape[1] == len(b) and len(a) * b.shape[1] <= _MOST_ENTRIES
-    return _weight_gradient(b, a.T.contiguous(), None) if fits else a @ b
-
-
-class _OnKernel(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return linear(*args) if func is functional.linear and not kwargs else func(*args, **kwargs or {})
+    return _sum_products(a.T, b.contiguous(), False)[0].contiguous() if fits else a @ b
 
 
 def may_serve(x: Any) -> bool:
@@ -61,18 +72,18 @@ def may_serve(x: Any) -> bool:
     return _device.name_of(x.device) == "cpu" and host().name == "cpu" and kernels.is_fast()
 
 
-def sum_of_maps(bias: Tensor | None, *operands: Tensor) -> Tensor | None:
-    """`bias + x @ weight.T`, summed over `operands`: an `x` that `may_serve`, its weight, and any more such pairs.
+def sum_of_maps(bias: Tensor | None, *operands: Any) -> Tensor | None:
+    """`bias + x @ matrix`, summed over `operands`: an `x` that `may_serve`, its matrix, and any more such pairs.
 
     Gives None for operands that the kernel cannot take, among them those that PyTorch would refuse.
     """
-    rows, width = operands[0].shape[0], operands[1].shape[:1]
-    if bias is not None and not (_is_readable(bias) and bias.shape == width):
+    if not all(_is_readable(operand) and operand.dim() == 2 for operand in operands):
         return None
-    for x, weight in _pairs(operands):
-        if not (_is_readable(x) and _is_readable(weight) and weight.dim() == 2 and weight.numel() <= _MOST_ENTRIES):
-            return None
-        if x.shape != (rows, weight.shape[1]) or weight.shape[:1] != width:
+    rows, width = operands[0].shape[0], operands[1].shape[1]
+    if bias is not None and not (_is_readable(bias) and bias.shape == (width,)):
+        return None
+    for x, matrix in _pairs(operands):
+        if x.shape[0] != rows or matrix.shape != (x.shape[1], width) or matrix.numel() > _MOST_ENTRIES:
             return None
     return _record(bias, *operands)
 
@@ -94,59 +105,57 @@ def _pairs(operands: Any) -> list[tuple[Any, Any]]:
     return list(zip(operands[::2], operands[1::2]))
 
 
-def _map_rows(pairs: list[tuple[Tensor, Tensor]], bias: Tensor | None, axis: int) -> Tensor:
-    """Each `x` meets this axis of its weight."""
-    compact = [x.contiguous() for x, _ in pairs]
-    terms = [
-        kernels.term(x.data_ptr(), weight.data_ptr(), x.shape[1], weight.stride(axis), weight.stride(1 - axis))
-        for x, (_, weight) in zip(compact, pairs)
-    ]
+def _map_rows(pairs: list[tuple[Tensor, Tensor]], bias: Tensor | None) -> Tensor:
+    pairs = [(x.contiguous(), matrix) for x, matrix in pairs]
+    terms = [kernels.term(x.data_ptr(), matrix.data_ptr(), x.shape[1], *matrix.stride()) for x, matrix in pairs]
     bias = None if bias is None else bias.contiguous()
-    rows, width = compact[0].shape[0], pairs[0][1].shape[1 - axis]
-    out = compact[0].new_empty(rows, width)
-    kernels.map_rows(terms, 0 if bias is None else bias.data_ptr(), out.data_ptr(), rows, width)
+    x, matrix = pairs[0]
+    out = x.new_empty(x.shape[0], matrix.shape[1])
+    kernels.map_rows(terms, 0 if bias is None else bias.data_ptr(), out.data_ptr(), *out.shape)
     return out
 
 
-def _weight_gradient(x: Tensor, gradient: Tensor, bias: Tensor | None) -> Tensor:
-    """Also fills `bias` with its gradient."""
-    x, (rows, width) = x.contiguous(), gradient.shape
-    weight = x.new_empty(width, x.shape[1])
-    outputs = weight.data_ptr(), 0 if bias is None else bias.data_ptr()
-    kernels.sum_products(x.data_ptr(), x.shape[1], gradient.data_ptr(), *outputs, rows, width)
-    return weight
+def _sum_products(x: Tensor, y: Tensor, sums_y: bool) -> tuple[Tensor, Tensor | None]:
+    """`x.T @ y`, laid out as a transposed weight is; and `y.sum(0)` if it is asked for. `y` is compact."""
+    x, (rows, width) = x.contiguous(), y.shape
+    product, total = x.new_empty(width, x.shape[1]), x.new_empty(width) if sums_y else None
+    outputs = product.data_ptr(), 0 if total is None else total.data_ptr()
+    kernels.sum_products(x.data_ptr(), x.shape[1], y.data_ptr(), *outputs, rows, width)
+    return product.T, total
+
+
+def _still_fits(factor: Tensor | None, axis: int, gradient: Tensor) -> bool:
+    """Whether the kernel can multiply a saved factor, whose `data` may have been replaced, with the gradient."""
+    return factor is None or (_is_readable(factor) and factor.dim() == 2 and factor.shape[axis] == gradient.shape[axis])
 
 
 class _Maps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bias: Tensor | None, *operands: Tensor) -> Tensor:
         # A factor is saved only for the gradient of the other one, as `linear` does.
-        saved = []
-        for (x, weight), (x_needs, weight_needs) in zip(_pairs(operands), _pairs(ctx.needs_input_grad[1:])):
-            saved += [x if weight_needs else None, weight if x_needs else None]
+        saved, pairs = [], _pairs(operands)
+        for (x, matrix), (x_needs, matrix_needs) in zip(pairs, _pairs(ctx.needs_input_grad[1:])):
+            saved += [x if matrix_needs else None, matrix if x_needs else None]
         ctx.save_for_backward(*saved)
-        return _map_rows(_pairs(operands), bias, 1)
+        return _map_rows(pairs, bias)
 
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        saved, bias_needs = ctx.saved_tensors, ctx.needs_input_grad[0]
-        present = [gradient, *(factor for factor in saved if factor is not None)]
-        is_native = not torch.is_grad_enabled() and _modes.is_unobserved() and all(map(_is_readable, present))
-        gradient = gradient.contiguous()
+        may_launch = not torch.is_grad_enabled() and _modes.is_unobserved() and _is_readable(gradient)
+        gradient, bias_needs = gradient.contiguous(), ctx.needs_input_grad[0]
         of_bias, of_operands = None, []
-        for x, weight in _pairs(saved):
-            of_x = of_weight = None
-            if weight is not None:
-                of_x = _map_rows([(gradient, weight)], None, 0) if is_native else gradient @ weight
-            if x is not None and not is_native:
-                of_weight = gradient.T @ x
-            elif x is not None and bias_needs and of_bias is None:
-                of_bias = gradient.new_empty(gradient.shape[1])
-                of_weight = _weight_gradient(x, gradient, of_bias)
+        for x, matrix in _pairs(ctx.saved_tensors):
+            is_native = may_launch and _still_fits(x, 0, gradient) and _still_fits(matrix, 1, gradient)
+            of_x = of_matrix = None
+            if matrix is not None:
+                of_x = _map_rows([(gradient, matrix.T)], None) if is_native else gradient @ matrix.T
+            if x is not None and is_native:
+                of_matrix, total = _sum_products(x, gradient, bias_needs and of_bias is None)
+                of_bias = of_bias if total is None else total
             elif x is not None:
-                of_weight = _weight_gradient(x, gradient, None)
-            of_operands += [of_x, of_weight]
+                of_matrix = x.T @ gradient
+            of_operands += [of_x, of_matrix]
         if bias_needs and of_bias is None:
             of_bias = gradient.sum(0)
         return of_bias, *of_operands

@@ -107,9 +107,14 @@ def _gradients(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def _without_messages(model: Any) -> Any:
-    """Each target of a `SAGEConv` gets its own row in place of its neighbours' mean."""
-    for conv in model.convs:
-        conv.propagate = lambda edge_index, x, size: x[1]
+    """Each target of an accelerated `SAGEConv` gets its own row in place of its neighbours' mean."""
+
+    def forward(conv: Any, x: Any, edge_index: Any) -> torch.Tensor:
+        sources, targets = x if isinstance(x, tuple) else (x, x)
+        return conv._combine(sources, targets, len(targets), lambda rows: targets)
+
+    for conv in accelerate(model).convs:
+        conv.forward = partial(forward, conv)
     return model
 
 

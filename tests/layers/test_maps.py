@@ -48,8 +48,8 @@ def assert_near(found, wanted):
         assert_close(got.double(), want, rtol=1e-5, atol=2e-5 * max(want.abs().max().item(), 1))
 
 
-def two_maps(bias, x, weight, y, other):
-    return bias + x @ weight.T + y @ other.T
+def two_maps(bias, x, matrix, y, other):
+    return bias + x @ matrix + y @ other
 
 
 @pytest.mark.parametrize("rows", [_maps.LEAST_ROWS, 1637])
@@ -63,7 +63,7 @@ def test_every_shape_of_block(rows, depth, width, products):
 
 @pytest.mark.parametrize("needs", range(1, 32, 3))
 def test_two_maps_with_any_of_their_gradients(needs):
-    inputs = leaves(WIDTH, (ROWS, 7), (WIDTH, 7), (ROWS, 41), (WIDTH, 41))
+    inputs = leaves(WIDTH, (ROWS, 7), (7, WIDTH), (ROWS, 41), (41, WIDTH))
     inputs = [x.requires_grad_(bool(needs >> place & 1)) for place, x in enumerate(inputs)]
     assert_near(with_gradients(_maps.sum_of_maps, *inputs), with_gradients(two_maps, *(x.double() for x in inputs)))
 
@@ -129,6 +129,12 @@ def test_a_changed_input_is_noticed_and_an_unneeded_one_is_not_saved():
 def test_pytorch_words_the_errors(others):
     with pytest.raises(RuntimeError, match=r"shapes|dtype|size"):
         _maps.linear(torch.zeros(ROWS, 7), *others)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_sparse_weight_is_left_to_pytorch():
+    x, weight = torch.randn(ROWS, 7), torch.randn(WIDTH, 7).relu()
+    assert_close(_maps.linear(x, weight.to_sparse_csr()), x @ weight.T)
 
 
 class Watching(TorchFunctionMode):
@@ -228,3 +234,64 @@ def test_a_compiled_network_inside_a_gin():
     plain, compiled = nn.GINConv(network), nn.GINConv(torch.compile(network, backend="eager", fullgraph=True))
     (x,), index = leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 3000))
     assert_close(layer_results(compiled, x, index), layer_results(plain, x, index), rtol=1e-4, atol=1e-3)
+
+
+class Breaking(torch.nn.Linear):
+    """Dynamo gives up on a loop with a graph break, and compiles the frames that it calls."""
+
+    def forward(self, x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+            x = functional.linear(x, self.weight, self.bias).tanh().sigmoid()
+        return x
+
+
+class Captured(pyg.MessagePassing):
+    def __init__(self, network):
+        super().__init__(aggr="mean")
+        self.nn = network
+
+    def forward(self, x, edge_index):
+        return self.nn(self.propagate(edge_index, x=x))
+
+
+@pytest.mark.parametrize("make", [nn.GINConv, lambda network: accelerate(Captured(network))])
+def test_a_compiled_network_that_dynamo_skips(make):
+    layer, x, index = make(Breaking(WIDTH, WIDTH)), torch.randn(ROWS, WIDTH), torch.randint(ROWS, (2, 70_000))
+    wanted = layer(x, index)
+    torch.compiler.reset()
+    layer.nn.compile(backend="eager")
+    assert_close(layer(x, index), wanted)
+
+
+@pytest.mark.parametrize(("rows", "edges"), [(900, 17_000), (ROWS, 16_000)])
+def test_an_earlier_call_changes_no_bit_of_a_captured_one(rows, edges, products):
+    layer, x, index = pyg.LEConv(401, 7), torch.randn(ROWS, 401), torch.randint(ROWS, (2, 17_000))
+    wanted = accelerate(copy.deepcopy(layer))(x, index)
+    assert products.called
+    accelerate(layer)(x[:rows], torch.randint(rows, (2, edges)))
+    assert torch.equal(layer(x, index), wanted)
+
+
+def test_a_number_of_nodes_is_never_compiled_as_a_width(monkeypatch):
+    monkeypatch.setattr(kernels, "_library", library := mock.Mock(wraps=kernels._library))
+    x, few, weight = torch.randn(ROWS, WIDTH), torch.randn(ROWS, 110), torch.randn(ROWS, WIDTH)
+    assert_near([_maps.matmul(few.T, weight)], [few.T.double() @ weight.double()])
+    assert_close(_maps.call(lambda x: functional.linear(x, x[:110]), x), x @ x[:110].T)
+    assert {call.args for call in library.call_args_list} == {(WIDTH,)}
+
+
+def test_data_that_is_replaced_before_backward():
+    x, weight = leaves((ROWS, 7), (WIDTH, 7))
+    out, wanted = _maps.linear(x, weight).sum(), weight.sum(0).expand(ROWS, 7)
+    weight.data = 2 * weight.data
+    assert_close(torch.autograd.grad(out, x, retain_graph=True)[0], wanted)
+    x.data = torch.empty(1, 7)
+    with pytest.raises(RuntimeError, match="shapes"):
+        out.backward()
+
+
+def test_a_gradient_over_a_million_rows_keeps_five_digits():
+    weight, bias = leaves((1, 1), 1)
+    _maps.linear(torch.ones(10**6, 1), weight, bias).mean().backward()
+    assert_close([weight.grad.item(), bias.grad.item()], [1.0, 1.0], rtol=1e-5, atol=0)

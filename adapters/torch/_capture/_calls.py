@@ -35,7 +35,7 @@ class _Rest:
     def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
         growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
         self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
-        self.calls_left = 100
+        self.was_large, self.calls_left = scope.is_large, 100
 
     def covers(self, tensors: list[Tensor]) -> bool:
         """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
@@ -43,7 +43,9 @@ class _Rest:
             return False
         self.calls_left -= 1
         integers, floats = _sizes(tensors)
-        return self.calls_left >= 0 and integers <= self.most_integers and floats <= self.most_floats
+        if self.calls_left < 0 or integers > self.most_integers or floats > self.most_floats:
+            return False
+        return self.was_large or not (_state.is_large({integers}) and _state.is_large(_edge_counts(tensors)))
 
 
 class _History:

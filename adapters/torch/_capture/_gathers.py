@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import _maps
+from .. import _internals, _maps
 from . import _context, _launch, _nodes, _state
 from ._arithmetic import ordinary
 from ._index import as_vector
@@ -91,10 +91,9 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
     """A lazy map of the edges' features if it can be; or else, on a large graph, a product by the host's kernel."""
     with contextlib.suppress(Declined):
         return _widening_map(input, weight, bias)
-    scope = _scope()
-    require(_maps.may_serve(input) and _state.work_of(max(scope.edge_counts), *input.shape) >= _state.LEAST_WORK)
-    scope.has_mapped = True
-    return _maps.linear(input, weight, bias)
+    require(_scope().is_large)
+    _scope().has_mapped = True
+    return _maps.learned_linear(input, weight, bias)
 
 
 def _widening_map(input: Any, weight: Any, bias: Any) -> Lazy:
@@ -138,6 +137,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 class Capture(TorchFunctionMode):
     """Makes gathers lazy, and guards what lazy tensors read against writes."""
 
+    @_internals.only_inlined
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = None if torch.compiler.is_compiling() else _intercept(func, args, kwargs)

@@ -17,11 +17,12 @@ from ._index import Index, index_of
 #: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
 #: cost for a row of any width.
 LEAST_WORK = 1_400_000
+#: From this many edges on, a call's linear maps may run on the host's kernel. That alone repays capture.
+_LARGE = 16_384
 
 
-def work_of(edges: int, rows: int, width: int) -> int:
-    """For `LEAST_WORK`. With about as many rows as edges, copying the table would cost as much as the gather."""
-    return (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
+def is_large(edge_counts: set[int]) -> bool:
+    return max(edge_counts) >= _LARGE
 
 
 class Scope:
@@ -30,11 +31,12 @@ class Scope:
     Attributes:
         owner: the layer or function.
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
+        is_large: whether it was given so many edges that its linear maps may run on the kernel.
+        has_mapped: whether it was large and had such a map, whose last bits may differ from PyTorch's.
         lazies: the lazy tensors that it made and that are still alive.
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
-        has_mapped: whether it ran a linear map on the kernel, whose last bits differ from PyTorch's.
         stores_products: whether it needed a costly product twice. Its later ones are then stored at once, since a
             model's layers tend to be alike.
         held: tensors that were saved under a checkpoint, and are guarded until the call ends.
@@ -43,11 +45,12 @@ class Scope:
 
     def __init__(self, owner: Any, edge_counts: set[int]) -> None:
         self.owner, self.edge_counts = owner, edge_counts
+        self.is_large, self.has_mapped = is_large(edge_counts), False
         self.saving_hook = _context.saving_hook()
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
         self.work = self.launches = 0
-        self.has_mapped = self.stores_products = False
+        self.stores_products = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -61,7 +64,8 @@ class Scope:
         """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`."""
         if not 1 < edges < 2**31 or not width:
             return False
-        work = work_of(edges, rows, width)
+        # With about as many rows as edges, copying the table would cost as much as the gather.
+        work = (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 

@@ -10,7 +10,6 @@ from torch.nn import Parameter
 import gnnops
 
 from .. import _maps
-from .._maps import mapped
 from .._modes import is_symbolic
 from ._attention import Attended, Attention
 from ._base import Channels, Features, changeable, channel_pair, weight_for
@@ -190,14 +189,14 @@ class GATConv(_LoopedAttention):
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         edge_attr = self._edge_features(edges, edge_attr)
         batch, lin = x_src.shape[:-2], self.lin
-        h_src = self._split(mapped(self.lin_src if lin is None else lin, x_src), batch)
+        h_src = self._split(_maps.call(self.lin_src if lin is None else lin, x_src), batch)
         if x_dst is x_src and lin is not None:
             src_score, dst_score = self._both_scores(h_src)
         elif x_dst is None:
             src_score = self._score(h_src, self.att_src)
             dst_score = src_score.new_zeros(edges.graph.num_dst, src_score.shape[1])
         else:
-            h_dst = self._split(mapped(self.lin_dst if lin is None else lin, x_dst), batch)
+            h_dst = self._split(_maps.call(self.lin_dst if lin is None else lin, x_dst), batch)
             src_score, dst_score = self._score(h_src, self.att_src), self._score(h_dst, self.att_dst)
 
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
@@ -283,8 +282,8 @@ class GATv2Conv(_LoopedAttention):
             raise ValueError("x[1] is None; expected the targets' features")
         edge_attr = self._edge_features(edges, edge_attr)
         batch = x_src.shape[:-2]
-        h_src = self._split(mapped(self.lin_l, x_src), batch)
-        h_dst = h_src if self.share_weights and x_dst is x_src else self._split(mapped(self.lin_r, x_dst), batch)
+        h_src = self._split(_maps.call(self.lin_l, x_src), batch)
+        h_dst = h_src if self.share_weights and x_dst is x_src else self._split(_maps.call(self.lin_r, x_dst), batch)
         att = weight_for(h_src, self.att[0])
         if batch:
             att = att.repeat(h_src.shape[1] // self.heads, 1)
@@ -292,7 +291,7 @@ class GATv2Conv(_LoopedAttention):
         def attend(graph: gnnops.Graph, edge_attr: Tensor | None, **options: Any) -> Any:
             if edge_attr is not None:
                 assert self.lin_edge is not None
-                options["edge_x"] = self._split(mapped(self.lin_edge, edge_attr), batch, "edge_attr")
+                options["edge_x"] = self._split(_maps.call(self.lin_edge, edge_attr), batch, "edge_attr")
             return gnnops.gatv2(graph, h_src, h_dst, att, negative_slope=self.negative_slope, **options)
 
         return self._attend(attend, h_src, x_dst, batch, edge_index, edges, edge_attr, return_attention_weights)

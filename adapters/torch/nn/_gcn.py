@@ -10,8 +10,8 @@ import gnnops
 from gnnops import Graph
 from gnnops._backends.cpu.listed import Scaling
 
+from .. import _maps
 from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
-from .._maps import mapped
 from . import _listed
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
 from ._edges import Adjacency, Edges, as_tensor
@@ -91,7 +91,7 @@ class GCNConv(Conv):
         if isinstance(cache, Pinned) and cache.num_nodes not in (None, edges.graph.num_dst):
             raise ValueError(f"x has {x.shape[-2]} rows; expected {cache.num_nodes}, the nodes of the cached graph")
         weight = edges.weights(edge_weight)
-        h = rows_first(mapped(self.lin, x))
+        h = rows_first(_maps.call(self.lin, x))
         if weight is not None:
             weight = weight_for(h, weight)
         reduce = REDUCTIONS[self.aggr]
@@ -124,7 +124,7 @@ class GCNConv(Conv):
         edges = _listed.edges_of(edge_index, x, x, self.out_channels, Scaling.GCN)
         if edges is None:
             return None
-        out, bias = _listed.sum_over(edges, mapped(self.lin, x)), self.bias
+        out, bias = _listed.sum_over(edges, _maps.call(self.lin, x)), self.bias
         if self.cached and cache is None:
             self._cached_edge_index = Pinned(lasting_copy(edge_index), None, x.shape[0])
         return out if bias is None else out + bias

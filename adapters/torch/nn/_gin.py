@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 import gnnops
 
-from .._maps import mapped
+from .. import _maps
 from . import _listed
 from ._base import REDUCTIONS, Conv, Features, batch_first, check_positive, dense, rows_first, weight_for
 from ._edges import Adjacency, Size, UnsupportedInput
@@ -37,7 +37,7 @@ class _Isomorphism(Conv):
         torch.nn.init.constant_(self.eps, self.initial_eps)
 
     def _finish(self, neighbours: Tensor, x_dst: Tensor | None) -> Tensor:
-        return mapped(self.nn, neighbours if x_dst is None else torch.addcmul(neighbours, 1 + self.eps, x_dst))
+        return _maps.call(self.nn, neighbours if x_dst is None else torch.addcmul(neighbours, 1 + self.eps, x_dst))
 
 
 class GINConv(_Isomorphism):
@@ -67,7 +67,7 @@ class GINConv(_Isomorphism):
         own = weight_for(x_src, 1 + self.eps)
         weight = None if weight is None else weight.to(own.dtype)
         out = gnnops.spmm(edges.graph, rows_first(dense(x_src)), weight, self_weight=own.expand(x_src.shape[-2]))
-        return mapped(self.nn, batch_first(out))
+        return _maps.call(self.nn, batch_first(out))
 
     def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
         (x_src, x_dst), eps = _listed.pair(x), self.eps
@@ -109,7 +109,7 @@ class GINEConv(_Isomorphism):
         if edge_x is None:
             raise ValueError("edge_attr is None; expected edge features. GINConv needs none")
         if self.lin is not None:
-            edge_x = mapped(self.lin, edge_x)
+            edge_x = _maps.call(self.lin, edge_x)
         if edge_x.shape[-1] != x_src.shape[-1]:
             raise UnsupportedInput(
                 f"edge_attr has {edge_x.shape[-1]} features; expected {x_src.shape[-1]}, as in x. "

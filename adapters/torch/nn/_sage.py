@@ -46,7 +46,7 @@ class _TwoMaps(Conv):
             neighbours = reduction(x)
             if root is not None and (both := _in_one_pass(lin, neighbours, *root)) is not None:
                 return both
-            out = _maps.mapped(lin, neighbours)
+            out = _maps.call(lin, neighbours)
         return out if root is None else _add_root(out, lin, *root)
 
     def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
@@ -112,7 +112,7 @@ class SAGEConv(_TwoMaps):
 
     def _combine(self, x_src: Tensor, x_dst: Tensor | None, num_dst: int, reduction: Reduction) -> Tensor:
         if self.project:
-            x_src = _maps.mapped(self.lin, x_src).relu()
+            x_src = _maps.call(self.lin, x_src).relu()
         root = (self.lin_r, x_dst) if self.root_weight and x_dst is not None else None
         out = self._both_maps(self.lin_l, x_src, root, num_dst, reduction)
         return torch.nn.functional.normalize(out, dim=-1) if self.normalize else out
@@ -174,16 +174,16 @@ def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tens
     """`lin(neighbours) + lin_root(x)`, or None where the kernel cannot serve or a hook could notice."""
     if not _maps.may_serve(neighbours) or _internals.has_global_hooks():
         return None
-    matrix, root_matrix = bare_weight(lin, neighbours), bare_weight(lin_root, x)
-    if matrix is None or root_matrix is None or lin_root.bias is not None:
+    weight, root_weight = bare_weight(lin, neighbours), bare_weight(lin_root, x)
+    if weight is None or root_weight is None or lin_root.bias is not None:
         return None
-    return _maps.sum_of_maps(lin.bias, neighbours, matrix, x, root_matrix)
+    return _maps.sum_of_maps(lin.bias, neighbours, _maps.matrix_of(weight), x, _maps.matrix_of(root_weight))
 
 
 def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
-    """`out + lin(x)`. The product adds straight into `out`, unless a hook or a transform could notice."""
+    """`out + lin(x)`. PyTorch's product adds straight into `out`, unless a hook or a transform could notice."""
     if _maps.may_serve(x):
-        return out + _maps.mapped(lin, x)
+        return out + _maps.call(lin, x)
     is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts() or _internals.has_global_hooks()
     matrix = None if is_watched else bare_weight(lin, x)
     if matrix is None or lin.bias is not None or not is_bare(made_by):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import gnnops
 
-from .._maps import mapped
+from .. import _maps
 from ._attention import Attended, Attention
 from ._base import Channels, Features, changeable, channel_pair
 from ._edges import Adjacency
@@ -89,19 +89,19 @@ class TransformerConv(Attention):
         if self.lin_edge is not None:
             if edge_attr is None:
                 raise ValueError(f"edge_attr is None; expected edge features, since edge_dim={self.edge_dim}")
-            edge_x = self._split(mapped(self.lin_edge, edge_attr), batch, "edge_attr")
+            edge_x = self._split(_maps.call(self.lin_edge, edge_attr), batch, "edge_attr")
         return_attention = isinstance(return_attention_weights, bool)
         result = gnnops.dot_attention(
             edges.graph,
-            self._split(mapped(self.lin_query, x_dst), batch),
-            self._split(mapped(self.lin_key, x_src), batch),
-            self._split(mapped(self.lin_value, x_src), batch),
+            self._split(_maps.call(self.lin_query, x_dst), batch),
+            self._split(_maps.call(self.lin_key, x_src), batch),
+            self._split(_maps.call(self.lin_value, x_src), batch),
             edge_x=edge_x,
             dropout=self.dropout if self.training else 0.0,
             return_attention=return_attention,
         )
         out = self._merge(result[0] if return_attention else result, batch)
-        out = self._with_root(out, mapped(self.lin_skip, x_dst)) if self.root_weight else changeable(out)
+        out = self._with_root(out, _maps.call(self.lin_skip, x_dst)) if self.root_weight else changeable(out)
         if return_attention:
             return out, (self._listed(edge_index, edges), self._unbatch(result[1], batch))
         return out

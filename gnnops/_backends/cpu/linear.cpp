@@ -13,12 +13,20 @@ constexpr long long WORTH_THREADS = 1 << 21;  // multiplications
 constexpr int PART_ROWS = 512, MOST_PARTS = 32, SLICE = 192;
 
 // The left side of a product. Its entry (row, k) is first[row * down + k * along].
-// Step k also prefetches ahead[k * ahead_step], for a later block.
+// Step k also prefetches ahead[k * ahead_step] for a later block. That may lie past the array, and is never read.
 struct Left {
   const real* first;
   long long down, along;
   const real* ahead;
   long long ahead_step;
+
+  // For an array with `depth` columns: as it is, and transposed.
+  static INLINE Left rows_of(const real* first, long long depth) {
+    return {first, depth, 1, first + BLOCK_ROWS * depth, BLOCK_ROWS};
+  }
+  static INLINE Left columns_of(const real* first, long long depth) {
+    return {first, 1, depth, first + CHUNK * depth, depth};
+  }
 };
 
 // ROWS rows of COLUMNS sums, in registers.
@@ -42,8 +50,12 @@ struct Block {
     each_sum([&](Cell& sum, int row, int cell) INLINED { sum = read_at(first + row * stride, cell); });
   }
 
+  INLINE void add(const real* first, long long stride) {
+    each_sum([&](Cell& sum, int row, int cell) INLINED { sum += read_at(first + row * stride, cell); });
+  }
+
   // Adds the product of `depth` columns of `left` and as many rows of `right`.
-  INLINE void add(Left left, const real* right, long long stride, long long depth) {
+  INLINE void add_product(Left left, const real* right, long long stride, long long depth) {
     for (long long k = 0; k < depth; ++k, left.first += left.along, right += stride) {
       __builtin_prefetch(left.ahead + k * left.ahead_step);
       Block<1, COLUMNS> factors;
@@ -62,7 +74,7 @@ struct Block {
   }
 };
 
-// Covers the rows [first, end) of WIDTH columns with calls of visit(block, row, column).
+// Covers the rows [first, end) of WIDTH columns with calls of visit(block, row, column). Each block is zero.
 template <class F>
 INLINE void for_blocks(long long first, long long end, F visit) {
   const auto down = [&](auto tall, auto pair, auto single, int column) {
@@ -113,7 +125,7 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
     for (int n = 0; n < count; ++n) {
       const long long length = terms[n].depth;
       const real* const features = terms[n].features + row * length;
-      block.add({features, length, 1, features + BLOCK_ROWS * length, BLOCK_ROWS}, matrix, PADDED, length);
+      block.add_product(Left::rows_of(features, length), matrix, PADDED, length);
       matrix += length * PADDED;
     }
     block.store(out + row * WIDTH + column, WIDTH);
@@ -134,9 +146,10 @@ __attribute__((flatten)) static void sum_part(const real* features, long long de
   __builtin_memset(sums + low * PADDED, 0, (high - low) * PADDED * sizeof(real));
   for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
     const auto add = [&](auto block, long long k, int column) {
-      const Left usual = {features + k, 1, depth, features + CHUNK * depth + k, depth};
-      block.load(sums + k * PADDED + column, PADDED);
-      block.add(k < depth ? usual : Left{&ONE, 1, 0, &ONE, 0}, gradient + column, WIDTH, least(CHUNK, rows - row));
+      // Each chunk's sums start from zero, which rounds far less than one long sum.
+      const Left left = k < depth ? Left::columns_of(features + k, depth) : Left::columns_of(&ONE, 0);
+      block.add_product(left, gradient + column, WIDTH, least(CHUNK, rows - row));
+      block.add(sums + k * PADDED + column, PADDED);
       block.store(sums + k * PADDED + column, PADDED);
     };
     for_blocks(low, least(high, depth), add);

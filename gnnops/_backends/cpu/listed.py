@@ -47,7 +47,7 @@ class ListedEdges:
         sizes: the numbers of sources and of targets.
         own_weight: of each target's own row, on a square graph.
 
-    Raises `IndexError` if an index is out of range.
+    Raises `IndexError` if an index is out of range, or there is no memory to count the degrees.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class ListedEdges:
             src, dst, stride, count, *sizes, scaling, own_weight, self._start, self._own
         )
         if self._count < 0:
-            raise IndexError("an edge's end is out of range")
+            raise IndexError("the edges cannot be listed")
 
     def serves(self, rows: int, width: int, transposed: bool) -> bool:
         """Whether `sum` takes features of this shape."""

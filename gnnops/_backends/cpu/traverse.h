@@ -112,6 +112,7 @@ struct Sweep {
     long long e = from.edge;
     for (long long place = from.place; place < stop; ++place) {
       if constexpr (PLAIN) {
+        // All the whole rows go at once, which leaves at most the start of a split row to this loop.
         if (!order && e == rows.indptr[place]) {
           run_whole_rows(op, walk, place, to.place);
           place = to.place;
