@@ -143,7 +143,7 @@ class _Maps(torch.autograd.Function):
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         may_launch = not torch.is_grad_enabled() and _modes.is_unobserved() and _is_readable(gradient)
-        gradient, bias_needs = gradient.contiguous(), ctx.needs_input_grad[0]
+        gradient, bias_needs = gradient.contiguous() if may_launch else gradient, ctx.needs_input_grad[0]
         of_bias, of_operands = None, []
         for x, matrix in _pairs(ctx.saved_tensors):
             is_native = may_launch and _still_fits(x, 0, gradient) and _still_fits(matrix, 1, gradient)

@@ -19,6 +19,8 @@ CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION
 WORKS = (*OPERATORS, "prepare", "message", "rgcn", *CALLS, *TRAINING)
 #: Models of PyG's layers that `accelerate` captures.
 CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
+#: Models whose layers only sum their neighbours, and so can use PyTorch's sparse product.
+SUMMING = ("gcn", "gin", "appnp", "gcn2", "tag", "lightgcn")
 MODELS = {
     "step": ("gcn", "gat", "gin", *CAPTURED),
     "batch": ("gin", "gat", "gcn", "sage"),
@@ -39,6 +41,7 @@ PEERS = {
     "dgl": ("dgl", SUMS),
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", "rgcn", *TRAINING)),
     "pyg-compiled": ("torch_geometric", (*OPERATORS, *TRAINING)),
+    "pyg-csr": ("torch_geometric", ("step",)),
     "jax": ("jax", OPERATORS),
     "limit": ("numpy", (*SUMS, "sampled")),
 }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gnnops._bench import shapes
-from gnnops._bench.cases import ATTENTION, CALLS, CAPTURED, HALVES, MODELS, OPERATORS, PEERS, TRAINING, Case
+from gnnops._bench.cases import ATTENTION, CALLS, CAPTURED, HALVES, MODELS, OPERATORS, PEERS, SUMMING, TRAINING, Case
 from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
 
@@ -52,6 +52,8 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
     def fits(peer: str) -> bool:
         library, works = PEERS[peer]
         if peer == "torch" and case.work == "max" and machine.gpu:
+            return False
+        if peer == "pyg-csr" and case.model not in SUMMING:
             return False
         return library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
 

@@ -118,6 +118,22 @@ def _without_messages(model: Any) -> Any:
     return model
 
 
+def _on_csr(batch: Batch, model: Any) -> Any:
+    """The model on the batch's edges as a CSR `adj_t`, which is normalised once, beforehand."""
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+    nodes, first = len(batch.x), model.convs[0]
+    edge_index, weight = batch.edge_index, batch.x.new_ones(batch.edge_index.shape[1])
+    if getattr(first, "normalize", False):
+        loops = getattr(first, "add_self_loops", False)
+        edge_index, weight = gcn_norm(edge_index, weight, nodes, add_self_loops=loops)
+        for conv in model.convs:
+            conv.normalize = False
+    adj_t = torch.sparse_coo_tensor(edge_index.flip(0), weight, (nodes, nodes), check_invariants=True).to_sparse_csr()
+    model.register_forward_pre_hook(lambda _, args: (args[0]._replace(edge_index=adj_t),))
+    return model
+
+
 def _verify_nothing(results: Any) -> None:
     """For a limit, which computes no right result."""
 
@@ -162,6 +178,7 @@ def contenders(
         return [Contender("gnnops", partial(build, nn, unchanged))]
     compiled = partial(peers_torch.compiled, dynamic=renewed)
     others: dict[str, Any] = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", compiled)}
+    others["pyg-csr"] = "PyG CSR", partial(_on_csr, first)
     others["limit"] = DENSE_LIMIT, _without_messages
     entrants = [("gnnops", accelerate), *(others[peer] for peer in case.peers)]
     return [Contender(name, partial(build, pyg_layers(), change)) for name, change in entrants]

@@ -16,6 +16,7 @@ from gnnops._bench.cases import (
     HALVES,
     LIMIT,
     MODELS,
+    SUMMING,
     SUMS,
     WRITING_LIMIT,
     Case,
@@ -105,7 +106,7 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
     elif name == "accelerate":
         yield Case("step", "Tolokers", model="gat"), _PYG
     elif name == "capture":
-        yield from ((Case("step", "Tolokers", model=model), _PYG) for model in CAPTURED)
+        yield from ((Case("step", "Tolokers", model=model), [*_PYG, "pyg-csr"]) for model in CAPTURED)
         for graph in ("arxiv:200", "arxiv:2k", "arxiv:20k"):
             yield from ((Case("step", graph, model=model), ["pyg"]) for model in MODELS["step"])
     elif name == "scaling":
@@ -238,6 +239,8 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         large, title = {"graph": "Tolokers", "model": model}, f"Tolokers {model} step: PyG"
         yield Goal("capture", f"{title} / accelerated", pyg, "least", 8, large)
         yield Goal("capture", f"{title} compiled / accelerated", ("PyG compiled",), "least", 3, large)
+        if model in SUMMING:
+            yield Goal("capture", f"{title} CSR / accelerated", ("PyG CSR",), "least", None, large)
     yield Goal("capture", "any model's step, from 200 edges up: PyG / accelerated", pyg, "least", 0.95)
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
         yield Goal("scaling", f"{other} / 1x", (other,), "most", most)

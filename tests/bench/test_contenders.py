@@ -5,7 +5,7 @@ import pytest
 
 import gnnops
 from gnnops._bench import edges, limit, machine, oracle, shapes
-from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMS, WRITING_LIMIT, Case, WrongResult
+from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMMING, SUMS, WRITING_LIMIT, Case, WrongResult
 from gnnops._bench.edges import Graphs
 from gnnops._bench.problem import Problem
 from gnnops.data import Dataset
@@ -119,7 +119,8 @@ def test_the_limit_reads_every_word_of_every_row(datasets):
         (Case("call", "ring:64", 4, arrays="torch"), ["torch.mul"]),
         (Case("plain_call", "ring:64", 4, model="gatv2", arrays="torch"), ["torch.mul"]),
         (Case("call", "ring:64", 4, backward=True, arrays="torch"), ["torch.mul"]),
-        *((Case("step", "one", model=model), ["PyG"]) for model in ("gcn", "gat", "gin")),
+        *((Case("step", "one", model=model), ["PyG", "PyG CSR"]) for model in SUMMING),
+        (Case("step", "one", model="gat"), ["PyG"]),
         *((Case("rgcn", "typed", 4, backward=back), ["PyG", "PyG FastRGCNConv"]) for back in (False, True)),
         (Case("message", "typed", 4, model="nbfnet", backward=True, arrays="torch"), ["PyTorch"]),
         (Case("batch", "many", model="gat"), ["PyG"]),
