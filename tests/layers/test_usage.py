@@ -173,7 +173,8 @@ def test_a_cached_gcn_refuses_another_number_of_nodes():
 
 
 @pytest.mark.parametrize("name", ["lin_l", "lin_r"])
-@pytest.mark.parametrize(("way", "width"), [("hook", 16), ("forward", 16), ("global hook", 4)])
+@pytest.mark.parametrize("way", ["hook", "forward", "global hook"])
+@pytest.mark.parametrize("width", [4, 16])  # the wider rows would be mapped before they are summed
 def test_a_change_to_a_linear_map_is_never_bypassed(name, way, width):
     layers, x = twins("SAGEConv", width), normal(NODES, width).requires_grad_()
     maps = [getattr(layer, name) for layer in layers]
