@@ -14,6 +14,8 @@ _WARP = 32
 _OVERHEAD = 56
 #: A long message keeps more intermediate values alive.
 _STATEMENTS_A_TEMPORARY = 24
+#: As many as a weighted sum takes for an edge.
+_PLAIN_STATEMENTS = 4
 #: For each number of blocks on a multiprocessor, the registers that it leaves to a lane.
 _REGISTERS = {4: 64, 3: 80, 2: 128}
 
@@ -49,6 +51,7 @@ def pass_of(emitter: Emitter, dtype: str) -> Pass:
     state, edge = counted(kernel.fields), counted(emitter.far)
     # Edges that only write are bound by that, and write best in the caller's order.
     only_writes = not kernel.finishes and not kernel.totals and any(w.size >= kernel.width for w in kernel.edge_writes)
+    only_reduces = len(kernel.fields) == edge[0] == 1 and not (kernel.totals or kernel.edge_writes)
     return Pass(
         "message",
         Walk.UNSORTED if only_writes else Walk.SORTED if kernel.walks else Walk.ROWS,
@@ -58,4 +61,5 @@ def pass_of(emitter: Emitter, dtype: str) -> Pass:
         edge_vectors=edge[0],
         edge_scalars=edge[1] + 2 * emitter.calls,
         resident_blocks=next((blocks for blocks, limit in _REGISTERS.items() if registers <= limit), 1),
+        plain=only_reduces and emitter.length <= _PLAIN_STATEMENTS and not emitter.calls,
     )

@@ -128,6 +128,8 @@ class Pass(NamedTuple):
     edge_scalars: int = 0
     #: How many blocks of it fit on a GPU's multiprocessor, in float32, without spilling registers.
     resident_blocks: int = 4
+    #: Whether each edge only adds one gathered row to one vector, so that the time goes into waiting for rows.
+    plain: bool = False
     #: The input that it reads with `gather`, which lets a CPU copy slices of it to a compact buffer first.
     staged: str | None = None
 

@@ -70,6 +70,7 @@ class Reduce(Operator):
         sums = self.reduce in ("sum", "mean")
         stores_the_sum = self.reduce == "sum" and "self_weight" not in present and dtype == accumulator(dtype)
         edge_vectors = _edge_vectors(present)
+        gathers_only = "x" in present and edge_vectors == 1
         step = Pass(
             "reduce",
             state_vectors=1 + self.arg,
@@ -79,7 +80,8 @@ class Reduce(Operator):
             reads_count=self.reduce != "sum",
             edge_vectors=edge_vectors,
             resident_blocks=6 if sums and edge_vectors == 1 else 4,
-            staged="x" if "x" in present and edge_vectors == 1 else None,
+            plain=gathers_only and not self.arg,
+            staged="x" if gathers_only else None,
         )
         return (step,)
 

@@ -47,6 +47,23 @@ def test_any_width(compiled_backend, function, width):
     compare_function(compiled_backend, function, arguments, STANDARD["more sources"], "float32", order=1)
 
 
+@pytest.mark.parametrize(("how", "width"), [("sum", 5), ("sum", 333), ("mean", 64), ("max", 5)])
+def test_a_plain_reduction_of_long_and_split_rows(monkeypatch, how, width):
+    """The CPU gives these the unrolled loops of `spmm`."""
+    monkeypatch.setenv("GNNOPS_BACKEND", "cpu")
+    edges, rng = graphs.random("large", 3000, 300, 9000, hubs=[131, 5000]), np.random.default_rng(0)
+    x, weight = rng.normal(size=(edges.num_src, width)), rng.normal(size=edges.num_edges)
+
+    @gnnops.message
+    def weighted(x: M.Src, weight: M.Edge):
+        return M.reduce(weight * x, how)
+
+    found = weighted(gnnops.Graph(edges.src, edges.dst, (edges.num_src, edges.num_dst)), x, weight)
+    for row, result in enumerate(found):
+        terms = weight[edges.dst == row, None] * x[edges.src[edges.dst == row]]
+        np.testing.assert_allclose(result, getattr(terms, how)(0) if len(terms) else 0, 1e-10, 1e-12)
+
+
 def test_no_width(backend):
     def function(M, x, e, w):
         return M.reduce(x + e @ w, "sum"), M.reduce(e, "max")

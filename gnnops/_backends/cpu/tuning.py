@@ -6,10 +6,12 @@ from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._backends.cpu.pages import STAGING_BYTES
 from gnnops._backends.problem import Problem
 
-# Measured on two cores of an AMD EPYC (Zen 4) with 1 MiB of L2 each and a shared L3.
-_L2_BYTES = 2**20
-#: A slice's bytes, and the size of the whole array above which it pays.
-_SLICES = {256: 2 * _L2_BYTES, 128: 4 * _L2_BYTES, 64: 4 * _L2_BYTES}
+# Measured on two cores of an AMD EPYC (Zen 5) with 1 MiB of L2 each and 32 MiB of L3.
+_MIB = 2**20
+#: A slice's bytes, and the size of the whole array above which it pays. Narrow slices take more walks over the edges.
+_SLICES = {256: 2 * _MIB, 128: 16 * _MIB, 64: 48 * _MIB}
+#: Cutting rows into only two slices pays if a slice of all of them takes at most this much.
+_NEAR_L2 = 2 * _MIB
 #: From this mean degree on, rows are read so often that slices of them pay.
 _DENSE = 32
 #: The sums that half of AVX2's registers hold.
@@ -17,9 +19,9 @@ _NARROW_BYTES = 256
 
 
 def is_plain(problem: Problem) -> bool:
-    """Whether each edge only adds one gathered row to one vector, so that the time goes into waiting for rows."""
+    """Whether the only pass is `plain`, and has one head."""
     first, *others = problem.passes
-    return not others and first.staged is not None and first.state_vectors == 1 and problem.heads == 1
+    return not others and first.plain and problem.heads == 1
 
 
 def wide_tiles(problem: Problem, num_src: int, edges: int) -> bool:
@@ -37,8 +39,13 @@ def staged_bytes(problem: Problem, num_src: int, edges: int) -> int:
     if edges < _DENSE * num_src or len(problem.passes) > 1 or not problem.passes[0].staged or problem.heads > 1:
         return 0
     row = problem.value_width * ITEMSIZE[problem.dtype]
-    choices = [size for size, least in _SLICES.items() if row >= 2 * size and num_src * row > least]
+    choices = [size for size in _SLICES if _slices_pay(size, row, num_src)]
     padded = next((size for size in (16, 32, 64, 128, 192, 256) if size >= row), row)
     if padded > row > 8:
         choices.insert(0, padded)
     return next((size for size in choices if num_src * size <= STAGING_BYTES), 0)
+
+
+def _slices_pay(size: int, row: int, num_src: int) -> bool:
+    fewest = 2 if num_src * size <= _NEAR_L2 else 3
+    return row >= fewest * size and num_src * row > _SLICES[size]
