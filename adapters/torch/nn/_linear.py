@@ -8,6 +8,8 @@ from torch.nn import Module, Parameter, UninitializedParameter
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
+from .. import _internals
+
 _PLAIN = {__name__, "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
 
 
@@ -86,7 +88,7 @@ def is_bare(lin: Module) -> bool:
     """
     has_hooks = lin._forward_pre_hooks or lin._forward_hooks or lin._backward_pre_hooks or lin._backward_hooks
     is_linear = type(lin).__module__ in _PLAIN and type(lin).__name__.endswith("Linear")
-    return is_linear and not has_hooks and "forward" not in lin.__dict__
+    return is_linear and not has_hooks and "forward" not in lin.__dict__ and not _internals.has_global_hooks()
 
 
 def bare_weight(lin: Module, x: Tensor) -> Tensor | None:

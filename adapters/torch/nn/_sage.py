@@ -8,7 +8,7 @@ from torch import Tensor
 
 import gnnops
 
-from .. import _internals, _maps, _modes
+from .. import _maps, _modes
 from . import _listed
 from ._base import (
     REDUCTIONS,
@@ -172,7 +172,7 @@ def _reduction(edges: Edges, edge_weight: Tensor | None, aggr: str) -> Reduction
 
 def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tensor | None:
     """`lin(neighbours) + lin_root(x)`, or None where the kernel cannot serve or a hook could notice."""
-    if not _maps.may_serve(neighbours) or _internals.has_global_hooks():
+    if not _maps.may_serve(neighbours):
         return None
     weight, root_weight = bare_weight(lin, neighbours), bare_weight(lin_root, x)
     if weight is None or root_weight is None or lin_root.bias is not None:
@@ -184,7 +184,7 @@ def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
     """`out + lin(x)`. PyTorch's product adds straight into `out`, unless a hook or a transform could notice."""
     if _maps.may_serve(x):
         return out + _maps.call(lin, x)
-    is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts() or _internals.has_global_hooks()
+    is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts()
     matrix = None if is_watched else bare_weight(lin, x)
     if matrix is None or lin.bias is not None or not is_bare(made_by):
         return out + lin(x)
