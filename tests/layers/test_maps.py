@@ -1,6 +1,7 @@
 """The host's kernel for linear maps of many rows, alone and inside layers."""
 
 import copy
+import operator
 from unittest import mock
 
 import pytest
@@ -180,7 +181,24 @@ def test_layers_match_pyg(kind, route, products):
     assert products.called
 
 
-@pytest.mark.parametrize("make", [lambda: pyg.TAGConv(WIDTH, 7), lambda: pyg.ResGatedGraphConv(WIDTH, 7)])
+class OwnWeight(pyg.MessagePassing):
+    def __init__(self, multiply):
+        super().__init__()
+        self.multiply, self.weight = multiply, torch.nn.Parameter(torch.randn(WIDTH, 7))
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=self.multiply(x, self.weight))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pyg.TAGConv(WIDTH, 7),
+        lambda: pyg.ResGatedGraphConv(WIDTH, 7),
+        lambda: OwnWeight(operator.matmul),
+        lambda: OwnWeight(torch.mm),
+    ],
+)
 def test_captured_layers_use_the_kernel_on_large_graphs(make, products):
     theirs, (x,), index = make(), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 70_000))
     ours = accelerate(copy.deepcopy(theirs))

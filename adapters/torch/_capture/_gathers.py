@@ -108,6 +108,15 @@ def _widening_map(input: Any, weight: Any, bias: Any) -> Lazy:
     return make(mapped(_nodes.edge(rows), rows.detach()[:0], weight, bias), 0, len(rows), rows.device)
 
 
+def _product(func: Any, input: Any, other: Any) -> Tensor:
+    """A sparse matrix's product; or, on a large graph, that of features and a parameter by the host's kernel."""
+    if input.layout is not torch.strided:
+        return _sparse_product(func, input, other)
+    require(_scope().is_large and type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
+    _scope().has_mapped = True
+    return _maps.matmul(input, other)
+
+
 def _sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> Tensor:
     require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
     is_csr = matrix.layout is torch.sparse_csr
@@ -130,7 +139,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
-    **dict.fromkeys(("_sparse_mm", "spmm", "dsmm", "mm", "matmul"), _sparse_product),
+    **dict.fromkeys(("mm", "matmul"), _product),
+    **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), _sparse_product),
 }
 
 
