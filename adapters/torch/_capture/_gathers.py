@@ -113,6 +113,7 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
     if input.layout is not torch.strided:
         return _sparse_product(func, input, other)
     require(_scope().is_large and type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
+    require(type(input) is Tensor)  # PyG's EdgeIndex has a product of its own
     _scope().has_mapped = True
     return _maps.matmul(input, other)
 
