@@ -29,7 +29,7 @@ def test_only_wide_rows_of_a_dense_graph_that_outgrows_the_cache_are_sliced():
     assert not staged(500, 200, 256)  # fits as it is
     assert not staged(12_000, 200, 64)  # narrow slices cost more than so small an excess
     assert not staged(100_000, 200, 64)  # and the narrowest more than a large one
-    assert staged(5000, 200, 128) and not staged(12_000, 200, 128)  # halves pay only if one nearly fits the L2
+    assert staged(5000, 200, 128) and not staged(12_000, 200, 128)  # two slices pay only if one nearly fits the L2
     assert not staged(50_000, 200, 8)  # one slice already
     assert not staged(20_000_000, 50, 256)  # no slice would fit
 
