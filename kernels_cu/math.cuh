@@ -1,4 +1,4 @@
-// The functions of a message (gnnops/_messages/operations.py) on a GPU, where CUDA has nearly all of them.
+// The functions of a message (gnnops/_compiler/expr/operations.py) on a GPU, where CUDA has nearly all of them.
 namespace math {
 
 INLINE Cell absolute(Cell x) { return ::fabs(x); }

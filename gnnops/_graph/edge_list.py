@@ -80,7 +80,7 @@ class EdgeList(Owned):
         self.launches: dict[Hashable, Any] = {}
         #: `_functions/normalisation.py` keeps GCN's weights here, for a graph without weights of its own.
         self.normalised: dict[Hashable, Any] = {}
-        #: `_messages/chunks.py` keeps runs of these edges here, as structures of their own.
+        #: `_compiler/schedule/chunks.py` keeps runs of these edges here, as structures of their own.
         self.chunks: dict[Hashable, Structure] = {}
         #: The edges with one loop at each node, by strategy.
         self.looped: dict[bool, Structure] = {}

@@ -48,7 +48,7 @@ class KnownTypes(EdgeTypes):
             for direction in (Topology(topology.edges, False, flipped) for flipped in (False, True))
         ]
         self.edges = topology.edges
-        #: `_messages/steps.py` keeps the edges grouped by type here, by `Topology.flipped`.
+        #: `_compiler/schedule/steps.py` keeps the edges grouped by type here, by `Topology.flipped`.
         self.grouped: dict[bool, Structure] = {}
         KNOWN_TYPES[self.owned.address] = self
 

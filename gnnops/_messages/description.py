@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gnnops._messages.expr import TABLE, Expr, Shape, walk
+from gnnops._compiler.expr.leaves import slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, Shape, walk
+from gnnops._compiler.expr.products import edge_matmul, matmul
+from gnnops._compiler.expr.reductions import is_reduction, visits_edges
+from gnnops._compiler.rewrite.linear_maps import NARROW
+from gnnops._compiler.schedule.fused import Chunked, Fused
+from gnnops._compiler.schedule.steps import Context, LibraryCall, Step, Sweep
 from gnnops._messages.feeds import Index
-from gnnops._messages.fused import Chunked, Fused
-from gnnops._messages.leaves import slot_of
-from gnnops._messages.linear_maps import NARROW
-from gnnops._messages.products import edge_matmul, matmul
-from gnnops._messages.reductions import is_reduction, visits_edges
-from gnnops._messages.steps import Context, LibraryCall, Step, Sweep
 from gnnops._messages.trace import Traced
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 

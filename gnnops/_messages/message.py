@@ -17,13 +17,13 @@ import numpy as np
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import FLOATS, INTEGERS, accumulator
+from gnnops._compiler.expr.leaves import REAL, STORED
+from gnnops._compiler.schedule.steps import Context
 from gnnops._functions import checks, derivatives
 from gnnops._functions.graph import Graph, structure_of
 from gnnops._functions.graph_types import own_types, traced_types, types_of
 from gnnops._messages import description
 from gnnops._messages.feeds import Argument, Index
-from gnnops._messages.leaves import REAL, STORED
-from gnnops._messages.steps import Context
 from gnnops._messages.trace import Role, Seen, Traced, trace
 from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src
 from gnnops._operators.base import Library

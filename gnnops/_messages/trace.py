@@ -8,14 +8,14 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gnnops._messages import rewrites
-from gnnops._messages.expr import TABLE, Expr, Shape, Unsupported
+from gnnops._compiler.expr.leaves import PLACE, STORED, lookup, read
+from gnnops._compiler.expr.nodes import TABLE, Expr, Shape, Unsupported
+from gnnops._compiler.expr.products import store
+from gnnops._compiler.rewrite import rewrites
+from gnnops._compiler.schedule.fused import operator_for
+from gnnops._compiler.schedule.scheduler import schedule
+from gnnops._compiler.schedule.steps import Plan
 from gnnops._messages.feeds import Argument, Feed, Index
-from gnnops._messages.fused import operator_for
-from gnnops._messages.leaves import PLACE, STORED, lookup, read
-from gnnops._messages.products import store
-from gnnops._messages.schedule import schedule
-from gnnops._messages.steps import Plan
 from gnnops._messages.values import TRACE, Dst, Edge, Lookup, PerType, Shared, Src, Trace, Value, expr_of
 from gnnops._messages.vocabulary import rows_of
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC

@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.expr import Expr, Shape, Unsupported
-from gnnops._messages.leaves import constant, number
-from gnnops._messages.products import matmul
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import constant, number
+from gnnops._compiler.expr.nodes import Expr, Shape, Unsupported
+from gnnops._compiler.expr.products import matmul
 from gnnops._operators.declarations import ONE
 
 #: The most operations in a message, and the most elements of a value.

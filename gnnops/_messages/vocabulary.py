@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import reductions, shapes
+from gnnops._compiler.expr.leaves import SEED, positions, read, row_number
+from gnnops._compiler.expr.nodes import Expr, walk
 from gnnops._functions import checks
-from gnnops._messages import operations as ops
-from gnnops._messages import reductions, shapes
-from gnnops._messages.expr import Expr, walk
 from gnnops._messages.feeds import Seed
-from gnnops._messages.leaves import SEED, positions, read, row_number
 from gnnops._messages.values import Value, current_trace, expr_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 from gnnops._operators.dropout import dropout_scalars

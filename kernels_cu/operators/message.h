@@ -1,4 +1,4 @@
-// The pass of a message. gnnops/_messages/emit.py generates its `Arithmetic`.
+// The pass of a message. gnnops/_compiler/emit/source.py generates its `Arithmetic`.
 //
 // A message's values are cut into runs: adjacent elements that are computed alike. A worker holds a run of WIDTH
 // elements in CELLS<At, WIDTH> cells, and a run of one element in every lane. A tile is one head, or a part of each

@@ -9,10 +9,11 @@ import torch
 
 import gnnops
 from gnnops import messages as M
-from gnnops._messages import Unsupported, define, program
-from gnnops._messages.fused import Fused
-from gnnops._messages.leaves import STORED, read
-from gnnops._messages.products import store
+from gnnops._compiler.expr import program
+from gnnops._compiler.expr.leaves import STORED, read
+from gnnops._compiler.expr.products import store
+from gnnops._compiler.schedule.fused import Fused
+from gnnops._messages import Unsupported, define
 from gnnops._operators.declarations import EDGE, SRC
 from gnnops._runtime.libraries import NUMPY
 

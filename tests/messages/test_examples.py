@@ -12,8 +12,8 @@ import torch
 import gnnops
 from gnnops._bench import message_peers
 from gnnops._bench.message_examples import EXAMPLES
+from gnnops._compiler.schedule import chunks
 from gnnops._functions import checks
-from gnnops._messages import chunks
 from gnnops._verify.trial import parts
 from tests.conftest import use_backend
 from tests.messages.support import close, compare, exact

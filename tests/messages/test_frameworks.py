@@ -10,7 +10,7 @@ import torch
 
 import gnnops
 from gnnops import messages as M
-from gnnops._messages import chunks
+from gnnops._compiler.schedule import chunks
 from gnnops._verify import graphs
 from tests.messages import plain
 from tests.messages.support import close, exact, rows

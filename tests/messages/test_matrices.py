@@ -6,7 +6,7 @@ import pytest
 import gnnops
 from gnnops import messages as M
 from gnnops._backends import reference
-from gnnops._messages.fused import Fused
+from gnnops._compiler.schedule.fused import Fused
 from gnnops._verify import graphs
 from tests.messages.support import compare_function
 

@@ -11,7 +11,7 @@ from gnnops._backends import reference
 from gnnops._backends.cuda import planning
 from gnnops._backends.problem import Problem
 from gnnops._bench.message_examples import EXAMPLES
-from gnnops._messages.fused import Fused
+from gnnops._compiler.schedule.fused import Fused
 from gnnops._verify import graphs
 from gnnops._verify.trial import parts
 from tests import nvrtc

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gnnops._messages import chunks
+from gnnops._compiler.schedule import chunks
 from gnnops._verify import graphs
 from tests.messages.random_messages import random_message
 from tests.messages.support import compare_function

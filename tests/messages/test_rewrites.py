@@ -6,12 +6,13 @@ import pytest
 import gnnops
 from gnnops import messages as M
 from gnnops._bench.message_examples import EXAMPLES
-from gnnops._messages import linear_maps, reference, rewrites, shapes
-from gnnops._messages import operations as ops
-from gnnops._messages.expr import transform, walk
-from gnnops._messages.leaves import STORED, read, slot_of
-from gnnops._messages.products import edge_matmul, matmul, store
-from gnnops._messages.reductions import max_of, scatter_of, softmax, sum_of, top_of, total_of, weighted_sum_of
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import reference, shapes
+from gnnops._compiler.expr.leaves import STORED, read, slot_of
+from gnnops._compiler.expr.nodes import transform, walk
+from gnnops._compiler.expr.products import edge_matmul, matmul, store
+from gnnops._compiler.expr.reductions import max_of, scatter_of, softmax, sum_of, top_of, total_of, weighted_sum_of
+from gnnops._compiler.rewrite import linear_maps, rewrites
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._verify import graphs

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import gnnops
 from gnnops import Graph
+from gnnops._compiler.rewrite.linear_maps import NARROW
 from gnnops._messages import Unsupported
-from gnnops._messages.linear_maps import NARROW
 
 from . import _algebra, _context, _nodes, _saved, _state
 from ._index import Index

@@ -1,4 +1,4 @@
-// The functions of a message (gnnops/_messages/operations.py) on a CPU, over whole vectors.
+// The functions of a message (gnnops/_compiler/expr/operations.py) on a CPU, over whole vectors.
 //
 // Each holds for every argument, infinities and NaN included, to a few units in the last place beyond what rounding
 // the argument would cost. A result below the smallest normal number may be 0, as on a GPU. Results are opaque, so

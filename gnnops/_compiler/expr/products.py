@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.expr import TABLE, Expr, Operation, Shape
-from gnnops._messages.leaves import INDEX, REAL, STORED, read
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import INDEX, REAL, STORED, read
+from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, Shape
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 

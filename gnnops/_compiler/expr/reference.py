@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gnnops._messages.expr import TABLE, Expr, walk
-from gnnops._messages.leaves import PLACE, SEED, kind_of, slot_of
+from gnnops._compiler.expr.leaves import PLACE, SEED, kind_of, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, walk
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 from gnnops._operators.kept_edges import KeptEdges
 

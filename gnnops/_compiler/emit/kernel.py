@@ -8,14 +8,15 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gnnops._arrays.dtypes import WIDEST_HEAD
-from gnnops._messages import shapes, states
-from gnnops._messages.body import Sink, reachable
-from gnnops._messages.expr import Expr, Unsupported, substitute, walk
-from gnnops._messages.leaves import lookup
-from gnnops._messages.matrices import evenly_spaced
-from gnnops._messages.reductions import degree, is_reduction, total_of
-from gnnops._messages.runs import FUSED, MATRIX_ROWS, Kind, Lowering, Statement
-from gnnops._messages.states import OTHER, STATE, TOTAL, field
+from gnnops._compiler.emit import states
+from gnnops._compiler.emit.body import Sink, reachable
+from gnnops._compiler.emit.matrices import evenly_spaced
+from gnnops._compiler.emit.runs import FUSED, MATRIX_ROWS, Kind, Lowering, Statement
+from gnnops._compiler.emit.states import OTHER, STATE, TOTAL, field
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import lookup
+from gnnops._compiler.expr.nodes import Expr, Unsupported, substitute, walk
+from gnnops._compiler.expr.reductions import degree, is_reduction, total_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 
 #: The most elements that a worker holds at once, which is on a CPU's stack or in a GPU's local memory.

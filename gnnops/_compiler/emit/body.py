@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gnnops._messages.matrices import evenly_spaced, layout
-from gnnops._messages.runs import Kind, Statement
+from gnnops._compiler.emit.matrices import evenly_spaced, layout
+from gnnops._compiler.emit.runs import Kind, Statement
 
 _AFTER_LOOPS = 2**31
 #: Those that bring their own loop, and where in a stage they go.

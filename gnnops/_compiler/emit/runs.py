@@ -10,12 +10,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.cuts import Cuts, Link, is_loaded, unshaped
-from gnnops._messages.expr import Expr, Unsupported
-from gnnops._messages.leaves import constant, number, positions, row_number
-from gnnops._messages.states import accumulate, field
+from gnnops._compiler.emit.cuts import Cuts, Link, is_loaded
+from gnnops._compiler.emit.states import accumulate, field
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import constant, number, positions, row_number
+from gnnops._compiler.expr.nodes import Expr, Unsupported
+from gnnops._compiler.expr.shapes import unshaped
 from gnnops._operators.declarations import ONE
 
 #: The most statements in one kernel.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gnnops._messages import operations as ops
-from gnnops._messages import reductions
-from gnnops._messages.expr import Expr, Operation, Shape
-from gnnops._messages.leaves import constant, row_number
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import reductions
+from gnnops._compiler.expr.leaves import constant, row_number
+from gnnops._compiler.expr.nodes import Expr, Operation, Shape
 from gnnops._operators.declarations import EDGE
 
 

@@ -8,18 +8,18 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import FLOATS, accumulator
+from gnnops._compiler.expr import derivatives, shapes
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr.leaves import INDEX, PLACE, REAL, SEED, STORED, kind_of, read, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, substitute, walk
+from gnnops._compiler.expr.products import store
+from gnnops._compiler.expr.program import Program, parse
+from gnnops._compiler.expr.reductions import companions, is_reduction, kind_for, table_total_of, visits_edges
+from gnnops._compiler.expr.shapes import unshaped
+from gnnops._compiler.rewrite.slopes import factored
+from gnnops._compiler.schedule.scheduler import schedule
+from gnnops._compiler.schedule.steps import Context, Plan, as_operand, as_table
 from gnnops._graph.structure import Structure
-from gnnops._messages import derivatives, shapes
-from gnnops._messages import operations as ops
-from gnnops._messages.cuts import unshaped
-from gnnops._messages.expr import TABLE, Expr, substitute, walk
-from gnnops._messages.leaves import INDEX, PLACE, REAL, SEED, STORED, kind_of, read, slot_of
-from gnnops._messages.products import store
-from gnnops._messages.program import Program, parse
-from gnnops._messages.reductions import companions, is_reduction, kind_for, table_total_of, visits_edges
-from gnnops._messages.schedule import schedule
-from gnnops._messages.slopes import factored
-from gnnops._messages.steps import Context, Plan, as_operand, as_table
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._operators.declarations import DST, ONE, SRC, Operand, Result, Role, Signature
 

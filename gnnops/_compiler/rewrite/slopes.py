@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.expr import Expr, containing, substitute, walk
-from gnnops._messages.leaves import constant, number
-from gnnops._messages.products import is_wide
-from gnnops._messages.reductions import degree, is_reduction, sum_of, visits_edges
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import constant, number
+from gnnops._compiler.expr.nodes import Expr, containing, substitute, walk
+from gnnops._compiler.expr.products import is_wide
+from gnnops._compiler.expr.reductions import degree, is_reduction, sum_of, visits_edges
 from gnnops._operators.declarations import DST
 
 #: For one sum of a gradient. Each takes an array with a row for each target.

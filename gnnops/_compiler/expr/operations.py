@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from gnnops._messages import shapes
-from gnnops._messages.expr import Expr, Operation, Shape
-from gnnops._messages.leaves import constant
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import constant
+from gnnops._compiler.expr.nodes import Expr, Operation, Shape
 from gnnops._operators.dropout import uniform_bits
 
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from gnnops._messages.body import Body, Sink
-from gnnops._messages.expr import Expr
-from gnnops._messages.kernel import Kernel, Write, field_cell, field_name
-from gnnops._messages.leaves import PLACE, kind_of, lookup, slot_of
-from gnnops._messages.matrices import evenly_spaced, layout
-from gnnops._messages.runs import Kind, Statement, is_matrix_row
+from gnnops._compiler.emit.body import Body, Sink
+from gnnops._compiler.emit.kernel import Kernel, Write, field_cell, field_name
+from gnnops._compiler.emit.matrices import evenly_spaced, layout
+from gnnops._compiler.emit.runs import Kind, Statement, is_matrix_row
+from gnnops._compiler.expr.leaves import PLACE, kind_of, lookup, slot_of
+from gnnops._compiler.expr.nodes import Expr
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 #: By an input's kind.

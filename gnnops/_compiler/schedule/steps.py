@@ -15,15 +15,15 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._backends.selection import select
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import REAL, STORED, constant, number, read, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, walk
+from gnnops._compiler.expr.products import matmul, outer_total
+from gnnops._compiler.expr.reductions import total_of
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.types import KNOWN_TYPES
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.expr import TABLE, Expr, walk
-from gnnops._messages.leaves import REAL, STORED, constant, number, read, slot_of
-from gnnops._messages.products import matmul, outer_total
-from gnnops._messages.reductions import total_of
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.binding import bind
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from gnnops._messages import operations as ops
-from gnnops._messages.expr import TABLE, Expr, containing, walk
-from gnnops._messages.leaves import lookup, read
-from gnnops._messages.products import edge_matmul, outer_total, store
-from gnnops._messages.reductions import is_reduction, sum_of, table_total_of, total_of
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr.leaves import lookup, read
+from gnnops._compiler.expr.nodes import TABLE, Expr, containing, walk
+from gnnops._compiler.expr.products import edge_matmul, outer_total, store
+from gnnops._compiler.expr.reductions import is_reduction, sum_of, table_total_of, total_of
 from gnnops._operators.declarations import EDGE, ONE
 
 

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from gnnops._arrays.arrays import Array
+from gnnops._compiler.emit import tuning
+from gnnops._compiler.emit.source import Emitter, emitter_of
+from gnnops._compiler.expr import reference
+from gnnops._compiler.expr.leaves import PLACE, kind_of, slot_of
+from gnnops._compiler.expr.nodes import TABLE
+from gnnops._compiler.schedule import chunks
+from gnnops._compiler.schedule.program_operator import ProgramOperator
 from gnnops._graph.topology import Topology
-from gnnops._messages import chunks, reference, tuning
-from gnnops._messages.emit import Emitter, emitter_of
-from gnnops._messages.expr import TABLE
-from gnnops._messages.leaves import PLACE, kind_of, slot_of
-from gnnops._messages.program_operator import ProgramOperator
 from gnnops._operators.base import HEADERS, Library, Named, Operator
 from gnnops._operators.declarations import ONE, Pass, Signature, Tiling, Walk
 from gnnops._operators.kept_edges import KeptEdges

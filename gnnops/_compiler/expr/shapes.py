@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gnnops._messages.expr import Expr, Operation, Shape
-from gnnops._messages.leaves import constant, number
+from gnnops._compiler.expr.leaves import constant, number
+from gnnops._compiler.expr.nodes import Expr, Operation, Shape
 
 
 class Linear(Operation):
@@ -119,6 +119,11 @@ SUM = _Sum(
 
 def reshape(x: Expr, shape: Sequence[int]) -> Expr:
     return RESHAPE.build((x,), tuple(shape))
+
+
+def unshaped(x: Expr) -> Expr:
+    """`x` without a reshape, which moves no element."""
+    return unshaped(x.args[0]) if x.op is RESHAPE else x
 
 
 def broadcast(x: Expr, shape: Sequence[int]) -> Expr:

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnnops._messages import shapes
-from gnnops._messages.expr import Expr, Shape, walk
-from gnnops._messages.leaves import lookup, positions, read
-from gnnops._messages.operations import Elementwise
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import lookup, positions, read
+from gnnops._compiler.expr.nodes import Expr, Shape, walk
+from gnnops._compiler.expr.operations import Elementwise
+from gnnops._compiler.expr.shapes import unshaped
 
 
 class Link(NamedTuple):
@@ -28,11 +29,6 @@ class Link(NamedTuple):
     places: Any
     #: How many adjacent elements a term adds up, starting from its place.
     length: int = 1
-
-
-def unshaped(node: Expr) -> Expr:
-    """Reshaping moves no element."""
-    return unshaped(node.args[0]) if node.op is shapes.RESHAPE else node
 
 
 def is_loaded(node: Expr) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gnnops._messages import operations as ops
-from gnnops._messages import shapes
-from gnnops._messages.expr import Expr, Unsupported, walk
-from gnnops._messages.leaves import REAL, constant, kind_of, lookup, read
-from gnnops._messages.products import edge_matmul, in_array, matmul, store
-from gnnops._messages.reductions import sum_of
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import REAL, constant, kind_of, lookup, read
+from gnnops._compiler.expr.nodes import Expr, Unsupported, walk
+from gnnops._compiler.expr.products import edge_matmul, in_array, matmul, store
+from gnnops._compiler.expr.reductions import sum_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 
 #: The most inputs of a product that a kernel does itself.

@@ -6,15 +6,16 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from gnnops._messages import program, rewrites, shapes
-from gnnops._messages.cuts import unshaped
-from gnnops._messages.emit import emitter_of
-from gnnops._messages.expr import TABLE, Expr, containing, substitute, transform, walk
-from gnnops._messages.kernel import join_totals
-from gnnops._messages.leaves import PLACE, kind_of, lookup, read, row_number, slot_of
-from gnnops._messages.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
-from gnnops._messages.reductions import is_reduction, kind_for, sum_of, table_total_of, total_of, visits_edges
-from gnnops._messages.steps import LibraryCall, Plan, Step, Sweep, TableSweep
+from gnnops._compiler.emit.kernel import join_totals
+from gnnops._compiler.emit.source import emitter_of
+from gnnops._compiler.expr import program, shapes
+from gnnops._compiler.expr.leaves import PLACE, kind_of, lookup, read, row_number, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, containing, substitute, transform, walk
+from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
+from gnnops._compiler.expr.reductions import is_reduction, kind_for, sum_of, table_total_of, total_of, visits_edges
+from gnnops._compiler.expr.shapes import unshaped
+from gnnops._compiler.rewrite import rewrites
+from gnnops._compiler.schedule.steps import LibraryCall, Plan, Step, Sweep, TableSweep
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
-from gnnops._messages.emit import Emitter
-from gnnops._messages.runs import Statement
+from gnnops._compiler.emit.runs import Statement
+from gnnops._compiler.emit.source import Emitter
 from gnnops._operators.declarations import Pass, Tiling, Walk
 
 _WARP = 32

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import capturing
+from gnnops._compiler.expr.leaves import INDEX, PLACE, kind_of, read, row_number, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, substitute, walk
+from gnnops._compiler.expr.products import is_wide, store
+from gnnops._compiler.expr.reductions import Reduction, argmax_of, argmin_of, max_of, min_of
+from gnnops._compiler.schedule.scheduler import OperatorFor, schedule
+from gnnops._compiler.schedule.steps import Context, as_operand, as_table
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
-from gnnops._messages.expr import TABLE, Expr, Operation, substitute, walk
-from gnnops._messages.leaves import INDEX, PLACE, kind_of, read, row_number, slot_of
-from gnnops._messages.products import is_wide, store
-from gnnops._messages.reductions import Reduction, argmax_of, argmin_of, max_of, min_of
-from gnnops._messages.schedule import OperatorFor, schedule
-from gnnops._messages.steps import Context, as_operand, as_table
 from gnnops._operators.base import Library
 from gnnops._operators.declarations import EDGE
 

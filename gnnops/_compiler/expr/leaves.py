@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnops._messages.expr import TABLE, Expr, Operation, Shape
+from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, Shape
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 # How an array is kept: in the features' type; in their accumulator's; as int32; as one int32 for each edge, which all

@@ -7,9 +7,9 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gnnops._messages.expr import OPERATIONS, Expr, substitute, walk
-from gnnops._messages.leaves import read, slot_of
-from gnnops._messages.products import store
+from gnnops._compiler.expr.leaves import read, slot_of
+from gnnops._compiler.expr.nodes import OPERATIONS, Expr, substitute, walk
+from gnnops._compiler.expr.products import store
 
 #: Changes whenever a name or a setting in the table changes its meaning.
 _VERSION = 1

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from gnnops._messages import linear_maps, shapes
-from gnnops._messages import operations as ops
-from gnnops._messages.expr import Expr, rebuilt, substitute, transform, walk
-from gnnops._messages.leaves import REAL, STORED, kind_of, number, read
-from gnnops._messages.products import in_array, is_array, is_wide, matmul, store
-from gnnops._messages.reductions import (
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import REAL, STORED, kind_of, number, read
+from gnnops._compiler.expr.nodes import Expr, rebuilt, substitute, transform, walk
+from gnnops._compiler.expr.products import in_array, is_array, is_wide, matmul, store
+from gnnops._compiler.expr.reductions import (
     degree,
     is_reduction,
     kind_for,
@@ -27,6 +27,7 @@ from gnnops._messages.reductions import (
     weight,
     weighted_sum_of,
 )
+from gnnops._compiler.rewrite import linear_maps
 from gnnops._operators.declarations import DST, EDGE, SRC
 
 #: Those whose derivative is not finite for some finite arguments.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from gnnops._messages.runs import Statement
+from gnnops._compiler.emit.runs import Statement
 
 
 def evenly_spaced(runs: Iterable[Statement]) -> list[list[Statement]]:

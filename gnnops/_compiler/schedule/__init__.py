@@ -1,0 +1,1 @@
+"""Splits expressions into a plan of operators and library calls, and runs it."""
