@@ -2,7 +2,9 @@
 
 version_1/ is a whole-graph run. version_1_runs/ has a sampled run on a table with words, large numbers and a rare
 class, and a run with folds on graphs with edge labels: today's defaults would treat each of those differently.
-version_2_runs/ has a regression on a table with words and gaps, and a model of typed links.
+version_2_runs/ has a regression on a table with words and gaps, and a model of typed links. Its other runs are on
+data that is now read otherwise, or refused: a category Na and labels of -1, 0 and 1; a GML file whose edges have
+values; and a test set and a feature that leak.
 """
 
 import json
@@ -19,7 +21,8 @@ from gnnops.training import Settings, train
 from tests.training.support import result_of
 
 HERE = Path(__file__).parent
-RUNS = ["version_1_runs/sampled", "version_1_runs/graphs", "version_2_runs/regress", "version_2_runs/links"]
+RUNS = [f"version_1_runs/{name}" for name in ("sampled", "graphs")]
+RUNS += [f"version_2_runs/{name}" for name in ("regress", "links", "folds", "featureless", "leaking")]
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 
@@ -81,11 +84,15 @@ def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
 
 
 @pytest.mark.host_only
-def test_models_that_the_released_version_pickled_whole_still_run():
-    stored = torch.load(HERE / "version_1_runs" / "whole_models.pt", weights_only=False)
+@pytest.mark.parametrize("version", [1, 2])
+def test_models_that_a_release_pickled_whole_still_run(version):
+    stored = torch.load(HERE / f"version_{version}_runs" / "whole_models.pt", weights_only=False)
     graph = gnnops.Graph(torch.tensor([0, 1, 2]), torch.tensor([1, 2, 0]))
     torch.testing.assert_close(stored["nodes"](torch.eye(3), graph), stored["of nodes"])
     torch.testing.assert_close(stored["graphs"](torch.eye(3), graph, torch.tensor([0, 3])), stored["of graphs"])
+    if version == 2:
+        assert (stored["settings"].model, stored["settings"].epochs) == ("gat", 3)
+        torch.testing.assert_close(stored["nodes"](stored["features"], graph), stored["of nodes"])
 
 
 def test_weights_that_version_1_did_not_read_stay_unread(enter):
