@@ -153,3 +153,12 @@ def jax_device(place):
     device = jax.devices("gpu" if place == "cuda" else "cpu")[0]
     with jax.default_device(device), _adapter_at(place, "tests.emulator.xla"):
         yield device
+
+
+@pytest.fixture
+def emulated_torch():
+    """`torch_device` on the emulator alone, for tests that read its record."""
+    import torch
+
+    with stand_in(), _adapter_at("emulated", "tests.emulator.pytorch"):
+        yield torch.device("cpu")

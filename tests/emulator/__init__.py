@@ -10,7 +10,8 @@
     assert log.launches[0].name == "double" and not log.host_waits
 
 `configure` takes the fields of `state.Settings`: `seed` (the order of blocks, warps and lanes),
-`compute_capability`, `l2_bytes`, `multiprocessors`, `memory_bytes`, `ucontext` and `flush_subnormals`.
+`compute_capability`, `l2_bytes`, `multiprocessors`, `memory_bytes`, `ucontext`, `flush_subnormals` and
+`runs_operators`. Without the last, operators' kernels are recorded but neither compiled nor run, and leave NaN.
 
 `record` yields a log of these lists. A stream is given by its address, and `log.streams` is the set of those
 that were given work.
@@ -37,6 +38,7 @@ What it does not model:
 - Dynamic shared memory, template kernels, and DLPack's own ordering of streams.
 
 `pytorch.py` and `xla.py` put the adapters on it: their host arrays then count as the first device's.
+`counting.py` adds PyTorch's own launches and waits to the record.
 """
 
 import sys

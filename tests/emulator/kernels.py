@@ -48,6 +48,8 @@ def _encode(value):
 class RawKernel:
     """One kernel of a module."""
 
+    local_size_bytes = 0
+
     def __init__(self, code, name, options=()):
         self.name, self._module, self._entries = name, RawModule(code=code, options=options), {}
 
@@ -125,13 +127,16 @@ class RawKernel:
     def __call__(self, grid, block, args, *, shared_mem=0, stream=None):
         if shared_mem:
             raise NotImplementedError("the emulator has no dynamic shared memory")
+        address = state.current.stream if stream is None else stream.ptr
+        launch = state.Launch(self.name, grid, block, address, state.current.device)
+        if self._module._is_skipped():
+            return state.note("launches", launch)
         entry, parameters = self._entry()
         sizes = self._dimensions("grid", grid, _GRID_LIMITS), self._dimensions("block", block, _BLOCK_LIMITS)
         if math.prod(sizes[1]) > (most := min(entry.most_threads, 1024)):
             raise KernelError(f"{self.name}: block {block} is above the limit of {most} threads")
         values, allocations = self._pack(args, parameters)
-        address = state.current.stream if stream is None else stream.ptr
-        state.note("launches", state.Launch(self.name, grid, block, address, state.current.device))
+        state.note("launches", launch)
         state.submit(address, lambda: self._run(entry, sizes[0] + sizes[1], values, allocations))
 
 
@@ -150,11 +155,15 @@ class RawModule:
             state.note("modules", self.code)
         return self._libraries[capability]
 
+    def _is_skipped(self):
+        return not state.settings.runs_operators and "OPERAND_PARAMETERS" in self.code
+
     def compile(self, log_stream=None):
         self._library()
 
     def get_function(self, name):
         kernel = RawKernel(self.code, name)
         kernel._module = self
-        kernel._entry()
+        if not self._is_skipped():
+            kernel._entry()
         return kernel

@@ -17,7 +17,7 @@ import numpy as np
 from . import state
 
 # As 16-bit words, both are NaN in every floating type and huge in every integer type.
-_POISON, _MARGIN = 0x7FFF, 0x7FFE
+POISON, _MARGIN = 0x7FFF, 0x7FFE
 _MARGIN_BYTES = np.full(mmap.PAGESIZE, _MARGIN, np.uint16).tobytes()
 _GUARD = 1 << 18
 _POISON_LIMIT = 1 << 26  # bytes poisoned at each end, so that a huge allocation stays cheap
@@ -90,7 +90,7 @@ class Allocation:
         }
         if not zeroed:
             words = np.asarray(self)[: nbytes & ~1].view(np.uint16)
-            words[: _POISON_LIMIT // 2] = words[_POISON_LIMIT // 2 :][-_POISON_LIMIT // 2 :] = _POISON
+            words[: _POISON_LIMIT // 2] = words[_POISON_LIMIT // 2 :][-_POISON_LIMIT // 2 :] = POISON
             ctypes.memset(self.end - nbytes % 2, 0xFF, nbytes % 2)
         elif reused:
             ctypes.memset(self.start, 0, nbytes)

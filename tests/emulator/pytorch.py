@@ -5,20 +5,23 @@ neither delayed nor captured.
 """
 
 import contextlib
+import ctypes
 import sys
 import threading
 import types
 from unittest import mock
 
+import numpy as np
 import torch
 
 from gnnops.adapters.torch import _device
-from gnnops.adapters.torch._library import library_named
+from gnnops.adapters.torch._library import Torch, library_named
 
-from . import arrays, lending, state
+from . import arrays, lending, memory, state
 from . import cuda as _cupy_cuda
 
 _name_of = _device.name_of  # it still refuses other kinds of device
+_numpy, _from_numpy = torch.Tensor.numpy, torch.from_numpy  # `counting.py` takes these for transfers
 _READERS = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__")  # each waits for a GPU
 
 
@@ -28,6 +31,20 @@ class Stream:
 
     def query(self):
         return self.cuda_stream not in state.delayed
+
+
+class Event:
+    def __init__(self, **options):
+        self._event = _cupy_cuda.Event(disable_timing=True)
+
+    def record(self, stream=None):
+        self._event.record(types.SimpleNamespace(ptr=(stream or _current.stream).cuda_stream))
+
+    def query(self):
+        return self._event.done
+
+    def synchronize(self):
+        self._event.synchronize()
 
 
 class _Current(threading.local):
@@ -84,6 +101,7 @@ def _copy_late(target, source):
 #: The part of `torch.cuda` that the adapter and the tests use.
 cuda = types.SimpleNamespace(
     Stream=Stream,
+    Event=Event,
     CUDAGraph=CUDAGraph,
     graph=_capture,
     stream=_on_stream,
@@ -109,18 +127,26 @@ def _lend(tensor):
 
 
 def _to_cupy(tensor):
-    return arrays.borrow(tensor.numpy(), tensor.untyped_storage())
+    return arrays.borrow(_numpy(tensor), tensor.untyped_storage())
 
 
-@contextlib.contextmanager
-def _poisoned():
-    """`torch.empty` fills its result with NaN in deterministic mode. The public switch would import Inductor."""
-    before = torch.are_deterministic_algorithms_enabled()
-    torch._C._set_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(before)
+def _poisoned(tensor):
+    """Fills fresh memory as `memory.py` does, without an operator that a count or a mode would see."""
+    with torch._C.DisableTorchFunction():
+        if type(tensor) is torch.Tensor and not torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            words = np.full(tensor.nbytes // 2 + 1, memory.POISON, np.uint16)
+            ctypes.memmove(tensor.data_ptr(), words.ctypes.data, tensor.nbytes)
+    return tensor
+
+
+def _poisoning():
+    empty, allocator = Torch.empty, Torch.allocator
+
+    def poisoning_allocator(*args):
+        allocate = allocator(*args)
+        return lambda: _poisoned(allocate())
+
+    return mock.patch.multiple(Torch, empty=lambda *args: _poisoned(empty(*args)), allocator=poisoning_allocator)
 
 
 @contextlib.contextmanager
@@ -132,12 +158,12 @@ def on_the_emulator():
         "name_of": lambda device: _name_of(device) and "cuda:0",
         "device_named": lambda name: torch.device("cpu"),
         "address": _lend,
-        "from_dlpack": lambda x: torch.from_numpy(x._host),
+        "from_dlpack": lambda x: _from_numpy(x._host),
     }
     with (
         mock.patch.multiple(_device, **answers),
         mock.patch.dict(lending.exporters, {torch.Tensor: _to_cupy}),
-        _poisoned(),
+        _poisoning(),
     ):
         try:
             yield

@@ -46,6 +46,7 @@ class Settings:
     memory_bytes: int = 80 << 30
     ucontext: bool = False
     flush_subnormals: bool = True
+    runs_operators: bool = True
 
 
 settings = Settings()
