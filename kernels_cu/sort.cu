@@ -5,142 +5,153 @@
 // and the first of a long row that starts inside it. Unused candidates sort last. The sort is stable, so a row's
 // pieces stay adjacent and in order, and the plan is the same on every run.
 //
-// A large graph takes one launch for each step. A small one takes them all in one block.
+// A large graph takes one launch for each step. A small one takes them all in one block. A second row of blocks may
+// sort the other direction.
 
 struct alignas(16) Item { int row, begin, end, length; };
 
 // Classes of item, as keys. Within the heavy and the light ones, longer is smaller.
 constexpr Key PIECE = 0, FIRST_HEAVY = 1, FIRST_LIGHT = 64;
 
+// How many of `count` ascending keys are below `bound`.
+__device__ long long below(const Key* ascending, long long count, Key bound) {
+  long long low = 0;
+  while (low < count) {
+    const long long middle = (low + count) / 2;
+    if (ascending[middle] < bound) low = middle + 1;
+    else count = middle;
+  }
+  return low;
+}
+
+// `out` is laid out as gnnops/_graph/layout.py says, and `scratch` as gnnops/_backends/cuda/sorting.py does.
 struct Job {
-  long long rows, edges, slots, piece, light, column_bits, plan_bits;
+  long long rows, edges, slots, piece, light, column_bits, edge_passes, plan_passes;
   const int *src, *dst, *labels;  // with labels, light rows run label by label
-  int* header;                    // where the pieces, the heavy items and the used items end
-  Item* items;
-  int *indptr, *indices, *ids;
-  Key* keys;                      // two buffers of `capacity` each, like `values`
-  unsigned* values;
-  long long capacity;
-  Tables tables;
+  int* out;                       // begins with where the pieces, the heavy items and the used items end
+  Key* scratch;
 
-  __device__ Pairs pairs(int side) const { return {keys + side * capacity, values + side * capacity}; }
-  __device__ Key unused() const { return (Key(1) << plan_bits) - 1; }
+  __device__ long long candidates() const { return rows + slots; }
+  __device__ Item* items() const { return (Item*)out + 1; }
+  __device__ int* indptr() const { return (int*)(items() + candidates()); }
 
+  // A pass reads one side of the scratch and writes the other. Each side has the edges' pairs, and then the plan's.
+  __device__ long long capacity() const { return edges + candidates(); }
+  __device__ Pairs pairs_from(long long at) const { return {scratch + at, (unsigned*)(scratch + 2 * capacity()) + at}; }
+  __device__ Pairs edge_pairs(int pass) const { return pairs_from(pass % 2 * capacity()); }
+  __device__ Pairs plan_pairs(int pass) const { return pairs_from(pass % 2 * capacity() + edges); }
+  __device__ unsigned* tables() const { return (unsigned*)(scratch + 3 * capacity()); }
+
+  __device__ Key edge_key(long long e) const {
+    return dst[e] < 0 ? Key(rows) << column_bits : Key(dst[e]) << column_bits | Key(src[e]);
+  }
+
+  __device__ int row_start(long long row) const {
+    return below(edge_pairs(edge_passes).keys, edges, Key(row) << column_bits);
+  }
+
+  // Row -1 where the candidate is unused. `start_of` gives a row's first position.
   template <class F>
-  __device__ static void for_each(long long count, F visit) {
-    for (long long at = (long long)blockIdx.x * blockDim.x + threadIdx.x; at < count; at += (long long)gridDim.x * blockDim.x)
-      visit(at);
-  }
-
-  // How many of `count` ascending values are below `bound`.
-  template <class E>
-  __device__ static long long below(const E* ascending, long long count, E bound) {
-    long long low = 0;
-    while (low < count) {
-      const long long middle = (low + count) / 2;
-      if (ascending[middle] < bound) low = middle + 1;
-      else count = middle;
-    }
-    return low;
-  }
-
-  __device__ void key_edges() const {
-    for_each(edges, [&](long long e) {
-      keys[e] = dst[e] < 0 ? Key(rows) << column_bits : Key(dst[e]) << column_bits | Key(src[e]);
-      values[e] = e;
-    });
-  }
-
-  __device__ void write_rows(Pairs sorted) const {
-    for_each(edges, [&](long long e) {
-      const Key key = sorted.keys[e];
-      indices[e] = key >> column_bits == Key(rows) ? -1 : int(key & ((Key(1) << column_bits) - 1));
-      ids[e] = sorted.values[e];
-    });
-    for_each(rows + 1, [&](long long row) { indptr[row] = below(sorted.keys, edges, Key(row) << column_bits); });
-  }
-
-  // Row -1 where the candidate is unused.
-  __device__ Item item_of(long long candidate) const {
+  __device__ Item item_of(long long candidate, F start_of) const {
     const Item none = {-1, 0, 0, 0};
     if (candidate < rows) {
-      const int begin = indptr[candidate], end = indptr[candidate + 1];
+      const int begin = start_of(candidate), end = start_of(candidate + 1);
       return end - begin > piece ? none : Item{int(candidate), begin, end, end - begin};
     }
     const long long window = (candidate - rows) / 2 * piece;
     const bool inside = (candidate - rows) % 2;
     const long long covered = inside ? window + piece - 1 : window;
-    if (covered >= indptr[rows]) return none;
-    const int row = below(indptr, rows + 1, int(covered + 1)) - 1, begin = indptr[row], end = indptr[row + 1];
+    const long long row = covered < edges ? edge_pairs(edge_passes).keys[covered] >> column_bits : rows;
+    if (row == rows) return none;
+    const int begin = start_of(row), end = start_of(row + 1);
     const long long start = inside ? begin : begin + (window - begin + piece - 1) / piece * piece;
     if (end - begin <= piece || start >= end || (inside && begin <= window)) return none;
-    return {row, int(start), int(min(start + piece, (long long)end)), end - begin};
+    return {int(row), int(start), int(min(start + piece, (long long)end)), end - begin};
   }
 
-  __device__ void key_items() const {
-    for_each(rows + slots, [&](long long candidate) {
-      const Item item = item_of(candidate);
-      keys[candidate] = item.row < 0          ? unused()
-                        : item.length > piece ? PIECE
-                        : item.length > light ? FIRST_HEAVY + (piece - item.length) * 62 / piece
-                        : labels              ? FIRST_LIGHT + labels[item.row]
-                                              : FIRST_LIGHT + (light - item.length) * 128 / light;
-      values[candidate] = candidate;
+  __device__ Key item_key(Item item) const {
+    if (item.row < 0) return (Key(1) << 8 * plan_passes) - 1;
+    if (item.length > piece) return PIECE;
+    if (item.length > light) return FIRST_HEAVY + (piece - item.length) * 62 / piece;
+    return FIRST_LIGHT + (labels ? labels[item.row] : (light - item.length) * 128 / light);
+  }
+
+  template <class R>
+  __device__ void key_edges(const R& by_edge) const {
+    by_edge.clear(edge_passes + plan_passes);
+    if (blockIdx.x == 0 && threadIdx.x < 4) out[threadIdx.x] = 0;
+    __syncthreads();
+    by_edge.for_own([&](long long e) { by_edge.put(edge_pairs(0), e, edge_key(e), e, 0, edge_passes); });
+  }
+
+  template <class R>
+  __device__ void write_edges(const R& by_edge) const {
+    const Pairs sorted = edge_pairs(edge_passes);
+    int *indices = indptr() + rows + 1, *ids = indices + edges;
+    by_edge.for_own([&](long long e) {
+      const Key key = sorted.keys[e];
+      indices[e] = key >> column_bits == Key(rows) ? -1 : int(key & ((Key(1) << column_bits) - 1));
+      ids[e] = sorted.values[e];
+    });
+    if (blockIdx.x == 0 && threadIdx.x == 0) indptr()[rows] = row_start(rows);
+  }
+
+  template <class R>
+  __device__ void key_items(const R& by_item) const {
+    by_item.for_own([&](long long candidate) {
+      const Item item = item_of(candidate, [&](long long row) { return row_start(row); });
+      const Key key = item_key(item);
+      by_item.put(plan_pairs(0), candidate, key, candidate, 0, plan_passes);
+      if (candidate < rows) indptr()[candidate] = item.row < 0 ? row_start(candidate) : item.begin;
+      if (key < FIRST_HEAVY) atomicAdd(out, 1);
+      if (key < FIRST_LIGHT) atomicAdd(out + 1, 1);
+      if (item.row >= 0) atomicAdd(out + 2, 1);
     });
   }
 
-  __device__ void write_items(Pairs sorted) const {
-    for_each(rows + slots, [&](long long at) { items[at] = item_of(sorted.values[at]); });
-    for_each(4, [&](long long k) {
-      const Key bound = k == 0 ? FIRST_HEAVY : k == 1 ? FIRST_LIGHT : k == 2 ? unused() : 0;
-      header[k] = below(sorted.keys, rows + slots, bound);
-    });
+  // The steps are: the edges' keys, their passes, the items' keys, and their passes.
+  template <int THREADS>
+  __device__ void take(int step) const {
+    __shared__ unsigned counters[THREADS / 32][DIGITS];
+    __shared__ unsigned totals[DIGITS];
+    const Radix<THREADS> by_edge = {counters, totals, edges, tables()};
+    const Radix<THREADS> by_item = {counters, totals, candidates(), by_edge.counts_of(edge_passes, 0)};
+    const int edge_pass = step - 1, plan_pass = step - edge_passes - 2;
+    if (step == 0) {
+      key_edges(by_edge);
+    } else if (edge_pass < edge_passes) {
+      by_edge.move(edge_pairs(edge_pass), edge_pass, [&](unsigned place, Key key, unsigned e) {
+        by_edge.put(edge_pairs(edge_pass + 1), place, key, e, edge_pass + 1, edge_passes);
+      });
+    } else if (plan_pass < 0) {
+      write_edges(by_edge);
+      key_items(by_item);
+    } else if (plan_pass < plan_passes) {
+      by_item.move(plan_pairs(plan_pass), plan_pass, [&](unsigned place, Key key, unsigned candidate) {
+        if (plan_pass + 1 < plan_passes) by_item.put(plan_pairs(plan_pass + 1), place, key, candidate, plan_pass + 1, plan_passes);
+        else items()[place] = item_of(candidate, [&](long long row) { return indptr()[row]; });
+      });
+    }
   }
 };
 
-#define JOB_PARAMETERS                                                                                            \
-  long long rows, int* header, Item* items, int* indptr, int* indices, int* ids, long long edges, long long slots, \
-      long long piece, long long light, long long column_bits, long long plan_bits, const int* src,               \
-      const int* dst, const int* labels, Key* keys, unsigned* values, long long capacity, unsigned* block_table,  \
-      unsigned* warp_table
-#define JOB                                                                                                  \
-  Job{rows, edges, slots, piece, light, column_bits, plan_bits, src, dst, labels, header, items, indptr,     \
-      indices, ids, keys, values, capacity, {block_table, warp_table}}
+#define JOB_PARAMETERS(n)                                                                                        \
+  long long rows##n, long long edges##n, long long slots##n, long long piece##n, long long light##n,             \
+      long long column_bits##n, long long edge_passes##n, long long plan_passes##n, const int* src##n,           \
+      const int* dst##n, const int* labels##n, int* out##n, Key* scratch##n
+#define JOB(n)                                                                                                   \
+  Job{rows##n, edges##n, slots##n, piece##n, light##n, column_bits##n, edge_passes##n, plan_passes##n, src##n,   \
+      dst##n, labels##n, out##n, scratch##n}
 
-extern "C" __global__ void sort_key_edges(JOB_PARAMETERS) { JOB.key_edges(); }
-extern "C" __global__ void sort_key_items(JOB_PARAMETERS) { JOB.key_items(); }
-extern "C" __global__ void sort_write_rows(JOB_PARAMETERS, long long passes) { JOB.write_rows(JOB.pairs(passes % 2)); }
-extern "C" __global__ void sort_write_items(JOB_PARAMETERS, long long passes) { JOB.write_items(JOB.pairs(passes % 2)); }
-
-extern "C" __global__ void __launch_bounds__(BLOCK) sort_count(JOB_PARAMETERS, long long count, long long pass) {
-  SHARED_RADIX(radix, BLOCK);
-  radix.count_digits(JOB.pairs(pass % 2), count, 8 * pass, JOB.tables);
+extern "C" __global__ void __launch_bounds__(BLOCK) sort_step(JOB_PARAMETERS(0), JOB_PARAMETERS(1), long long step) {
+  (blockIdx.y ? JOB(1) : JOB(0)).take<BLOCK>(step);
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) sort_move(JOB_PARAMETERS, long long count, long long pass) {
-  SHARED_RADIX(radix, BLOCK);
-  radix.move_pairs(JOB.pairs(pass % 2), JOB.pairs(1 - pass % 2), count, 8 * pass, JOB.tables);
-}
-
-extern "C" __global__ void __launch_bounds__(SMALL_BLOCK)
-sort_small(JOB_PARAMETERS, long long edge_passes, long long plan_passes) {
-  SHARED_RADIX(radix, SMALL_BLOCK);
-  const Job job = JOB;
-  const auto sort = [&](long long count, int passes) {
+extern "C" __global__ void __launch_bounds__(SMALL_BLOCK) sort_small(JOB_PARAMETERS(0), JOB_PARAMETERS(1), long long steps) {
+  for (int step = 0; step < steps; ++step) {
+    (blockIdx.y ? JOB(1) : JOB(0)).take<SMALL_BLOCK>(step);
     __syncthreads();
-    for (int pass = 0; pass < passes; ++pass) {
-      radix.count_digits(job.pairs(pass % 2), count, 8 * pass, job.tables);
-      __syncthreads();
-      radix.move_pairs(job.pairs(pass % 2), job.pairs(1 - pass % 2), count, 8 * pass, job.tables);
-      __syncthreads();
-    }
-    return job.pairs(passes % 2);
-  };
-  job.key_edges();
-  job.write_rows(sort(edges, edge_passes));
-  __syncthreads();
-  job.key_items();
-  job.write_items(sort(rows + slots, plan_passes));
+  }
 }
 
 // One round of label propagation (vote.h): a warp for each row, a lane for each voter.

@@ -10,13 +10,12 @@
 struct alignas(16) Item { int row, begin, end, length; };  // `length` is the whole row's
 
 struct Plan {
-  const int* header;  // the three counts below, for when the host passes -1
+  const int* header;  // where the pieces, the heavy items and the used items end
   const Item* items;
   const int *indptr, *indices, *ids;
   long long rows, piece;
-  long long pieces, heavy, count;  // where each class of item ends
-  char* partial;                   // a state for each piece and lane
-  real* totals;                    // a row for each block
+  char* partial;  // a state for each piece and lane
+  real* totals;   // a row for each block
 };
 
 // Merges all groups' values into group 0's, in a fixed order.
@@ -91,9 +90,7 @@ template <class Op>
 INLINE void by_item(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
   const unsigned group = threadIdx.x / LANES;
-  const bool known = plan.count >= 0;
-  const unsigned heavy = known ? plan.heavy : __ldg(plan.header + 1);
-  const unsigned count = known ? plan.count : __ldg(plan.header + 2);
+  const unsigned heavy = __ldg(plan.header + 1), count = __ldg(plan.header + 2);
   const unsigned blocks = heavy + (count - heavy + GROUPS - 1) / GROUPS;
 #pragma unroll 1
   for (unsigned block = blockIdx.x; block < blocks; block += gridDim.x) {
@@ -127,7 +124,7 @@ INLINE void by_item(const Plan& plan, const Operands& operands) {
 template <class Op>
 INLINE void by_split_row(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
-  const unsigned pieces = plan.count >= 0 ? plan.pieces : __ldg(plan.header);
+  const unsigned pieces = __ldg(plan.header);
   const unsigned piece = plan.piece;
   for (unsigned first = blockIdx.x; first < pieces; first += gridDim.x) {
     const Item item = plan.items[first];
@@ -182,10 +179,8 @@ INLINE void sum_totals(const real* totals, long long rows, real* out) {
 #define PLANNED_KERNEL(name, driver, Step, resident)                                                              \
   extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS(resident))                                  \
   name(long long rows, const int* header, const Item* items, const int* indptr, const int* indices,               \
-       const int* ids, long long piece, long long pieces, long long heavy, long long count, char* partial,        \
-       real* totals, OPERAND_PARAMETERS) {                                                                        \
-    driver<Step<Lane>>({header, items, indptr, indices, ids, rows, piece, pieces, heavy, count, partial, totals}, \
-                       OPERAND_ARGUMENTS);                                                                        \
+       const int* ids, long long piece, char* partial, real* totals, OPERAND_PARAMETERS) {                        \
+    driver<Step<Lane>>({header, items, indptr, indices, ids, rows, piece, partial, totals}, OPERAND_ARGUMENTS);   \
   }
 
 #define TOTALS_KERNEL(name, Step)                                                           \

@@ -15,8 +15,8 @@ from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, SortedAt
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._backends.selection import select
-from gnnops._graph.edge_list import EdgeList, SortedEdges
-from gnnops._graph.layout import Counts, Layout
+from gnnops._graph.edge_list import EdgeList, SortedEdges, SortJob
+from gnnops._graph.layout import Layout
 from gnnops._graph.structure import Sizes
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
@@ -69,6 +69,8 @@ def signature_of(op: Operator, operands: Mapping[str, Any]) -> Signature:
 
 
 def sorted_parts_read(device: str, op: Operator, signature: Signature, gas: bool) -> set[str]:
+    if isinstance(op, Composite) and device != "cpu" and not gas:
+        return set(SORTED)  # on a GPU its callback cannot find the known graph, and would sort at every call
     return {SORTED[transposed] for transposed in bind(select(device), op, signature).directions(gas)}
 
 
@@ -104,7 +106,7 @@ def _topology(xp: EagerLibrary, sizes: Sizes, arrays: Mapping[str, Array]) -> To
     edges = EdgeList(xp, select(xp.device), xp.module.stack([src, dst]), (sizes.num_src, sizes.num_dst), False)
     for by_source, name in zip((False, True), SORTED):
         if name in arrays:
-            edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source), Counts())
+            edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source))
     return Topology(edges, sizes.gas)
 
 
@@ -164,7 +166,7 @@ def _sorter(device: str, layout: Layout) -> Callable[..., None]:
     def callback(context: Any, outputs: Sequence[Any], *ends: Any) -> None:
         with _entered(device, context, outputs[-1]) as (xp, stream, view):
             src, dst, out, scratch = (xp.address(view(x)) for x in (*ends, *outputs))
-            select(xp.device).sort(layout, src, dst, out, scratch, 0, stream)
+            select(xp.device).sort([SortJob(layout, src, dst, out, scratch)], stream)
 
     return callback
 

@@ -132,6 +132,13 @@ class Jax(EagerLibrary):
                 aligned = self.storage.contiguous(self.storage.adopt(x))
                 return _views.note(x, jnp.array(_device.from_dlpack(aligned)).block_until_ready())
 
+    def exportable(self, x: Array) -> Array:
+        """DLPack refuses an array on several devices, even one that each of them holds whole."""
+        if len(x.sharding.device_set) == 1:
+            return x
+        with self.untraced():
+            return jax.device_put(x, _device.device_named(self.device))
+
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 

@@ -46,6 +46,11 @@ def is_capturing() -> bool:
     return cuda.is_initialized() and cuda.is_current_stream_capturing()
 
 
+def record_stream(tensor: Tensor, stream: int) -> None:
+    """Tells PyTorch's allocator that the stream at this address reads `tensor`."""
+    tensor.record_stream(cuda.get_stream_from_external(stream, tensor.device))
+
+
 #: Where a tensor's first element is.
 address = Tensor.data_ptr
 

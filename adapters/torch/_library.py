@@ -100,6 +100,9 @@ class Torch(EagerLibrary):
                 self._streams[pointer] = borrowed_stream(pointer)
         return self._streams[pointer]
 
+    def keep_for(self, x: Array, stream: Stream, own_stream: Stream) -> None:
+        _device.record_stream(x, stream.ptr)
+
     @functools.cached_property
     def address(self) -> Callable[[Array], int]:  # type: ignore[override]
         return _device.address  # a function written in C, which a method around it would slow

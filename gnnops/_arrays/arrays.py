@@ -99,6 +99,14 @@ class Arrays:
         """The caller's CUDA stream as a CuPy stream; None on the host."""
         return None
 
+    def keep_for(self, x: Array, stream: Stream, own_stream: Stream) -> None:
+        """Once `x`, which was made on `own_stream`, is freed, its memory must wait for the work on `stream`."""
+        raise NotImplementedError
+
+    def exportable(self, x: Array) -> Array:
+        """`x` in a form that another library can take by DLPack."""
+        return x
+
     def address(self, x: Array) -> int:
         raise NotImplementedError
 

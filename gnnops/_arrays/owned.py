@@ -14,6 +14,14 @@ def capturing(xp: Arrays) -> bool:
     return stream is not None and stream.is_capturing()
 
 
+def may_keep(xp: Arrays, *sources: Owned | None) -> bool:
+    """Whether an array that is now derived from `sources` lasts as long as they do.
+
+    One that is made during a capture holds values only in its replays, so one of `sources` must be such an array too.
+    """
+    return any(source.captured for source in sources if source) or not capturing(xp)
+
+
 class CompilerInput:
     """An object whose arrays become inputs of code that `torch.compile` builds."""
 
@@ -33,15 +41,16 @@ class Owned(CompilerInput):
         if stream is not None and not self.captured:
             with xp.untraced():
                 self._filled = stream.record()
-            self._ordered_streams = {stream.ptr}
+            self._stream, self._ordered_streams = stream, {stream.ptr}
 
     def read_on(self, stream: Stream | None) -> int:
-        """The address, once `stream` is ordered after the work that filled the array."""
+        """The address, once `stream` is ordered after the work that filled the array, and before any that reuses it."""
         if self._filled is None or stream is None or stream.ptr in self._ordered_streams:
             return self.address
         # A capture cannot depend on outside events. Whoever starts one has already waited for earlier work.
         if not stream.is_capturing():
             stream.wait_event(self._filled)
+            self.library.keep_for(self.array, stream, self._stream)
             self._ordered_streams.add(stream.ptr)
         return self.address
 

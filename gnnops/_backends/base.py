@@ -12,8 +12,8 @@ import numpy as np
 from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import EdgeList, Range, Ranges, Sorter
-from gnnops._graph.layout import Counts, Layout
+from gnnops._graph.edge_list import EdgeList, Packed, Range, Sorter
+from gnnops._graph.layout import Layout
 from gnnops._graph.structure import Sizes
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
@@ -25,7 +25,8 @@ class SortedAt(NamedTuple):
 
     layout: Layout
     address: int
-    counts: Counts = Counts()
+    #: False if the host knows that no row is split into pieces.
+    has_long_row: bool = True
 
 
 class GraphAt(NamedTuple):
@@ -109,6 +110,12 @@ class Backend(Sorter):
     def bind(self, op: Operator, signature: Signature) -> Launch:
         raise NotImplementedError
 
+    def pack_all(
+        self, xp: Arrays, lists: Sequence[tuple[Array, Array]], sizes: tuple[int, int], read: bool
+    ) -> list[Packed]:
+        """`pack` for several (sources, targets). A GPU is waited for only once."""
+        return [self.pack(xp, src, dst, sizes, read) for src, dst in lists]
+
     def join(self, members: Sequence[Topology]) -> EdgeList | None:
         """The union of square graphs that have dropped no edge; None if this back end has no kernel for it."""
         return None
@@ -117,20 +124,21 @@ class Backend(Sorter):
 class HostBackend(Backend):
     reads_row_order = True
 
-    def pack(
-        self, xp: Arrays, src: Array, dst: Array, sizes: tuple[int, int], read: bool
-    ) -> tuple[Array, Ranges | None]:
+    def pack(self, xp: Arrays, src: Array, dst: Array, sizes: tuple[int, int], read: bool) -> Packed:
         edges = xp.empty((2, len(dst)), "int32")
         edges[0] = 0 if src is None else src
         edges[1] = dst
         ranges = tuple(Range(int(x.min()), int(x.max())) if x is not None and len(x) else Range() for x in (src, dst))
-        for x, (low, high, _), count in zip((src, dst), ranges, sizes):
+        for x, (low, high, *_), count in zip((src, dst), ranges, sizes):
             if low < 0 or high >= count:
                 edges[:, (x < 0) | (x >= np.int64(count))] = -1
         return edges, ranges
 
     def sort_scratch(self, layout: Layout) -> int:
         return 0
+
+    def sorts_both_directions(self, edges: int, sizes: tuple[int, int]) -> bool:
+        return False
 
     def threads(self) -> int:
         return 1

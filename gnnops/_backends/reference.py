@@ -10,8 +10,7 @@ from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import bfloat16_bits
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, HostBackend, Launch, Schedule, host_view
-from gnnops._graph.edge_list import SortedEdges
-from gnnops._graph.layout import Layout
+from gnnops._graph.edge_list import SortedEdges, SortJob
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, Signature
 from gnnops._operators.kept_edges import KeptEdges
@@ -63,9 +62,8 @@ class Reference(HostBackend):
     def bind(self, op: Operator, signature: Signature) -> Launch:
         return ReferenceLaunch(op, signature)
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, out: int, scratch: int, labels: int, stream: Stream | None
-    ) -> None:
+    def sort(self, jobs: Sequence[SortJob], stream: Stream | None) -> None:
+        ((layout, src, dst, out, *_),) = jobs
         sources, targets = (host_view(end, (layout.edges,), "int32") for end in (src, dst))
         rows = np.where(targets < 0, layout.rows, targets)
         order = np.lexsort((sources, rows))

@@ -72,9 +72,11 @@ def checked_indptr(xp: Library, indptr: Array, entries: int, validate: bool) -> 
 def _check_runs(xp: Library, indptr: Array, entries: int) -> None:
     if xp.device != "cpu" and not xp.is_traced(indptr) and capturing(xp.storage):
         raise ValueError("indptr cannot be checked during CUDA graph capture; expected validate=False")
-    xp.require(indptr[1:] >= indptr[:-1], "indptr decreases; expected each entry to be at least the one before")
+    ascends, covers = indptr[1:] >= indptr[:-1], (indptr[:1] == 0) & (indptr[-1:] == entries)
+    if not xp.is_traced(covers) and bool(ascends.all() & covers.all()):  # one wait for both
+        return
+    xp.require(ascends, "indptr decreases; expected each entry to be at least the one before")
     total = entries if isinstance(entries, int) else "their number"
-    covers = (indptr[:1] == 0) & (indptr[-1:] == entries)
     xp.require(covers, f"indptr does not cover the entries; expected it to start at 0 and end at {total}")
 
 

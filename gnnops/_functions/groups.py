@@ -10,7 +10,7 @@ from gnnops._functions import checks
 from gnnops._functions.constructors import rows_of
 from gnnops._functions.reductions import REDUCTIONS, one_head, reduced, reduction
 from gnnops._graph.structure import Structure
-from gnnops._graph.topology import IndexRangeError
+from gnnops._graph.topology import IndexRangeError, Topology
 from gnnops._operators.base import Library
 from gnnops._operators.dropout import Dropout
 from gnnops._operators.reduce import Reduce
@@ -92,6 +92,8 @@ def segment_reduce(
     xp, values, indptr, op = _arguments(values, "indptr", indptr, reduce, return_arg, initial, validate)
     index = rows_of(xp.base, indptr, values.shape[0], validate)
     groups = xp.structure(None, index, 1, indptr.shape[0] - 1, False, False)
+    if validate and isinstance(groups, Topology):
+        groups.edges.is_in_order = True
     return _reduce(xp, op, groups, values)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
-from gnnops._arrays.owned import Owned, capturing
+from gnnops._arrays.owned import Owned, capturing, may_keep
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.weights import CONSTANTS, Constant
@@ -82,8 +82,7 @@ def _constant_weights(xp: Library, topology: Topology, weight: Array, norm: Norm
 def cached(xp: Library, topology: Topology, weights: Constant | None, norm: Norm, check: bool) -> tuple[Array, Array]:
     """As `normalise`, worked out once for as long as the edges and the weights both live."""
     storage, edges = xp.storage, topology.edges
-    recording = capturing(storage)
-    check = check and weights is not None and not recording and weights.any_negative(storage)
+    check = check and weights is not None and not capturing(storage) and weights.any_negative(storage)
     kept = edges.normalised if weights is None else weights.normalised.setdefault(edges, {})
     key = norm, topology.flipped, topology.gas
     scaled, loop, checked = kept.get(key) or (None, None, False)
@@ -93,7 +92,7 @@ def cached(xp: Library, topology: Topology, weights: Constant | None, norm: Norm
             scaled, loop = _constant_weights(storage, topology, weight, norm, check)
             scaled = Constant(storage, storage.reshape(scaled, (topology.num_edges,)))
             loop = None if loop is None else Owned(storage, loop)
-        if not recording:
+        if may_keep(storage, edges, weights):
             kept[key] = scaled, loop, check
     return xp.reshape(xp.constant(scaled), (topology.num_edges, 1)), loop and xp.constant(loop)
 

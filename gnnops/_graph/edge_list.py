@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import Owned
 from gnnops._arrays.streams import Stream
-from gnnops._graph.layout import Counts, Layout
+from gnnops._graph.layout import Layout
 from gnnops._graph.structure import Structure
 
 
@@ -19,22 +19,40 @@ class Range(NamedTuple):
     #: The smallest index, if it is negative.
     lowest: int = 0
     highest: int = -1
-    #: No index occurs more often than this. Only a GPU counts, and only for a small graph.
-    degree_bound: int | None = None
+    #: False if a GPU counted, and no index occurs so often that its row will be split.
+    has_long_row: bool = True
+    #: On a GPU, a hash of the indices.
+    digest: int | None = None
 
 
 #: Of sources and of targets.
 Ranges: TypeAlias = tuple[Range, ...]
+#: Edges as int32 `[2, E]`, those out of range as -1; and their ranges, if they were read.
+Packed: TypeAlias = tuple[Array, Ranges | None]
+
+
+class SortJob(NamedTuple):
+    """The addresses for sorting edges by (target, source, id)."""
+
+    layout: Layout
+    src: int
+    dst: int
+    out: int
+    scratch: int
+    #: If given, rows run label by label.
+    labels: int = 0
+    #: Whether the edges are known to be sorted already.
+    is_in_order: bool = False
 
 
 class SortedEdges(Owned):
     """The edges sorted by one end and planned, in one int32 array that `Layout` describes."""
 
-    def __init__(self, xp: Arrays, array: Array, layout: Layout, counts: Counts) -> None:
+    def __init__(self, xp: Arrays, array: Array, layout: Layout, has_long_row: bool = True) -> None:
         super().__init__(xp, array)
         self.layout = layout
-        #: Knowing them makes grids exact, and saves a launch if there are no pieces.
-        self.counts = counts
+        #: As in `Range`. Without one, a GPU saves a launch in each pass.
+        self.has_long_row = has_long_row
 
     def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
         words, at = self.on(xp), self.layout
@@ -44,18 +62,17 @@ class SortedEdges(Owned):
 class Sorter(Protocol):
     """What a graph asks of its back end."""
 
-    def pack(
-        self, xp: Arrays, src: Array, dst: Array, sizes: tuple[int, int], read: bool
-    ) -> tuple[Array, Ranges | None]:
-        """The edges as int32 `[2, E]`, those out of range as -1; and their ranges, at least if `read`."""
+    def pack(self, xp: Arrays, src: Array, dst: Array, sizes: tuple[int, int], read: bool) -> Packed:
+        """Copies the edges. On a GPU, `read` waits for their ranges; the host always gives them."""
+
+    def sorts_both_directions(self, edges: int, sizes: tuple[int, int]) -> bool:
+        """Whether the second direction costs nothing beside the first."""
 
     def sort_scratch(self, layout: Layout) -> int:
         """Bytes of working space for `sort`."""
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, out: int, scratch: int, labels: int, stream: Stream | None
-    ) -> None:
-        """Fills `out` with the edges by (target, source, id). With `labels`, rows run label by label."""
+    def sort(self, jobs: Sequence[SortJob], stream: Stream | None) -> None:
+        """Fills each job's `out`. There are two jobs only if it `sorts_both_directions`."""
 
     def vote(self, xp: Arrays, edges: SortedEdges, labels: Array, round: int) -> Array:
         """For each row, the commonest label among a sample of its columns."""
@@ -72,8 +89,10 @@ class EdgeList(Owned):
         self.sorter, self.sizes = sorter, sizes
         #: Whether the host knows that no edge was dropped. On a GPU, finding out took a wait for the device.
         self.complete = complete
-        #: `Range.degree_bound` of sources and of targets.
-        self.degree_bounds: tuple[int | None, ...] = (None, None)
+        #: What packing found, or as little as is known without it.
+        self.ranges: Ranges = (Range(), Range())
+        #: Whether the edges are known to be listed by (target, source), with none dropped.
+        self.is_in_order = False
         #: By whether rows are sources.
         self.sorted: dict[bool, SortedEdges] = {}
         #: `_runtime/execute.py` keeps its prepared launches here.

@@ -12,14 +12,6 @@ def piece_length(edges: int) -> int:
     return 4096 if edges >= 20_000_000 else 1024
 
 
-class Counts(NamedTuple):
-    """What the host knows of a GPU plan's header: where each class of item ends, or -1."""
-
-    pieces: int = -1
-    heavy: int = -1
-    items: int = -1
-
-
 class Layout(NamedTuple):
     """Offsets in int32 words: a header, the plan, `indptr`, `indices` and `edge_ids`.
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.dtypes import LIMIT
 from gnnops._arrays.owned import capturing
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter
-from gnnops._graph.layout import Counts, Layout, piece_length
+from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter, SortJob
+from gnnops._graph.layout import Layout
 from gnnops._graph.structure import Structure
 
 _ROUNDS = 4  # of label propagation
@@ -59,7 +60,7 @@ class Topology(Structure):
             )
         array, ranges = sorter.pack(xp, src, dst, sizes, validate or inferred)
         complete = ranges is not None
-        for name, (low, high, _), count in zip(("src", "dst"), ranges or (), sizes):
+        for name, (low, high, *_), count in zip(("src", "dst"), ranges or (), sizes):
             if low < 0 or high >= count:
                 if validate or (inferred and high >= count):
                     raise IndexRangeError(name, low if low < 0 else high, count)
@@ -69,8 +70,7 @@ class Topology(Structure):
             count = max(ranges[0].highest, ranges[1].highest, -1) + 1
             sizes = (1 if src is None else count, count)
         edges = EdgeList(xp, sorter, array, sizes, complete)
-        if ranges is not None:
-            edges.degree_bounds = ranges[0].degree_bound, ranges[1].degree_bound
+        edges.ranges = ranges or edges.ranges
         return cls(edges, gas)
 
     def reverse(self) -> Topology:
@@ -87,36 +87,13 @@ class Topology(Structure):
 
     def sorted_edges(self, xp: Arrays, transposed: bool = False) -> SortedEdges:
         """The edges sorted by target, or by source if `transposed`. Sorts on first use."""
-        by_source = self.flipped != transposed
-        found = self.edges.sorted.get(by_source)
-        if found is None:
-            # Threads that race here sort twice and then agree on one result.
-            found = Topology(self.edges, self.gas, by_source)._sort(xp.storage, None)
-            found = self.edges.sorted.setdefault(by_source, found)
-        return found
-
-    def _sort(self, xp: Arrays, labels: Array) -> SortedEdges:
-        if capturing(xp) and not self.edges.captured:
-            raise ValueError(
-                "graph is not sorted yet, and a CUDA graph is being captured; expected graph.prepare() to be "
-                "called before the capture"
-            )
-        sorter, stream = self.edges.sorter, xp.stream()
-        layout = Layout.of(self.device, self.num_dst, self.num_src, self.num_edges)
-        with xp.untraced():
-            words = xp.empty((layout.words,), "int32")
-            scratch = xp.empty((sorter.sort_scratch(layout),), "uint8")
-            addresses = xp.address(words), xp.address(scratch), 0 if labels is None else xp.address(labels)
-            sorter.sort(layout, *self.end_addresses(stream), *addresses, stream)
-            counts = Counts() if stream is None else self._counts(words)
-        return SortedEdges(xp, words, layout, counts)
-
-    def _counts(self, words: Array) -> Counts:
-        """Reading a plan's header waits for the device, so only a large graph that was validated does it."""
-        bound = self.edges.degree_bounds[not self.flipped]
-        if bound is not None:
-            return Counts(pieces=0) if bound <= piece_length(self.num_edges) else Counts()
-        return Counts(*words[: len(Counts._fields)].tolist()) if self.complete else Counts()
+        edges, by_source = self.edges, self.flipped != transposed
+        if by_source not in edges.sorted:
+            both = not edges.sorted and edges.sorter.sorts_both_directions(self.num_edges, edges.sizes)
+            directions = (False, True) if both else (by_source,)
+            for direction, found in zip(directions, _sort(xp.storage, edges, directions)):
+                edges.sorted.setdefault(direction, found)  # threads that race here agree on one result
+        return edges.sorted[by_source]
 
     def csr(self, xp: Arrays) -> tuple[Array, Array, Array]:
         return Topology(self.edges.natural or self.edges, self.gas, self.flipped).sorted_edges(xp).csr(xp)
@@ -142,7 +119,29 @@ class Topology(Structure):
                 targets = vote(sources, False, round)
                 sources = targets if self.num_src == self.num_dst else vote(targets, True, round)
             edges = EdgeList(xp, sorter, xp.copy(natural.edges.on(xp)), natural.edges.sizes, self.complete)
-            edges.natural = natural.edges
+            edges.natural, edges.ranges = natural.edges, natural.edges.ranges
             for by_source, labels in ((False, targets), (True, sources)):
-                edges.sorted[by_source] = Topology(edges, self.gas, by_source)._sort(xp, labels)
+                edges.sorted[by_source] = _sort(xp, edges, (by_source,), labels)[0]
         return Topology(edges, self.gas, self.flipped)
+
+
+def _sort(xp: Arrays, edges: EdgeList, directions: Sequence[bool], labels: Array = None) -> list[SortedEdges]:
+    """Each of `directions` is whether rows are sources."""
+    if capturing(xp) and not edges.captured:
+        raise ValueError(
+            "graph is not sorted yet, and a CUDA graph is being captured; expected graph.prepare() to be "
+            "called before the capture"
+        )
+    stream, jobs, outs, scratches = xp.stream(), [], [], []
+    with xp.untraced():
+        for by_source in directions:
+            topology = Topology(edges, False, by_source)
+            layout = Layout.of(xp.device, topology.num_dst, topology.num_src, topology.num_edges)
+            outs.append(xp.empty((layout.words,), "int32"))
+            scratches.append(xp.empty((edges.sorter.sort_scratch(layout),), "uint8"))
+            addresses = xp.address(outs[-1]), xp.address(scratches[-1]), 0 if labels is None else xp.address(labels)
+            is_in_order = edges.is_in_order and not by_source
+            jobs.append(SortJob(layout, *topology.end_addresses(stream), *addresses, is_in_order))
+        edges.sorter.sort(jobs, stream)
+    long_rows = [edges.ranges[not by_source].has_long_row for by_source in directions]
+    return [SortedEdges(xp, out, job.layout, has_long_row) for out, job, has_long_row in zip(outs, jobs, long_rows)]

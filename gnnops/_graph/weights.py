@@ -8,7 +8,7 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.dtypes import accumulator
-from gnnops._arrays.owned import Owned, capturing
+from gnnops._arrays.owned import Owned, may_keep
 from gnnops._graph.edge_list import EdgeList, SortedEdges
 
 #: Constant weights by address, so that they are recognised after any trip through a framework.
@@ -25,7 +25,8 @@ class Constant(Owned):
         self.normalised: weakref.WeakKeyDictionary[EdgeList, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
         self._ordered: weakref.WeakKeyDictionary[SortedEdges, Owned] = weakref.WeakKeyDictionary()
         self._as_type: dict[str, Constant] = {}
-        self._negative: bool | None = None
+        #: None until it is read. Setting it to False spares the wait, and a negative degree then gives NaN.
+        self.has_negative: bool | None = None
         if len(array):
             CONSTANTS[self.address] = self
 
@@ -35,17 +36,17 @@ class Constant(Owned):
             storage = xp.storage
             with storage.untraced():
                 found = Constant(storage, storage.astype(self.on(storage), dtype))
-            if not capturing(storage):
+            if may_keep(storage, self):
                 found = self._as_type.setdefault(dtype, found)
         return found
 
     def in_row_order(self, xp: Arrays, edges: SortedEdges) -> Owned | None:
         """A copy in the order of `edges`, which a kernel reads without jumping about.
 
-        None where making the copy would be recorded into a CUDA graph and repeated on every replay.
+        None where a CUDA graph would repeat the copy on every replay, though the weights and edges are fixed.
         """
         ordered = self._ordered.get(edges)
-        if ordered is None and not capturing(xp):
+        if ordered is None and may_keep(xp, self, edges):
             storage = xp.storage
             with storage.untraced():
                 _, _, edge_ids = edges.csr(storage)
@@ -55,10 +56,10 @@ class Constant(Owned):
 
     def any_negative(self, xp: Arrays) -> bool:
         """Waits for the device the first time."""
-        if self._negative is None:
+        if self.has_negative is None:
             with xp.storage.untraced():
-                self._negative = bool((self.on(xp.storage) < 0).any())
-        return self._negative
+                self.has_negative = bool((self.on(xp.storage) < 0).any())
+        return self.has_negative
 
 
 class Weights:

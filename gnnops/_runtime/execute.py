@@ -133,7 +133,7 @@ class PreparedLaunch:
             places: list[SortedAt | None] = [None, None]
             for transposed in launch.directions(topology.gas):
                 edges = topology.sorted_edges(self.xp, transposed)
-                places[transposed] = SortedAt(edges.layout, edges.address, edges.counts)
+                places[transposed] = SortedAt(edges.layout, edges.address, edges.has_long_row)
                 reads.append(edges)
             clustered = topology.edges.natural is not None
             graph = GraphAt(topology.sizes, *topology.end_addresses(None), tuple(places), topology.complete, clustered)

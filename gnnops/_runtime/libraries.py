@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
 import math
 import operator
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,6 +109,8 @@ class CuPy(_NumPyLike):
 
     def __init__(self, module: Any, index: int) -> None:
         self.module, self.index, self.device = module, index, f"cuda:{index}"
+        #: Freed memory that another stream may still be reading.
+        self._lent: collections.deque[tuple[Any, Stream, Stream]] = collections.deque()
 
     def untraced(self) -> contextlib.AbstractContextManager[Any]:
         return self.module.cuda.Device(self.index)
@@ -121,10 +125,32 @@ class CuPy(_NumPyLike):
         return x if x.flags.c_contiguous and x.data.ptr % 16 == 0 else x.copy(order="C")
 
     def adopt(self, x: Array) -> Array:
-        return x if isinstance(x, self.module.ndarray) else self.module.from_dlpack(x)
+        return x if isinstance(x, self.module.ndarray) else self.module.from_dlpack(library_of(x).exportable(x))
 
     def to_numpy(self, x: Array) -> Array:
         return x.get()
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if self.stream().is_capturing():
+            raise ValueError(
+                "this call needs a matrix product, which CuPy cannot record in a CUDA graph; expected the call outside "
+                "the capture, or PyTorch tensors"
+            )
+        return a @ b
+
+    def keep_for(self, x: Array, stream: Stream, own_stream: Stream) -> None:
+        """CuPy's pool gives freed memory to later work on its own stream, so that stream waits when `x` is freed."""
+        weakref.finalize(x, self._hand_back, x.data, stream, own_stream).atexit = False
+
+    def _hand_back(self, memory: Any, stream: Stream, own_stream: Stream) -> None:
+        self._lent.append((memory, stream, own_stream))
+        with self.untraced():
+            for _ in range(len(self._lent)):
+                _, stream, own_stream = loan = self._lent.popleft()
+                if stream.is_capturing() or own_stream.is_capturing():  # the wait would spoil the capture
+                    self._lent.append(loan)
+                else:
+                    own_stream.wait_event(stream.record())
 
     def draw_seed(self) -> Array:
         if self.stream().is_capturing():

@@ -63,7 +63,7 @@ def test_the_plan_covers_each_edge_once_longest_first(gpu_backend, seed):
 
     edges = graph._structure.sorted_edges(graph._library)
     pieces, heavy, count = edges.array.get()[:3].tolist()
-    assert all(known in (-1, found) for known, found in zip(edges.counts, (pieces, heavy, count)))
+    assert edges.has_long_row == (pieces > 0)
     items = edges.array.get()[edges.layout.plan :][: 4 * count].reshape(-1, 4).tolist()
     ptr = np.concatenate([[0], np.cumsum(lengths)]).tolist()
     want = [

@@ -20,6 +20,7 @@ that were given work.
     memsets, uploads, allocations   (bytes, stream, device)
     operations, host_waits          (name, stream, device)
     stream_waits                    (stream, waits_for)
+    recorded_streams                (address, stream), for PyTorch's `record_stream`
     modules                         the sources that were loaded
 
 A launch raises `KernelError` for a wrong number, size or kind of arguments; a pointer outside the current

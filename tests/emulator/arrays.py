@@ -9,6 +9,7 @@ import numpy as np
 from . import lending, memory, state
 from .cuda import Device
 
+_CUBLAS = {"matmul", "rmatmul", "imatmul", "dot", "tensordot", "einsum"}
 routines = {}  # the functions of `cupy` by name, for NumPy's dispatch protocols
 
 
@@ -87,6 +88,8 @@ def _begin(name, inputs):
                 f"The device where the array resides ({array._owner.device}) is different from the "
                 f"current device ({device})."
             )
+    if name.strip("_") in _CUBLAS and state.current.stream in state.captures:
+        raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
     state.note("operations", state.Call(name, state.current.stream, device))
 
 

@@ -158,6 +158,7 @@ def on_the_emulator():
         "name_of": lambda device: _name_of(device) and "cuda:0",
         "device_named": lambda name: torch.device("cpu"),
         "address": _lend,
+        "record_stream": lambda tensor, stream: state.note("recorded_streams", (tensor.data_ptr(), stream)),
         "from_dlpack": lambda x: _from_numpy(x._host),
     }
     with (

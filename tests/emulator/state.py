@@ -101,6 +101,7 @@ class Log:
     operations: list = dataclasses.field(default_factory=list)
     host_waits: list = dataclasses.field(default_factory=list)
     stream_waits: list = dataclasses.field(default_factory=list)
+    recorded_streams: list = dataclasses.field(default_factory=list)
     modules: list = dataclasses.field(default_factory=list)
 
     @property

@@ -20,6 +20,8 @@ _with_buffers = _device.with_buffers
 
 
 def _to_cupy(x):
+    if isinstance(x, jax.Array):
+        x.__dlpack_device__()  # which CuPy asks first, and which refuses an array on several devices
     return arrays.borrow(np.asarray(x), x)
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import gnnops
+from tests import emulator
+from tests.emulator import pytorch
 from tests.gpu.support import NODES, OPERATORS, assert_step, draw, random_edges, step
 
 pytestmark = pytest.mark.emulate
@@ -130,3 +132,16 @@ def test_a_bad_index_and_then_a_good_call(torch_device, cuda, bad):
         gnnops.Graph.from_edge_index(wrong, NODES)
     assert_step(step(operator, unchecked(wrong), arrays), answer, edges[:, 1:], arrays)
     assert_step(step(operator, gnnops.Graph.from_edge_index(edges, NODES), arrays), answer, edges, arrays)
+
+
+def test_pytorch_learns_of_each_stream_that_reads_a_graph(emulated_torch):
+    first, second = pytorch.cuda.Stream(), pytorch.cuda.Stream()
+    with pytorch.cuda.stream(first):
+        graph = unchecked(random_edges()).prepare()
+    with pytorch.cuda.stream(second), emulator.record() as log:
+        for _ in range(2):
+            step(gnnops.spmm, graph, draw([(NODES, 8)], emulated_torch))
+    edges = graph._structure.edges
+    assert sorted(log.recorded_streams) == sorted(
+        (x.address, second.cuda_stream) for x in (edges, *edges.sorted.values())
+    )

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 
+import gnnops
 from gnnops.adapters.torch import nn
 from tests.gpu.support import NODES, assert_close, random_edges
 
@@ -32,3 +33,29 @@ def test_values_and_gradients(torch_device, featureless, options):
     others = random_edges(EDGES), torch.randint(TYPES, (EDGES,)), torch.randn(NODES, WIDTH)
     expected = outcome(theirs.double(), x if featureless else x.double(), *others)
     assert_close(outcome(ours.to(torch_device), *(array.to(torch_device) for array in (x, *others))), expected)
+
+
+def on_a_graph_with_two_edges(device):
+    plain = gnnops.Graph(*torch.tensor([[0, 1], [1, 1]], device=device))
+    x, weight = torch.tensor([[1.0], [10.0]], device=device), torch.tensor([[[2.0]], [[3.0]]], device=device)
+    return plain, torch.zeros(2, dtype=torch.int64, device=device), x, weight
+
+
+@pytest.mark.emulate
+def test_a_capture_needs_a_plan_that_was_prepared(torch_device, cuda):
+    plain, edge_type, x, weight = on_a_graph_with_two_edges(torch_device)
+    unprepared, refused = plain.with_types(edge_type, 2), pytest.raises(ValueError, match=r"no plan.*prepare\(\)")
+    with cuda.graph(cuda.CUDAGraph(), stream=cuda.Stream()), refused:
+        gnnops.rgcn(unprepared, x, weight)
+
+
+@pytest.mark.real_gpu  # the emulator does not record PyTorch's operators
+def test_a_capture_may_give_a_graph_its_types(torch_device, cuda):
+    plain, edge_type, x, weight = on_a_graph_with_two_edges(torch_device)
+    gnnops.rgcn(plain.with_types(edge_type, 2), x, weight)  # compiles
+    with cuda.graph(recording := cuda.CUDAGraph(), stream=cuda.Stream()):
+        out = gnnops.rgcn(plain.with_types(edge_type, 2), x, weight)
+    for types, expected in (([0, 0], 11), ([0, 1], 32), ([2, 1], 30)):  # the last drops an edge
+        edge_type.copy_(torch.tensor(types))
+        recording.replay()
+        assert out.tolist() == [[0], [expected]]

@@ -11,6 +11,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import gnnops
+from tests.conftest import stand_in
+from tests.emulator import xla
 from tests.jax_adapter import plain
 from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, jit, loss
 
@@ -130,3 +132,13 @@ def test_shard_map_on_an_explicit_mesh():
 def test_results_stay_on_their_inputs_device():
     second = jax.devices()[1]
     assert gnnops.spmm(gnnops.Graph(*ENDS[0], NODES), jax.device_put(X[0], second)).devices() == {second}
+
+
+@pytest.mark.parametrize("spec", [P(), P("data")], ids=["replicated", "split"])
+def test_a_gpu_graph_is_built_from_arrays_on_a_mesh(spec):
+    src, dst, weight, types = np.array([[0, 1, 2, 2], [1, 2, 0, 1], [1, 2, 3, 4], [0, 1, 1, 0]], np.int32)
+    with stand_in(), xla.on_the_emulator(), jax.set_mesh(MESH):
+        placed = jax.device_put((src, dst, np.float32(weight), types), NamedSharding(MESH, spec))
+        graph = gnnops.Graph(*placed[:2], 3, weight=placed[2]).with_types(placed[3])
+        found = [x.tolist() for x in (graph.src, graph.dst, graph.weight, graph.edge_type)]
+    assert found == [x.tolist() for x in (src, dst, weight, types)]

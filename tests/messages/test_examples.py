@@ -42,6 +42,7 @@ def check(backend, name, width, **options):
 @pytest.fixture
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(chunks.policy, "CHUNK_ELEMENTS", 1)
 
 
 @pytest.mark.usefixtures("_small_chunks")

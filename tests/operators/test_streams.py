@@ -118,6 +118,26 @@ def test_preparing_a_small_graph_takes_three_launches_and_one_wait(emulated_back
     assert len(log.launches + log.memsets + log.operations) <= 3 and len(log.host_waits) <= 1
 
 
+@pytest.mark.parametrize(("nodes", "launches"), [(200, 7), (10_000, 9), (70_000, 10)])
+def test_a_larger_graph_is_sorted_both_ways_at_once_with_one_wait(emulated_backend, nodes, launches):
+    ends = np.random.default_rng(0).integers(nodes, size=(2, 20_000))
+    src, dst = map(emulated_backend.put, ends)
+    with emulator.record() as log:
+        made = gnnops.Graph(src, dst, nodes).prepare()
+    assert len(log.launches + log.memsets + log.operations) == launches and len(log.host_waits) == 1
+    np.testing.assert_array_equal(made.csr()[2].get(), np.lexsort(ends))
+    np.testing.assert_array_equal(made.csc()[2].get(), np.lexsort(ends[::-1]))
+
+
+def test_segments_are_not_sorted(emulated_backend):
+    indptr = np.array([0, 0, 5, 3000, 3000, 29_000, 30_000, 30_000])
+    values = np.random.default_rng(0).integers(9, size=30_000)
+    with emulator.record() as log:
+        out = gnnops.segment_reduce(emulated_backend.put(values), emulated_backend.put(indptr))
+    assert sum(launch.name.startswith("sort") for launch in log.launches) == 3 and len(log.host_waits) == 1
+    np.testing.assert_array_equal(out.get(), [part.sum() for part in np.split(values, indptr[1:-1])])
+
+
 @pytest.mark.parametrize("edges", [3000, 17000])
 @pytest.mark.parametrize(("hub", "launches"), [(1000, 1), (1025, 2)])
 def test_only_a_graph_with_a_split_row_takes_a_second_launch(emulated_backend, edges, hub, launches):
@@ -159,7 +179,36 @@ def capture(backend, work):
     return results, replay
 
 
-@pytest.mark.parametrize("call", BASIC + WEIGHTED, ids=str)
+WITH_PRODUCTS = basic("rgcn", "segment_matmul")
+
+
+@pytest.mark.parametrize("call", WITH_PRODUCTS, ids=str)
+def test_cupy_cannot_capture_a_product(gpu_backend, call):
+    trial = unchecked(Trial(call, HUBS, gpu_backend))
+    step(trial)
+    with pytest.raises(ValueError, match=r"matrix product.*PyTorch"):
+        capture(gpu_backend, lambda: step(trial))
+
+
+def test_a_freed_graph_is_not_reused_while_another_stream_reads_it(emulated_backend):
+    first, second = (emulated_backend.xp.cuda.Stream(non_blocking=True) for _ in range(2))
+    x = floats(emulated_backend, [1, 2])
+    with first:
+        graphs = [graph(emulated_backend, "0>1").prepare() for _ in range(2)]
+    with second:
+        for g in graphs:
+            gnnops.spmm(g, x)
+        with emulator.record() as during_capture:
+            second.begin_capture()
+            del graphs[0]
+            second.end_capture()
+    with emulator.record() as log:
+        del g, graphs[0]
+    assert not during_capture.stream_waits
+    assert log.stream_waits == [(first.ptr, second.ptr)] * 4  # each graph's listed and sorted edges
+
+
+@pytest.mark.parametrize("call", [call for call in BASIC + WEIGHTED if call not in WITH_PRODUCTS], ids=str)
 def test_capture_and_replay(gpu_backend, call):
     step(Trial(call, HUBS, gpu_backend))  # compiles, on another graph
     trial = unchecked(Trial(call, HUBS, gpu_backend))

@@ -10,7 +10,6 @@ from gnnops import Graph
 from gnnops._verify import graphs
 from gnnops._verify.cases import case, dst, edge, rgcn
 from gnnops._verify.trial import Trial
-from tests.operators.test_streams import capture
 from tests.operators.tools import check, floats, graph, same
 
 OPTIONS = (
@@ -101,21 +100,6 @@ def test_rows_outside_an_unchecked_indptr_give_zero(backend):
     x, weight = floats(backend, [1, 2, 3, 4], 1), floats(backend, [10, 100], 1, 1)
     same(backend, gnnops.segment_matmul(x, backend.put([1, 2, 3]), weight, validate=False), [0, 20, 300, 0])
     same(backend, gnnops.segment_matmul(x, backend.put([-5, 1, 2**40]), weight, validate=False), [10, 200, 300, 400])
-
-
-def test_a_capture_may_give_a_graph_its_types(gpu_backend):
-    plain, edge_type = graph(gpu_backend, "0>1 1>1"), gpu_backend.put([0, 0])
-    x, weight = floats(gpu_backend, [1, 10], 1), floats(gpu_backend, [2, 3], 1, 1)
-    gnnops.rgcn(plain.with_types(edge_type, 2), x, weight)  # compiles
-    unprepared = plain.with_types(edge_type, 2)
-    with pytest.raises(ValueError, match=r"no plan for its types yet.*prepare\(\)"):
-        capture(gpu_backend, lambda: gnnops.rgcn(unprepared, x, weight))
-
-    out, replay = capture(gpu_backend, lambda: gnnops.rgcn(plain.with_types(edge_type, 2), x, weight))
-    for types, expected in (([0, 0], 11), ([0, 1], 32), ([2, 1], 30)):  # the last drops an edge
-        edge_type[...] = gpu_backend.put(types)
-        replay()
-        same(gpu_backend, out, [0, expected])
 
 
 X, WEIGHT, PLAIN = np.ones((2, 4), np.float32), np.ones((3, 4, 5), np.float32), Graph([0, 1], [1, 1])

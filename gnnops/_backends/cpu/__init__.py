@@ -15,8 +15,7 @@ from gnnops._backends.base import HostBackend, Launch
 from gnnops._backends.cpu import join
 from gnnops._backends.cpu.launch import HERE, CpuLaunch, load
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import EdgeList, Range, Ranges, SortedEdges
-from gnnops._graph.layout import Layout
+from gnnops._graph.edge_list import EdgeList, Range, Ranges, SortedEdges, SortJob
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
@@ -52,9 +51,8 @@ class Cpu(HostBackend):
                 return edges, (Range(0, -1 if src is None else highest[0]), Range(0, highest[1]))
         return super().pack(xp, src, dst, sizes, read)
 
-    def sort(
-        self, layout: Layout, src: int, dst: int, out: int, scratch: int, labels: int, stream: Stream | None
-    ) -> None:
+    def sort(self, jobs: Sequence[SortJob], stream: Stream | None) -> None:
+        ((layout, src, dst, out, _, labels, _),) = jobs
         if not _sorting().sort(layout.rows, layout.columns, layout.edges, src, dst, out, labels, threads.requested()):
             raise MemoryError(f"gnnops could not allocate working space to sort {layout.edges} edges")
 

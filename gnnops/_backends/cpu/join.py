@@ -11,7 +11,7 @@ import numpy as np
 from gnnops._backends.cpu.launch import HERE, load
 from gnnops._backends.variant import Variant
 from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter
-from gnnops._graph.layout import Counts, Layout
+from gnnops._graph.layout import Layout
 from gnnops._graph.topology import Topology
 
 
@@ -40,7 +40,7 @@ def join(sorter: Sorter, members: Sequence[Topology]) -> EdgeList:
     addresses = [0, 0]
     for by_source in (False, True):
         if table[:, 4 + by_source].all():
-            joined.sorted[by_source] = SortedEdges(xp, xp.empty((layout.words,), "int32"), layout, Counts())
+            joined.sorted[by_source] = SortedEdges(xp, xp.empty((layout.words,), "int32"), layout)
             addresses[by_source] = joined.sorted[by_source].address
     _kernel()(table.ctypes.data, len(members), nodes, edges, joined.address, *addresses)
     return joined

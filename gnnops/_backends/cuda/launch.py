@@ -174,21 +174,19 @@ class CudaLaunch(Launch):
 
     def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _Step:
         """The scratch holds each block's total, and then each piece's state."""
-        step, layout, counts = kernel.step, edges.layout, edges.counts
+        step, layout = kernel.step, edges.layout
         columns = self._problem.total_columns
-        item_blocks = planning.item_blocks(layout, counts, geometry.groups, step.total is not None)
+        item_blocks = planning.item_blocks(layout, geometry.groups, step.total is not None)
         if kernel.driver is Driver.SUM_TOTALS:
             return _Step(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))
         total_bytes = _aligned(item_blocks * columns * self._real_bytes) if step.total else 0
-        pieces = 0
-        if step.merges and kernel.driver is not Driver.BY_ROW:
-            pieces = counts.pieces if counts.pieces >= 0 else layout.slots
+        pieces = layout.slots if edges.has_long_row and step.merges and kernel.driver is not Driver.BY_ROW else 0
         blocks = {
             Driver.BY_ITEM: item_blocks,
             Driver.BY_SPLIT_ROW: min(pieces, _MOST_SPLIT_BLOCKS),
             Driver.BY_ROW: divide_up(layout.rows, geometry.groups),
         }
-        plan = *layout.addresses(edges.address), piece_length(layout.edges), *counts
+        plan = *layout.addresses(edges.address), piece_length(layout.edges)
         states = _Place(_SCRATCH, total_bytes) if pieces else _Place()
         scratch = total_bytes + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
         return _Step(kernel, (blocks[kernel.driver], geometry.tiles), plan, (states, _Place(_SCRATCH)), (), scratch)

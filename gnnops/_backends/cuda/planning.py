@@ -11,14 +11,14 @@ from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.padding import Copy
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
-from gnnops._graph.layout import Counts, Layout
+from gnnops._graph.layout import Layout
 from gnnops._operators.declarations import DST, SRC, Pass, Role, Walk
 from gnnops.kernels_cu import FOLDER
 
 BLOCK = 256
 #: The bytes of a row that one pass gathers: as many as a warp can load at once, or a cache line.
 WHOLE_PASS, NARROW_PASS = 512, 128
-#: Blocks that stand by for heavy items where the host has not read how many there are.
+#: Blocks that stand by for heavy items. The host never reads how many there are.
 _HEAVY_BLOCKS = 1024
 #: The grid of a pass that leaves a partial total for each block.
 _TOTAL_BLOCKS = 1024
@@ -39,7 +39,7 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _power_of_two(n: int) -> int:
+def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
@@ -94,13 +94,13 @@ class Geometry(NamedTuple):
             packs = [16 // size] * 2
         counts = [divide_up(width, pack) for width, pack in zip(widths, packs)]
         group_lanes = pass_bytes // 16
-        head_lanes = min(_power_of_two(max(counts)), group_lanes if problem.divisible else 32)
+        head_lanes = min(power_of_two(max(counts)), group_lanes if problem.divisible else 32)
         loads = [divide_up(count, head_lanes) for count in counts]
         if problem.divisible:  # a lane takes 16 bytes, in several loads where the packs are narrower
             lane_cells = min(16 // size, tiling.cells) if tiling else 16 // size
             loads = [min(loads[0], lane_cells // packs[0])] * 2
         chunks = divide_up(counts[1], loads[1] * head_lanes)
-        tile_heads = 1 if tiling else min(_power_of_two(problem.heads), max(group_lanes // head_lanes, 1))
+        tile_heads = 1 if tiling else min(power_of_two(problem.heads), max(group_lanes // head_lanes, 1))
         tiles = divide_up(problem.heads, tile_heads) * chunks
         if tiles > _MOST_TILES:
             raise ValueError(
@@ -227,14 +227,8 @@ def variant(
     return Variant(problem.name, parts, (*problem.defines(), *defines.items()), headers)
 
 
-def item_blocks(layout: Layout, counts: Counts, groups: int, has_total: bool) -> int:
-    """The grid of `by_item`.
-
-    The grid decides how a total is rounded. So a pass with one always takes the bound, whether or not the host has
-    read the plan's counts, and gives the same bits either way.
-    """
-    if counts.items >= 0 and not has_total:
-        return counts.heavy + divide_up(counts.items - counts.heavy, groups)
+def item_blocks(layout: Layout, groups: int, has_total: bool) -> int:
+    """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded."""
     heavy = min(layout.edges // light_length(layout.rows, layout.edges, False), layout.rows + layout.slots)
     bound = min(heavy, _HEAVY_BLOCKS) + divide_up(layout.rows, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

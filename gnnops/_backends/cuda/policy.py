@@ -39,8 +39,8 @@ def is_worth_fusing(edges: int, rows: int, width: int) -> bool:
 
 
 def sorts_both_directions(edges: int, sources: int, targets: int) -> bool:
-    """Whether the first sort of a graph also sorts it by its other end."""
-    return max(edges, sources, targets) <= _MOST_SORTED_TOGETHER
+    """Whether the first sort of a graph also sorts it by its other end. That of a `scatter` has one source."""
+    return sources > 1 and max(edges, sources, targets) <= _MOST_SORTED_TOGETHER
 
 
 def waits_for_exact_sizes(edges: int) -> bool:

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from gnnops._backends.cuda.planning import BLOCK, divide_up, light_length
+from gnnops._arrays.arrays import Array, Arrays
+from gnnops._arrays.streams import Stream
+from gnnops._backends.cuda.device import Device
+from gnnops._backends.cuda.planning import BLOCK, divide_up, light_length, power_of_two
 from gnnops._backends.variant import Variant
+from gnnops._graph.edge_list import Packed, Range, SortJob
 from gnnops._graph.layout import Layout, piece_length
 from gnnops.kernels_cu import FOLDER
 
-SMALL_BLOCK = 1024
+_SMALL_BLOCK = 1024
 #: Up to this many edges, and rows, one block does every step in a single launch.
-SMALL_EDGES, _SMALL_ROWS = 16384, 65536
-_MOST_BLOCKS = 512
+_SMALL_EDGES, _SMALL_ROWS = 16384, 65536
+_MOST_SORT_BLOCKS, _MOST_PACK_BLOCKS = 512, 1024
+#: Eight for an edge's key of 62 bits, and five for an item's.
+_MOST_PASSES = 13
 _DIGITS = 256
+_REPORT_WORDS = 5  # for each end
 _INDEX_TYPES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long long"}
 
 SORT = Variant(
     "sort",
     (FOLDER / "vote.h", FOLDER / "radix.cuh", FOLDER / "sort.cu"),
-    (("BLOCK", BLOCK), ("SMALL_BLOCK", SMALL_BLOCK)),
+    (("BLOCK", BLOCK), ("SMALL_BLOCK", _SMALL_BLOCK)),
 )
 
 
@@ -28,73 +35,72 @@ def pack_variant(src: str | None, dst: str) -> Variant:
         return f"{'unsigned' if dtype.startswith('u') else 'signed'} {_INDEX_TYPES[dtype.removeprefix('u')]}"
 
     defines = ("SRC_TYPE", spelled(src or dst)), ("DST_TYPE", spelled(dst)), ("HAS_SRC", src is not None)
-    return Variant("pack", (FOLDER / "pack.cu",), (*defines, ("SMALL_BLOCK", SMALL_BLOCK)))
+    return Variant("pack", (FOLDER / "pack.cu",), defines)
 
 
-class Step(NamedTuple):
-    name: str
-    blocks: int
-    threads: int
-    arguments: tuple[int, ...]
+def _range(words: list[int]) -> Range:
+    most_negative, highest, has_highest, has_long_row, digest = (word % 2**64 for word in words)
+    return Range(-most_negative, highest if has_highest else -1, bool(has_long_row), digest)
 
 
-def _capacity(layout: Layout) -> int:
-    return max(layout.edges, layout.rows + layout.slots, 1)
+def pack(
+    device: Device, xp: Arrays, lists: Sequence[tuple[Array, Array]], sizes: tuple[int, int], read: bool
+) -> list[Packed]:
+    """Packs each (sources, targets), and with `read` waits once for the ranges of them all."""
+    stream = xp.stream()
+    assert stream is not None
+    counters = power_of_two(max(1024, *(len(dst) // 16 for _, dst in lists)))
+    report_words = 2 * _REPORT_WORDS * len(lists)
+    findings = xp.empty((report_words + counters * len(lists),), "int64") if read else None
+    start, arrays = xp.address(findings) if read else 0, []
+    device.fill(start, 0, 8 * (report_words + counters * len(lists)), stream)
+    for at, (src, dst) in enumerate(lists):
+        count = len(dst)
+        arrays.append(xp.empty((2, count), "int32"))
+        if count:
+            src, dst = None if src is None else xp.contiguous(src), xp.contiguous(dst)
+            kernel = device.function(pack_variant(None if src is None else xp.dtype(src), xp.dtype(dst)), "pack")
+            ends = 0 if src is None else xp.address(src), xp.address(dst)
+            reports = start and start + 8 * 2 * _REPORT_WORDS * at
+            degrees = start and start + 8 * (report_words + counters * at)
+            arguments = *ends, count, *sizes, xp.address(arrays[-1]), reports, degrees, counters, piece_length(count)
+            kernel((min(divide_up(count, BLOCK), _MOST_PACK_BLOCKS),), (BLOCK,), arguments, stream=stream)
+    if findings is None:
+        return [(array, None) for array in arrays]
+    found = findings[:report_words].reshape(len(lists), 2, _REPORT_WORDS).tolist()
+    return [(array, tuple(map(_range, ends))) for array, ends in zip(arrays, found)]
 
 
-def _blocks(count: int) -> int:
-    return min(max(divide_up(count, 8 * BLOCK), 1), _MOST_BLOCKS)
-
-
-def _scratch_offsets(layout: Layout) -> tuple[int, int, int, int]:
-    """Where the values, the blocks' table and the warps' table start, after the keys; and the end."""
-    capacity = _capacity(layout)
-    blocks = _blocks(capacity)
-    warps = max(blocks * BLOCK, SMALL_BLOCK) // 32
-    return (
-        16 * capacity,
-        24 * capacity,
-        24 * capacity + 4 * _DIGITS * blocks,
-        24 * capacity + 4 * _DIGITS * (blocks + warps),
-    )
+def _blocks(layout: Layout) -> int:
+    """The same for both directions, since they may share a launch."""
+    longest = max(layout.edges, layout.rows, layout.columns) + layout.slots
+    return min(max(divide_up(longest, 8 * BLOCK), 1), _MOST_SORT_BLOCKS)
 
 
 def scratch_bytes(layout: Layout) -> int:
-    return _scratch_offsets(layout)[3]
+    """Two sides of keys, two of values, and then each pass's table."""
+    return 2 * (8 + 4) * (layout.edges + layout.rows + layout.slots) + 4 * _MOST_PASSES * _blocks(layout) * _DIGITS
 
 
-def steps(layout: Layout, src: int, dst: int, out: int, scratch: int, labels: int) -> list[Step]:
-    column_bits = max(layout.columns - 1, 0).bit_length()
-    edge_passes = divide_up(column_bits + layout.rows.bit_length(), 8)
-    plan_passes = divide_up((max(layout.rows, layout.columns) + 64).bit_length(), 8) if labels else 1
-    values, block_table, warp_table, _ = (scratch + offset for offset in _scratch_offsets(layout))
-    job = (  # `JOB_PARAMETERS` in sort.cu
-        *layout.addresses(out),
-        layout.edges,
-        layout.slots,
-        piece_length(layout.edges),
-        light_length(layout.rows, layout.edges, bool(labels)),
-        column_bits,
-        8 * plan_passes,
-        src,
-        dst,
-        labels,
-        scratch,
-        values,
-        _capacity(layout),
-        block_table,
-        warp_table,
-    )
-    if layout.edges <= SMALL_EDGES and layout.rows <= _SMALL_ROWS:
-        return [Step("sort_small", 1, SMALL_BLOCK, (*job, edge_passes, plan_passes))]
-    found, wide = [], min(divide_up(_capacity(layout), BLOCK), 4096)
-    halves = (
-        ("edges", "rows", layout.edges, edge_passes),
-        ("items", "items", layout.rows + layout.slots, plan_passes),
-    )
-    for keyed, written, count, passes in halves:
-        found.append(Step(f"sort_key_{keyed}", wide, BLOCK, job))
-        for digit in range(passes):
-            found += [Step(name, _blocks(count), BLOCK, (*job, count, digit)) for name in ("sort_count", "sort_move")]
-        found.append(Step(f"sort_write_{written}", wide, BLOCK, (*job, passes)))
-    return found
+def _described(job: SortJob) -> tuple[tuple[int, ...], int]:
+    """`Job` in sort.cu, and the number of its steps."""
+    rows, columns, edges, slots, *_ = job.layout
+    column_bits = max(columns - 1, 0).bit_length()
+    edge_passes = 0 if job.is_in_order else divide_up(column_bits + rows.bit_length(), 8)
+    plan_passes = divide_up((max(rows, columns) + 64).bit_length(), 8) if job.labels else 1
+    lengths = piece_length(edges), light_length(rows, edges, bool(job.labels))
+    addresses = job.src, job.dst, job.labels, job.out, job.scratch
+    arguments = rows, edges, slots, *lengths, column_bits, edge_passes, plan_passes, *addresses
+    return arguments, edge_passes + plan_passes + 2
+
+
+def sort(device: Device, jobs: Sequence[SortJob], stream: Stream | None) -> None:
+    """Takes one direction of an edge list, or both."""
+    described, step_counts = zip(*map(_described, jobs))
+    arguments, steps = (*described[0], *described[-1]), max(step_counts)
+    if all(job.layout.edges <= _SMALL_EDGES and job.layout.rows <= _SMALL_ROWS for job in jobs):
+        device.function(SORT, "sort_small")((1, len(jobs)), (_SMALL_BLOCK,), (*arguments, steps), stream=stream)
+        return
+    kernel, grid = device.function(SORT, "sort_step"), (_blocks(jobs[0].layout), len(jobs))
+    for step in range(steps):
+        kernel(grid, (BLOCK,), (*arguments, step), stream=stream)

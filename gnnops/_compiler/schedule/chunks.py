@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import capturing
+from gnnops._backends.cuda import policy
 from gnnops._compiler.expr.leaves import INDEX, PLACE, kind_of, read, row_number, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, substitute, walk
 from gnnops._compiler.expr.products import is_wide, store
@@ -45,7 +46,8 @@ class Chunks:
         """Edges to a chunk."""
         if not self.stored:
             return max(graph.num_edges, 1)
-        return max(graph.num_src, graph.num_dst, CHUNK_ELEMENTS // max(1, *(x.size for x in self.stored)), 1)
+        elements = CHUNK_ELEMENTS if graph.device == "cpu" else policy.CHUNK_ELEMENTS
+        return max(graph.num_src, graph.num_dst, elements // max(1, *(x.size for x in self.stored)), 1)
 
     def run(self, xp: Library, graph: Topology, dtype: str, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fills `outputs`."""
