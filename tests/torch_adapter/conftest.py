@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from gnnops._graph.topology import Topology
+from gnnops._graph import topology
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops.adapters.torch._compile import lookup
 from tests.conftest import use_backend
@@ -52,13 +52,13 @@ def launches(monkeypatch):
 
 @pytest.fixture
 def sorts(monkeypatch, fresh_state):
-    """One entry for each direction that was sorted, on the compiled back end: the other never sorts."""
-    log, sort = [], Topology._sort
+    """One entry for each sort, on the compiled back end: the other never sorts."""
+    log, sort = [], topology._sort
 
-    def logged(self, *args):
-        log.append(self.num_edges)
-        return sort(self, *args)
+    def logged(xp, edges, *args):
+        log.append(edges.array.shape[1])
+        return sort(xp, edges, *args)
 
-    monkeypatch.setattr(Topology, "_sort", logged)
+    monkeypatch.setattr(topology, "_sort", logged)
     with use_backend("cpu"):
         yield log
