@@ -28,6 +28,22 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
+class _Options(argparse.Namespace):
+    """Refuses a second value for an option that takes one, where argparse would keep the last."""
+
+    def __init__(self, parser: _Parser) -> None:
+        vars(self).update(_parser=parser, _given=set())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):  # argparse sets the default first
+            old = getattr(self, name)
+            is_extended = isinstance(old, list) and isinstance(value, list) and value[: len(old)] == old
+            if name in self._given and value != old and not is_extended:
+                self._parser.error(f"--{name.replace('_', '-')} was given twice, as {old} and {value}; keep one")
+            self._given.add(name)
+        super().__setattr__(name, value)
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
@@ -49,6 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"gnnops._commands.{name}")
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print one JSON object")
+            command.parse_args(argv[1:], _Options(command))
     args = parser.parse_args(argv)
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():

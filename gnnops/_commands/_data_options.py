@@ -24,10 +24,12 @@ def _names(text: str) -> list[str]:
 
 
 _SWITCH: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+_FILES: dict[str, Any] = {"action": "append", "metavar": "FILE"}
+_LIST: dict[str, Any] = {"action": "extend", "type": _names, "metavar": "COLUMN,..."}
 # Each entry is an argument of `load`, its help, and what else argparse needs to know.
 _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
     "data": {
-        "features": ("node features: a table with ids, or a .npy file", {"metavar": "FILE"}),
+        "features": ("node features: a table with ids, or a .npy file; once for each kind of node", _FILES),
         "labels": ("labels: a table with ids, or a .npy file", {"metavar": "FILE"}),
         "undirected": ("give every connected pair one edge each way (default: if the file says so)", _SWITCH),
         "reverse": ("turn every edge round", _SWITCH),
@@ -54,20 +56,19 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "weight_column": ("the edge list's weights, or none", {"metavar": "COLUMN"}),
         "type_column": ("the edge list's relations, or none", {"metavar": "COLUMN"}),
         "graph_column": ("the edge list's graph ids, or none", {"metavar": "COLUMN"}),
-        "edge_feature_columns": ("the edge list's features", {"type": _names, "metavar": "COLUMN,..."}),
+        "edge_feature_columns": ("the edge list's features", _LIST),
         "matrix": ("whether the table is an adjacency matrix", _SWITCH),
+        "adjacency_lists": ("whether each line is a node and all its neighbours", _SWITCH),
         "ids": ("what the ids are", {"choices": ["integer", "text"]}),
         "table_header": ("as --header, for the feature and label tables", _SWITCH),
         "table_separator": ("as --separator, for the feature and label tables", {"metavar": "TEXT"}),
+        "table_skip_rows": ("as --skip-rows, for the feature and label tables", {"type": int, "metavar": "N"}),
         "id_column": ("those tables' ids, or none if rows are in node order", {"metavar": "COLUMN"}),
-        "feature_columns": ("the columns of features", {"type": _names, "metavar": "COLUMN,..."}),
+        "feature_columns": ("the columns of features", _LIST),
         "label_column": ("the column of labels, or several", {"metavar": "COLUMN,..."}),
-        "graph_feature_columns": ("features in a collection's label table", {"type": _names, "metavar": "COLUMN,..."}),
-        "category_columns": (
-            "features that hold categories, such as postcodes",
-            {"type": _names, "metavar": "COLUMN,..."},
-        ),
-        "missing": ("the word that stands for no label", {"metavar": "WORD"}),
+        "graph_feature_columns": ("features in a collection's label table", _LIST),
+        "category_columns": ("features that hold categories, such as postcodes", _LIST),
+        "missing": ("the word that stands for no label or category", {"metavar": "WORD"}),
         "comments": ("what starts a comment line, or none", {"metavar": "TEXT"}),
         "decimal": ("the decimal mark, a point or a comma", {"choices": [".", ","], "metavar": "MARK"}),
         "encoding": ("such as cp1251 or shift_jis", {"metavar": "NAME"}),

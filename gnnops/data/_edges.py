@@ -49,6 +49,13 @@ def take_edges(data: Dataset, index: np.ndarray) -> Dataset:
     return replace(data, **{n: getattr(data, n)[index] for n in names if getattr(data, n) is not None})
 
 
+def mirror_edges(data: Dataset, chosen: np.ndarray) -> Dataset:
+    """List the edges of the mask `chosen` once more, turned round."""
+    longer = take_edges(data, np.concatenate([np.arange(data.num_edges), np.flatnonzero(chosen)]))
+    longer.src[data.num_edges :], longer.dst[data.num_edges :] = data.dst[chosen], data.src[chosen]
+    return longer
+
+
 def group_by_graph(data: Dataset) -> Dataset:
     """Order a collection's edges by graph, and set `edge_ptr`."""
     if data.node_ptr is None:

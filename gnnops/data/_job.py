@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._dataset import DataError
@@ -46,8 +46,19 @@ class Job:
         self.categories: set[str | int] = set()
         # The options that the file set, and not the user.
         self.switched_on: set[str] = set()
+        # The names of the edge list's source and target columns, those of all its columns, and its length.
+        self.end_names: list[str] = []
+        self.edge_names: list[str] = []
+        self.num_edges = 0
+        # For an option whose columns are spread over several tables, those that no table has had so far.
+        self.unmatched: dict[str, set[str | int]] = {}
+        # The names that the ends had in other data. They count only if the edge list has both.
+        self.default_ends: Sequence[str] = ()
+        defaults = dict(defaults or {})
+        if not any(str(column).isdecimal() for column in defaults.get("columns") or ()):
+            self.default_ends = defaults.pop("columns", None) or ()
         self._unused = [name for name, value in given.items() if value is not None]
-        self._options = {**(defaults or {}), **{name: given[name] for name in self._unused}}
+        self._options = {**defaults, **{name: given[name] for name in self._unused}}
 
     def take(self, name: str) -> Any:
         """An option's value, or None if it was not given."""
@@ -58,6 +69,9 @@ class Job:
     def peek(self, name: str) -> Any:
         """An option's value, for a reader that only steps aside for it."""
         return self._options.get(name)
+
+    def set_default(self, name: str, value: Any) -> None:
+        self._options.setdefault(name, value)
 
     def switch_on(self, name: str, reason: str) -> None:
         """Set an option because the file says so, unless the user has spoken."""
@@ -86,7 +100,8 @@ class Job:
 
     def refuse_unused(self, source: object) -> None:
         # Saying that the data lacks something is never wrong.
-        denials = {"bipartite": False, "matrix": False, "type_column": "none", "graph_column": "none"}
+        denials: dict[str, Any] = dict.fromkeys(("bipartite", "matrix", "adjacency_lists"), False)
+        denials |= dict.fromkeys(("type_column", "graph_column"), "none")
         if unused := [name for name in self._unused if self._options[name] != denials.get(name)]:
             raise DataError(f"{option(unused[0])} does not apply to this data; leave it out", source)
 

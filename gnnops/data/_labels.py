@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._dataset import DataError, Dataset
+from ._io.numbers import narrow_floats
 from ._job import Job, option, quote
 
 KINDS = ("classes", "numbers", "multilabel")
@@ -25,9 +26,17 @@ def classes(values: np.ndarray, known: np.ndarray | None = None) -> dict[str, An
 
 
 def interpret(
-    values: np.ndarray, file: object, job: Job, names: tuple[str, ...] | None = None, one_hot: bool = True
+    values: np.ndarray,
+    file: object,
+    job: Job,
+    names: tuple[str, ...] | None = None,
+    one_hot: bool = True,
+    in_split: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """`Dataset` fields for an array of classes or float targets or, if they may be `one_hot`, of such rows."""
+    """`Dataset` fields for an array of classes or float targets or, if they may be `one_hot`, of such rows.
+
+    `in_split` are the rows that a split uses, if the source gives one.
+    """
     kind = job.take("label_kind")
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -56,6 +65,9 @@ def interpret(
     found, marker = np.unique(whole[known]), job.take("missing")
     if marker is not None:
         known &= whole != int(marker) if re.fullmatch(r"-?\d{1,18}", marker) else True
+    elif found.tolist() == [-1, 0, 1] and (whole[... if in_split is None else in_split] == -1).sum() > 1:
+        choices = "--missing '' (missing='') makes it a class, and --missing=-1 (missing='-1') no label"
+        raise DataError(f"the labels are -1, 0 and 1, so -1 could be a class or no label; {choices}", file)
     elif found.tolist() != [-1, 1] and found.min(initial=0) == -1:
         known &= whole != -1
         job.note(
@@ -65,8 +77,8 @@ def interpret(
 
 
 def as_float(values: np.ndarray) -> np.ndarray:
-    """Floats keep their type; anything else becomes float32."""
-    return values if values.dtype.kind == "f" else values.astype(np.float32)
+    """Floats keep their type; anything else becomes floats."""
+    return values if values.dtype.kind == "f" else narrow_floats(values)
 
 
 def convert(data: Dataset, job: Job, source: object) -> Dataset:
@@ -81,7 +93,7 @@ def convert(data: Dataset, job: Job, source: object) -> Dataset:
             raise DataError(f"{asked} needs words, whole numbers or one-hot rows, but the labels are not", source)
         if kind == "multilabel" and not ((labels == 0) | (labels == 1) | np.isnan(labels)).all():
             raise DataError(f"{asked} needs columns of 0 and 1, or labels like x|y|z", source)
-        return replace(data, labels=labels.astype(np.float32))
+        return replace(data, labels=narrow_floats(labels))
     names = data.class_names or range(data.num_classes or 0)
     tags = None
     if kind == "multilabel":
@@ -89,7 +101,7 @@ def convert(data: Dataset, job: Job, source: object) -> Dataset:
     elif names and isinstance(names[0], str):
         raise DataError(f"{asked} needs numbers, but the labels are words such as {quote(names[0])}", source)
     else:
-        rows = np.array(names, np.float32)
+        rows = narrow_floats(np.array(names, np.float64))
     # A label of -1 picks the last row, which is a gap.
     rows = np.concatenate([rows, np.full((1, *rows.shape[1:]), np.nan, np.float32)])
     job.check_size(len(labels) * rows[0].nbytes, "the labels", source)
@@ -100,8 +112,9 @@ def _rows_of_tags(names: list[str], job: Job, source: object) -> tuple[np.ndarra
     """A row of 0 and 1 for each class such as x|y|z or ['x', 'y'], and the columns' tags."""
     if set(names) <= {"0", "1"}:
         return np.array(names, np.float32)[:, None], None
-    # A space can be part of a word, but not of a number.
-    marks = "|;," + " " * all(re.fullmatch(r"[\d ]+", name) for name in names)
+    # A blank is part of a tag such as Science Fiction, unless it stands between numbers or words that recur.
+    words = [word for name in names for word in name.split()]
+    marks = "|;," + " " * (len(set(words)) < len(words) or all(map(str.isdecimal, words)))
     mark = next((mark for mark in marks if any(mark in name for name in names)), "|")
     lists = [[tag.strip(" '\"") for tag in name.strip("[]{}").split(mark)] for name in names]
     if len(set(map(len, lists))) == 1 and all(tag in ("0", "1") for tags in lists for tag in tags):

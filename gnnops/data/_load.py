@@ -28,14 +28,13 @@ PathLike = str | os.PathLike[str]
 
 _CHOICES = {"ids": ("integer", "text"), "decimal": (".", ","), "merge": tuple(MERGES), "label_kind": KINDS}
 # The options that fix what data means, whatever the layout of its files.
-_MEANING = ("undirected", "reverse", "merge", "bipartite", "attributes", "like_pyg", "mixed_features", "label_kind")
+_MEANING = "undirected reverse merge bipartite attributes like_pyg mixed_features label_kind missing"
 _TYPES: dict[str, tuple[Any, str]] = {
-    "name_or_path features labels root": (str | os.PathLike, "a path"),
-    "undirected reverse attributes header table_header bipartite matrix mixed_features like_pyg": (
-        bool,
-        "True or False",
-    ),
-    "max_bytes skip_rows": (numbers.Integral, "an integer"),
+    "name_or_path labels root": (str | os.PathLike, "a path"),
+    "features": (str | os.PathLike | list | tuple, "a path or a list of them"),
+    "undirected reverse attributes header table_header": (bool, "True or False"),
+    "bipartite matrix adjacency_lists mixed_features like_pyg": (bool, "True or False"),
+    "max_bytes skip_rows table_skip_rows": (numbers.Integral, "an integer"),
     "split weight_column id_column type_column graph_column": (str | numbers.Integral, "a name or a number"),
     "label_column": (str | numbers.Integral | list | tuple, "a name, a number or a list of them"),
     "defaults": (Mapping, "a dict of options"),
@@ -50,7 +49,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
 def load(
     name_or_path: PathLike,
     *,
-    features: PathLike | None = None,
+    features: PathLike | Sequence[PathLike] | None = None,
     labels: PathLike | None = None,
     undirected: bool | None = None,
     root: PathLike | None = None,
@@ -67,6 +66,7 @@ def load(
     ids: str | None = None,
     table_header: bool | None = None,
     table_separator: str | None = None,
+    table_skip_rows: int | None = None,
     id_column: str | int | None = None,
     feature_columns: Sequence[str | int] | None = None,
     label_column: str | int | Sequence[str | int] | None = None,
@@ -76,6 +76,7 @@ def load(
     encoding: str | None = None,
     bipartite: bool | None = None,
     matrix: bool | None = None,
+    adjacency_lists: bool | None = None,
     type_column: str | int | None = None,
     graph_column: str | int | None = None,
     edge_feature_columns: Sequence[str | int] | None = None,
@@ -94,7 +95,8 @@ def load(
     Args:
         name_or_path: a file, folder, zip archive or Planetoid prefix; or karate, Cora, CiteSeer, PubMed,
             Reddit or a TU set's name, in any case (``tu:NAME`` for the less common ones).
-        features: a table joined on the nodes' ids, a .npy file (memory-mapped) or a SciPy sparse .npz.
+        features: a table joined on the nodes' ids, a .npy file (memory-mapped) or a SciPy sparse .npz. A list
+            gives one for each kind of node, such as each side of a bipartite graph.
         labels: a table joined on the nodes' ids, or a .npy file.
         undirected: give every connected pair one edge in each direction. None does so if the file says to.
         root: the folder searched for a known name's files, and downloaded into. The default is the cache.
@@ -111,15 +113,17 @@ def load(
         ids: "integer" or "text".
         table_header: as `header`, for the feature and label tables.
         table_separator: as `separator`, for the feature and label tables.
+        table_skip_rows: as `skip_rows`, for the feature and label tables.
         id_column: those tables' ids, or "none" if their rows are in node order.
         feature_columns: the columns of features.
         label_column: the column of labels, or several.
-        missing: the word that stands for no label, beside an empty field.
+        missing: the word that stands for no label or category, beside an empty field.
         comments: what starts a comment line, or "none".
         decimal: the decimal mark, "." or ",".
         encoding: of text files.
         bipartite: whether the sources and the targets are two kinds of node, each with ids of its own.
         matrix: whether the table or array is an adjacency matrix.
+        adjacency_lists: whether each line is a node and all its neighbours.
         type_column: the edge list's relations, or "none".
         graph_column: the edge list's column that divides it into a collection of graphs, or "none".
         edge_feature_columns: the edge list's columns of features.
@@ -143,11 +147,11 @@ def load(
         raise ValueError(f"defaults must hold options that say how to read, found {foreign[0]!r}")
     _check_options({**given_apart, **options, **(defaults or {})})
     job = Job(max_bytes, defaults, **options)
-    given = [None if path is None else _table_file(path) for path in (features, labels)]
+    feature_files, label_files = _table_files(features), _table_files(labels)
     data = _read(name_or_path, root, job)
-    feature_file, label_file = (file or _found(role, job) for file, role in zip(given, job.found))
-    if feature_file or label_file:
-        data = join(data, feature_file, label_file, job)
+    feature_files, label_files = feature_files or _found("features", job), label_files or _found("labels", job)
+    if feature_files or label_files:
+        data = join(data, feature_files, next(iter(label_files), None), job)
     data = convert(data, job, labels or name_or_path)
     if job.take("reverse"):
         data = replace(data, src=data.dst, dst=data.src)
@@ -158,9 +162,11 @@ def load(
         raise DataError(f"{option('category_columns')} asks for {unknown[0]!r}, which is no feature", name_or_path)
     job.take("category_columns")
     job.refuse_unused(name_or_path)
-    meaning = {name: job.peek(name) for name in _MEANING if job.peek(name) is not None}
+    meaning = {name: job.peek(name) for name in _MEANING.split() if job.peek(name) is not None}
     if job.categories:
         meaning["category_columns"] = sorted(map(str, job.categories))
+    if len({name for name in job.end_names if name and not name.isdecimal()}) == 2:
+        meaning["columns"] = job.end_names
     return replace(data, notes=tuple(job.notes), options=meaning)
 
 
@@ -186,7 +192,7 @@ def _check_options(options: dict[str, Any]) -> None:
     for name, choices in _CHOICES.items():
         if options[name] not in (None, *choices):
             raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, found {options[name]!r}")
-    for name, least in (("max_bytes", 1), ("skip_rows", 0)):
+    for name, least in (("max_bytes", 1), ("skip_rows", 0), ("table_skip_rows", 0)):
         if options[name] is not None and options[name] < least:
             raise ValueError(f"{name} must be {least} or more, found {options[name]}")
     if options["columns"] is not None and len(options["columns"]) != 2:
@@ -197,20 +203,21 @@ def _check_options(options: dict[str, Any]) -> None:
         raise ValueError(f"encoding must be like 'utf-8' or 'cp1251', found {options['encoding']!r}") from None
 
 
-def _table_file(path: PathLike) -> File:
-    file = as_file(path)
-    refuse_foreign(file)
-    return file
+def _table_files(paths: PathLike | Sequence[PathLike] | None) -> list[File]:
+    files = list(dict.fromkeys(map(as_file, [paths] if isinstance(paths, str | os.PathLike) else paths or ())))
+    for file in files:
+        refuse_foreign(file)
+    return files
 
 
-def _found(role: str, job: Job) -> File | None:
+def _found(role: str, job: Job) -> list[File]:
     """The feature or label file that lay beside the edges in a folder."""
     files = job.found[role]
     if len(files) > 1:
         raise DataError(f"{files[1].name} could also hold the {role}; choose with --{role} ({role}=...)", files[0])
     if files:
         job.note(f"{role} were read from {files[0].path.name}")
-    return files[0] if files else None
+    return files
 
 
 def is_name(text: str) -> bool:

@@ -88,7 +88,7 @@ def test_a_zip_holding_one_list(tmp_path):
     ("text", "expected"),
     [
         ("0 1\n", [(0, 1)]),
-        *((text.encode(code), [(0, 1)]) for text in ("0 1", "0,1\n") for code in ("utf-16-le", "utf-16-be")),
+        *((text.encode(code), [(0, 1)]) for text in ("0    1", "0 , 1\n") for code in ("utf-16-le", "utf-16-be")),
         ("0 1\n%note here\n", [(0, 1)]),
         ("#made\n#today\n0,1\n", [(0, 1)]),
         ("ann,bob\n#note\n", [("ann", "bob")]),

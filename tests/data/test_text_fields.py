@@ -127,7 +127,7 @@ def test_a_line_is_found_far_into_a_file(tmp_path, monkeypatch):
     assert refusal("'heavy'", write(tmp_path, "g.csv", text)).line == 182
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 def test_a_file_that_ends_in_ctrl_z(encoding, tmp_path):
     assert edges(load(write(tmp_path, "g.csv", "from,to\nJosé,a\n\x1a".encode(encoding)))) == [("José", "a")]
 

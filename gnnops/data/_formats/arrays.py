@@ -32,8 +32,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
         fields["features"] = array.read_features()
     elif "attr_indptr" in members.left:
         fields["features"] = sparse_features(members, "attr_")
-    if array := members.pop(*_LABELS):
-        fields.update(interpret(array.read(), array.file, job))
+    labels = members.pop(*_LABELS)
     if array := members.pop("node_ids"):
         ids = fields["node_ids"] = array.read()
         if ids.ndim != 1 or ids.dtype.kind not in "iuU" or len(np.unique(ids)) < len(ids):
@@ -50,7 +49,9 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
 
-    sizes: dict[str, int] = {key: fields[key].shape[0] for key in ("features", "labels", "node_ids") if key in fields}
+    sizes: dict[str, int] = {key: fields[key].shape[0] for key in ("features", "node_ids") if key in fields}
+    if labels and labels.shape:
+        sizes["labels"] = labels.shape[0]
     if array := members.pop("num_nodes"):
         if array.size != 1 or array.dtype.kind not in "iu":
             raise DataError(f"expected one integer, found {array.dtype} {array.shape}", array.file)
@@ -76,6 +77,9 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     if largest >= num_nodes:
         raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
     fields.update({part: _read_split(array, num_nodes, job) for part, array in splits.items() if array})
+    if labels:
+        parts = [fields[part] for part in splits if part in fields]
+        fields.update(interpret(labels.read(), labels.file, job, in_split=np.concatenate(parts) if parts else None))
     if members.left:
         job.note(f"arrays that were not used: {', '.join(members.left)}")
     return Dataset(name, src, dst, num_nodes, **fields)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,23 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._dataset import DataError, Dataset
-from .._edges import group_by_graph, take_edges
+from .._edges import group_by_graph, mirror_edges
 from .._io.fields import MISSING
 from .._io.files import File
 from .._job import Job, option, quote
-from .._tables.delimited import Delimited
+from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
 from .._tables.ids import as_ids, graph_ids, matches, number, own_ids, sides
-from .._tables.names import LIKE_AN_ID, SOURCES, bare_name, is_named
+from .._tables.names import KINDS_OF_NODE, SOURCES, is_like_an_id, is_named, kind_of_node
 from .._tables.sources import open_table
 from .._tables.splits import SplitColumns
-from .._tables.table import Keys, Table
+from .._tables.table import Keys, Table, is_bad_number
 from .._tables.values import read_values
 from .matrices import read_adjacency, read_sideways
 
 _KONECT = re.compile(r"% *(sym|asym|bip) +(\w+)")
 _KONECT_WEIGHTS = ("posweighted", "weighted", "signed", "multiweighted", "multiposweighted", "multisigned")
-_KINDS_OF_NODE = re.compile(r"user|customer|author|item|movie|product|book|paper|song|artist")
 
 
 def read_edge_list(file: File, job: Job) -> Dataset:
@@ -42,8 +42,8 @@ def read_edge_list(file: File, job: Job) -> Dataset:
     return read_edges(table, choose_roles(table, weight=weight), file.stem)
 
 
-def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None) -> Dataset:
-    """The graph in these columns. `nodes` are ids that the source lists apart from its edges."""
+def read_edges(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys] | None = None) -> Dataset:
+    """The graph in these columns. `lone` are ids that no edge need name, under their side: 0, or 1 for the second."""
     job = table.job
     job.nodes_are_open = True
     table.least_fields = max(roles.ends) + 1
@@ -60,8 +60,10 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
         job.note(
             f"edges run from column {table.titles(roles.ends[0])} to column {table.titles(roles.ends[1])}; not used: "
             f"{table.titles(*unused)}; see {option('columns')} and {option('weight_column')}"
+            + f"; {IF_LISTS}"
+            * (table.names is None)
         )
-    data = _read_ends(table, roles, name, nodes)
+    data = _read_ends(table, roles, name, lone or {})
     fields: dict[str, Any] = {}
     if roles.weight:
         fields["weight"] = _read_weights(table, roles.weight[0])
@@ -82,12 +84,14 @@ def read_edges(table: Table, roles: Roles, name: str, nodes: Keys | None = None)
     return group_by_graph(_follow_directions(data, table, roles.direction[0]) if roles.direction else data)
 
 
-def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dataset:
+def _read_ends(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys]) -> Dataset:
     job, columns = table.job, table.keys(*roles.ends)
     if isinstance(table, Delimited):
         _refuse_doubtful_lines(table, columns)
     advice = f"; if it is an id, pass {option('ids', 'text')}"
-    columns = as_ids(table, columns + ([nodes] if nodes else []), job.take("ids"), advice)
+    columns = as_ids(table, [*columns, *lone.values()], job.take("ids"), advice)
+    if table.names:
+        job.end_names, job.edge_names = [table.name(column) for column in roles.ends], table.names
     spaces = [re.search(r"_ID\((.+)\)$", table.name(column)) for column in roles.ends]
     if spaces[0] and spaces[1] and spaces[0][1] != spaces[1][1]:
         job.switch_on("bipartite", "the two ends have different id spaces")
@@ -95,32 +99,33 @@ def _read_ends(table: Table, roles: Roles, name: str, nodes: Keys | None) -> Dat
     if roles.graph:
         groups = [graph_ids(table, roles.graph[0], job.take("ids"), f"{advice}; see {option('graph_column')}")] * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
-    elif not nodes and job.take("bipartite"):
-        groups = sides(columns)
+    elif job.take("bipartite"):
+        groups = sides(columns, [0, 1, *lone])
     else:
         _note_two_kinds(table, roles.ends, columns)
     _note_odd_ids(columns, job)
     ids, (src, dst, *_), group_ids, group_ptr = number(columns, groups)
     del columns, groups
     job.check_counts(len(ids), len(src), table.file)
+    job.num_edges = len(src)
     data = Dataset(name, src, dst, len(ids), node_ids=own_ids(ids))
     if group_ptr is None:
         return data
     if roles.graph:
         return replace(data, node_ptr=group_ptr, graph_ids=own_ids(group_ids))
-    names = (table.name(roles.ends[0]), table.name(roles.ends[1])) if table.names else None
+    names = (job.end_names[0], job.end_names[1]) if table.names else None
     return replace(data, num_left=int(group_ptr[1]), side_names=names)
 
 
 def _read_weights(table: Table, column: int) -> np.ndarray:
     if not holds_weight_attribute(table, column):
-        return table.numbers(column)[:, 0]
+        return table.numbers(column, exact=False)[:, 0]
     (keys,) = table.keys(column)
     found = pc.extract_regex(keys.values, r"'weight': (?:np\.\w+\()?(?P<weight>[^,)}]*)").flatten()[0]
     if count := found.is_null().to_numpy(zero_copy_only=False)[keys.codes].sum():
         table.job.note(f"{count:,} edges have no weight among their attributes, and were given 1")
     weights = table.to_floats(found.fill_null("1"))
-    table.refuse(keys, ~(np.abs(weights) <= np.finfo(np.float32).max), "expected a finite weight, found {}")
+    table.refuse(keys, is_bad_number(weights), "expected a finite weight, found {}")
     return weights.astype(np.float32)[keys.codes]
 
 
@@ -130,14 +135,12 @@ def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:
     table.refuse(keys, ~matches(keys, "(?i)(un)?directed|mixed|"), "expected Directed or Undirected, found {}")
     both_ways = matches(keys, "(?i)undirected")[keys.codes]
     if both_ways.all():
-        job.switch_on("undirected", f"column {table.titles(column)} says Undirected")
-    mirrored = np.flatnonzero(both_ways & (data.src != data.dst))
-    if not len(mirrored) or job.peek("undirected") is not None:
+        job.switch_on("undirected", f"{table.file.name} marks its edges as undirected")
+    mirrored = both_ways & (data.src != data.dst)
+    if not mirrored.any() or job.peek("undirected") is not None:
         return data
-    job.note(f"{len(mirrored):,} edges are marked Undirected, and were given both directions")
-    longer = take_edges(data, np.concatenate([np.arange(data.num_edges), mirrored]))
-    longer.src[data.num_edges :], longer.dst[data.num_edges :] = data.dst[mirrored], data.src[mirrored]
-    return longer
+    job.note(f"{mirrored.sum():,} edges are marked Undirected, and were given both directions")
+    return mirror_edges(data, mirrored)
 
 
 def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
@@ -164,8 +167,8 @@ def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
 def _note_two_kinds(table: Table, ends: list[int], columns: list[Keys]) -> None:
     """Point out that user 1 and movie 1 became one node."""
     names = [table.name(column) for column in ends]
-    kinds = {re.sub(r"\d|id$", "", bare_name(name)) for name in names}
-    are_kinds = all(LIKE_AN_ID.fullmatch(name) for name in names) or all(map(_KINDS_OF_NODE.fullmatch, kinds))
+    kinds = set(map(kind_of_node, names))
+    are_kinds = all(map(is_like_an_id, names)) or all(map(KINDS_OF_NODE.fullmatch, kinds))
     if not are_kinds or len(kinds) < 2 or is_named(SOURCES, names[0]) or table.job.peek("bipartite") is not None:
         return
     first, second = (keys.values.unique() for keys in columns[:2])

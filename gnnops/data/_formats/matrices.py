@@ -11,7 +11,7 @@ import pyarrow as pa
 from .._dataset import DataError, Dataset
 from .._io.fields import SAMPLE, counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
-from .._tables.delimited import Delimited
+from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.ids import as_ids, keys_of, number, own_ids, sides
 from .._tables.names import SOURCES, TARGETS, is_named, names_the_rows
 from .._tables.table import Keys, Table
@@ -57,7 +57,7 @@ def read_adjacency(table: Table) -> Dataset | None:
     if not (wanted or is_labelled or _looks_like_a_matrix(table, columns, skip)):
         return None
     table.hint = f"; if this is no adjacency matrix, pass {option('matrix', False)}"
-    matrix = table.numbers(*columns, gaps=True)[skip:]
+    matrix = table.numbers(*columns, gaps=True, exact=False)[skip:]
     if count := np.isnan(matrix).sum():
         job.note(f"{count:,} empty entries of the matrix were read as no edge")
     data = from_matrix(np.nan_to_num(matrix, copy=False), table.file.stem, table.file, job)
@@ -112,7 +112,7 @@ def read_sideways(table: Table) -> Dataset | None:
     width = max(map(len, rows), default=0)
     if width < 3 or any(2 * sum(map(is_number, fields[:100])) <= len(fields[:100]) for fields in rows):
         return None
-    settle = f"if each row is one edge, pass {option('columns')}; if each column is, save it transposed"
+    settle = f"{IF_LISTS}; if it is one edge, pass {option('columns')}; if each column is one, save it transposed"
     is_even = len(rows) == 2 and len(rows[0]) == len(rows[1])
     ids = [None if re.fullmatch(r"0\d+", field) else to_integer(field) for fields in rows for field in fields]
     if width < _MANY and (not is_even or None in ids):

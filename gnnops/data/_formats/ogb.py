@@ -11,7 +11,7 @@ import numpy as np
 from .._dataset import DataError, Dataset
 from .._edges import pointers
 from .._io.files import File, beside
-from .._io.numbers import read_numbers, refuse_rows
+from .._io.numbers import narrow_floats, read_numbers, refuse_rows
 from .._job import MAX_COUNT, Job, option
 from .._labels import classes, interpret
 
@@ -66,7 +66,8 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     size = len(nodes) if collection else num_nodes
     if file := folder.get("graph-label.csv" if collection else "node-label.csv"):
         # Several columns are several tasks, even if no row has two positives.
-        fields.update(interpret(read_numbers(file, job, np.float32, rows=size, missing=True), file, job, one_hot=False))
+        labels = narrow_floats(read_numbers(file, job, np.float64, rows=size, missing=True))
+        fields.update(interpret(labels, file, job, one_hot=False))
     fields.update(_read_split(anchor, files, size, job))
     if is_molecules or re.match(r"ogbg.mol", name, re.IGNORECASE):
         job.switch_on("undirected", "OGB lists each bond of a molecule once")

@@ -13,9 +13,10 @@ from .._io.npy import is_npy
 from .._job import Job
 from .._tables.sources import is_typed_table
 from . import planetoid, tu
+from .adjacency_lists import read_lists
 from .arrays import EDGE_NAMES, read_arrays, read_lone_array, read_reddit
 from .edge_list import read_edge_list
-from .graph_files import read_networkx_file
+from .graph_files import read_network
 from .matrix_market import is_matrix_market, read_matrix_market
 from .ogb import read_ogb
 from .triples import find_parts, read_triples
@@ -25,7 +26,9 @@ Reader = Callable[[File, list[File], Job], Dataset]
 _PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, planetoid.PARTS))})", re.IGNORECASE)
 _TU = re.compile(rf"(.+)_({tu.PARTS})\.txt", re.IGNORECASE)
 _TABLE = "csv|tsv|txt|parquet|feather|xlsx"
-_EDGE_TABLE = re.compile(rf"(.*[-_.])?(edges?|edge[-_]?list|links)\.({_TABLE})|.*\.(cites|edges|edgelist|mtx)|out\..+")
+_EDGE_TABLE = re.compile(
+    rf"(.*[-_.])?(edges?|edge[-_]?list|links)\.({_TABLE})|.*\.(cites|edges|edgelist|adjlist|mtx)|out\..+"
+)
 _FEATURE_TABLE = re.compile(rf"(node[-_])?features\.({_TABLE}|npy)")
 _LABEL_TABLE = re.compile(rf"((node|graph)[-_])?labels\.({_TABLE}|npy)")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e).*|.*\.md")
@@ -34,15 +37,15 @@ _FOREIGN = {
     ".h5 .hdf5 .mat": "in a binary format that is not read; save it as Parquet, CSV or .npz",
     ".pt .pth .pkl .pickle .gpickle": "a pickle, which could run code and is never loaded; save it as .npz",
     ".tar .tgz .7z .rar .zst": "an archive that is not a zip file; unpack it first",
-    ".json .jsonl .xml .html .dot .gv .net": "not a table; save its edges as CSV",
+    ".smi .sdf .mol2": "a list of molecules, which must first become tables of atoms and bonds, as with RDKit",
+    ".json .jsonl .xml .html .dot .gv": "not a table; save its edges as CSV",
 }
 _NESTING = 2
 
 
 def _read_array_folder(anchor: File, files: list[File], job: Job) -> Dataset:
     source = anchor.archive or anchor.path.parent
-    name = anchor.archive.stem if anchor.archive else Path(anchor.path).resolve().parent.name
-    return read_arrays(list(beside(anchor, files).values()), name, source, job)
+    return read_arrays(list(beside(anchor, files).values()), anchor.folder_name(), source, job)
 
 
 def reader_for(file: File) -> Reader | None:
@@ -116,7 +119,7 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
     if is_typed_table(file):
         return read_edge_list(file, job)
     if is_graph_file(file):
-        return read_networkx_file(file, job)
+        return read_network(file, job)
     if is_zip(file):
         if depth == _NESTING:
             raise DataError("is an archive nested too deeply; unpack it first", file)
@@ -127,7 +130,7 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
         return read_lone_array(file, job)
     if is_matrix_market(file):
         return read_matrix_market(file, job)
-    return read_edge_list(file, job)
+    return read_lists({0: file}, file.stem, job) if job.take("adjacency_lists") else read_edge_list(file, job)
 
 
 def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0) -> Dataset:
@@ -149,7 +152,10 @@ def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0
         choices = [file for file in files if not _NOT_DATA.fullmatch(file.name.lower())]
         tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]
         if not tables and (parts := find_parts(choices)):
-            return read_triples(parts, files, job)
+            name = parts[0].folder_name()
+            return (
+                read_lists(parts, name, job) if job.take("adjacency_lists") else read_triples(parts, name, files, job)
+            )
         choices = tables or choices
         if any("relations" in file.path.parts for file in tables):
             raise DataError("holds a graph with several kinds of node and edge, which is not supported", source)

@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -34,7 +33,7 @@ def find_parts(files: list[File]) -> dict[int, File]:
     return dict(sorted(parts.items())) if is_one_set and 0 in parts and len(parts) > 1 else {}
 
 
-def read_triples(parts: dict[int, File], files: list[File], job: Job) -> Dataset:
+def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job) -> Dataset:
     """One graph of all the parts' edges, with the part that each came from."""
     train, declared = parts[0], [_declared_rows(file, job) for file in parts.values()]
     table = Stacked([open_table(file, job, is_triples=True) for file in parts.values()])
@@ -42,10 +41,8 @@ def read_triples(parts: dict[int, File], files: list[File], job: Job) -> Dataset
     relation = None
     if table.width == 3 and table.names is None and job.peek("type_column") is None and job.peek("columns") is None:
         relation = 2 if is_openke else _guess_relation(table)
-    home = train.path.parent
-    name = Path(home).resolve().name if train.archive is None else home.name or train.archive.stem
     if job.peek("graph_column") not in (None, "none"):
-        raise DataError(f"{option('graph_column')} does not apply to a folder of triples", home)
+        raise DataError(f"{option('graph_column')} does not apply to a folder of triples", train.path.parent)
     # Either role would reorder the edges, whose order tells their parts.
     data = read_edges(table, replace(choose_roles(table, relation=relation), graph=[], direction=[]), name)
     counts = np.diff([*table.starts, data.num_edges])

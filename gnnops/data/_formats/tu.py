@@ -9,7 +9,7 @@ import numpy as np
 from .._dataset import DataError, Dataset
 from .._edges import first_listed, group_by_graph, pointers, take_edges
 from .._io.files import File, beside
-from .._io.numbers import read_numbers, refuse_rows
+from .._io.numbers import narrow_floats, read_numbers, refuse_rows
 from .._job import Job, option
 from .._labels import classes
 
@@ -53,7 +53,7 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
     if (file := part("graph_labels")) and not (has_both and like_pyg):
         targets = classes(read_numbers(file, job, np.int64, width=1, rows=num_graphs)[:, 0])
     elif file := part("graph_attributes"):
-        values = read_numbers(file, job, np.float32, rows=num_graphs, missing=True)
+        values = narrow_floats(read_numbers(file, job, np.float64, rows=num_graphs, missing=True))
         targets = {"labels": values[:, 0] if values.shape[1] == 1 else values}
     data = Dataset(
         name,

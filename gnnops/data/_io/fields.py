@@ -9,6 +9,8 @@ from decimal import Decimal
 # The number of rows that guesses are made from.
 SAMPLE = 100
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"])
+# Among words, only these spellings are gaps. Na is sodium, and None can be the lowest of several grades.
+MISSING_WORDS = frozenset(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N", "?"])
 _TRUTH = {"true": 1.0, "false": 0.0}
 _MINUS = "\u2212"
 _SPACES = " \u00a0\u202f\u2009'\u2019"
@@ -25,8 +27,8 @@ _PLAIN = {
     ",": str.maketrans(_MINUS + ",", "-.", "." + _SPACES),
 }
 
-# What a spreadsheet leaves in a broken cell. It starts like a comment, and is not one.
-CELL_ERROR = re.compile(r"#(N/A|NV|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!|SPILL!|CALC!|ERROR!)")
+# What a spreadsheet, in any language, leaves in a broken cell, such as #DIV/0! or #WERT!. It is no comment.
+CELL_ERROR = re.compile(r"#(N/A|NV|[¡¿]?[A-Z/0]{3,9}[!?])")
 
 
 def is_missing(field: str) -> bool:

@@ -72,6 +72,14 @@ class File:
             return sum(part.stat().st_size for part in parquet_parts(Path(self.path)))
         return Path(self.path).stat().st_size if self.member is None else self.member.file_size
 
+    def folder_name(self) -> str:
+        """The name of the folder that holds the file or, at the top of an archive, the archive's."""
+        return (
+            Path(self.path).parent.resolve().name
+            if self.archive is None
+            else self.path.parent.name or self.archive.stem
+        )
+
     @contextmanager
     def open(self, unpack: bool = True) -> Iterator[IO[bytes]]:
         """The contents, decompressed according to their first bytes rather than their name."""
@@ -95,6 +103,11 @@ class File:
                 if is_packed and self.contents is None:
                     job.check_unpacked(size, stored, "unpacking this file", self)
                 yield chunk
+
+    def check_unpacked(self, job: Job) -> None:
+        """Refuse compressed contents that pass the limits, before anything is made of them."""
+        for _ in self.chunks(job) if self.is_packed() else ():
+            pass
 
     def head(self, size: int = 512) -> bytes:
         if self.is_folder:

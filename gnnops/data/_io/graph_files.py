@@ -1,40 +1,148 @@
-"""GraphML, GEXF and GML, which NetworkX parses."""
+"""GraphML, GEXF and GML as plain lists of nodes and edges, whose attributes are text.
+
+NetworkX's readers refuse much that the formats allow, such as repeated edges, mixed directions, times and GEXF 1.0,
+and igraph has none for GEXF. So ElementTree parses the XML, and GML's four kinds of token take one pattern.
+"""
 
 from __future__ import annotations
 
-import io
-import warnings
+import html
+import re
 from typing import Any
+from xml.etree import ElementTree
 
 from .._dataset import DataError
-from .._job import Job
+from .._job import Job, quote
+from .fields import is_number
 from .files import File
+from .network import Attributes, Edge, Network, named_by_labels
+from .pajek import is_pajek, read_pajek
 from .text import Text
+
+_GML_TOKEN = re.compile(r'"[^"]*"|#.*|[\[\]]|[^\s\[\]]+')
 
 
 def is_graph_file(file: File) -> bool:
-    return file.suffix in (".graphml", ".gexf", ".gml")
+    return file.suffix in (".graphml", ".gexf", ".gml") or is_pajek(file)
 
 
-def read_graph_file(file: File, job: Job) -> Any:
-    """A NetworkX graph, whose nodes are the file's ids."""
+def read_graph_file(file: File, job: Job) -> Network:
+    if is_pajek(file):
+        return read_pajek(file, job)
     try:
-        import networkx
-    except ImportError as error:
-        raise ImportError(f"reading a {file.suffix} file needs networkx: pip install networkx") from error
+        if file.suffix == ".gml" and b"<graphml" not in file.head():
+            return _read_gml("".join(block for _, block in Text(file, job).blocks()))
+        root = ElementTree.fromstring(b"".join(file.chunks(job)).lstrip())
+        # Each version of a format, and each program that writes it, has a namespace of its own, or none.
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+        graph = _only(root.findall("graph"))
+        return _read_gexf(graph, job) if root.tag == "gexf" else _read_graphml(root, graph)
+    except DataError:
+        raise
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        cause = f"a node or an edge lacks its {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"cannot be read as {file.suffix[1:].upper()}: {cause}", file) from error
 
-    is_gml = file.suffix == ".gml"
-    lines = [line for _, line in Text(file, job).lines()] if is_gml else []
-    stream = io.BytesIO(b"" if is_gml else b"".join(file.chunks(job)))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if not is_gml:
-                return (networkx.read_graphml if file.suffix == ".graphml" else networkx.read_gexf)(stream)
-            graph = networkx.parse_gml(lines, label="id")
-    except Exception as error:  # NetworkX lets its parsers' errors through.
-        raise DataError(f"cannot be read as {file.suffix[1:].upper()}: {error}", file) from error
-    # GML numbers its nodes, and keeps their names as labels.
-    names = networkx.get_node_attributes(graph, "label")
-    if len(set(map(str, names.values()))) < len(graph):
-        return graph
-    return networkx.relabel_nodes(graph, {node: str(graph.nodes[node].pop("label")) for node in names})
+
+def _only(graphs: list[Any]) -> Any:
+    if len(graphs) != 1:
+        raise ValueError(f"expected one graph, found {len(graphs)}")
+    return graphs[0]
+
+
+def _read_graphml(root: ElementTree.Element, graph: ElementTree.Element) -> Network:
+    if graph.find(".//hyperedge") is not None:
+        raise ValueError("it has hyperedges; make each one a node, with an edge to each of its members")
+    keys = root.findall("key")
+    names = {key.get("id"): key.get("attr.name") or key.get("id", "") for key in keys}
+    defaults: dict[str, Attributes] = {"node": {}, "edge": {}}
+    for key in keys:
+        for owner, values in defaults.items():
+            if key.get("for", "all") in (owner, "all") and (default := key.findtext("default")) is not None:
+                values[names[key.get("id")]] = default
+
+    def attributes(element: ElementTree.Element) -> Attributes:
+        given = ((data.get("key", ""), "".join(data.itertext()).strip()) for data in element.findall("data"))
+        return defaults[element.tag] | {names.get(key, key): value for key, value in given}
+
+    edges = []
+    for inner in graph.iter("graph"):  # A node can hold a graph, which has a default direction of its own.
+        usual = str(inner.get("edgedefault") == "directed")
+        for edge in inner.findall("edge"):
+            is_directed = edge.get("directed", usual).lower() in ("true", "1")
+            edges.append(Edge(edge.attrib["source"], edge.attrib["target"], is_directed, attributes(edge)))
+    return Network({node.attrib["id"]: attributes(node) for node in graph.iter("node")}, edges)
+
+
+def _read_gexf(graph: ElementTree.Element, job: Job) -> Network:
+    names: dict[tuple[str, str], str] = {}
+    defaults: dict[str, Attributes] = {"node": {}, "edge": {}}
+    for group in graph.findall("attributes"):
+        owner = group.get("class", "node")
+        for declared in group.findall("attribute"):
+            name = names[owner, declared.get("id", "")] = declared.get("title") or declared.get("id", "")
+            if (default := declared.findtext("default")) is not None:
+                defaults.setdefault(owner, {})[name] = default
+
+    def attributes(element: ElementTree.Element, *own: str) -> Attributes:
+        listed = element.findall("attvalues/attvalue")
+        keys = [value.get("for") or value.get("id", "") for value in listed]  # GEXF 1.0 says id.
+        if len(set(keys)) < len(keys):
+            job.note("some attributes change over time, and the last value that each lists was taken")
+        given = {names.get((element.tag, key), key): value.get("value", "") for key, value in zip(keys, listed)}
+        return defaults[element.tag] | {name: element.attrib[name] for name in own if name in element.attrib} | given
+
+    nodes = list(graph.iter("node"))
+    # A label that no two nodes share is only a caption, and must not pass for their class.
+    label = ["label"] * (len({node.get("label") for node in nodes}) < len(nodes))
+    edges = []
+    for edge in graph.iter("edge"):
+        is_directed = edge.get("type", graph.get("defaultedgetype", "")).lower() in ("directed", "dir")
+        own = attributes(edge, "weight", "label", "kind", "start", "end", "timestamp")
+        edges.append(Edge(edge.attrib["source"], edge.attrib["target"], is_directed, own))
+    return Network({node.attrib["id"]: attributes(node, *label) for node in nodes}, edges)
+
+
+def _read_gml(text: str) -> Network:
+    graph = _only(_parse_gml(text).get("graph", []))
+    graph = graph if isinstance(graph, dict) else {}
+    listed = {kind: [_gml_attributes(entry) for entry in graph.get(kind, [])] for kind in ("node", "edge")}
+    nodes = {node.pop("id"): node for node in listed["node"]}
+    if len(nodes) < len(listed["node"]):
+        raise ValueError("two nodes have the same id")
+    edges, usual = [], graph.get("directed", ["0"])[0]
+    for edge in listed["edge"]:
+        if "weight" not in edge and is_number(edge.get("value", "")):  # as Gephi writes a weight
+            edge["weight"] = edge.pop("value")
+        edges.append(Edge(edge.pop("source"), edge.pop("target"), edge.pop("directed", usual) == "1", edge))
+        if unknown := [end for end in edges[-1][:2] if end not in nodes]:
+            raise ValueError(f"an edge names the node {quote(unknown[0])}, which is not listed")
+    return named_by_labels(Network(nodes, edges))
+
+
+def _parse_gml(text: str) -> dict[str, list[Any]]:
+    """The values of each key. A value is text or, where it stands in brackets, another such dict."""
+    stack: list[dict[str, list[Any]]] = [{}]
+    tokens = (token for token in _GML_TOKEN.finditer(text) if not token[0].startswith("#"))
+    for key in tokens:
+        if key[0] == "]" and len(stack) > 1:
+            stack.pop()
+            continue
+        value = next(tokens, "]")[0]
+        if value == "]" or not key[0][0].isalpha():
+            line = text.count("\n", 0, key.start()) + 1
+            raise ValueError(f"expected a key and its value on line {line}, found {quote(key[0])}")
+        entry: Any = {} if value == "[" else html.unescape(value.strip('"'))
+        stack[-1].setdefault(key[0], []).append(entry)
+        if value == "[":
+            stack.append(entry)
+    if len(stack) > 1:
+        raise ValueError("it ends before its brackets close")
+    return stack[0]
+
+
+def _gml_attributes(entry: Any) -> Attributes:
+    """A key that repeats makes a vector. What stands in further brackets, such as graphics, is left out."""
+    plain = {key: values for key, values in dict(entry).items() if isinstance(values[0], str)}
+    return {key: values[0] if len(values) == 1 else f"[{', '.join(map(str, values))}]" for key, values in plain.items()}

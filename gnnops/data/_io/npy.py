@@ -12,8 +12,9 @@ from .._dataset import DataError
 from .._edges import CHUNK
 from .._job import MAX_COUNT, Job
 from .files import File
+from .numbers import narrow_floats
 
-# Above this size, features that lie uncompressed in an archive are mapped, and mapped ones are not scanned.
+# Above this size, features that lie uncompressed in an archive are mapped, and no mapped file is searched for NaN.
 LARGE = 16 << 20
 
 
@@ -74,6 +75,9 @@ class Array:
                 values[start : start + CHUNK] = piece
         return values.reshape(self.shape, order="F" if self._fortran else "C")
 
+    def read_as_float(self) -> np.ndarray:
+        return self.read(np.float32) if self.dtype.itemsize < 4 else narrow_floats(self.read())
+
     def _check_node_numbers(self, piece: np.ndarray) -> None:
         if piece.dtype.kind not in "iuf":
             raise DataError(f"expected node numbers, found an array of {self.dtype}", self.file)
@@ -97,7 +101,7 @@ class Array:
         else:
             if self.nbytes > LARGE:
                 self._job.note(f"{self.file} was read into memory: only uncompressed floats can be mapped")
-            values = self.read(None if is_float else np.float32)
+            values = self.read() if is_float else self.read_as_float()
         values = values[:, None] if values.ndim == 1 else values
         if not isinstance(values, np.memmap) or self.nbytes <= LARGE:
             check_finite(values, self.file)

@@ -19,6 +19,7 @@ from .text import Text
 
 _COMMENT = re.compile(rf"(?!{CELL_ERROR.pattern})[#%].*")
 _FIELD = re.compile(r'(?:^|\s*[,;]\s*|\s+)(?:"([^"]*)"|([^\s,;]*))')
+_TOLERANCE = 1e-4  # the rounding that float32 may add to a column, in standard deviations
 
 
 def read_numbers(
@@ -52,6 +53,17 @@ def read_numbers(
         extra, _ = next(itertools.islice(_rows(text.blocks(start), missing), rows, None), (None, ""))
         raise DataError(f"expected {rows:,} rows of numbers, found {len(values):,}", file, extra)
     return values
+
+
+def narrow_floats(values: np.ndarray) -> np.ndarray:
+    """The columns as float32, or as float64 if rounding would blur one of them, as it does a column of Unix times."""
+    with np.errstate(over="ignore", invalid="ignore"), warnings.catch_warnings(action="ignore"):
+        narrow = values.astype(np.float32)
+        error = np.fmax.reduce(np.abs(narrow.astype(np.float64) - values), initial=0)
+        spread = np.nanstd(values, axis=0) if error.any() else 0
+    # The deviation of a constant column is only the noise of its mean.
+    is_blurred = (error >= 0.5) | ((spread > error / 1000) & (error > _TOLERANCE * spread))
+    return values.astype(np.float64) if is_blurred.any() else narrow
 
 
 def refuse_rows(bad: np.ndarray, cause: str, file: File, job: Job, start: int = 1) -> None:

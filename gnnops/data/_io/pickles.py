@@ -63,11 +63,8 @@ class _Unpickler(pickle.Unpickler):
 
 def read_pickle(file: File, job: Job) -> Any:
     """A numeric array, a CSR array or a dict."""
-    contents = bytearray()
-    with file.open() as stream:
-        while chunk := stream.read(1 << 20):
-            contents += chunk
-            job.check_size(len(contents), "this pickle", file)
+    job.check_size(file.size, "this pickle", file)
+    contents = b"".join(file.chunks(job))
     try:
         # The unpickler allocates for a declared length or memo slot before it looks at the data.
         for opcode, argument, _ in pickletools.genops(io.BytesIO(contents)):

@@ -7,6 +7,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+import chardet
+
 from .._dataset import DataError
 from .._job import Job, option
 from .files import File
@@ -14,7 +16,9 @@ from .files import File
 BLOCK = 1 << 20
 _LONGEST_LINE = 16 << 20
 _LINES_IN_A_FIELD = 10_000
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# ASCII is left out, so that it reads as UTF-8.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_EXAMINED = 4 << 20  # bytes
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
 _INVISIBLE = "\ufeff\u200b\x1a"
 # A zero, or a byte that did not decode.
@@ -26,13 +30,9 @@ class Text:
 
     def __init__(self, file: File, job: Job) -> None:
         self.file = file
-        # ASCII reads alike in UTF-8 and Windows-1252, so the sample is the first chunk that is more than that.
-        sample = b""
-        for chunk in file.chunks(job):
-            if not sample or (sample.isascii() and not chunk.isascii()):
-                sample = chunk
-        given = job.take("encoding")
-        self.encoding = file.encoding or given or _detect(sample)
+        file.check_unpacked(job)
+        given = file.encoding or job.take("encoding")
+        self.encoding = given or _detect(file)
         if self.encoding == "Windows-1252" and not given:
             job.note(f"{file.name} is not UTF-8 and was read as Windows-1252; see {option('encoding')}")
 
@@ -53,7 +53,8 @@ class Text:
             yield from ((number, line) for number, line in enumerate(block.split("\n"), first) if line.strip())
 
     def _read_block(self, text: io.TextIOWrapper, line: int) -> str:
-        invalid = f"the text is not valid {self.encoding}; name its encoding with {option('encoding')}"
+        advice = f"name its encoding with {option('encoding')}, such as cp1252 or utf-16-le"
+        invalid = f"the text is not valid {self.encoding}; {advice}"
         try:
             parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
             # A quoted field may hold line breaks, and must stay in one block.
@@ -68,7 +69,7 @@ class Text:
             cause = f"the line is longer than the limit of {_LONGEST_LINE:,} characters"
             raise DataError(cause, self.file, line + block.count("\n", 0, -1))
         if ("\0" in block or not block.isascii()) and (bad := _NOT_TEXT.search(block)):
-            cause = "expected text, found binary data (a zero byte)" if bad[0] == "\0" else invalid
+            cause = f"found a zero byte; if this is text and no binary data, {advice}" if bad[0] == "\0" else invalid
             raise DataError(cause, self.file, line + block.count("\n", 0, bad.start()))
         for character in _INVISIBLE:
             block = block.replace(character, "")
@@ -77,9 +78,6 @@ class Text:
         return block + "\n" if block and not block.endswith("\n") else block
 
 
-def _detect(sample: bytes) -> str:
-    import chardet
-
-    # chardet needs ten bytes to see UTF-16, and takes a short text with a control code such as Ctrl-Z for binary data.
-    sample = re.sub(rb"[\x01-\x08\x0e-\x1f]", b" ", sample) * (1 + 10 // max(len(sample), 1))
-    return chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+def _detect(file: File) -> str:
+    found = chardet.detect(file.head(_EXAMINED + 1), max_bytes=_EXAMINED, include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"

@@ -29,6 +29,7 @@ from .table import Table
 SPACE = " "
 MARKS = ("#", "%", "//")
 LINES_TO_SAMPLE = 100_000
+IF_LISTS = f"if each line is a node and all its neighbours, pass {option('adjacency_lists', True)}"
 # An empty row, a Markdown table's rule, or a code fence.
 _RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
 # A mark before a blank or a rule, as that of an id such as #ai is not.
@@ -113,6 +114,11 @@ class Delimited(Table):
                 fields, end = self.split(lines, index)
             except csv.Error as error:
                 raise DataError(f"a quoted field is not closed properly ({error})", self.file, first + index) from error
+            if self._are_rows(lines[index:end]):
+                cause = (
+                    f"a quote opens here and closes on line {first + end - 1:,}, which would make one row of them all"
+                )
+                raise DataError(f"{cause}; remove the stray quotes", self.file, first + index)
             while fields and not fields[-1]:
                 fields.pop()
             if self.header and fields == self.header.fields:
@@ -139,6 +145,13 @@ class Delimited(Table):
         for first, block in itertools.takewhile(lambda pair: pair[0] < stop, self.text.blocks(start)):
             yield from self.rows_of(block, first, stop)
 
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether the lines that one pair of quotes spans are each as wide as a row, as a text's lines are not."""
+        if len(lines) < 2 or self.width < 2 or (len(lines) == 2 and not lines[0].lstrip().startswith('"')):
+            return False
+        rows = [line.split(None if self.separator == SPACE else self.separator) for line in lines if line]
+        return sum(len(fields) == self.width and all(fields[:2]) for fields in rows) >= 0.9 * len(rows)
+
     def _tidy(self, line: str) -> str:
         """Drop the blanks that people type after a closing quote, which `csv` refuses."""
         if self.separator == SPACE:
@@ -164,9 +177,10 @@ class Delimited(Table):
         line, fields, text = row
         if self.least_fields <= len(fields) <= self.width:
             return fields + [""] * (self.width - len(fields))
+        lists = f"; {IF_LISTS}" if self.least_fields and self.names is None else ""
         if len(fields) < self.least_fields:
             skip = f"; if it is not an edge, pass {option('skip_rows', line)}" if fields == self.sample[0] else ""
-            cause = f"expected {self.least_fields} fields, found {len(fields)}: {quote(text)}{skip}"
+            cause = f"expected {self.least_fields} fields, found {len(fields)}: {quote(text)}{skip}{lists}"
             raise DataError(cause, self.file, line)
         # Words or fractions after a bare edge are remarks. Whole numbers could be nodes, and under a header or
         # among features an unmarked field could have pushed the others along.
@@ -175,7 +189,7 @@ class Delimited(Table):
         is_marked = PROSE.match(extra) or (follows_numbers and self.is_marked(extra))
         is_bare = self.names is None and all(map(is_number, fields[: self.least_fields])) and to_integer(extra) is None
         if not is_marked and not (self.least_fields and (is_bare or self.job.peek("columns"))):
-            cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{self.hint}"
+            cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{lists}{self.hint}"
             raise DataError(cause, self.file, line)
         self._tally[f"cut to {self.width} fields"] += 1
         return fields
@@ -206,7 +220,14 @@ class Delimited(Table):
             )
         except pa.ArrowInvalid:
             return None
+        if '"' in block and table.num_rows < block.count("\n") and self._could_hide_rows(block):
+            return None
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _could_hide_rows(self, block: str) -> bool:
+        """Whether a line with an unpaired quote is as wide as a row, and so is the next line."""
+        pairs = (pair for pair in itertools.pairwise(filter(None, block.split("\n"))) if pair[0].count('"') % 2)
+        return any(all(line.count(self.separator) + 1 == self.width for line in pair) for pair in pairs)
 
     def _has_odd_lines(self, block: str) -> bool:
         """Whether a line could be a comment, an empty row, a rule or the header again, or could have a remark."""

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 
 from .._io.fields import counts_rows, is_number, to_integer
 from .._job import option, quote
+from . import names
+from .delimited import IF_LISTS
 from .names import ENDS, GRAPHS, IDS, INDEX, SOURCES, TARGETS, TYPES, WEIGHTS, bare_name
 from .table import Table
 
 _LONG_RUN, _WIDE = 20, 10
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
+_LIST = re.compile(r"\[?\d+([,; ]+\d+)+\]?")
+_SMILES = re.compile(r"(?=.*[Cc].*[Cc])(?=.*[=#(\d])(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+")
 
 
 @dataclass
@@ -37,10 +41,16 @@ def choose_roles(
 ) -> Roles:
     """Follow the options, then the columns' names, then what the format says in the arguments."""
     job, filled = table.job, table.filled()
+    if not ends and not job.peek("columns") and not job.peek("bipartite"):
+        _refuse_molecules(table)
     if len(filled) < 2:
         cause = f"expected a source and a target, found only {quote(table.sample[0][-1])}"
         raise table.error(f"{cause}; if the separator is unusual, give it with {option('separator')}")
-    ends = table.chosen("columns", ends)
+    for triple in names.TRIPLES:
+        if all(found := [table.called(name) for name in triple]):
+            ends, relation = found[0] + found[2], found[1][0]
+    as_before = [column for name in job.default_ends for column in table.called(name)]
+    ends = table.chosen("columns", as_before if len(as_before) == 2 else ends)
     features = table.chosen("edge_feature_columns")
     direction = [column for column in table.named(TYPES) if _is_gephis_type(table, column)][:1]
     spare = [column for column in filled if column not in ends + direction] if len(filled) > 2 else []
@@ -68,7 +78,27 @@ def choose_roles(
     if len(set(single)) < len(single):
         cause = f"the source, target, weight, type and graph must be different columns, found {table.titles(*single)}"
         raise table.error(cause)
+    if [_holds_lists(table, column) for column in roles.ends] == [False, True] and job.peek("ids") is None:
+        cause = f"column {table.titles(roles.ends[1])} holds lists; {IF_LISTS}"
+        raise table.error(f"{cause}; if each list is one id, pass {option('ids', 'text')}")
     return roles
+
+
+def _holds_lists(table: Table, column: int) -> bool:
+    return any(_LIST.fullmatch(value) and not is_number(value) for value in table.sampled(column))
+
+
+def _refuse_molecules(table: Table) -> None:
+    """One column of SMILES is a collection of graphs. Two could be pairs of drugs."""
+    sampled = {column: table.sampled(column) for column in range(min(table.width, 100))}
+    found = [c for c, values in sampled.items() if 2 * sum(map(bool, map(_SMILES.fullmatch, values))) > len(values)]
+    found = sorted({*found, *table.named(names.MOLECULES)})
+    if len(found) == 1 and not (table.named(SOURCES) and table.named(TARGETS)):
+        raise table.error(
+            f"column {table.titles(*found)} holds molecules as SMILES, which must first become tables, as with RDKit: "
+            "one of bonds (mol_id,source,target) and one of atoms (mol_id,id,element); "
+            f"if each molecule is one node, choose the two ends with {option('columns')}"
+        )
 
 
 def _is_gephis_type(table: Table, column: int) -> bool:
@@ -86,7 +116,7 @@ def holds_weight_attribute(table: Table, column: int) -> bool:
 def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
     """The columns with the usual names, or else the first two, unless the rows suggest otherwise."""
     settle = f"choose two columns with {option('columns')}"
-    # A subject beside a sender is the mail's, and an object beside a target is no end either.
+    # "subject" and "object" name the ends only if no other column does: in a table of emails, the subject is text.
     lesser = table.named(re.compile(r"(subject|object).*"))
     sources, targets = table.named(SOURCES), table.named(TARGETS)
     sources, targets = ([c for c in found if c not in lesser] or found for found in (sources, targets))
@@ -102,27 +132,54 @@ def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
     zeros = sum(to_integer(value) == 0 for column in free[1:3] for value in table.sampled(column))
     if (len(free) > 3 and is_binary) or (len(free) >= _WIDE and zeros > len(rows)):
         raise table.error(f"this looks like a matrix; pass {option('matrix', True)}, or {settle}")
+    relations = f"or name a column of relations with {option('type_column')}"
     is_counted = counts_rows(table.sampled(0))
     if table.names is None and len(free) > 2 and not has_relation:
         if _first_two_are_doubtful(rows, free):
-            cause = f"cannot tell which fields of {quote(' '.join(rows[0]))} are the edge; {settle}"
-            raise table.error(f"{cause}, or name a column of relations with {option('type_column')}")
+            cause = f"cannot tell which fields of {quote(' '.join(rows[0]))} are the edge"
+            raise table.error(f"{cause}; {IF_LISTS}; otherwise {settle}, {relations}")
         # Row numbers before two columns of ids look like sources before targets and weights.
         is_long = is_counted and len(rows) >= _LONG_RUN and all(map(str.isdigit, table.sampled(2)))
         if is_long and any(fields[1] != below[0] for fields, below in itertools.pairwise(rows)):
-            raise table.error(f"the first column counts the rows, so it may not be the source; {settle}")
+            raise table.error(f"the first column counts the rows, so it may not be the source; {IF_LISTS}, or {settle}")
     other = table.named(_NOT_NODES) + table.named(INDEX) + table.named(IDS) + table.named(WEIGHTS) + table.named(TYPES)
     likely = [column for column in free if column not in other]
     if free[0] in table.named(IDS) and len(likely) > 1 and not is_counted:
         raise table.error(f"column {table.titles(free[0])} could name the edge or its source; {settle}")
-    return (likely if len(likely) > 1 else free)[:2]
+    ends = (likely if len(likely) > 1 else free)[:2]
+    if table.names and len(likely) > 2 and not has_relation and _lies_between_the_ends(table, likely):
+        raise table.error(f"column {table.titles(ends[1])} could be the target or a relation; {settle}, {relations}")
+    if rivals := _rivals_of_ends(table, ends, likely):
+        raise table.error(f"columns {table.titles(*rivals)} are named like nodes; {settle}, the source first")
+    return ends
+
+
+def _lies_between_the_ends(table: Table, columns: list[int]) -> bool:
+    """Whether the first and third columns share words, and the second has none of theirs."""
+    first, second, third = (set(table.sampled(column)) - {""} for column in columns[:3])
+    return second.isdisjoint(first | third) and not all(map(is_number, first & third))
+
+
+def _rivals_of_ends(table: Table, ends: list[int], columns: list[int]) -> list[int]:
+    """The columns that are named like nodes, if they cast doubt on `ends`, which were chosen by their places."""
+    kinds = {column: names.kind_of_node(table.name(column)) for column in columns}
+    named = [c for c in columns if names.is_like_an_id(table.name(c)) or names.KINDS_OF_NODE.fullmatch(kinds[c])]
+    if len(named) < 2:
+        return []
+    firsts = table.sampled(ends[0])
+    names_the_edge = len(named) > 2 and len(set(firsts)) == len(firsts) >= _LONG_RUN  # as txn_id does
+    is_backwards = ends[0] > 0 and kinds[ends[1]] == "user" != kinds[ends[0]]
+    return named if names_the_edge or is_backwards or ends != named[:2] else []
 
 
 def _first_two_are_doubtful(rows: list[list[str]], columns: list[int]) -> bool:
     """Whether the rows look like "ann knows bob", "1 -> 2" or "e 1 2", or like lists of neighbours."""
     first, second, third = ({row[c] for row in rows if c < len(row)} for c in columns[:3])
+    is_uneven = len(set(map(len, rows))) > 1
     if all(map(is_number, first | second)):
-        return len({len(row) for row in rows}) > 1 and all(value.isdigit() for row in rows for value in row)
+        return is_uneven and all(value.isdigit() for row in rows for value in row)
+    if is_uneven and not third.isdisjoint(first | second):
+        return True
     is_arrow = not any(character.isalnum() for value in second for character in value)
     is_relation = 2 * len(second) <= len(third) and not any(value[0].isdigit() for value in second | third if value)
     return first.isdisjoint(second) and (is_arrow or is_relation or not third.isdisjoint(first | second))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -106,9 +107,9 @@ def number(columns: list[Keys], groups: list[Keys] | None = None) -> Numbered:
     return Numbered(ids.take(distinct & 0xFFFFFFFF), pairs.places, owners.ids, pointers(np.bincount(distinct >> 32)))
 
 
-def sides(columns: list[Keys]) -> list[Keys]:
-    """Groups for `number` that put two columns on the two sides of a bipartite graph."""
-    return [Keys(pa.array([side]), np.broadcast_to(0, len(keys.codes))) for side, keys in enumerate(columns)]
+def sides(columns: list[Keys], order: Sequence[int] = (0, 1)) -> list[Keys]:
+    """Groups for `number` that put each column on a side of a bipartite graph."""
+    return [Keys(pa.array([side]), np.broadcast_to(0, len(keys.codes))) for side, keys in zip(order, columns)]
 
 
 def keys_of(ids: np.ndarray | None, count: int) -> Keys:

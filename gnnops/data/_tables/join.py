@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from .._dataset import DataError, Dataset
 from .._edges import chunks, group_by_graph
+from .._io.fields import counts_rows
 from .._io.files import File
 from .._job import Job, option
 from .ids import Numbered, keys_of, number, own_ids
@@ -20,43 +24,98 @@ from .splits import PARTS
 from .table import Keys
 
 
-def join(data: Dataset, features: File | None, labels: File | None, job: Job) -> Dataset:
+def join(data: Dataset, features: list[File], labels: File | None, job: Job) -> Dataset:
     """Replace the data's features and labels with those of these files."""
     nodes, per_graph = keys_of(data.node_ids, data.num_nodes).values, data.node_ptr is not None
     graphs = keys_of(data.graph_ids, data.num_graphs).values if per_graph else None
-    owners = graphs if per_graph else nodes
-    label_rows = read_labels(labels, job, owners, per_graph, features == labels) if labels else None
-    feature_rows = read_features(features, job, nodes, graphs, label_rows) if features else None
+    if len(features) > 1:
+        job.unmatched = {"feature_columns": {*(job.peek("feature_columns") or ())}}
+        job.unmatched["id_column"] = {job.peek("id_column")} - {None, "none"}
+    label_rows = (
+        read_labels(labels, job, graphs if per_graph else nodes, per_graph, labels in features) if labels else None
+    )
+    tables = [read_features(file, job, nodes, graphs, label_rows) for file in features]
+    for argument, unknown in job.unmatched.items():
+        if unknown:
+            raise DataError(f"{option(argument)} asks for {unknown.pop()!r}, which no table has")
+    sources = tables + ([label_rows] if label_rows and not per_graph else [])
+    if data.num_left is not None:
+        for rows in sources:
+            _choose_sides(data, rows, features.index(rows.file) if rows.file in features else 0, job)
     if job.nodes_are_open:
         before = data.num_nodes
-        sources = [rows for rows in (feature_rows, None if per_graph else label_rows) if rows]
         # Rows without ids must fit the nodes that the others have added.
         for rows in sorted(sources, key=lambda rows: rows.ids is None):
             data = _add_isolated_nodes(data, rows, job)
         if data.num_nodes > before:
             job.note(f"{data.num_nodes - before:,} nodes have features or a label but no edge")
-    if feature_rows:
+    if tables:
+        aligned = [_aligned(data, rows, False, job, len(tables) > 1) for rows in tables]
         data = replace(data, feature_names=None, feature_categories=None, published=False)
-        data = replace(data, **_aligned(data, feature_rows, False, job))
+        data = replace(data, **(_side_by_side(data, tables, aligned, job) if len(tables) > 1 else aligned[0]))
     if label_rows:
         data = replace(data, **_aligned(data, label_rows, per_graph, job))
-    if feature_rows and label_rows and not per_graph and job.peek("feature_columns") is None:
-        data = _check_copies_of_labels(data, feature_rows, label_rows, job)
+    if len(tables) == 1 and label_rows and not per_graph and job.peek("feature_columns") is None:
+        data = _check_copies_of_labels(data, tables[0], label_rows, job)
     return data
+
+
+def _choose_sides(data: Dataset, rows: Rows, position: int, job: Job) -> None:
+    """Set the side of each row. Where nothing else tells, the table's `position` among the options does."""
+    nodes = keys_of(data.node_ids, data.num_nodes).values
+    sides, first = [nodes[: data.num_left], nodes[data.num_left :]], min(position, 1)
+    if rows.ids is None:  # They are a side's nodes in order, if that side has as many and its ids have no gaps.
+        fits = [s for s, ids in enumerate(sides) if len(ids) == rows.count and counts_rows(Keys(ids, ids).words)]
+        if not fits:
+            return
+        side = first if first in fits else fits[0]
+        rows.ids = Keys(sides[side], np.arange(rows.count))
+    elif bare_name(rows.key) in (names := [bare_name(name) for name in data.side_names or ()]):
+        side = names.index(bare_name(rows.key))
+    else:
+        hits = [pc.is_in(rows.ids.values, ids).to_numpy(zero_copy_only=False) for ids in sides]
+        side = max((0, 1), key=lambda s: (hits[s].sum(), len(sides[s]) == rows.count, s == first))
+        if hits[1 - side].any() and not pc.is_in(*sides).true_count:  # The sides share no id, and it has both's.
+            rows.sides = np.where(hits[1 - side], 1 - side, side)[rows.ids.codes]
+            return
+    job.note(f"the rows of {rows.file.name} belong to the nodes of the edges' {('first', 'second')[side]} column")
+    rows.sides = np.full(rows.count, side)
+
+
+def _side_by_side(data: Dataset, tables: list[Rows], aligned: list[dict[str, Any]], job: Job) -> dict[str, Any]:
+    """One matrix of several tables' columns. A name that two share gets the side's name before it, or the file's."""
+    owners = [rows.file.stem for rows in tables]
+    sides = [{*rows.sides.tolist()} if rows.sides is not None else set() for rows in tables]
+    if sides in ([{0}, {1}], [{1}, {0}]):
+        owners = [("source", "target")[side.pop()] for side in sides]
+    columns: list[tuple[str, str, Any]] = []
+    for owner, fields in zip(owners, aligned):
+        width = fields["features"].shape[1]
+        names = fields.get("feature_names") or [f"{owner}.{place + 1}" for place in range(width)]
+        columns += zip([owner] * width, names, fields.get("feature_categories") or [None] * width)
+    job.check_size(4 * data.num_nodes * len(columns), "the features", tables[-1].file)
+    counts, worded = Counter(name for _, name, _ in columns), {name for _, name, words in columns if words is not None}
+    if mixed := [name for _, name, words in columns if words is None and name in worded]:
+        cause = f"column {mixed[0]!r} holds words in one table of features and numbers in another; rename one of them"
+        raise DataError(cause)
+    merged = {name: value for fields in aligned for name, value in fields.items()}
+    return merged | {
+        "features": np.hstack([_dense(fields["features"]) for fields in aligned]),
+        "feature_names": tuple(f"{owner}.{name}" if counts[name] > 1 else name for owner, name, _ in columns),
+        "feature_categories": tuple(words for *_, words in columns) if worded else None,
+    }
+
+
+def _dense(values: Any) -> Any:
+    return values.toarray() if scipy.sparse.issparse(values) else values
 
 
 def _number_with_nodes(data: Dataset, rows: Rows, ids: Keys, job: Job) -> Numbered:
     """Number the graph's nodes and the rows' together. The two sides, or the graphs, have ids of their own."""
     nodes = keys_of(data.node_ids, data.num_nodes)
-    if data.num_left is not None:
-        sides = np.split(pc.is_in(nodes.values, ids.values).to_numpy(zero_copy_only=False), [data.num_left])
-        names = [bare_name(name) for name in data.side_names or ()]
-        side = (
-            names.index(bare_name(rows.key)) if bare_name(rows.key) in names else int(sides[1].sum() > sides[0].sum())
-        )
-        job.note(f"the rows of {rows.file.name} belong to the nodes of the edges' {('first', 'second')[side]} column")
-        codes = [np.repeat([0, 1], list(map(len, sides))), np.full(len(ids.codes), side)]
-        return number([nodes, ids], [Keys(pa.array([0, 1]), part) for part in codes])
+    if rows.sides is not None and data.num_left is not None:
+        own = (np.arange(data.num_nodes) >= data.num_left).astype(np.int8)
+        return number([nodes, ids], [Keys(pa.array([0, 1]), codes) for codes in (own, rows.sides)])
     if data.node_ptr is not None and rows.graphs and job.nodes_are_open:
         graphs = keys_of(data.graph_ids, data.num_graphs)
         return number([nodes, ids], [Keys(graphs.values, np.repeat(graphs.codes, np.diff(data.node_ptr))), rows.graphs])
@@ -109,7 +168,7 @@ def _row_numbers(data: Dataset, rows: Rows, job: Job) -> Keys:
 def _places(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> np.ndarray:
     """The node, or the graph, that each row belongs to."""
     size, what = (data.num_graphs, "graph") if per_graph else (data.num_nodes, "node")
-    if rows.ids is None or rows.table is None:
+    if rows.ids is None:
         if rows.count != size:
             raise DataError(f"expected a row for each of {size:,} {what}s, found {rows.count:,}", rows.file)
         return np.arange(size)
@@ -127,18 +186,18 @@ def _places(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> np.ndarray:
         advice = f"; a collection has labels for graphs, so for those of nodes pass {option('graph_column', 'none')}"
         unknown = "names a graph that has no edge; list its nodes in a feature table, or leave its label out"
     for bad, cause in ((repeats, f"already has a row{advice}"), (place[theirs] < 0, unknown)):
-        if bad.any():
+        if bad.any() and rows.table:
             raise rows.table.error(f"id {both.ids[theirs[bad.argmax()]].as_py()!r} {cause}", int(bad.argmax()))
     return place[theirs]
 
 
-def _aligned(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> dict[str, Any]:
+def _aligned(data: Dataset, rows: Rows, per_graph: bool, job: Job, is_partial: bool = False) -> dict[str, Any]:
     """The rows' fields in the order of the nodes or graphs, with gaps for those that have no row."""
     place, fields = _places(data, rows, per_graph, job), dict(rows.fields)
     size, what = (data.num_graphs, "graphs") if per_graph else (data.num_nodes, "nodes")
     absent, gap = size - len(place), np.nan
     if absent and "features" in fields and not job.take("mixed_features"):
-        if data.num_left is None:
+        if data.num_left is None and not is_partial:
             example = keys_of(data.node_ids, size).values[np.delete(np.arange(size), place)[0]].as_py()
             raise DataError(f"has no row for {absent:,} of the {size:,} nodes, such as {example!r}", rows.file)
         gap = 0
@@ -146,9 +205,10 @@ def _aligned(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> dict[str, 
         lack = "no label" if "labels" in fields else "gaps for features" if gap else "features of zero"
         job.note(f"{absent:,} {what} have no row in {rows.file.name}, and so {lack}")
     for name, values in fields.items():
-        if rows.ids and isinstance(values, np.ndarray):
+        if rows.ids and hasattr(values, "shape"):
+            job.check_size(size * math.prod(values.shape[1:]) * values.dtype.itemsize, f"the {name}", rows.file)
             fields[name] = np.full((size, *values.shape[1:]), gap if values.dtype.kind == "f" else -1, values.dtype)
-            fields[name][place] = values
+            fields[name][place] = _dense(values)
     if rows.parts is not None:
         fields.update({part: np.sort(place[mask]) if mask.any() else None for part, mask in zip(PARTS, rows.parts)})
     return fields
@@ -160,7 +220,9 @@ def _check_copies_of_labels(data: Dataset, features: Rows, labels: Rows, job: Jo
     if not features.table or values is None or values.ndim > 1 or isinstance((data.class_names or [0])[0], str):
         return data
     known = np.flatnonzero(values == values if values.dtype.kind == "f" else values >= 0)
-    values = (np.array(data.class_names)[values[known]] if data.class_names else values[known]).astype(np.float32)
+    values = (np.array(data.class_names)[values[known]] if data.class_names else values[known]).astype(
+        data.features.dtype
+    )
     if not len(values) or (values == values[0]).all():
         return data
     likely = np.flatnonzero((data.features[known[:100]] == values[:100, None]).all(0)).tolist()

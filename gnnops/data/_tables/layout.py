@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from .._dataset import DataError
-from .._io.fields import counts_rows, is_missing, is_number
+from .._io.fields import CELL_ERROR, counts_rows, is_missing, is_number
 from .._job import option, quote
-from .delimited import LINES_TO_SAMPLE, MARKS, PROSE, SPACE, Delimited, Row
-from .names import ENDS, IDS, LABELS, SOURCES, TARGETS, is_id_name, is_named, names_the_rows
+from .delimited import IF_LISTS, LINES_TO_SAMPLE, MARKS, PROSE, SPACE, Delimited, Row
+from .names import ENDS, IDS, LABELS, MOLECULES, SOURCES, TARGETS, TRIPLES, is_id_name, is_named, names_the_rows
 
 _COLUMNS_TO_SAMPLE, _MOST_TITLES, _MANY_ROWS = 5_000, 20, 20
 # Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a blank.
@@ -38,8 +38,13 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
     if not (rows := list(table.first_rows())):
         raise DataError(f"holds no rows of data in its first {LINES_TO_SAMPLE:,} lines", file)
 
+    if not is_node and not job.peek("columns") and _are_lists(rows):
+        cause = (
+            f"the rows have unlike lengths; {IF_LISTS}; if each is one edge, choose its ends with {option('columns')}"
+        )
+        raise DataError(cause, file, rows[0].line)
     top, has_header = _Top(table, rows, numeric, is_node), job.take(f"{prefix}header")
-    if has_header is None and is_triples and not numeric:
+    if has_header is None and not numeric and (is_triples or (table.width == 1 and not is_node)):
         has_header = any(map(top.is_usual_header, range(len(rows[:3]))))
     titles, names = top.find(has_header)
     for row in rows[:titles]:
@@ -120,6 +125,17 @@ def _guess_shape(rows: list[Row]) -> tuple[int, list[int]]:
     return width, [column for column in sorted(numbers) if column < width and 2 * numbers[column] > len(later)]
 
 
+def _are_lists(rows: list[Row]) -> bool:
+    """Whether rows of three or more lengths hold the same kind of id from their second field to their last."""
+    top, *below = (row.fields for row in rows)
+    seconds = {value for fields in below for value in fields[1:2]}
+    later = {value for fields in below for value in fields[2:]}
+    is_header = len(top) >= max(map(len, below), default=0) and (seconds | later).isdisjoint(top)
+    if len({len(fields) for fields in below if len(fields) > 1}) < 3 or (is_header and not is_number(top[0])):
+        return False
+    return all(map(str.isdecimal, seconds | later)) or not all(map(is_number, seconds & later))
+
+
 @dataclass
 class _Top:
     """The first rows of a table, among which the data starts. Only a feature or label table has `is_node`."""
@@ -163,7 +179,7 @@ class _Top:
         if len(self.numeric) > 1 and len(set(names)) == len(names) and names_the_rows(rest, firsts):
             return True
         if numbers := list(filter(is_number, names)):
-            # Numbered columns follow one of ids. But ",1" above a list of edges is an edge with a gap.
+            # A header such as "id,0,1" or ",0,1" numbers its columns. But ",1" is an edge whose source is missing.
             if not counts_rows(numbers) or not self.rows[-1].fields[0] or (self.is_node and self.is_node(first)):
                 return False
             if not first:
@@ -171,6 +187,10 @@ class _Top:
             is_stranger = self.is_node and len(numbers) > 2 and not is_number(first)
             return first == "name" or is_id_name(first) or bool(is_stranger)
         if not first and all(rest) and counts_rows(firsts):
+            return True
+        if any(set(triple) <= {*map(str.lower, names)} for triple in TRIPLES):
+            return True
+        if not self.is_node and names is self.rows[0].fields and any(is_named(MOLECULES, name) for name in names):
             return True
         named = Counter(role for role in (SOURCES, TARGETS, ENDS, IDS, LABELS) for n in names if is_named(role, n))
         if self.is_node and len(names) >= self.table.width and (named[IDS] or named[LABELS]):
@@ -187,6 +207,8 @@ class _Top:
         later = self.rows[len(self.rows) // 2 :]
         is_sentence = self.table.separator == SPACE and all(len(row.fields) > len(other.fields) for other in later)
         is_short = len(row.fields) < width
+        if self._groups_the_columns(index):
+            return True
         if self.is_usual_header(index) and not is_sentence:
             return False
         if len(filled) == 1 < width or (is_short and self.is_usual_header(index + 1)):
@@ -202,14 +224,24 @@ class _Top:
             return is_sentence or is_short
         return is_sentence and not (self.numeric or self._is_built_like_data(index))
 
+    def _groups_the_columns(self, index: int) -> bool:
+        """Whether this row, with gaps, heads groups of the columns that the next row names, as NodeXL's first does."""
+        row, following = self.rows[index].fields, self.rows[index + 1].fields
+        if all(row) or not all(following) or any(map(is_number, following)) or self._comes_back(index + 1):
+            return False
+        is_header = self.is_usual_header(index + 1) or self._has_words_over_numbers(index + 1)
+        return (
+            is_header and not self._is_built_like_data(index + 1) and not (self.is_node and self.is_node(following[0]))
+        )
+
     def _is_header(self, index: int) -> bool:
         """The usual names, or words above numbers, are a header. Values like those below are data."""
         row, is_last = self.rows[index], index == len(self.rows) - 1
-        # The year in a title is the only number among text ids.
+        # A number in this row marks it as data only if rows below have numbers too. It could be a title's year.
         has_number, *below = (any(map(is_number, other.fields)) for other in self.rows[index:])
         if self._has_words_over_numbers(index) and not is_last:
-            has_numbered_end = any(is_number(value) for c, value in enumerate(row.fields) if c in self.numeric[:2])
-            is_doubtful = has_numbered_end or self._comes_back(index) or self._has_words_over_numbers(index + 1)
+            is_above_names = self._has_words_over_numbers(index + 1) and not self._opens_with_number(index + 1)
+            is_doubtful = self._opens_with_number(index) or self._comes_back(index) or is_above_names
             if self.is_usual_header(index) or not is_doubtful:
                 return True
         elif self._is_built_like_data(index):
@@ -262,7 +294,12 @@ class _Top:
 
     def _has_words_over_numbers(self, index: int) -> bool:
         fields = self.rows[index].fields
-        return any(not is_number(fields[c]) and not is_missing(fields[c]) for c in self.numeric if c < len(fields))
+        values = (fields[column] for column in self.numeric if column < len(fields))
+        return not all(is_number(value) or is_missing(value) or CELL_ERROR.fullmatch(value) for value in values)
+
+    def _opens_with_number(self, index: int) -> bool:
+        """Whether the row has a number in one of the first two columns of numbers."""
+        return any(is_number(value) for c, value in enumerate(self.rows[index].fields) if c in self.numeric[:2])
 
     def _has_words_over_numbered_ids(self, index: int) -> bool:
         """Whether this row's first two fields have no digit, and many rows follow in which both have, as `user_17`."""
@@ -292,5 +329,6 @@ class _Top:
         """`question` has {yes} and {no} for the option that settles the header."""
         flag = "table_header" if self.is_node else "header"
         question = question.format(yes=option(flag, True), no=option(flag, False))
-        title = "" if self.is_node else f"; if it is a title, pass {option('skip_rows', row.line)}"
-        return DataError(f"{quote(' '.join(row.fields))} {question}{title}", self.table.file, row.line)
+        title = f"; if it is a title, pass {option(flag.replace('header', 'skip_rows'), row.line)}"
+        lists = f"; {IF_LISTS}" * (not self.is_node and len({len(other.fields) for other in self.rows[1:]}) > 1)
+        return DataError(f"{quote(' '.join(row.fields))} {question}{title}{lists}", self.table.file, row.line)

@@ -16,19 +16,23 @@ GRAPHS = re.compile(r"graph(id|idx|index|name)?|mol(ecule)?id")
 IDS = re.compile(r"(node|vertex)?(id|idx|index)|node|vertex|unnamed0")
 INDEX = re.compile(r"|unnamed0\d*|index|level0|indexlevel0")
 LABELS = re.compile(r"(node|graph)?(labels?|class|category)|(ml)?target|y")
+MOLECULES = re.compile(r"(canonical|isomeric)?smiles")
+KINDS_OF_NODE = re.compile(r"user|customer|author|item|movie|product|book|paper|song|artist")
+# Short names of a source, a relation and a target, which count only where all three stand together.
+TRIPLES = (("h", "r", "t"), ("s", "p", "o"), ("e1", "r", "e2"))
 SPLITS = re.compile(r"split|subset")
 # Matched against the name as it is written: user_id and userId, but not "valid".
-LIKE_AN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])|(?i:id)[\W_].*|id[A-Z].*|(?i:(user|item|paper|u|g?uu?)id)")
+_LIKE_AN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])|(?i:id)[\W_].*|id[A-Z].*|(?i:(user|item|paper|u|g?uu?)id)")
 
-# Neo4j puts a role or a type after a colon, as in personId:ID(Person) and weight:float.
+# Neo4j puts a role or a type after a colon, as in personId:ID(Person) and weight:float. RecBole has item_id:token.
 _NEO4J_ROLE = re.compile(r":(id|start_id|end_id|label|type)(\([^()]*\))?$")
-_NEO4J_TYPE = re.compile(r":(int|long|short|byte|float|double|boolean|char|string)(\[\])?$")
+_TYPE = re.compile(r":(int|long|short|byte|float|double|boolean|char|string|token)(\[\]|_seq)?$", re.IGNORECASE)
 
 
 def bare_name(name: str) -> str:
     """A column's name without its case, spacing and punctuation."""
     role = _NEO4J_ROLE.search(name.lower())
-    return re.sub(r"[\W_]", "", role[1] if role else _NEO4J_TYPE.sub("", name.lower()))
+    return re.sub(r"[\W_]", "", role[1] if role else _TYPE.sub("", name.lower()))
 
 
 def names_the_rows(names: list[str], firsts: list[str]) -> bool:
@@ -38,8 +42,17 @@ def names_the_rows(names: list[str], firsts: list[str]) -> bool:
     return len(shared) > least and 2 * len(shared) > max(len(firsts), min(len(names), SAMPLE))
 
 
+def is_like_an_id(name: str) -> bool:
+    return _LIKE_AN_ID.fullmatch(_TYPE.sub("", name)) is not None
+
+
+def kind_of_node(name: str) -> str:
+    """What a column's ids are of: "user" for userId and for user_2."""
+    return re.sub(r"\d|id$", "", bare_name(name))
+
+
 def is_id_name(name: str) -> bool:
-    return is_named(IDS, name) or LIKE_AN_ID.fullmatch(name) is not None
+    return is_named(IDS, name) or is_like_an_id(name)
 
 
 def is_named(pattern: re.Pattern[str], name: str) -> bool:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._dataset import DataError
-from .._io.fields import counts_rows, is_number, to_float, to_integer
+from .._io.fields import counts_rows, is_missing, is_number, to_float, to_integer
 from .._job import option
-from .names import IDS, INDEX, LABELS, LIKE_AN_ID, bare_name, is_named
+from .names import IDS, INDEX, LABELS, bare_name, is_like_an_id, is_named
 from .table import Table
 from .values import holds_text, is_listed_as_category, present
 
@@ -36,7 +36,7 @@ def index_columns(table: Table) -> list[int]:
 def id_column(table: Table, nodes: pa.Array, taken: list[int]) -> list[int]:
     """The column of ids, or nothing if the rows are in node order. `nodes` are the graph's ids."""
     wanted, filled = table.job.peek("id_column"), table.filled()
-    if wanted == "none" or (wanted is not None and len(filled) > 1):
+    if wanted == "none" or (wanted is not None and len(filled) > 1 and table.chosen("id_column")):
         return table.chosen("id_column")
     index = index_columns(table)
     others = [column for column in filled if column not in index + taken]
@@ -59,7 +59,7 @@ def id_column(table: Table, nodes: pa.Array, taken: list[int]) -> list[int]:
 
 def _rivals_of_index(table: Table, index: int, others: list[int], nodes: pa.Array) -> list[int]:
     """The columns that could hold the ids in the index's place; with the index itself, if it could as well."""
-    by_name = [column for column in others if LIKE_AN_ID.fullmatch(table.name(column))]
+    by_name = [column for column in others if is_like_an_id(table.name(column))]
     likely = [c for c in others if _count_nodes(table.sampled(c), nodes) >= _NEARLY_ALL * len(table.sample)]
     columns = sorted({*by_name, *likely})
     own, *rivals = table.keys(index, *columns)
@@ -114,6 +114,13 @@ def _is_coordinate(table: Table, column: int) -> bool:
     return bool(numbers) and (bool(table.named(re.compile("x"))) or None in map(to_integer, numbers))
 
 
+def _repeats_often(table: Table, column: int) -> bool:
+    """Whether a good part of the whole column repeats, which its first rows need not show."""
+    (keys,) = table.keys(column)
+    counts = np.bincount(keys.codes)[[not is_missing(word) for word in keys.words]]
+    return 2 * len(counts) <= counts.sum()
+
+
 def feature_columns(
     table: Table, key: list[int], taken: list[int], split: list[int], targets: Collection[str]
 ) -> list[int]:
@@ -137,10 +144,11 @@ def feature_columns(
             is_text = False
         elif keeps_text:  # Names and the like, which no two rows share, tell a model nothing.
             is_text = is_distinct and len(values) >= _MANY_WORDS and holds_text(table, column)
+            is_text = is_text and not _repeats_often(table, column)
         else:
             is_text = bool(values) and all(value[0].isalpha() and to_float(value, ".") is None for value in values)
         is_label = bare_name(name) in leaks or (is_named(LABELS, name) and bare_name(name) != "y")
-        is_other_id = is_keyed_by_index and LIKE_AN_ID.fullmatch(name) and is_distinct
+        is_other_id = is_keyed_by_index and is_like_an_id(name) and is_distinct
         (left_out if is_text or is_label or is_other_id or column in index + split else columns).append(column)
     if left_out:
         titles = table.titles(*left_out)

@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from .._dataset import DataError
 from .._io.fields import is_missing, is_number, to_integer
 from .._io.files import File, is_zip
 from .._io.members import read_sparse_features
 from .._io.npy import Array, is_npy
+from .._io.numbers import narrow_floats
 from .._job import Job, option
 from .._labels import classes, interpret
 from .ids import as_ids, graph_ids
-from .names import GRAPHS
+from .names import GRAPHS, IDS, SOURCES, TARGETS, is_named
 from .node_columns import feature_columns, id_column, label_columns
 from .sources import is_typed_table, open_table
 from .splits import SplitColumns
@@ -25,6 +28,7 @@ from .table import Keys, Table
 from .values import holds_vectors, present, read_matrix, read_values
 
 NO_IDS = f"; if the table has no ids and its rows are in node order, pass {option('id_column', 'none')}"
+_MANY_EDGES = 20  # Fewer could be as many as the nodes by chance.
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Rows:
         graphs: each row's graph, where the ids are local to the graphs of a collection.
         key: the name of the column of ids.
         columns: the table's columns of features; or of the labels and the split.
+        sides: in a bipartite graph, each row's side: 0 or 1.
     """
 
     file: File
@@ -47,6 +52,7 @@ class Rows:
     table: Table | None = None
     key: str = ""
     columns: Sequence[int] = ()
+    sides: np.ndarray | None = None
 
     @property
     def count(self) -> int:
@@ -65,6 +71,8 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
         return Rows(file, {"features": read_sparse_features(file, job)})
     table = _open(file, job, nodes)
     columns = table.chosen("feature_columns")
+    if not columns and job.peek("feature_columns"):
+        raise DataError(f"{option('feature_columns')} names none of its columns; add one, or leave the file out", file)
     taken = list(labels.columns) if labels and labels.file == file else []
     owner = [] if graphs is None else _graph_column(table)
     split = SplitColumns(table, [*columns, *taken[:1]], has_labels=False)
@@ -76,6 +84,8 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     table.hint = f"; choose the columns of features with {option('feature_columns')}"
     fields = {**read_values(table, columns), "from_table": True}
     ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs, True)
+    if ids and graphs is None:
+        _refuse_edges(table, key[0], ids, nodes)
     return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
 
 
@@ -97,7 +107,11 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
             f"name the edges' column of graphs with {option('graph_column')}, or the nodes' with {option('id_column')}"
         )
         raise table.error(f"column {table.titles(*key)} names graphs, but the data is one graph; {advice}")
+    ids = _read_ids(table, key, owners, per_graph)
+    if ids and not per_graph:
+        _refuse_edges(table, key[0], ids, owners)
     columns = columns or label_columns(table, key + split.columns + described, with_features)
+    parts = split.read()
     # A label such as [1] is the name of a class.
     is_list = holds_vectors(table, columns[0]) and not all(v[1:-1].isdecimal() for v in present(table, columns[0]))
     if len(columns) > 1 or (is_list and job.peek("label_kind") != "multilabel"):
@@ -107,10 +121,9 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
         if table.hint and fields["labels"].ndim == 2 and job.peek("label_kind") is None:
             job.note(f"each label of {file.name} was read as a vector of targets{table.hint}")
     else:
-        fields = _interpret_column(table, columns[0])
+        fields = _interpret_column(table, columns[0], None if parts is None else np.flatnonzero(parts.any(0)))
     if described:
         fields.update(read_values(table, described, "graph_"))
-    parts, ids = split.read(), _read_ids(table, key, owners, per_graph)
     return Rows(file, fields, parts, ids, None, table, table.name(key[0]) if key else "", columns + split.columns)
 
 
@@ -135,11 +148,33 @@ def _read_ids(table: Table, column: list[int], known: pa.Array, of_graphs: bool 
     return as_ids(table, table.keys(*column), kind, advice)[0]
 
 
-def _interpret_column(table: Table, column: int) -> dict[str, Any]:
+def _refuse_edges(table: Table, key: int, ids: Keys, nodes: pa.Array) -> None:
+    """The ids in a table of edges, such as payments' numbers, would pass for those of nodes."""
+    job, name = table.job, table.name(key)
+    if job.peek("id_column") is not None or name in job.end_names:
+        return
+    has_ends = bool(job.end_names) and all(map(table.called, job.end_names))
+    has_a_row_for_each_edge = len(ids.codes) == job.num_edges >= _MANY_EDGES
+    are_mostly_new = 2 * pc.is_in(ids.values, nodes.cast(ids.values.type, safe=False)).true_count < len(ids.values)
+    is_column_of_edges = name in job.edge_names and not is_named(IDS, name)
+    has_usual_ends = table.named(SOURCES) and table.named(TARGETS)
+    has_a_sign = has_ends or has_usual_ends or is_column_of_edges or has_a_row_for_each_edge
+    if (has_ends and has_a_row_for_each_edge) or (are_mostly_new and has_a_sign):
+        raise DataError(
+            f"looks like a table of edges, whose column {table.titles(key)} names no nodes. To learn about its rows, "
+            "make each one a node, with an edge to each of its two ends; if the rows do describe nodes, name their ids "
+            f"with {option('id_column')}",
+            table.file,
+        )
+
+
+def _interpret_column(table: Table, column: int, in_split: np.ndarray | None) -> dict[str, Any]:
     """Numbers are read as an array of them would be, and anything else names a class."""
     job, (keys,) = table.job, table.keys(column)
     marker, kind, words = job.take("missing"), job.peek("label_kind"), keys.words
-    gap = np.array([is_missing(word) if marker is None else word in ("", marker) for word in words])
+    # Among numbers, NA is a gap whatever else is.
+    usual = marker is None or (marker != "" and all(is_number(word) or is_missing(word) for word in words))
+    gap = np.array([word in ("", marker) or (usual and is_missing(word)) for word in words])
     numeric = np.array([is_number(word) for word in words]) & ~gap
     if gap.all():
         raise table.error(f"column {table.titles(column)} holds no labels")
@@ -150,9 +185,10 @@ def _interpret_column(table: Table, column: int) -> dict[str, Any]:
             whole = [0 if absent else to_integer(word) for word, absent in zip(words, gap)]
             if None not in whole:
                 return classes(np.array(whole)[keys.codes], ~gap[keys.codes])
-        fields = interpret(values[keys.codes], table.file, job, (table.name(column),) if table.names else None)
+        names = (table.name(column),) if table.names else None
+        fields = interpret(values[keys.codes], table.file, job, names, in_split=in_split)
         is_float = fields["labels"].dtype.kind == "f"
-        return {**fields, "labels": fields["labels"].astype(np.float32)} if is_float else fields
+        return {**fields, "labels": narrow_floats(fields["labels"])} if is_float else fields
     if marker is None:
         settle = f"; give the word for no label with {option('missing')}, or '' if every word is a class"
         if 2 * numeric[keys.codes].sum() > len(keys.codes) and kind != "multilabel":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,7 +19,7 @@ from .delimited import MARKS, SPACE, Delimited
 from .layout import guess_layout
 from .table import Table
 
-_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
+SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 
 
 def is_typed_table(file: File) -> bool:
@@ -33,7 +32,7 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
     if is_parquet(file) or is_feather(file):
         return Columnar(file, job)
     if is_graph_file(file):
-        nodes = read_graph_file(file, job).nodes(data=True)
+        nodes = read_graph_file(file, job).nodes.items()
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
     if is_spreadsheet(file):
         file = sheet_as_csv(file, job, of_nodes=is_node is not None)
@@ -43,7 +42,7 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
 def _as_stated(file: File, job: Job, of_edges: bool, is_triples: bool) -> Delimited:
     """What the options and the first line say about the layout."""
     text = Text(file, job)
-    start = 1 + (job.take("skip_rows") or 0) if of_edges else 1
+    start = 1 + (job.take("skip_rows" if of_edges else "table_skip_rows") or 0)
     comments, separator = job.take("comments"), job.take("separator" if of_edges else "table_separator")
     marks = MARKS if comments is None else () if comments == "none" else (comments,)
     line, first = next(text.lines(start), (start, ""))
@@ -51,7 +50,7 @@ def _as_stated(file: File, job: Job, of_edges: bool, is_triples: bool) -> Delimi
         separator, start = separator or declared[1], line + 1
     elif is_triples and first.strip().isdecimal():  # OpenKE opens with the number of rows.
         start = line + 1
-    separator = "," if is_spreadsheet(file) else _SPELLED.get(separator, separator)
+    separator = "," if is_spreadsheet(file) else SPELLED.get(separator, separator)
     return Delimited(file, job, text, separator or "", marks, start)
 
 
@@ -62,10 +61,9 @@ def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple
         raise DataError("holds no rows of data", file)
     extra = [key for key in dict.fromkeys(key for _, attributes in records for key in attributes) if key not in names]
     job.check_unpacked(len(records) * len(extra), file.size, "the table of attributes", file)
-    columns: list[list[Any]] = [[leading[place] for leading, _ in records] for place in range(len(names))]
+    columns: list[list[str]] = [[leading[place] for leading, _ in records] for place in range(len(names))]
     columns += [[attributes.get(key, "") for _, attributes in records] for key in extra]
-    arrays = [pa.array(map(str, column), pa.string()) for column in columns]
-    return Columnar(file, job, pa.record_batch(arrays, [*names, *map(str, extra)]))
+    return Columnar(file, job, pa.record_batch([pa.array(column, pa.string()) for column in columns], names + extra))
 
 
 class Stacked(Table):

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from .._dataset import DataError
 from .._io.fields import MISSING, is_missing, marks, to_float
 from .._io.files import File
+from .._io.numbers import narrow_floats
 from .._job import Job, option, quote
 from .names import is_named
 
@@ -101,14 +102,17 @@ class Table(abc.ABC):
         shown = [quote(self.name(column)) if self.name(column) else str(column + 1) for column in columns[:8]]
         return ", ".join(shown) + ", ..." * (len(columns) > 8)
 
+    def called(self, name: object) -> list[int]:
+        """The columns with this name, in any case."""
+        text = str(name).strip().lower()
+        return [c for c, own in enumerate(self.names or []) if text in (own.lower(), own.lower().split(":")[0])]
+
     def find(self, wanted: str | int, argument: str) -> int:
         """The column with this name, or with this number counted from 1."""
-        text = str(wanted).strip().lower()
-        found = [c for c, name in enumerate(self.names or []) if text in (name.lower(), name.lower().split(":")[0])]
-        if len(found) == 1 and isinstance(wanted, str):
+        if len(found := self.called(wanted)) == 1 and isinstance(wanted, str):
             return found[0]
-        if text.isdecimal() and 1 <= int(text) <= self.width:
-            return int(text) - 1
+        if str(wanted).strip().isdecimal() and 1 <= int(wanted) <= self.width:
+            return int(wanted) - 1
         names = f" or the name of one of {self.titles(*range(self.width))}" if self.names else ""
         cause = f"{option(argument)} asks for column {wanted!r}; expected a number from 1 to {self.width}{names}"
         raise DataError(cause, self.file)
@@ -119,6 +123,9 @@ class Table(abc.ABC):
         if wanted is None:
             return list(otherwise)
         listed = wanted if isinstance(wanted, list | tuple) else [] if wanted == "none" else [wanted]
+        if (unmatched := self.job.unmatched.get(argument)) is not None:
+            listed = [name for name in listed if self.called(name) or str(name).isdecimal()]
+            unmatched.difference_update(listed)
         return [self.find(column, argument) for column in listed]
 
     def refuse(self, keys: Keys, bad: np.ndarray | list[bool], cause: str) -> None:
@@ -141,24 +148,23 @@ class Table(abc.ABC):
         with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
             return list(pool.map(Keys.of, pieces))
 
-    def numbers(self, *columns: int, gaps: bool = False) -> np.ndarray:
-        """A float32 matrix. With `gaps`, a missing value is NaN."""
+    def numbers(self, *columns: int, gaps: bool = False, exact: bool = True) -> np.ndarray:
+        """A float32 matrix or, if it must be `exact` and needs it, a float64 one. With `gaps`, those are NaN."""
         matrices, count = [], 0
         for piece in self.pieces(columns):
             if all(pa.types.is_floating(values.type) or pa.types.is_integer(values.type) for values in piece):
-                cells = pa.concat_arrays([values.cast(pa.float32(), safe=False) for values in piece])
+                cells = pa.concat_arrays([values.cast(pa.float64(), safe=False) for values in piece])
             else:
                 is_text = all(values.type == pa.string() for values in piece)
                 cells = as_text(pa.concat_arrays(piece if is_text else list(map(as_text, piece))))
-            with np.errstate(over="ignore"):
-                matrix = self.to_floats(cells).astype(np.float32).reshape(len(columns), -1).T
-            bad = np.isinf(matrix) if gaps else ~np.isfinite(matrix)
+            matrix = self.to_floats(cells).reshape(len(columns), -1).T
+            bad = is_bad_number(matrix, gaps)
             if bad.any():
                 row, place = np.argwhere(bad)[0].tolist()
                 value = as_text(piece[place])[row].as_py()
                 found = f"column {self.titles(columns[place])}, found {quote(value) if value else 'nothing'}"
                 raise self.error(f"expected a finite number in {found}{self.hint}", count + row)
-            matrices.append(np.ascontiguousarray(matrix))
+            matrices.append(np.ascontiguousarray(narrow_floats(matrix) if exact else matrix.astype(np.float32)))
             count += len(matrix)
             self.job.check_size(4 * count * len(columns), "the table", self.file)
         return np.concatenate(matrices)
@@ -188,6 +194,12 @@ class Table(abc.ABC):
             cause = f"the comma in {quote(doubtful)} could mark decimals or thousands; give the decimal mark with "
             raise DataError(cause + choices, self.file)
         return sure
+
+
+def is_bad_number(values: np.ndarray, gaps: bool = False) -> np.ndarray:
+    """Which values are too large for float32, or are NaN where no `gaps` are allowed."""
+    is_large = np.abs(values) > np.finfo(np.float32).max
+    return is_large if gaps else is_large | np.isnan(values)
 
 
 def as_text(values: pa.Array) -> pa.Array:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._io.fields import is_missing, is_number, to_float
+from .._io.fields import MISSING_WORDS, is_missing, is_number, to_float
+from .._io.numbers import narrow_floats
 from .._job import option
-from .table import Table, as_text
+from .table import Table, as_text, is_bad_number
 
 _ELEMENTS = r"[-+\d.eE,;\s]*\d[.\s]*"
 # The brackets must match: (0, 10] is the name of a range.
@@ -61,13 +62,22 @@ def read_values(table: Table, columns: list[int], owner: str = "") -> dict[str, 
     table.hint += f"; if the column holds categories, name it in {option('category_columns')}"
     codes, categories = {}, {}
     for column, keys in zip(worded, table.keys(*worded) if worded else []):
-        categories[column] = tuple(sorted(word for word in keys.words if not is_missing(word)))
+        categories[column] = _categories(keys.words, table.job.take("missing"))
         table.job.note_twins(categories[column], "categories")
         places = pc.index_in(keys.values.cast(pa.string()), pa.array(categories[column], pa.string()))
         codes[column] = places.to_numpy(zero_copy_only=False).astype(np.float32)[keys.codes, None]
     matrix, names, origins = read_matrix(table, columns, is_mixed, codes)
     kinds = tuple(map(categories.get, origins)) if categories else None
     return {f"{owner}features": matrix, f"{owner}feature_names": names, f"{owner}feature_categories": kinds}
+
+
+def _categories(words: list[str], marker: str | None) -> tuple[str, ...]:
+    """The words that are no gaps, in order. Among codes such as EU and US, NA is one too."""
+    marker = None if marker and is_number(marker) else marker  # A number such as -1 is meant for the labels.
+    values = set(words) - (MISSING_WORDS if marker is None else {"", marker})
+    if marker is None and "NA" in words and any(re.fullmatch("[A-Z]{2}", value) for value in values):
+        values.add("NA")
+    return tuple(sorted(values))
 
 
 def read_matrix(
@@ -100,14 +110,13 @@ def _read_vectors(table: Table, column: int, gaps: bool) -> np.ndarray:
         lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
         bad = (lengths != width) & ~(gaps & (lengths == 0))
         table.job.check_size(4 * width * (count + len(cells)), "the vectors", table.file)
-        matrix = np.full((len(cells), width), np.nan, np.float32)
+        matrix = np.full((len(cells), width), np.nan)
         if not bad.any():
-            with np.errstate(over="ignore"):
-                matrix[lengths > 0] = table.to_floats(cells.flatten()).reshape(-1, width)
-            bad = (np.isinf(matrix) if gaps else ~np.isfinite(matrix)).any(1)
+            matrix[lengths > 0] = table.to_floats(cells.flatten()).reshape(-1, width)
+            bad = is_bad_number(matrix, gaps).any(1)
         if bad.any():
             cause = f"expected {width} finite numbers in column {table.titles(column)}, as in its first row"
             raise table.error(cause + table.hint, count + int(bad.argmax()))
-        matrices.append(matrix)
+        matrices.append(narrow_floats(matrix))
         count += len(cells)
     return np.concatenate(matrices)
