@@ -61,6 +61,7 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
 
     data, device = graphs.datasets[case.graph], steps.device_of(graphs)
     plain: dict[str, Any] = {"task": "classify", "metric": "accuracy", "ignore_edge_features": True}  # as the peer
+    plain["flow"] = "source_to_target"
     settings: Any = Settings(model=case.model, seed=graphs.seed, **plain).for_dataset(data)
     experiment = Experiment(data, settings)
     labels, summary, (split,) = data.labels, experiment.data, experiment.splits

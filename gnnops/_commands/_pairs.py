@@ -1,6 +1,7 @@
 """A user's list of links to score, in the numbers of the graph that they are scored on."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -31,12 +32,15 @@ def _load(path: str, dataset: Dataset) -> Dataset:
     ids, typed = _node_ids(dataset), dataset.edge_type is not None
     reading: dict[str, Any] = {"undirected": False, "matrix": False, "graph_column": "none"}
     reading["ids"] = "text" if isinstance(ids[0], str) else "integer"
-    by_sides = [{"columns": dataset.side_names}] if dataset.side_names else []  # the list may have items before users
-    for columns in (*by_sides, {}):
-        with contextlib.suppress(DataError):
-            pairs = load(path, defaults=reading | columns)
-            if pairs.edge_type is not None or not typed:
-                return pairs
+    # The list may have the graph's columns in another order, such as items before users.
+    known = dataset.options or {}
+    with contextlib.suppress(DataError):
+        pairs = load(path, defaults=reading | {"columns": known.get("columns") or dataset.side_names})
+        listed, own = (str(options.get("columns")).lower() for options in (pairs.options or {}, known))
+        if known.get("reverse") and typed and listed == own:  # it is written as the graph's file was
+            pairs = dataclasses.replace(pairs, src=pairs.dst, dst=pairs.src)
+        if pairs.edge_type is not None or not typed:
+            return pairs
     reading |= {"columns": (1, 3), "type_column": 2} if typed else {"columns": (1, 2)}
     rows = load(path, defaults=reading | {"header": False, "ids": "text"})
     first_row = {_node_ids(rows)[end[0]] for end in (rows.src, rows.dst)}

@@ -40,8 +40,9 @@ def _rows(output: Output) -> Iterator[tuple[Iterable[Any], Any, list[float]]]:
         elif output.kind == "multilabel":
             labels = [output.names[k] for k in np.flatnonzero(row > 0.5)]
             yield keys, labels, row.astype(np.float64).round(6).tolist()
-        else:  # these have any scale
-            yield keys, None, [float(f"{value:.9g}") for value in row.tolist()]
+        else:  # these have any scale, and targets such as Unix times need more digits than a float32 has
+            digits = 15 if row.dtype == np.float64 else 9
+            yield keys, None, [float(f"{value:.{digits}g}") for value in row.tolist()]
 
 
 def _titles(output: Output) -> list[str]:

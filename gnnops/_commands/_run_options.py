@@ -45,6 +45,15 @@ def data_source(args: argparse.Namespace, saved: dict[str, Any] | None = None) -
     return earlier | given
 
 
+def member_source(args: argparse.Namespace, first: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """The data of an ensemble's checkpoint `first`, with the flags under which its member `saved` reads it."""
+    source, own = data_source(args, first), saved.get("notes", {})
+    if own == first.get("notes", {}) or own.get("data") == portable(source)["data"]:
+        return data_source(args, saved)
+    inherited = {"bipartite", *(flags_of_meaning(first) if own else _MEANING)}
+    return {name: value for name, value in source.items() if name not in inherited or getattr(args, name) is not None}
+
+
 def reading_for(task: str | None, preprocess: bool | None) -> dict[str, Any]:
     """The `defaults` of `load` that suit a new run."""
     return {"mixed_features": preprocess is not False} | ({"label_kind": _LABELS[task]} if task in _LABELS else {})
@@ -52,7 +61,10 @@ def reading_for(task: str | None, preprocess: bool | None) -> dict[str, Any]:
 
 def reading_of(saved: dict[str, Any]) -> dict[str, Any]:
     """The `defaults` of `load` under which any data means what the checkpoint's did."""
-    return saved["reading"] | flags_of_meaning(saved)
+    flags = flags_of_meaning(saved)
+    if "columns" in saved["reading"]:  # the ends' names, which hold in any order of columns where numbers do not
+        flags.pop("columns", None)
+    return saved["reading"] | flags
 
 
 def flags_of_meaning(saved: dict[str, Any]) -> dict[str, Any]:
@@ -70,6 +82,8 @@ def portable(source: dict[str, Any]) -> dict[str, Any]:
     from gnnops.data._load import is_name
 
     def absolute(name: str, value: Any) -> Any:
+        if name == "features" and isinstance(value, list):
+            return [absolute(name, path) for path in value]
         if name in ("features", "labels", "data_path"):
             return os.path.abspath(os.path.expanduser(value))
         if name != "data" or "data_path" in source or is_name(value):  # found from any folder

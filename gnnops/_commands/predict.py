@@ -1,7 +1,6 @@
 """Write predictions or embeddings, from one checkpoint or averaged over several."""
 
 import argparse
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace FILE if it exists")
     add("--pairs", metavar="FILE", help="for links: score the pairs in this edge list")
     add("--top", type=int, metavar="K", help="for links: list each node's K best new links (default: 10)")
+    add("--allow-unseen", action="store_true", help="go on if the model knows none of a feature's categories")
     add("--samplings", type=int, default=1, metavar="N", help="average over N draws of the neighbours")
     add(
         "--fanouts",
@@ -40,8 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from gnnops.training import embed, load_checkpoint, predict
+    from gnnops.training import load_checkpoint
     from gnnops.training._files import atomic_write
+    from gnnops.training._notes import kept_notes
     from gnnops.training._predict import find_checkpoints
 
     if args.out is None and (args.embeddings is None or args.pairs is not None or args.top is not None):
@@ -51,20 +52,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     saved = load_checkpoint(paths[0])
     task = saved["settings"]["task"]
     _check_options(args, task)
-    dataset = _run_options.load_source(_run_options.data_source(args, saved), _run_options.reading_of(saved))
-    options = {name: getattr(args, name) for name in ("samplings", "fanouts", "seed", "device")}
-    outputs = {}
-    if args.out and task == "link":
-        outputs["out"] = _links(args, paths, dataset)
-    elif args.out:
-        outputs["out"] = Output(task, _keys(dataset), *predict(paths, dataset, **options))
-    if args.embeddings:
-        if len(paths) > 1:
-            warnings.warn(f"embeddings cannot be averaged, so they are those of {paths[0]}", stacklevel=1)
-        vectors = embed(paths[0], dataset, **options)
-        outputs["embeddings"] = Output(
-            "embeddings", _keys(dataset), vectors, [f"e{k}" for k in range(vectors.shape[1])]
-        )
+    readings = _Readings(args, saved)
+    with kept_notes() as warned:
+        outputs = _outputs(args, paths, readings, task)
     for flag, output in outputs.items():
         with atomic_write(getattr(args, flag)) as file:
             writers[flag](file, output)
@@ -74,11 +64,51 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "embeddings": args.embeddings and str(args.embeddings),
         "task": task,
         "rows": len(first.values),
-        "unit": "link" if first.kind == "link" else "node" if dataset.node_ptr is None else "graph",
+        "unit": "link" if first.kind == "link" else "node" if readings.first.node_ptr is None else "graph",
         "classes": saved["data"]["classes"],
         "checkpoints": [str(path) for path in paths],
         "samplings": args.samplings,
+        "notes": [*readings.first.notes, *warned],
     }
+
+
+class _Readings:
+    """The data as each checkpoint reads it. Those that read it alike share one copy."""
+
+    def __init__(self, args: argparse.Namespace, first: dict[str, Any]) -> None:
+        self._args, self._saved = args, first
+        how = _run_options.data_source(args, first), _run_options.reading_of(first)
+        self.first = _run_options.load_source(*how)
+        self._loaded = [(how, self.first)]
+
+    def __call__(self, saved: dict[str, Any]) -> "Dataset":
+        how = _run_options.member_source(self._args, self._saved, saved), _run_options.reading_of(saved)
+        dataset = next((dataset for other, dataset in self._loaded if other == how), None)
+        if dataset is None:
+            dataset = _run_options.load_source(*how)
+            self._loaded.append((how, dataset))
+            if _keys(dataset) != _keys(self.first):
+                raise ValueError(f"the checkpoints find different nodes in {dataset.name}, so they cannot be averaged")
+        return dataset
+
+
+def _outputs(args: argparse.Namespace, paths: list[Path], readings: _Readings, task: str) -> dict[str, Output]:
+    from gnnops.training import embed, predict
+    from gnnops.training._notes import note
+
+    options = {name: getattr(args, name) for name in ("samplings", "fanouts", "seed", "device", "allow_unseen")}
+    dataset, outputs = readings.first, {}
+    if args.out and task == "link":
+        outputs["out"] = _links(args, paths, dataset)
+    elif args.out:
+        outputs["out"] = Output(task, _keys(dataset), *predict(paths, readings, **options))
+    if args.embeddings:
+        if len(paths) > 1:
+            note(f"embeddings cannot be averaged, so they are those of {paths[0]}")
+        vectors = embed(paths[0], dataset, **options)
+        names = [f"e{k}" for k in range(vectors.shape[1])]
+        outputs["embeddings"] = Output("embeddings", _keys(dataset), vectors, names)
+    return outputs
 
 
 def _writers(args: argparse.Namespace) -> dict[str, Callable[..., None]]:
@@ -127,12 +157,13 @@ def _links(args: argparse.Namespace, paths: list[Path], dataset: "Dataset") -> O
     from gnnops._commands._pairs import read_pairs
     from gnnops.training import best_links, score_links
 
+    options = {"device": args.device, "allow_unseen": args.allow_unseen}
     if args.pairs is None:
         top = 10 if args.top is None else args.top
-        src, dst, types, scores = best_links(paths, dataset, top, device=args.device)
+        src, dst, types, scores = best_links(paths, dataset, top, **options)
     else:
         src, dst, types = read_pairs(args.pairs, dataset)
-        scores = score_links(paths, dataset, src, dst, types, device=args.device)
+        scores = score_links(paths, dataset, src, dst, types, **options)
     keys = {"source": _ids(dataset, src), "target": _ids(dataset, dst)}
     if types is not None:
         keys["type"] = [dataset.type_names[t] for t in types] if dataset.type_names else types.tolist()

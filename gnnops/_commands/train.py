@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--negatives", type=int, metavar="N", help="non-links drawn for each end of a link (default: 1; typed: 32)")
     add("--preprocess", **switch, help="scale numbers, encode categories and fill gaps (default: for tables)")
     add("--ignore-edge-features", action="store_true", default=None, help="keep them from a model that could use them")
+    add("--allow-leaks", action="store_true", default=None, help="go on if the test set or a feature leaks the labels")
 
     add = parser.add_argument_group("model", "Defaults depend on the model.").add_argument
     add("--model", help="gcn, gat, gatv2 or transformer; sage or rgcn for nodes and links; gin or gine for graphs")
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--residual", **switch, help="add each layer's input to its output (nodes and links)")
     add("--norm", help="layer, batch or none: normalise between the layers (nodes and links)")
     add("--pooling", help="scaled (a sum over the mean graph size), sum or mean (graphs)")
-    add("--flow", help="source_to_target, or target_to_source to send messages against the edges")
+    add("--flow", help="source_to_target, target_to_source to send messages against the edges, or both")
 
     add = parser.add_argument_group("optimisation").add_argument
     add("--epochs", "--max_iter", "--max-iter", type=int, metavar="N")

@@ -7,19 +7,11 @@ from typing import Any, BinaryIO
 
 import torch
 
-FORMAT, VERSION = "gnnops-checkpoint", 2
-_KEYS = {"settings": dict, "data": dict, "epoch": int, "weights": dict}
-_DATA_KEYS = (
-    "name",
-    "task",
-    "classes",
-    "num_nodes",
-    "num_features",
-    "has_features",
-    "degrees",
-    "edge_checksum",
-    "checksum",
-)
+from gnnops._migrations.runs import upgrade_checkpoint
+
+FORMAT, VERSION = "gnnops-checkpoint", 3
+_KEYS = {"settings": dict, "data": dict, "epoch": int, "weights": dict, "fitted": dict, "reading": dict}
+_DATA_KEYS = ("name", "task", "classes", "num_nodes", "num_features", "has_features", "degrees", "checksums")
 
 
 def write_checkpoint(file: BinaryIO, content: dict[str, Any]) -> None:
@@ -43,15 +35,17 @@ def load_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(f"{path} is not a gnnops checkpoint: it has no format mark")
     version = content.get("version")
-    if version not in (1, VERSION):
+    if version not in range(1, VERSION + 1):
         raise ValueError(f"{path} has format version {version}; this gnnops reads versions 1 to {VERSION}")
-    for key, kind in (_KEYS if version == 1 else _KEYS | {"fitted": dict, "reading": dict}).items():
-        if not isinstance(content.get(key), kind):
-            raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks {key!r}")
-    for key in _DATA_KEYS:
-        if key not in content["data"]:
-            raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks 'data.{key}'")
-    return _from_version_1(content) if version == 1 else content
+    try:
+        content = upgrade_checkpoint(content)
+        lacking = [key for key, kind in _KEYS.items() if not isinstance(content.get(key), kind)]
+        lacking = lacking or [f"data.{key}" for key in _DATA_KEYS if key not in content["data"]]
+    except (KeyError, TypeError) as error:
+        lacking = [error.args[0]]
+    if lacking:
+        raise ValueError(f"{path} is not a complete gnnops checkpoint: it lacks {lacking[0]!r}")
+    return content
 
 
 def _read(path: Path) -> Any:
@@ -69,14 +63,3 @@ def _read(path: Path) -> Any:
     if not intact:
         raise ValueError(f"{path} is damaged: its content does not match its checksums")
     return content
-
-
-def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """Spells out what version 1 always did, so that today's defaults change nothing in such a run."""
-    data = content["data"]
-    always = {"task": "classify", "metric": "accuracy", "preprocess": False, "ignore_edge_features": True}
-    if data["task"] == "graph":
-        always["pooling"] = "sum"
-    fitted = {"widths": {"features": data["num_features"]}, "encodings": {}, "task": {}}
-    reading = {"undirected": False, "bipartite": False, "type_column": "none", "graph_column": "none"}
-    return content | {"settings": always | content["settings"], "fitted": fitted, "reading": reading}

@@ -5,21 +5,24 @@ An encoding is a list with one dict of plain values for each column, so that a c
 
 import re
 import tempfile
+import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from gnnops.data import Dataset
+from gnnops.training import _features
 
 Encoding = list[dict[str, Any]]
 
+FEATURE_FIELDS = ("features", "edge_features", "graph_features")
 _MOST_CATEGORIES = 256  # of one column
 _LARGE = 20  # a column's typical magnitude, past which plain arrays are standardised too
 _MOSTLY_ZERO = 0.05  # the share of non-zeros below which a column is not centred, and so stays sparse
-_CHUNK = 1 << 22  # values converted at a time
-_MOST_FITTED = 1 << 26  # values read to fit an encoding
+_SAMPLE = 1 << 22  # values that show a matrix's scale
 
 
 class Table(NamedTuple):
@@ -40,36 +43,48 @@ class Table(NamedTuple):
     def title(self, column: int) -> str:
         return repr(self.names[column]) if self.names else f"number {column + 1}"
 
-    def in_order(self, trained: Sequence[str] | None, source: str) -> "Table":
-        """The columns in the order of the names that a model was trained on."""
-        if not trained or not self.names or list(trained) == list(self.names):
-            return self
-        places = {name: place for place, name in enumerate(self.names)}
-        if missing := [name for name in trained if name not in places]:
-            raise ValueError(f"the model was trained on a feature named {missing[0]!r}, which {source} lacks")
-        if len(places) != len(self.names) or len(set(trained)) != len(trained):
-            raise ValueError(f"the features of {source} repeat a name, and are not in the order that the model knows")
-        order = [places[name] for name in trained]
-        return Table(self.values[:, order], trained, self.categories and [self.categories[j] for j in order])
+    def words(self) -> list[list[str] | None]:
+        """The categories as plain text."""
+        return [None if words is None else list(map(str, words)) for words in self.categories or ()]
+
+
+def plain(name: object) -> str:
+    """A name or category without what does not change its meaning: case, blanks, underscores and a number's zeros."""
+    text = re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    return str(Decimal(text).normalize()) if re.fullmatch(r"[+-]?[0-9]{1,20}(\.[0-9]{0,8})?", text) else text
+
+
+def places_of(names: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
+    """Each name's place among the `known` ones, or -1. The same spelling comes first, then the shortest like it."""
+    exact = {str(name): place for place, name in enumerate(known)}
+    alike = {plain(name): exact[name] for name in sorted(exact, key=len, reverse=True)}
+    return np.array(
+        [exact[name] if name in exact else alike.get(plain(name), -1) for name in map(str, names)], np.int32
+    )
 
 
 def is_out_of_scale(values: Any) -> bool:
     """Whether a dense matrix has a column so large that it would drown the others and saturate the model."""
     if scipy.sparse.issparse(values):
         return False
-    sample = np.nan_to_num(np.asarray(values[:: 1 + values.size // _CHUNK], np.float64))
+    sample = np.nan_to_num(np.asarray(values[:: 1 + values.size // _SAMPLE], np.float64))
     return bool((np.abs(sample).sum(0) > _LARGE * len(sample)).any())
 
 
-def fit(table: Table, rows: np.ndarray) -> Encoding:
-    """The encoding that suits these rows. Of very many, an even sample is read."""
+def fit(table: Table, rows: np.ndarray, uses: np.ndarray | None = None) -> Encoding:
+    """The encoding that suits these rows. Of very many, an even sample is read.
+
+    `uses` says, for each of the table's rows, how many examples can learn from it. The default is one.
+    """
     width = table.values.shape[1]
-    chosen = np.asarray(table.values[rows[:: 1 + len(rows) * width // _MOST_FITTED]], order="F")
+    rows = rows[:: 1 + len(rows) * width // _features.MOST_READ]
+    chosen = _features.checked(table.values[rows], rows) if isinstance(table.values, np.memmap) else table.values[rows]
     encoding = []
-    for values, categories in zip(chosen.T, table.categories or [None] * width):
-        known = values[~np.isnan(values)].astype(np.float64)
-        column = _fit_numbers(known) if categories is None else _fit_categories(known, categories)
-        encoding.append(column | {"gaps": len(known) < len(values)})
+    for values, categories in zip(np.asarray(chosen, order="F").T, table.categories or [None] * width):
+        is_known = ~np.isnan(values)
+        known, weights = values[is_known].astype(np.float64), None if uses is None else uses[rows[is_known]]
+        column = _fit_numbers(known) if categories is None else _fit_categories(known, weights, categories)
+        encoding.append(column | {"gaps": not is_known.all()})
     return encoding
 
 
@@ -83,9 +98,9 @@ def _fit_numbers(known: np.ndarray) -> dict[str, Any]:
     return {"fill": mean, "shift": mean, "scale": float(known.std())}
 
 
-def _fit_categories(codes: np.ndarray, categories: Sequence[Any]) -> dict[str, Any]:
-    """A category that occurs once, such as a name, could only be memorised."""
-    counts = np.bincount(codes.astype(np.int64), minlength=len(categories))
+def _fit_categories(codes: np.ndarray, uses: np.ndarray | None, categories: Sequence[Any]) -> dict[str, Any]:
+    """A category that only one example can learn from, such as its name, could only be memorised."""
+    counts = np.bincount(codes.astype(np.int64), uses, minlength=len(categories))
     commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
     return {"categories": [str(categories[code]) for code in np.sort(commonest) if counts[code] > 1]}
 
@@ -107,10 +122,8 @@ def encode(table: Table, encoding: Encoding) -> Any:
             raise ValueError(f"the feature {table.title(j)} held numbers in training, and now holds text: {word!r}")
     fill, shift, scale = (np.array([encoding[j][key] for j in numbers]) for key in ("fill", "shift", "scale"))
     dense = _room(table.values, len(numbers) + len(flagged))
-    step = max(1, _CHUNK // len(encoding))
-    for start in range(0, len(dense), step):
-        chunk, out = table.values[start : start + step], dense[start : start + step]
-        values = chunk[:, numbers]
+    for start, chunk in _features.pieces(table.values):
+        values, out = chunk[:, numbers], dense[start : start + len(chunk)]
         out[:, : len(numbers)] = (np.where(np.isnan(values), fill, values) - shift) / scale
         out[:, len(numbers) :] = np.isnan(chunk[:, flagged])
     one_hot = [_one_hot(table, j, column["categories"]) for j, column in enumerate(encoding) if "categories" in column]
@@ -125,28 +138,21 @@ def _room(values: Any, width: int) -> np.ndarray:
         return np.memmap(file, np.float32, "w+", shape=(len(values), width))
 
 
-def _one_hot(table: Table, column: int, known: list[str]) -> Any:
+def categories_of(table: Table, column: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The rows that have a value, their codes, and the words that those stand for."""
     values = table.values[:, column]
     rows = np.flatnonzero(~np.isnan(values))
-    if table.categories and (categories := table.categories[column]) is not None:
-        names, codes = [str(name) for name in categories], values[rows].astype(np.int64)
-    else:  # new data in which this column happens to hold only digits
-        distinct, codes = np.unique(values[rows], return_inverse=True)
-        spellings = _spellings(known, values.dtype)
-        names = [spellings.get(value, "") for value in distinct]
-    places = {name: place for place, name in enumerate(known)}
-    columns = np.array([places.get(name, -1) for name in names], np.int32)[codes]
+    if table.categories and (words := table.categories[column]) is not None:
+        return rows, values[rows].astype(np.int64), list(map(str, words))
+    numbers, codes = np.unique(values[rows], return_inverse=True)  # in new data, the column may hold only digits
+    return rows, codes, [np.format_float_positional(number, trim="-") for number in numbers]
+
+
+def _one_hot(table: Table, column: int, known: list[str]) -> Any:
+    rows, codes, words = categories_of(table, column)
+    columns = places_of(words, known)[codes]
     rows, columns = rows[columns >= 0].astype(np.int32), columns[columns >= 0]
-    return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(values), len(known)))
-
-
-def _spellings(categories: list[str], dtype: Any) -> dict[Any, str]:
-    """The categories that read as numbers, such as 007, by their values. The shortest wins a tie."""
-    spellings = {}
-    for name in sorted(categories, key=len, reverse=True):
-        if re.fullmatch(r"[+-]?[0-9]{1,30}(\.[0-9]*)?", name):
-            spellings[dtype.type(name)] = name
-    return spellings
+    return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(table.values), len(known)))
 
 
 def describe(table: Table, encoding: Encoding) -> str:

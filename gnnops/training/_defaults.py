@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from gnnops.data import Dataset
 from gnnops.training import _fusegnn
 from gnnops.training._links import METRICS as LINK_METRICS
+from gnnops.training._notes import note
 from gnnops.training._task_choice import is_unbalanced, task_of
 from gnnops.training._tasks import TASKS
 
@@ -56,7 +59,9 @@ def defaults_for(settings: Any, dataset: Dataset) -> dict[str, Any]:
         settings._refuse("the schedule is constant; choose the step schedule", "lr_step", "lr_decay")
     if settings.half and not (dataset.node_ptr is not None or "fanouts" in found):
         raise ValueError("half stores features for mini-batches of nodes or graphs; give fanouts or batch_size too")
-    return found | {"task": task, "metric": _metric(settings, dataset, task)}
+    if settings.flow == "both" and (dataset.node_ptr is not None or settings.mode or found["model"] == "rgcn"):
+        raise ValueError("flow cannot be both here: that serves the node models, other than rgcn and fuseGNN's")
+    return {"flow": "source_to_target"} | found | {"task": task, "metric": _metric(settings, dataset, task)}
 
 
 def _metric(settings: Any, dataset: Dataset, task: str) -> str:
@@ -78,7 +83,10 @@ def _model(name: str | None, table: dict[str, dict[str, Any]], job: str) -> dict
 
 
 def _for_nodes(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
-    found = _model(settings.model, _NODE, "node regression" if task == "regress" else "node classification")
+    is_labelled = _labelled_nodes(dataset)
+    # GCN divides a message by the root of its sender's degree, which silences a shop with many payments.
+    usual = "sage" if not (settings.model or settings.mode) and _are_a_kind_apart(dataset, is_labelled) else None
+    found = _model(settings.model or usual, _NODE, "node regression" if task == "regress" else "node classification")
     settings._refuse("only a collection's graphs are pooled", "pooling")
     if settings.mode:
         if task != "classify":
@@ -101,7 +109,34 @@ def _for_nodes(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
         if settings.layers not in (None, layers):
             raise ValueError(f"fanouts must hold one count for each of {settings.layers} layers, found {layers}")
         found |= {"layers": layers, "fanouts": (25,) + (10,) * (layers - 1)} | _batch_size(settings, 1024)
+    if settings.flow is None and found["model"] != "rgcn" and _have_unheard_neighbours(dataset, is_labelled):
+        cause = f"most labelled nodes of {dataset.name} have neighbours from which no edge leads to a label"
+        note(f"{cause}, so messages run both ways; --flow source_to_target turns this off")
+        found["flow"] = "both"
     return found
+
+
+def _labelled_nodes(dataset: Dataset) -> Any:
+    labels = np.full(dataset.num_nodes, -1) if dataset.labels is None else dataset.labels
+    return (~np.isnan(labels) if labels.dtype.kind == "f" else labels >= 0).reshape(len(labels), -1).any(1)
+
+
+def _are_a_kind_apart(dataset: Dataset, is_labelled: np.ndarray) -> bool:
+    """Whether no edge joins two labelled nodes, where chance would give ten or more."""
+    if is_labelled.all() or dataset.num_edges * is_labelled.mean() ** 2 < 10:
+        return False
+    return not (is_labelled[dataset.src] & is_labelled[dataset.dst] & (dataset.src != dataset.dst)).any()
+
+
+def _have_unheard_neighbours(dataset: Dataset, is_labelled: np.ndarray) -> bool:
+    """Whether most labelled nodes point to a node whose messages reach no labelled one, as payments do to shops."""
+    if is_labelled.all():
+        return False
+    is_heard = is_labelled.copy()
+    for _ in range(2):  # as far as the default models see
+        is_heard[dataset.src[is_heard[dataset.dst]]] = True
+    senders = dataset.src[~is_heard[dataset.dst]]
+    return 2 * len(np.unique(senders[is_labelled[senders]])) > int(is_labelled.sum())
 
 
 def _for_graphs(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
@@ -123,7 +158,7 @@ def _for_links(settings: Any, dataset: Dataset) -> dict[str, Any]:
     found = _model(settings.model or ("rgcn" if typed else None), _LINK, "link prediction")
     unused = ("fanouts", "max_nodes", "max_edges", "half", "mode", "pooling")
     settings._refuse("link prediction encodes the whole graph's nodes, with gnnops's own models", *unused)
-    if settings.flow != "source_to_target":
+    if settings.flow not in (None, "source_to_target"):
         raise ValueError("flow cannot be used here: link prediction sends messages both ways")
     if found["model"] != "rgcn":
         found["norm"] = "batch"

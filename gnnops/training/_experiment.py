@@ -1,6 +1,5 @@
 """The rounds of a run: each one's split, what is fitted on its training rows, its feed and its model."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,27 @@ import torch
 
 from gnnops.data import Dataset
 from gnnops.sampling._numpy import ranges
-from gnnops.training import _columns, _setup
+from gnnops.training import _columns, _features, _record, _setup
 from gnnops.training._build import MakeModel, build_model, usable_features
 from gnnops.training._columns import Table
 from gnnops.training._feeds import Feed, labelled_feed
 from gnnops.training._group import Group
+from gnnops.training._leaks import check_leaks
 from gnnops.training._link_feed import LinkFeed
 from gnnops.training._links import Links
+from gnnops.training._notes import note
 from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import Split, choose_splits
 from gnnops.training._tasks import TASKS
 
 
 class Experiment:
-    """Nothing here reads a validation or test example, other than to split the data.
+    """Nothing is fitted on a validation or test target. Those are read only to split the data and to find leaks.
 
     Attributes:
         data: what a checkpoint records of the data.
         splits: one for each round.
         fitted: for each round, the plain values that a checkpoint needs to treat new data in the same way.
-        preprocessing: what is done to the features, a sentence for each matrix.
     """
 
     def __init__(self, dataset: Dataset, settings: Settings, make_model: MakeModel | None = None) -> None:
@@ -45,13 +45,23 @@ class Experiment:
             self._targets, names = self._task.read(dataset)
             self.splits = choose_splits(dataset, self._task.strata(self._targets), settings.folds, settings.seed)
         fields = self._fields_in_use()
-        self.data = _setup.describe(dataset, settings, self._targets, names, fields)
-        encoded = [field for field in fields if self._needs_encoding(field)]
-        self.fitted = [self._fit(split, fields, encoded) for split in self.splits]
-        self.preprocessing = [
+        if isinstance(dataset.features, np.memmap) and dataset.features.size <= _features.MOST_READ:
+            for _ in _features.pieces(Table.of(dataset, "features").values):  # finds a NaN before any work is done
+                pass
+        is_encoded = {field: self._needs_encoding(field) for field in fields}
+        self.data = _record.describe(dataset, settings, self._targets, names, is_encoded)
+        if self._targets is not None:
+            check_leaks(dataset, self.splits[0], self._targets, self._settings.task, bool(settings.allow_leaks))
+        self.fitted = [self._fit(split, is_encoded) for split in self.splits]
+        self._tables = {field: Table.of(dataset, field)._replace(values=None) for field in fields}
+
+    @property
+    def preprocessing(self) -> list[str]:
+        """What is done to the features, a sentence for each matrix."""
+        return [
             f"{field.replace('_', ' ')}: {actions}"
             for field, encoding in self.fitted[0]["encodings"].items()
-            if (actions := _columns.describe(Table.of(dataset, field), encoding))
+            if (actions := _columns.describe(self._tables[field], encoding))
         ]
 
     def feed(self, index: int, group: Group) -> Feed:
@@ -69,22 +79,28 @@ class Experiment:
         self._feed.use(split, self._task(fitted["task"], group.device), self._targets)
         return self._feed
 
+    def counts(self, index: int) -> dict[str, int]:
+        """What the result says of a round's split."""
+        return self._links.count_reverses(self.splits[index]) if self._targets is None else {}
+
     def model(self, index: int) -> torch.nn.Module:
         return build_model(self._settings, self.data, self.fitted[index], self._make_model)
 
     def _fields_in_use(self) -> list[str]:
         """The feature matrices that the model reads. Warns of what it leaves unused."""
         dataset, settings = self._dataset, self._settings
-        present = [field for field in _setup.FEATURE_FIELDS if getattr(dataset, field) is not None]
+        present = [field for field in _columns.FEATURE_FIELDS if getattr(dataset, field) is not None]
         if settings.ignore_edge_features:
             present = [field for field in present if field != "edge_features"]
         usable = ["features", *usable_features(settings, self._make_model)]
         unused = [field.replace("_", " ") for field in present if field not in usable]
         if dataset.edge_type is not None and settings.model != "rgcn" and settings.task != "link":
             unused.append("edge types")
+        if dataset.weight is not None and settings.model not in ("gcn", "sage"):
+            unused.append("edge weights")
         for what in unused:
             model = "make_model's model" if self._make_model else settings.model
-            warnings.warn(f"{model} does not use the {what} of {dataset.name}", stacklevel=4)
+            note(f"{model} does not use the {what} of {dataset.name}")
         return [field for field in present if field in usable]
 
     def _needs_encoding(self, field: str) -> bool:
@@ -100,17 +116,21 @@ class Experiment:
             return True
         return not dataset.published and _columns.is_out_of_scale(table.values)
 
-    def _fit(self, split: Split, fields: list[str], encoded: list[str]) -> dict[str, Any]:
+    def _fit(self, split: Split, is_encoded: dict[str, bool]) -> dict[str, Any]:
         dataset = self._dataset
-        tables = {field: Table.of(dataset, field) for field in fields}
-        encodings = {field: _columns.fit(tables[field], self._training_rows(field, split)) for field in encoded}
-        widths = {"features": self.data["num_features"]} | {field: tables[field].values.shape[1] for field in fields}
+        tables = {field: Table.of(dataset, field) for field in is_encoded}
+        encodings = {
+            field: _columns.fit(table, self._visible_rows(field, split), self._uses(field, split))
+            for field, table in tables.items()
+            if is_encoded[field]
+        }
+        widths = {"features": self.data["num_features"]} | {field: tables[field].values.shape[1] for field in tables}
         for field, encoding in encodings.items():
             widths[field] = _columns.width_of(encoding)
             if not widths[field]:
                 raise ValueError(
-                    f"the {field.replace('_', ' ')} of {dataset.name} are all text, of which no value repeats "
-                    "among the training rows; train without them"
+                    f"the {field.replace('_', ' ')} of {dataset.name} are all text, of which no value repeats; "
+                    "train without them"
                 )
         fitted: dict[str, Any] = {"widths": widths, "encodings": encodings}
         if self._targets is not None:
@@ -120,14 +140,27 @@ class Experiment:
             fitted["graph_size"] = max(1.0, float(np.diff(dataset.node_ptr)[split.train].mean()))
         return fitted
 
-    def _training_rows(self, field: str, split: Split) -> np.ndarray:
-        """The rows of a feature matrix that belong to the training examples."""
+    def _visible_rows(self, field: str, split: Split) -> np.ndarray:
+        """The rows of a feature matrix that training can see: all of one graph, but for the links that it holds out."""
         dataset, ids = self._dataset, split.train
-        if self._settings.task == "link":
-            return np.unique(self._links.both_ways(ids).anchor) if field == "features" else self._links.edge[ids]
         if dataset.node_ptr is not None and field != "graph_features":
             pointers = dataset.node_ptr if field == "features" else dataset.edge_ptr
             return ranges(pointers[ids], np.diff(pointers)[ids])
-        if field == "edge_features":
-            return np.flatnonzero(np.isin(dataset.dst, ids) | np.isin(dataset.src, ids))
-        return ids
+        if dataset.node_ptr is not None:
+            return ids
+        if self._targets is None and field == "edge_features":
+            return self._links.edge[ids]
+        return np.arange(len(getattr(dataset, field)))
+
+    def _uses(self, field: str, split: Split) -> np.ndarray | None:
+        """A node without a target, such as a shop among payments, informs each of its neighbours that has one."""
+        dataset = self._dataset
+        if field != "features" or self.data["task"] != "node" or not dataset.feature_categories:
+            return None
+        has_target = np.zeros(dataset.num_nodes, bool)
+        has_target[np.concatenate(split)] = True
+        sent, received = (
+            np.bincount(own[has_target[other]], minlength=dataset.num_nodes)
+            for own, other in ((dataset.src, dataset.dst), (dataset.dst, dataset.src))
+        )
+        return np.where(has_target, 1, np.maximum(1, np.maximum(sent, received)))

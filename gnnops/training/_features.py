@@ -1,8 +1,10 @@
 """Node features as a model takes them: dense, sparse, or half precision on disk."""
 
 import copy
+import math
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,13 @@ import scipy.sparse
 import torch
 
 import gnnops
+from gnnops.data import Dataset
 from gnnops.training._files import atomic_write
 from gnnops.training._hops import Device, make_graph, to_device
 
 _SPARSE_SHARE = 0.05  # of non-zeros, below which a matrix in memory is treated as sparse
 _CHUNK = 1 << 22  # elements converted at a time
+MOST_READ = 1 << 26  # values; of a larger matrix, only a sample is read before training
 
 
 class SparseFeatures:
@@ -67,12 +71,31 @@ def is_mostly_zero(matrix: Any) -> bool:
     return count < _SPARSE_SHARE * matrix.shape[0] * matrix.shape[1]
 
 
+def checked(values: np.ndarray, rows: Any) -> np.ndarray:
+    """Refuses NaN and infinities. `values` are these `rows` of a table: an array of their numbers, or a range."""
+    values = np.require(values, requirements=["C", "W", "E"])
+    # PyTorch finds the extremes of float16 many times faster than NumPy.
+    if values.size and not all(map(math.isfinite, torch.from_numpy(values).aminmax())):
+        row = rows[np.argwhere(~np.isfinite(values))[0][0]]
+        raise ValueError(f"row {row} of the features (counted from 0) holds NaN or an infinite value")
+    return values
+
+
+def pieces(table: Any) -> Iterator[tuple[int, np.ndarray]]:
+    """Runs of a dense table's rows, each with its first row's number. Those of a mapped file are checked here."""
+    step = max(1, _CHUNK // table.shape[1])
+    for start in range(0, len(table), step):
+        piece = table[start : start + step]
+        yield start, checked(piece, range(start, len(table))) if isinstance(table, np.memmap) else piece
+
+
 def dense_rows(table: Any, rows: np.ndarray | None, device: Device) -> torch.Tensor:
     """Rows of a table (all, for `None`) as float32. Halves cross to the device before they are widened."""
     chosen = table if rows is None else table[rows]
     chosen = chosen.toarray() if scipy.sparse.issparse(chosen) else chosen
     chosen = chosen[:, None] if chosen.ndim == 1 else chosen
-    return to_device(chosen, device, np.float16 if chosen.dtype == np.float16 else np.float32).float()
+    chosen = chosen if chosen.dtype == np.float16 else chosen.astype(np.float32, copy=False)
+    return to_device(checked(chosen, range(len(chosen)) if rows is None else rows), device).float()
 
 
 def feature_rows(table: Any, rows: np.ndarray | None, device: Device) -> Features:
@@ -117,6 +140,10 @@ def _write_halves(features: Any, file: Any) -> None:
             )
         file.write(halves.tobytes())
     file.flush()
+
+
+def in_degree(dataset: Dataset, flow: str | None) -> np.ndarray:
+    return np.bincount(dataset.src if flow == "target_to_source" else dataset.dst, minlength=dataset.num_nodes)
 
 
 def degree_summary(degree: np.ndarray) -> list[float]:

@@ -12,6 +12,7 @@ from gnnops.training import _features, _fusegnn
 from gnnops.training._group import Group
 from gnnops.training._hops import make_graph
 from gnnops.training._loaders import GraphLoader, Loader, NeighborLoader
+from gnnops.training._notes import note
 from gnnops.training._partition import PartitionedGraph
 from gnnops.training._relational import relational_graph
 from gnnops.training._settings import Settings
@@ -70,6 +71,12 @@ class LabelledFeed:
 
     def baselines(self, chosen: str) -> dict[str, float | None]:
         targets = self._targets[self._split.test]
+        if (
+            targets.ndim == 2
+            and 0 < (alike := (~(np.fmin.reduce(targets) < np.fmax.reduce(targets))).sum()) < targets.shape[1]
+        ):
+            cause = f"{alike} of the {targets.shape[1]} targets have at most one value in the test set"
+            note(f"{cause}, and are left out of the metrics that this makes undefined")
         return {metric: self._task.baseline(metric, targets) for metric in self._task.reported(chosen)}
 
     def traffic(self) -> dict[str, int]:

@@ -1,7 +1,6 @@
 """Steps and evaluation of link prediction. A link that is being scored never carries a message."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from gnnops.training._feeds import Wanted
 from gnnops.training._hops import Device, make_graph, to_device
 from gnnops.training._link_model import LinkModel, Scorer
 from gnnops.training._links import METRICS, Known, Links, Queries
+from gnnops.training._notes import note
 from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import Split, derive_seed
 
@@ -101,10 +101,7 @@ class LinkFeed:
         """What random scores get on average: every place among the candidates is then equally likely."""
         queries = self._to_rank("test", final=True)
         if (ranked := len(queries.anchor) // 2) < len(self._split.test):
-            warnings.warn(
-                f"mrr and hits@10 are taken on a sample of {ranked:,} of the {len(self._split.test):,} test links",
-                stacklevel=2,
-            )
+            note(f"mrr and hits@10 are taken on a sample of {ranked:,} of the {len(self._split.test):,} test links")
         places = 1 + self._all.num_free(queries.anchor, queries.relation)
         harmonic = scipy.special.digamma(places + 1) + np.euler_gamma
         means = (0.5, 0.5, float(np.mean(harmonic / places)), float(np.mean(np.minimum(10, places) / places)))

@@ -1,12 +1,12 @@
 """A graph's links: their split, and the pairs of nodes that are not among them."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gnnops.data import Dataset
 from gnnops.sampling._numpy import ranges
+from gnnops.training._notes import note
 from gnnops.training._splits import Split, stratified_folds
 
 METRICS = ("roc_auc", "average_precision", "mrr", "hits@10")
@@ -44,15 +44,16 @@ class Links:
             edges, relation = np.arange(len(head)), dataset.edge_type.astype(np.int64)
         _, first, link = np.unique(self.slots(head, relation, tail), return_index=True, return_inverse=True)
         self.head, self.relation, self.tail, self.edge = head[first], relation[first], tail[first], edges[first]
-        self._part = None
+        self._part, self._listed_twice = None, 0
         if dataset.edge_split is not None:  # a link that is listed in two parts counts as held out
             self._part = np.full(len(first), -1, np.int8)
             np.maximum.at(self._part, link, dataset.edge_split[edges])
+            self._listed_twice = len(np.unique(link[dataset.edge_split[edges] != self._part[link]]))
 
     def __len__(self) -> int:
         return len(self.head)
 
-    def slots(self, anchor: np.ndarray, relation: np.ndarray, answer: Any) -> np.ndarray:
+    def slots(self, anchor: np.ndarray, relation: Any, answer: Any) -> np.ndarray:
         """Numbers every possible link, so that the answers to one anchor and relation are consecutive."""
         return (relation * self.num_nodes + anchor) * self.num_nodes + answer
 
@@ -73,6 +74,18 @@ class Links:
         reverses = self.slots(self.tail[others], self.relation[others], self.head[others])
         return np.isin(self.slots(self.head[ids], self.relation[ids], self.tail[ids]), reverses)
 
+    def count_reverses(self, split: Split) -> dict[str, int]:
+        """How many test links have their reverse among the training links, which a model need only turn round."""
+        same = int(self.mirrors(split.test, split.train).sum()) if self.num_types else 0
+        reverses = self.slots(self.tail[split.train], 0, self.head[split.train])
+        other = int(np.isin(self.slots(self.head[split.test], 0, self.tail[split.test]), reverses).sum()) - same
+        if same or other:
+            note(
+                f"{same:,} of the {len(split.test):,} test links are the reverse of a training link with the same "
+                f"relation, and {other:,} more of one with another; such links can be guessed by turning those round"
+            )
+        return {"test_links": len(split.test), "reversed_test_links": same}
+
     def splits(self, folds: int | None, seed: int) -> list[Split]:
         """Folds if asked for; else the data's own split; else a seeded 85/5/10 one.
 
@@ -90,10 +103,12 @@ class Links:
         place = np.random.default_rng(seed).permutation(len(distinct))[pair]
         num_val, num_test = (max(1, round(share * len(distinct))) for share in (_VAL_SHARE, _TEST_SHARE))
         part = self._part
+        if self._listed_twice:
+            note(f"{self._listed_twice:,} links are listed in two parts of the split, and count only in the later")
         if part is None:
             part = np.where(place < num_val, 1, np.where(place < num_val + num_test, 2, 0))
         elif not (part == 1).any():
-            warnings.warn(f"{self._name} has no validation edges, so 5% of its training edges serve", stacklevel=4)
+            note(f"{self._name} has no validation edges, so 5% of its training edges serve")
             places = np.unique(place[part == 0])
             part = np.where((part == 0) & np.isin(place, places[: max(1, round(_VAL_SHARE * len(places)))]), 1, part)
         split = Split(*(np.flatnonzero(part == number) for number in range(3)))

@@ -1,6 +1,5 @@
 """Mini-batches: sampled neighbourhoods of one large graph, or whole graphs from a collection."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from gnnops.sampling import Block, NeighborSampler, _checks
 from gnnops.sampling._numpy import ranges
 from gnnops.training import _features
 from gnnops.training._hops import Device, PartialHop, gcn_scales, make_graph
+from gnnops.training._notes import note
 from gnnops.training._splits import derive_seed
 
 
@@ -63,7 +63,7 @@ class Loader:
             return self._fill(ids, seed)
         except _checks.OverBudget as error:
             if not self._warned:
-                warnings.warn(f"{error} (numbering from 0); any that large gets a batch to itself", stacklevel=3)
+                note(f"{error} (numbering from 0); any that large gets a batch to itself")
             self._warned = True
             return 1
 

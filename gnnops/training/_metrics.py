@@ -38,6 +38,8 @@ def measure(metric: str, truth: np.ndarray, predicted: np.ndarray) -> float | No
         return int(np.count_nonzero(truth == predicted)) / len(truth)
     if metric in (*RANKING, "r2") and truth.min() == truth.max():
         return None
+    if metric == "f1" and not truth.any() and not predicted.any():
+        return None
     from sklearn import metrics
 
     if metric in ("f1", "macro_f1"):

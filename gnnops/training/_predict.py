@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,14 @@ from gnnops.training._hops import Device
 from gnnops.training._link_feed import Messages
 from gnnops.training._link_model import Scorer
 from gnnops.training._links import Links
+from gnnops.training._matching import count_unseen, match
 from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import derive_seed
 from gnnops.training._tasks import TASKS
 
 PathLike = str | os.PathLike[str]
 Checkpoints = PathLike | Sequence[PathLike]
+Data = Dataset | Callable[[dict[str, Any]], Dataset]  # or what reads the data for each checkpoint
 
 
 def find_checkpoints(given: Checkpoints) -> list[Path]:
@@ -43,26 +45,22 @@ def find_checkpoints(given: Checkpoints) -> list[Path]:
 
 
 class Trained:
-    """One checkpoint's model, on its device, and a data set that is known to suit it."""
+    """One checkpoint's model, on its device, and the data as that model reads it."""
 
     def __init__(
         self,
         path: Path,
+        content: dict[str, Any],
         dataset: Dataset,
         device: Device | None,
         make_model: MakeModel | None,
-        fanouts: Sequence[int] | None = None,
+        fanouts: Sequence[int] | None,
     ) -> None:
-        content = load_checkpoint(path)
         self.path, self.data, self.fitted = path, content["data"], content["fitted"]
-        self._check(dataset)
-        dataset = _setup.as_first_read(dataset, content)
         settings = Settings(**content["settings"])
         if fanouts is not None:
             settings = dataclasses.replace(settings, fanouts=tuple(fanouts)).for_dataset(dataset)
         self.settings, self._dataset, self.device = filled(settings), dataset, choose_device(device)
-        types = self.data.get("types") if settings.task == "link" else None
-        self.output_columns = {"task": settings.task, "classes": self.data["classes"], "types": types}
         with torch.random.fork_rng([]):
             self.model: Any = build_model(settings, self.data, self.fitted, make_model)
         try:
@@ -70,21 +68,6 @@ class Trained:
         except RuntimeError as error:
             raise ValueError(f"the weights in {path} do not fit the model: {error}") from error
         self.model.to(self.device).eval()
-
-    def _check(self, dataset: Dataset) -> None:
-        data = self.data
-        if (data["task"] == "graph") != (dataset.node_ptr is not None):
-            job = f"classifies {data['task']}s" if data["task"] != "link" else "predicts links"
-            kind = "a single graph" if dataset.node_ptr is None else "a collection of graphs"
-            raise ValueError(f"{self.path} {job}, but {dataset.name} is {kind}")
-        if data["task"] == "link" and (data["num_left"] is None) != (dataset.num_left is None):
-            raise ValueError(f"only one of {dataset.name} and the graph of {self.path} is bipartite")
-        if data["task"] != "graph" and not data["has_features"] and dataset.features is None:
-            graph = (dataset.num_nodes, _setup.checksum(dataset.src, dataset.dst))
-            if graph != (data["num_nodes"], data["edge_checksum"]):
-                raise ValueError(
-                    f"{self.path} learnt a vector for each node of {data['name']}, so it fits no other graph"
-                )
 
     def prepared(self) -> Dataset:
         return _setup.prepare(self._dataset, self.settings, self.data, self.fitted)
@@ -122,15 +105,34 @@ def check_finite(values: Any, dataset: Dataset) -> np.ndarray:
     return values
 
 
-def load_all(checkpoints: Checkpoints, *arguments: Any) -> list[Trained]:
-    """Models whose outputs can be averaged."""
-    models = [Trained(path, *arguments) for path in find_checkpoints(checkpoints)]
-    first = models[0]
-    for other in models[1:]:
-        for key, expected in first.output_columns.items():
-            if (found := other.output_columns[key]) != expected:
-                raise ValueError(f"checkpoints must share their {key}, but {other.path} has {found}, not {expected}")
+def load_all(
+    checkpoints: Checkpoints,
+    data: Data,
+    device: Device | None,
+    make_model: MakeModel | None,
+    allow_unseen: bool,
+    fanouts: Sequence[int] | None = None,
+) -> list[Trained]:
+    """Models whose outputs can be averaged. Each checks the data against its own record."""
+    saved = [(path, load_checkpoint(path)) for path in find_checkpoints(checkpoints)]
+    for path, content in saved[1:]:
+        for key, expected in _output_columns(saved[0][1]).items():
+            if (found := _output_columns(content)[key]) != expected:
+                raise ValueError(f"checkpoints must share their {key}, but {path} has {found}, not {expected}")
+    directions = {bool(content["reading"].get("reverse")) for _, content in saved}
+    models = []
+    for path, content in saved:
+        dataset = match(data if isinstance(data, Dataset) else data(content), content, str(path), len(directions) > 1)
+        count_unseen(dataset, content["fitted"]["encodings"], allow_unseen)
+        models.append(Trained(path, content, dataset, device, make_model, fanouts))
     return models
+
+
+def _output_columns(content: dict[str, Any]) -> dict[str, Any]:
+    task, record = content["settings"]["task"], content["data"]
+    types = record.get("types") if task == "link" else None
+    reverse = types and bool(content["reading"].get("reverse"))
+    return {"task": task, "classes": record["classes"], "types": types, "--reverse": reverse}
 
 
 def _seeds(models: list[Trained], samplings: int, seed: int) -> Iterator[list[int]]:
@@ -144,22 +146,24 @@ def _seeds(models: list[Trained], samplings: int, seed: int) -> Iterator[list[in
 @torch.no_grad()
 def predict(
     checkpoints: Checkpoints,
-    dataset: Dataset,
+    dataset: Data,
     *,
     samplings: int = 1,
     fanouts: Sequence[int] | None = None,
     seed: int = 0,
     device: Device | None = None,
     make_model: MakeModel | None = None,
+    allow_unseen: bool = False,
 ) -> tuple[np.ndarray, list[str]]:
     """Each node's, or each graph's, predictions, and the classes, labels or targets that the columns stand for.
 
     They are probabilities, or for regression values in the targets' units. They are averaged over
     `checkpoints` (files, or run folders for their best weights) and, for a model that samples neighbours,
     over `samplings` draws. `fanouts` replaces those of training. `dataset` needs no labels, and may be new
-    data with the same features. `make_model` is as in `train`.
+    data with the same features. `make_model` is as in `train`. `allow_unseen` accepts a feature none of
+    whose categories the model knows.
     """
-    models = load_all(checkpoints, dataset, device, make_model, fanouts)
+    models = load_all(checkpoints, dataset, device, make_model, allow_unseen, fanouts)
     if models[0].settings.task == "link":
         raise ValueError(f"{models[0].path} predicts links: call score_links or best_links")
     total: Any = None
@@ -180,13 +184,14 @@ def embed(
     seed: int = 0,
     device: Device | None = None,
     make_model: MakeModel | None = None,
+    allow_unseen: bool = False,
 ) -> np.ndarray:
     """Each node's, or each graph's, last hidden vector; of a link model, the vectors that it scores.
 
     Two models' vectors cannot be averaged, so a run with folds gives those of its first. Your own model
     needs a method `embed` with the arguments of its `forward`. The rest is as in `predict`.
     """
-    trained = Trained(find_checkpoints(checkpoint)[0], dataset, device, make_model, fanouts)
+    (trained,) = load_all(find_checkpoints(checkpoint)[0], dataset, device, make_model, allow_unseen, fanouts)
     (seeds,) = _seeds([trained], samplings, seed)
     if trained.settings.task == "link":
         return trained.scorer()[0].vectors.cpu().numpy()

@@ -6,27 +6,27 @@ from numpy.typing import ArrayLike
 
 from gnnops.data import Dataset
 from gnnops.sampling import _checks
-from gnnops.training import _setup
 from gnnops.training._build import MakeModel
+from gnnops.training._columns import places_of
 from gnnops.training._hops import Device
 from gnnops.training._link_model import Scorer
 from gnnops.training._links import Known, Links
 from gnnops.training._predict import Checkpoints, load_all
+from gnnops.training._record import type_names
 
 _CHUNK = 1 << 18  # links scored at a time
 
 
 def _joined(
-    checkpoints: Checkpoints, dataset: Dataset, device: Device | None, make_model: MakeModel | None
+    checkpoints: Checkpoints, dataset: Dataset, device: Device | None, make_model: MakeModel | None, allow_unseen: bool
 ) -> tuple[Scorer, Links, np.ndarray]:
     """One scorer for the mean of the models' scores, the links, and the models' number for each of the data's types."""
-    models = load_all(checkpoints, dataset, device, make_model)
+    models = load_all(checkpoints, dataset, device, make_model, allow_unseen)
     scorers, links = zip(*(model.scorer() for model in models))
     vectors = torch.cat([scorer.vectors for scorer in scorers], 1) / len(models) ** 0.5
     relations = torch.cat([scorer.relations for scorer in scorers], 1) if links[0].num_types else None
-    numbers = {name: number for number, name in enumerate(models[0].data.get("types", ()))}
-    types = [numbers[name] for name in _setup.type_names(dataset)] if numbers else []
-    return Scorer(vectors, relations), links[0], np.array(types, np.int64)
+    types = places_of(type_names(dataset), models[0].data.get("types", ()))
+    return Scorer(vectors, relations), links[0], types.astype(np.int64)
 
 
 @torch.no_grad()
@@ -39,12 +39,13 @@ def score_links(
     *,
     device: Device | None = None,
     make_model: MakeModel | None = None,
+    allow_unseen: bool = False,
 ) -> np.ndarray:
     """The score of each link from `src` to `dst`, which are node numbers. A higher score is a likelier link.
 
     A typed graph needs `edge_type`. Scores are averaged over `checkpoints`, as in `predict`.
     """
-    scorer, links, types = _joined(checkpoints, dataset, device, make_model)
+    scorer, links, types = _joined(checkpoints, dataset, device, make_model, allow_unseen)
     src, dst = (end.astype(np.int64) for end in _checks.edges(src, dst, dataset.num_nodes))
     if (edge_type is None) != (not links.num_types):
         raise ValueError(f"the model was trained {'with' if links.num_types else 'without'} types; give links likewise")
@@ -66,6 +67,7 @@ def best_links(
     *,
     device: Device | None = None,
     make_model: MakeModel | None = None,
+    allow_unseen: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
     """Each node's `top` best links that the data lacks, best first, as `(src, dst, edge_type, score)`.
 
@@ -73,7 +75,7 @@ def best_links(
     relation that it is already the source of; otherwise `edge_type` is None.
     """
     top = _checks.integer("top", top, 1)
-    scorer, links, types = _joined(checkpoints, dataset, device, make_model)
+    scorer, links, types = _joined(checkpoints, dataset, device, make_model, allow_unseen)
     if links.num_types:
         anchor, relation = np.divmod(np.unique(links.head * links.num_types + links.relation), links.num_types)
     else:

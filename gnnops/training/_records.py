@@ -5,18 +5,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gnnops.training._checkpoint import write_checkpoint
+from gnnops.training._checkpoint import VERSION, write_checkpoint
 from gnnops.training._files import atomic_write, naming_failures
 from gnnops.training._folder import PLOT_PIXELS
 
-_VERSION = 2  # of log.json and result.json
 _SAVE_SECONDS = 300  # the most work that a sudden kill can cost when epochs are long
 _DPI = 110
 
 
 def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps({"format": f"gnnops-training-{kind}", "version": _VERSION, **content}, indent=1).encode())
+        file.write(json.dumps({"format": f"gnnops-training-{kind}", "version": VERSION, **content}, indent=1).encode())
 
 
 class Recorder:

@@ -1,7 +1,6 @@
 """The result of a run: its best epoch, tested, beside a baseline."""
 
 import statistics
-import warnings
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from gnnops.training._feeds import Feed
 from gnnops.training._group import Group, peak_memory
 from gnnops.training._loop import Loop
 from gnnops.training._metrics import RANKING, mean, merit
+from gnnops.training._notes import note
 
 
 def judge_best(loop: Loop, feed: Feed, settings: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +68,8 @@ def _over_folds(folds: list[dict[str, Any]]) -> dict[str, Any]:
         if name in ("test_metric", "test_accuracy"):
             defined = [fold[name] for fold in folds if fold[name] is not None]
             result[f"{name}_std"] = statistics.stdev(defined) if len(defined) > 1 else None
+    if undefined := sum(fold["test_metric"] is None for fold in folds):
+        note(f"the metric is undefined on {undefined} of the {len(folds)} test folds, which its mean leaves out")
     return result | {"folds": folds}
 
 
@@ -75,16 +77,12 @@ def warn_if_useless(result: dict[str, Any]) -> None:
     metric, metrics, baselines = result["metric"], result["metrics"], result["baselines"]
     guess = "random scores" if result["task"] == "link" else "a constant guess"
     if result["val_metric"] is None:
-        _warn(f"{metric} is undefined on the validation set, whose targets are all alike; its loss picked the epoch")
+        note(f"{metric} is undefined on the validation set, whose targets are all alike; its loss picked the epoch")
     if result["test_metric"] is None:
-        _warn(f"{metric} is undefined on the test set, whose targets are all alike; choose another split or --metric")
+        note(f"{metric} is undefined on the test set, whose targets are all alike; choose another split or --metric")
     elif merit(metric, result["test_metric"]) <= merit(metric, result["baseline"]):
         figures = f"{result['test_metric']:.4g}, against {result['baseline']:.4g}"
-        _warn(f"the model does not beat the baseline of {guess}: its test {metric} is {figures}")
+        note(f"the model does not beat the baseline of {guess}: its test {metric} is {figures}")
     elif result["task"] == "classify" and metric in RANKING and metrics["macro_f1"] < baselines["macro_f1"] + 0.05:
         advice = "" if result["settings"]["class_weights"] else "; see --class-weights"
-        _warn(f"the scores beat chance, but the predicted classes are hardly better than a constant guess{advice}")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+        note(f"the scores beat chance, but the predicted classes are hardly better than a constant guess{advice}")

@@ -15,7 +15,7 @@ _CHOICES = {
     "norm": (None, "none", "layer", "batch"),
     "pooling": (None, "scaled", "sum", "mean"),
     "schedule": ("constant", "step"),
-    "flow": ("source_to_target", "target_to_source"),
+    "flow": (None, "source_to_target", "target_to_source", "both"),
     "mode": (None, "geo", "ref", "gas", "gar"),
 }
 _COUNTS = (
@@ -30,7 +30,7 @@ _COUNTS = (
     "max_edges",
     "negatives",
 )
-_SWITCHES = ("class_weights", "preprocess", "residual", "ignore_edge_features")
+_SWITCHES = ("class_weights", "preprocess", "residual", "ignore_edge_features", "allow_leaks")
 _REALS = {
     "dropout": ("at least 0 and below 1", lambda v: 0 <= v < 1),
     "lr": ("positive and finite", lambda v: 0 < v < math.inf),
@@ -67,7 +67,7 @@ class Settings:
     max_nodes: int | None = None
     max_edges: int | None = None
     half: bool = False
-    flow: str = "source_to_target"
+    flow: str | None = None
     mode: str | None = None
     task: str | None = None
     metric: str | None = None
@@ -78,6 +78,7 @@ class Settings:
     pooling: str | None = None
     negatives: int | None = None
     ignore_edge_features: bool | None = None
+    allow_leaks: bool | None = None
 
     def __post_init__(self) -> None:
         # Values become plain Python ones, since a checkpoint can hold no others.

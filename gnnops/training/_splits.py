@@ -1,7 +1,6 @@
 """Seeds, and the division of labelled examples into training, validation and test."""
 
 import hashlib
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from gnnops.data import Dataset
 from gnnops.sampling._checks import integer
+from gnnops.training._notes import note
 
 
 class Split(NamedTuple):
@@ -60,7 +60,7 @@ def choose_splits(dataset: Dataset, labels: np.ndarray, folds: int | None, seed:
         parts.append(ids[labels[ids] >= 0])
     train, val, test = parts
     if not len(val) and len(test) and len(train) >= 5:
-        warnings.warn(f"{dataset.name} has no validation set, so a fifth of its training set serves", stacklevel=3)
+        note(f"{dataset.name} has no validation set, so a fifth of its training set serves")
         val = train[stratified_folds(labels[train], 5, seed)[0].test]
         train = np.setdiff1d(train, val)
     for name, ids in (("train", train), ("test", test), ("val", val)):

@@ -1,11 +1,11 @@
 """The task and the metric that the labels suggest, where the user names none."""
 
 import re
-import warnings
 
 import numpy as np
 
 from gnnops.data import Dataset
+from gnnops.training._notes import note
 from gnnops.training._tasks import RARE_SHARE, is_binary
 
 
@@ -36,7 +36,7 @@ def _doubt_classes(dataset: Dataset, known: np.ndarray) -> None:
         doubt = f"among {len(known):,} examples; check --label-column and --task"
     else:
         return
-    warnings.warn(f"the labels of {dataset.name} are taken as {distinct:,} classes, {doubt}", stacklevel=5)
+    note(f"the labels of {dataset.name} are taken as {distinct:,} classes, {doubt}")
 
 
 def _has_a_long_tail(known: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import sys
@@ -20,10 +21,12 @@ from gnnops.training._experiment import Experiment
 from gnnops.training._group import Group, choose_device, joined
 from gnnops.training._hops import Device
 from gnnops.training._loop import Loop, seed_generators
+from gnnops.training._matching import match
+from gnnops.training._notes import kept_notes
 from gnnops.training._profile import StepProfile
+from gnnops.training._record import check_same_data
 from gnnops.training._records import Recorder, write_json
 from gnnops.training._settings import Settings
-from gnnops.training._setup import as_first_read
 from gnnops.training._signals import StopRequest
 from gnnops.training._splits import derive_seed
 
@@ -61,64 +64,71 @@ def train(
         progress: says on standard error what is done to the features, and shows a bar if that is a terminal.
         notes: JSON values to keep in the checkpoints and the log.
     """
-    home = None if folder is None else Path(folder)
-    settings, saved = _starting_point(home, resume, save_every, settings)
-    if make_model and not resume:
-        settings._refuse("make_model builds the model", "hidden", "heads", "dropout", "mode")
-        settings._refuse("make_model builds the model", "residual", "norm", "pooling")
-    dataset = as_first_read(dataset, saved) if saved else dataset
-    settings = settings.for_dataset(dataset)
-    experiment = Experiment(dataset, settings, make_model)
-    header: dict[str, Any] = {
-        "settings": dataclasses.asdict(settings),
-        "data": experiment.data,
-        "reading": saved["reading"] if saved else json.loads(json.dumps(dataset.options or {})),
-        "notes": json.loads(json.dumps(notes or {})),
-    }
-    del dataset
-    if saved:
-        _check_same_run(saved, header)
-    del saved
-    chosen = choose_device(device)
-    gpus = [chosen.index] if chosen.type == "cuda" else []
-    with joined(chosen) as group, torch.random.fork_rng(gpus), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        warned = stack.enter_context(kept_notes())
+        home = None if folder is None else Path(folder)
+        settings, saved = _starting_point(home, resume, save_every, settings)
+        if make_model and not resume:
+            settings._refuse("make_model builds the model", "hidden", "heads", "dropout", "mode")
+            settings._refuse("make_model builds the model", "residual", "norm", "pooling")
+        dataset = match(dataset, saved, f"the run in {home}") if saved else dataset
+        settings = settings.for_dataset(dataset)
+        experiment = Experiment(dataset, settings, make_model)
+        header: dict[str, Any] = {
+            "settings": dataclasses.asdict(settings),
+            "data": experiment.data,
+            "reading": json.loads(json.dumps(dataset.options or {})),
+            "notes": json.loads(json.dumps(notes or {})),
+        }
+        if saved:
+            _check_same_settings(saved["settings"], header["settings"])
+            check_same_data(saved["data"], experiment.data)
+            header |= {"data": saved["data"] | experiment.data, "reading": saved["reading"]}
+        reader_notes = dataset.notes
+        del dataset, saved
+        chosen = choose_device(device)
+        group = stack.enter_context(joined(chosen))
+        stack.enter_context(torch.random.fork_rng([chosen.index] if chosen.type == "cuda" else []))
         if cuda_graph:
             _check_replay(settings, experiment.data["task"], group)
         if home:
             stack.enter_context(_folder.claimed(home, group, folds=settings.folds, resume=resume, profile=profile))
+        places: list[Any] = _folder.round_folders(home, settings.folds) if home else [None] * len(experiment.splits)
+        begun = {k: place / "latest.pt" for k, place in enumerate(places) if resume and (place / "latest.pt").exists()}
+        for index, path in begun.items():  # its weights suit what it fitted then
+            earlier = load_checkpoint(path)["fitted"]
+            experiment.fitted[index] |= {name: value for name, value in earlier.items() if value}
         speaks = progress and group.rank == 0
         for sentence in experiment.preprocessing if speaks else ():
             print(f"note: {sentence} (--no-preprocess turns this off)", file=sys.stderr)
         rounds = []
-        for index, fitted in enumerate(experiment.fitted):
+        for index, (fitted, place) in enumerate(zip(experiment.fitted, places)):
             feed = experiment.feed(index, group)
             seed = derive_seed(settings.seed, index + 1)
             seed_generators(seed, chosen)
             loop = Loop(experiment.model(index).to(chosen), feed, settings, group, seed, cuda_graph)
-            recorder = place = None
-            if home:
-                place = _folder.round_folders(home, settings.folds)[index]
-                if resume and (place / "latest.pt").exists():
-                    _restore(loop, place / "latest.pt", header["settings"]["epochs"])
-                if group.rank == 0:
-                    recorder = Recorder(home, place, header, fitted, save_every or 10, loop.progress.history)
-            profiler = None
+            if index in begun:
+                _restore(loop, begun[index], header["settings"]["epochs"])
+            recorder = profiler = None
+            if home and group.rank == 0:
+                recorder = Recorder(home, place, header, fitted, save_every or 10, loop.progress.history)
             if profile and index == 0:
-                profiler = StepProfile(chosen, place / "trace.json" if place and recorder else None)
+                profiler = StepProfile(chosen, place / "trace.json" if recorder else None)
                 stack.callback(profiler.close)
             title = f"{settings.model} on {experiment.data['name']}"
             title = f"fold {index + 1}/{settings.folds}" if settings.folds else title
             _fit(loop, group, header["settings"], home, recorder, profiler, title if speaks else None)
             extras = {"profile": profiler.finish()} if profiler else {}
-            rounds.append(_result.judge_best(loop, feed, header["settings"]) | extras)
+            rounds.append(_result.judge_best(loop, feed, header["settings"]) | experiment.counts(index) | extras)
             if recorder:
                 recorder.plot(loop.progress.history, loop.progress.best_epoch)
         result = _result.summarise(rounds, header, group, feed.traffic())
-        result |= {"preprocessing": experiment.preprocessing, "folder": home and str(home)}
         if group.rank == 0:
-            if home:
-                write_json(home / "result.json", "result", result)
             _result.warn_if_useless(result)
+        every_note = list(dict.fromkeys(itertools.chain(reader_notes, *group.collect(warned))))
+        result |= {"notes": every_note, "preprocessing": experiment.preprocessing, "folder": home and str(home)}
+        if home and group.rank == 0:
+            write_json(home / "result.json", "result", result)
     return result
 
 
@@ -145,13 +155,10 @@ def _starting_point(
     return dataclasses.replace(settings, **{name: saved["settings"].get(name) for name in open_fields}), saved
 
 
-def _check_same_run(saved: dict[str, Any], header: dict[str, Any]) -> None:
-    for name, value in header["settings"].items():
-        if name not in _MAY_CHANGE and value != (old := saved["settings"].get(name)):
-            raise ValueError(f"cannot resume with {name} {value!r}: the run was started with {old!r}")
-    for name in header["data"] | saved["data"]:
-        if name != "name" and header["data"].get(name) != saved["data"].get(name):
-            raise ValueError(f"cannot resume: the data differ from {saved['data'].get('name')} in {name}")
+def _check_same_settings(saved: dict[str, Any], settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        if name not in (*_MAY_CHANGE, "allow_leaks") and value != saved.get(name):
+            raise ValueError(f"cannot resume with {name} {value!r}: the run was started with {saved.get(name)!r}")
 
 
 def _check_replay(settings: Settings, examples: str, group: Group) -> None:

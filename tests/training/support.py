@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import json
+import re
 
 import numpy as np
 import torch
@@ -106,6 +107,13 @@ def result_of(*arguments):
     status, out, err = command(*arguments, "--json")
     assert status == 0, err
     return json.loads(out)
+
+
+def refusal_of(*arguments, cause):
+    """The message, matching `cause`, with which the command line refuses."""
+    status, _, err = command(*arguments)
+    assert status == 2 and re.search(cause, err), err
+    return err
 
 
 def assert_same_run(first, second):

@@ -11,7 +11,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gnnops.training import Settings, _setup, load_checkpoint, predict, train
+from gnnops.training import Settings, _record, load_checkpoint, predict, train
 from tests.training.support import (
     assert_same_run,
     at_step,
@@ -131,7 +131,7 @@ def test_foreign_checkpoints_are_refused_and_run_nothing(tmp_path):
     good, path = load_checkpoint(VERSION_1 / "best.pt"), tmp_path / "x.pt"
     cases = [
         (good | {"notes": MakesAFolder(tmp_path / "made")}, "only tensors and plain values"),
-        (good | {"version": 3}, "format version 3"),
+        (good | {"version": 4}, "format version 4"),
         (good | {"weights": None}, "lacks 'weights'"),
         (good | {"data": {}}, "lacks 'data"),
         (good["weights"], "no format mark"),
@@ -199,8 +199,8 @@ def test_a_stopped_run_with_folds_names_the_folder_to_resume(tmp_path, monkeypat
 
 def test_one_changed_value_among_millions_is_noticed():
     features = np.zeros((3000, 1000), np.float32)
-    before, features[1, 1] = _setup.checksum(features), 1
-    assert _setup.checksum(features) != before
+    before, features[1, 1] = _record.checksum(features), 1
+    assert _record.checksum(features) != before
 
 
 def test_a_run_may_be_named_after_its_data(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def people(in_tmp_path):
         "id": ids,
         "team": [f"+team {g}" for g in group],
         "spend": (income / 100 - 501).round().astype(int),
-        "tax": (income / 7).round(2),
+        "tax": (income / 7 + rng.normal(0, 50, COUNT)).round(2),
         "tags": [["=a", "=a|b", "b|c", "c"][g] for g in group],
     }
     write_table("friends.csv", {"source": [ids[i] for i in graph.src], "target": [ids[i] for i in graph.dst]})

@@ -96,13 +96,12 @@ def test_what_is_preprocessed(changes, preprocess, is_encoded):
     assert bool(result["preprocessing"]) == is_encoded
 
 
-def test_each_fold_is_fitted_on_its_own_training_rows_and_predict_fits_nothing(tmp_path):
+def test_columns_are_fitted_on_every_node_and_predict_fits_nothing(tmp_path):
     data = people()
     train(data, Settings(**small("sage", folds=3, epochs=2)), folder=tmp_path)
-    for fold, split in enumerate(gnnops.training.stratified_folds(data.labels, 3), 1):
-        income = load_checkpoint(tmp_path / f"fold-{fold}" / "best.pt")["fitted"]["encodings"]["features"][1]
-        rows = np.float64(data.features[split.train, 1])
-        assert (income["shift"], income["scale"]) == pytest.approx((rows.mean(), rows.std()))
+    income = load_checkpoint(tmp_path / "fold-2" / "best.pt")["fitted"]["encodings"]["features"][1]
+    rows = np.float64(data.features[:, 1])
+    assert (income["shift"], income["scale"]) == pytest.approx((rows.mean(), rows.std()))
     # A far richer stranger joins, and the table gains a column and changes its order.
     grown = np.c_[np.r_[data.features, [[30, 9e9, 0, 0]]][:, ::-1], np.zeros(401)]
     new = dataclasses.replace(data, num_nodes=401, features=grown, feature_names=("b", "a", "income", "age", "new"))
@@ -160,6 +159,20 @@ def test_your_own_model_gets_edge_features_if_it_asks():
 
 def test_a_graphs_own_features_join_its_pool():
     labels = np.random.default_rng(0).permutation(30) % 2
-    own = {"graph_features": np.float32(300 + labels)[:, None], "graph_feature_names": ("kelvin",), "labels": labels}
+    own = {
+        "graph_features": np.float32(300 + labels + np.arange(30) / 300)[:, None],
+        "graph_feature_names": ("kelvin",),
+        "labels": labels,
+    }
     data = with_split(dataclasses.replace(rings_and_stars(), **own))
     assert train(data, Settings(**small("gin", epochs=30, lr=0.05, dropout=0.0)))["test_accuracy"] > 0.85
+
+
+def test_targets_and_a_collections_columns_are_fitted_on_the_training_examples(tmp_path):
+    data, rng = rings_and_stars(), np.random.default_rng(0)
+    changes = {"features": rng.normal(100, 9, (data.num_nodes, 1)), "labels": rng.normal(size=30)}
+    data = with_split(dataclasses.replace(data, **changes))
+    train(data, Settings(**small("gin", epochs=1)), folder=tmp_path)
+    fitted = load_checkpoint(tmp_path / "best.pt")["fitted"]
+    assert fitted["encodings"]["features"][0]["shift"] == pytest.approx(data.features[: data.node_ptr[15]].mean())
+    assert fitted["task"]["mean"] == pytest.approx([data.labels[:15].mean()])

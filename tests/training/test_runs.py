@@ -258,7 +258,7 @@ def test_nan_that_reaches_only_validation_nodes_stops_the_run():
     data = communities()
     data = dataclasses.replace(data, train=np.arange(40), val=np.arange(40, 60), test=np.arange(60, 80))
     data.features[50] = np.nan
-    with pytest.raises(ValueError, match="the val loss is nan in epoch 1"):
+    with pytest.raises(ValueError, match="row 50 of the features"):
         train(data, Settings(**small("gcn", fanouts=(0, 0))))
 
 

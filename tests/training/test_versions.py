@@ -18,7 +18,7 @@ import torch
 import gnnops
 from gnnops.data import load
 from gnnops.training import Settings, train
-from tests.training.support import result_of
+from tests.training.support import refusal_of, result_of
 
 HERE = Path(__file__).parent
 RUNS = [f"version_1_runs/{name}" for name in ("sampled", "graphs")]
@@ -63,15 +63,16 @@ def test_stored_runs_predict_as_they_did(enter, name, run):
 def test_stored_runs_resume_as_they_did(enter, name):
     enter(name)
     result_of("train", "--resume", "run", "--epochs", 4)
-    assert_holds(read("run/result.json"), read("result_after_4_epochs.json") | {"version": 2})
+    assert_holds(read("run/result.json"), read("result_after_4_epochs.json") | {"version": 3})
     assert result_of("train", "--resume", "run", "--epochs", 5)["settings"]["epochs"] == 5  # from today's format
 
 
 def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
     enter("version_1")
     old = read("log.json")
+    old["data"] = {name: value for name, value in old["data"].items() if "checksum" not in name}
     result_of("train", "--resume", ".")
-    assert_holds(read("result.json"), read(HERE / "version_1" / "result.json") | {"version": 2})
+    assert_holds(read("result.json"), read(HERE / "version_1" / "result.json") | {"version": 3})
     result_of("train", "--resume", ".", "--epochs", 5)
     new = read("log.json")
     assert (
@@ -79,7 +80,7 @@ def test_a_version_1_log_is_continued_and_keeps_its_keys(enter):
         and [row.keys() for row in new["history"]] == [old["history"][0].keys()] * 5
     )
     assert_holds(
-        new, old | {"version": 2, "history": new["history"], "notes": {}, "settings": old["settings"] | {"epochs": 5}}
+        new, old | {"version": 3, "history": new["history"], "notes": {}, "settings": old["settings"] | {"epochs": 5}}
     )
 
 
@@ -112,3 +113,14 @@ def test_a_released_program_resumes_with_the_settings_that_it_started_with(enter
     settings = Settings(model="sage", hidden=8, fanouts=(3, 3), batch_size=8, epochs=4)
     result = train(data, settings, folder="run", resume=True)
     np.testing.assert_allclose(result["train_loss"], read("result_after_4_epochs.json")["train_loss"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("version_1_runs/sampled", "people.csv"), ("version_2_runs/folds", "edges.csv")]
+)
+def test_a_stored_run_does_not_resume_on_other_data(enter, name, file):
+    enter(name)
+    header, first, second, *rows = (line.split(",") for line in Path(file).read_text().splitlines())
+    first[0], second[0] = second[0], first[0]
+    Path(file).write_text("\n".join(map(",".join, [header, first, second, *rows])))
+    refusal_of("train", "--resume", "run", "--epochs", 4, cause="the data differ")

@@ -1,0 +1,103 @@
+"""Training runs of earlier releases: their checkpoints, and the data as those releases read it.
+
+Logs and results need nothing here. No run reads them, and a resumed one writes them anew from its checkpoint.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_TABLES = ("feature", "edge_feature", "graph_feature")
+# Up to version 2, a category that was one of these words, in any case, was a gap.
+_GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"}
+_DIFFERENT = -1  # equals no checksum
+
+
+def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:
+    """The checkpoint in today's format. It spells out what its release did, so that new defaults change nothing."""
+    for version, step in ((1, _from_version_1), (2, _from_version_2)):
+        if content["version"] == version:
+            content = content | step(content) | {"version": version + 1}
+    return content
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    data = content["data"]
+    settings = {"task": "classify", "metric": "accuracy", "preprocess": False, "ignore_edge_features": True}
+    if data["task"] == "graph":
+        settings["pooling"] = "sum"
+    return {
+        "settings": settings | content["settings"],
+        "fitted": {"widths": {"features": data["num_features"]}, "encodings": {}, "task": {}},
+        "reading": {"undirected": False, "bipartite": False, "type_column": "none", "graph_column": "none"},
+    }
+
+
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    data, reading = content["data"], content["reading"]
+    if data["classes"] == ["0", "1"] and "missing" not in content.get("notes", {}):
+        reading = reading | {"missing": "-1"}  # beside 0 and 1, the reader now asks about -1
+    old = {name: value for name, value in data.items() if name.endswith("checksum")}
+    record = {name: value for name, value in data.items() if name not in old}
+    # What version 2 did not record is left out, and so goes unchecked.
+    record |= {"checksums": {}, "old_checksums": old, "old_gaps": True}
+    if reading.get("undirected"):
+        record["symmetric"] = True
+    return {"settings": content["settings"] | {"allow_leaks": True}, "data": record, "reading": reading}
+
+
+def as_first_read(dataset: Any, content: dict[str, Any], checksum: Callable[..., int]) -> Any:
+    """The `Dataset` as the release that began the run read it. The checkpoint learns what the data can tell it."""
+    record = content["data"]
+    for stem in _TABLES if record.get("old_gaps") else ():
+        dataset = _with_old_gaps(dataset, stem)
+    if old := record.pop("old_checksums", None):
+        _compare_old_checksums(dataset, content, old, checksum)
+    return dataset
+
+
+def _with_old_gaps(dataset: Any, stem: str) -> Any:
+    categories = list(getattr(dataset, f"{stem}_categories") or ())
+    values = getattr(dataset, f"{stem}s")
+    for column, words in enumerate(categories):
+        if not all(kept := [str(word).lower() not in _GAPS for word in words or ()]):
+            codes = np.append(np.where(kept, np.cumsum(kept) - 1, np.nan), np.nan)
+            values = values.copy()
+            values[:, column] = codes[np.nan_to_num(values[:, column], nan=-1).astype(int)]
+            categories[column] = tuple(itertools.compress(words, kept))
+    return dataclasses.replace(dataset, **{f"{stem}s": values, f"{stem}_categories": tuple(categories) or None})
+
+
+def _compare_old_checksums(data: Any, content: dict[str, Any], old: dict[str, int], checksum: Any) -> None:
+    """Where the data fail an old checksum, the record gets one of today's that they fail too."""
+    record, settings = content["data"], content["settings"]
+    failed = record["checksums"]
+    if checksum(data.src, data.dst) != old["edge_checksum"]:
+        failed["edges"] = _DIFFERENT
+    for name, values, today in (
+        ("split", data.edge_split, "edge values"),
+        ("type", data.edge_type, "edge values"),
+        ("edge_feature", data.edge_features, "edge values"),
+        ("graph_feature", data.graph_features, "graph features"),
+    ):
+        if f"{name}_checksum" in old and old[f"{name}_checksum"] not in map(checksum, _precisions(values)):
+            failed[today] = _DIFFERENT
+    # One checksum covered the weights, features, targets and split. A reader of the day may have missed the weights.
+    labels = None if settings["task"] == "link" else data.labels
+    if labels is not None and settings["task"] == "regress" and labels.dtype.kind != "f":
+        labels = np.where(labels < 0, np.nan, np.array(data.class_names)[labels] if data.class_names else labels)
+    weights = [None] if data.weight is None else [data.weight, None]
+    for weight, *arrays in itertools.product(weights, _precisions(data.features), _precisions(labels)):
+        if checksum(weight, *arrays, data.train, data.val, data.test) == old["checksum"]:
+            record["weighted"] = weight is not None and settings["model"] in ("gcn", "sage")
+            return
+    failed["features"] = _DIFFERENT
+
+
+def _precisions(values: Any) -> list[Any]:
+    """Tables were read as float32, and arrays as they were stored."""
+    is_wide = values is not None and values.dtype == np.float64 and not isinstance(values, np.memmap)
+    return [values, values.astype(np.float32)] if is_wide else [values]

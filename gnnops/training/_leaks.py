@@ -1,0 +1,90 @@
+"""Data on which a test score would mean nothing: examples that are trained on too, and features that copy the label."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gnnops.data import Dataset
+from gnnops.training._columns import Table
+from gnnops.training._notes import note
+from gnnops.training._splits import Split
+
+# Among fewer examples, or fewer outside the commonest label, a column can agree with the labels by chance.
+_FEWEST, _FEWEST_OTHERS = 20, 5
+_SCREENED, _SCREENED_OF_A_CLASS = 256, 4  # the rows that a column must pass before all of it is read
+
+
+def check_leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str, allowed: bool) -> None:
+    for leak in _leaks(dataset, split, targets, task):
+        if not allowed:
+            raise ValueError(f"{leak}, or pass --allow-leaks (allow_leaks=True) to go on regardless")
+        note(leak)
+    for name, ids in (("training", split.train), ("test", split.test)):
+        if shared := len(np.intersect1d(ids, split.val)):
+            note(f"{shared:,} of the {len(split.val):,} validation examples, which pick the epoch, are {name} ones too")
+
+
+def _leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str) -> Iterator[str]:
+    if shared := len(np.intersect1d(split.train, split.test)):
+        overlap = f"{shared:,} of the {len(split.test):,} test examples are training examples too"
+        yield f"the test set overlaps the training set: {overlap}; mend the split, or draw a new one with --folds"
+    labelled = np.unique(np.concatenate(split))
+    # In a collection, a label that was copied to every node shows in each graph's first.
+    rows_of = {"features": np.arange(dataset.num_nodes) if dataset.node_ptr is None else dataset.node_ptr[:-1]}
+    rows_of["graph_features"] = np.arange(dataset.num_graphs)
+    for field, rows in rows_of.items():
+        table = Table.of(dataset, field)
+        for target in targets.reshape(len(targets), -1).T if table.values is not None else ():
+            ids = labelled[~np.isnan(target[labelled])]
+            columns = _copies(table.values, rows[ids], target[ids], task != "regress", np.isin(ids, split.test))
+            if len(columns):
+                titles = ", ".join(map(table.title, columns[:6]))
+                yield f"the feature {titles} gives the label away; leave it out, as with --feature-columns"
+
+
+def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool, is_test: np.ndarray) -> np.ndarray:
+    """The columns that are the target in other words or units, or whose gaps are."""
+    _, classes, sizes = np.unique(target, return_inverse=True, return_counts=True)
+    if len(rows) < _FEWEST or len(rows) - sizes.max() < _FEWEST_OTHERS or (are_classes and 2 * len(sizes) > len(rows)):
+        return np.empty(0, int)
+    sample = np.linspace(0, len(rows) - 1, _SCREENED).astype(int)
+    if are_classes:  # each class is sampled, however rare
+        firsts = np.cumsum(sizes) - sizes + np.arange(_SCREENED_OF_A_CLASS)[:, None] % sizes
+        sample = np.union1d(sample, np.argsort(classes, kind="stable")[firsts])
+    values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else values
+    candidates = (
+        np.unique(values[rows[sample]].indices) if scipy.sparse.issparse(values) else np.arange(values.shape[1])
+    )
+    for by_gaps in (False, True):
+        columns = candidates
+        for chosen in (sample, np.arange(len(rows))):
+            if len(columns):
+                x = values[np.ix_(rows[chosen], columns)]
+                x = (x.toarray() if scipy.sparse.issparse(x) else x).astype(np.float64)
+                if by_gaps:
+                    x = np.isnan(x).astype(np.float64)
+                elif chosen is not sample:  # a label that is filled in for the training rows alone is a fair input
+                    x[:, 2 * np.isnan(x[is_test]).sum(0) > is_test.sum()] = 0
+                columns = columns[_name_classes(x, classes[chosen]) if are_classes else _are_linear(x, target[chosen])]
+        if len(columns):
+            break
+    return columns
+
+
+def _name_classes(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Which columns have one value for each class, if together they tell all the classes apart."""
+    order = np.argsort(classes, kind="stable")
+    starts = np.flatnonzero(np.diff(classes[order], prepend=-1))
+    low, high = (choose.reduceat(x[order], starts) for choose in (np.fmin, np.fmax))
+    follows = (low == high).all(0) & (low != low[0]).any(0)
+    return follows & (follows.any() and len(np.unique(low[:, follows], axis=0)) == len(starts))
+
+
+def _are_linear(x: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Which columns have a correlation of 1 or -1 with the target, but for rounding."""
+    x = np.ma.masked_invalid(x)
+    y = np.ma.masked_array(np.broadcast_to(target[:, None], x.shape), x.mask)
+    x, y = x - x.mean(0), y - y.mean(0)
+    return np.ma.filled((x * y).sum(0) ** 2 > (1 - 1e-8) * (x * x).sum(0) * (y * y).sum(0), False)
