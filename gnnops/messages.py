@@ -7,37 +7,22 @@ def gated(k: M.Dst, q: M.Src, v: M.Src):
     return M.reduce(M.sigmoid(k + q) * v, "sum")
 """
 
+from collections.abc import Callable
+
 from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src, Value
 from gnnops._messages.vocabulary import (
+    OFFERED,
     broadcast_to,
     clip,
     concat,
-    cos,
     degree,
     dropout,
-    elu,
-    erf,
-    exp,
-    expm1,
-    gelu,
-    leaky_relu,
-    log,
-    log1p,
     maximum,
     minimum,
     reduce,
-    relu,
-    rsqrt,
-    sigmoid,
-    sign,
-    silu,
-    sin,
     softmax,
-    softplus,
-    sqrt,
     stack,
     stop_gradient,
-    tanh,
     where,
 )
 
@@ -52,31 +37,20 @@ __all__ = [
     "broadcast_to",
     "clip",
     "concat",
-    "cos",
     "degree",
     "dropout",
-    "elu",
-    "erf",
-    "exp",
-    "expm1",
-    "gelu",
-    "leaky_relu",
-    "log",
-    "log1p",
     "maximum",
     "minimum",
     "reduce",
-    "relu",
-    "rsqrt",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
     "softmax",
-    "softplus",
-    "sqrt",
     "stack",
     "stop_gradient",
-    "tanh",
     "where",
 ]
+__all__ += OFFERED  # exp, relu, gelu and the compiler's other functions
+globals().update(OFFERED)
+
+
+def __getattr__(name: str) -> Callable[..., Value]:
+    """Tells type checkers of the functions in `OFFERED`."""
+    raise AttributeError(f"gnnops.messages has no {name}; expected one of {', '.join(sorted(__all__))}")

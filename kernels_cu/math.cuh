@@ -15,7 +15,9 @@ INLINE Cell cos(Cell x) { return ::cos(x); }
 INLINE Cell tanh(Cell x) { return ::tanh(x); }
 INLINE Cell erf(Cell x) { return ::erf(x); }
 INLINE Cell erfc(Cell x) { return ::erfc(x); }
-INLINE Cell sigmoid(Cell x) { return 1 / (1 + ::exp(-x)); }
+// An IEEE division has a branch, and would be half of a gated sum's instructions.
+INLINE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+INLINE double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }
 INLINE Cell softplus(Cell x) { return (x > 0 ? x : 0) + ::log1p(::exp(-::fabs(x))); }
 
 }  // namespace math

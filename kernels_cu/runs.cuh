@@ -26,7 +26,10 @@ INLINE Cell as_cell(int x) { return sizeof(real) == 4 ? real(__int_as_float(x)) 
 INLINE Cell as_cell(unsigned x) { return as_cell(int(x)); }
 template <class E> INLINE Cell as_cell(E x) { return Cell(x); }
 INLINE Bits as_bits(Cell x) { return as_index(x); }
-INLINE Cell to_number(Bits x) { return x; }
+INLINE Cell to_number(Bits x) { return int(x); }
+typedef unsigned long long Longs;
+INLINE Longs widen(Bits x) { return x; }
+INLINE Bits truncate(Longs x) { return Bits(x); }
 INLINE Cell fused(Cell a, Cell b, Cell c) { return fma(a, b, c); }
 
 template <int N, int STATEMENTS, class F>

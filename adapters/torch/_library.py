@@ -81,6 +81,11 @@ class Torch(EagerLibrary):
     def mixes_precision(self) -> bool:
         return torch.is_autocast_enabled(self.torch_device.type)
 
+    def own_precision(self) -> contextlib.AbstractContextManager[Any]:
+        if not self.mixes_precision():
+            return contextlib.nullcontext()
+        return torch.autocast(self.torch_device.type, enabled=False)
+
     @property
     def storage(self) -> Library:
         return NUMPY if self.device == "cpu" else self

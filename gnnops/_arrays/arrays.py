@@ -68,6 +68,10 @@ class Arrays:
         """Whether arrays of different float types are promoted rather than refused, as under autocast."""
         return False
 
+    def own_precision(self) -> contextlib.AbstractContextManager[Any]:
+        """A context without autocast, in which a matrix product has the precision of its factors."""
+        return contextlib.nullcontext()
+
     def raw(self, x: Array) -> Array:
         """`x` as an array that can be compared. Only the recorders of `_operators.recorders` have anything to strip."""
         return x
@@ -135,6 +139,10 @@ class Arrays:
 
     def full(self, shape: Shape, value: float, dtype: str) -> Array:
         return self.module.full(shape, value, self.native(dtype))
+
+    def number(self, value: float, dtype: str) -> Array:
+        """One number as a `[1, 1, 1]` input of a kernel. It may be shared, so it must not reach a user."""
+        return self.full((1, 1, 1), value, dtype)
 
     def arange(self, count: int) -> Array:
         return self.module.arange(count, dtype=self.native("int32"))

@@ -21,12 +21,12 @@ def accumulator(dtype: str) -> str:
     return dtype if dtype in ("float64", *EXACT) else "float32"
 
 
-def rounded(value: float, dtype: str) -> float:
-    """The nearest value of a float type."""
+def rounded(x: Any, dtype: str) -> Any:
+    """The nearest values of a float type, in float64."""
     with np.errstate(over="ignore"):
         if dtype != "bfloat16":
-            return float(np.dtype(dtype).type(value))
-        return float((np.uint32(bfloat16_bits(value)) << np.uint32(16)).view(np.float32))
+            return np.float64(np.dtype(dtype).type(x))
+        return np.float64((np.uint32(bfloat16_bits(x)) << np.uint32(16)).view(np.float32))
 
 
 def bfloat16_bits(x: Any) -> Any:

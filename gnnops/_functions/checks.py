@@ -164,7 +164,7 @@ def initial(value: Any, reduce: str, dtype: str) -> float | None:
         return int(value)  # type: ignore[call-overload]
     if value != value or (isinstance(value, int) and abs(value) > sys.float_info.max):
         raise ValueError(f"initial is {value}; expected a number that a float can hold, or an infinity")
-    return rounded(float(value), dtype) + 0.0  # -0.0 becomes 0.0, as equal operators share their launches
+    return float(rounded(value, dtype)) + 0.0  # -0.0 becomes 0.0, as equal operators share their launches
 
 
 def count(name: str, value: Any) -> int:

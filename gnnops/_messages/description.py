@@ -8,14 +8,14 @@ from gnnops._compiler.expr.leaves import slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, Shape, walk
 from gnnops._compiler.expr.products import edge_matmul, matmul
 from gnnops._compiler.expr.reductions import is_reduction, visits_edges
-from gnnops._compiler.rewrite.linear_maps import NARROW
 from gnnops._compiler.schedule.fused import Chunked, Fused
-from gnnops._compiler.schedule.steps import Context, LibraryCall, Step, Sweep
-from gnnops._messages.feeds import Index
+from gnnops._compiler.schedule.steps import Context, Guard, LibraryCall, Step, Sweep
+from gnnops._messages.feeds import Index, Number, Seed, Word
 from gnnops._messages.trace import Traced
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 _ROWS = {SRC: ("num_src",), DST: ("num_dst",), EDGE: ("E",), TABLE: ("num_types",), ONE: ()}
+_UNNAMED = {Index: "types", Seed: "seed", Number: "a number", Word: "a number"}
 _REDUCTIONS = {"scatter_of": "variance", "weighted_sum_of": "softmax", "top_of": "softmax"}
 
 
@@ -30,12 +30,15 @@ def stored(context: Context, traced: Traced) -> tuple[tuple[Shape, str], ...]:
             for node in (node for node in walk(op.stores) if node.op is edge_matmul):
                 inputs, outputs = node.args[1].shape
                 reason = (
-                    f"a product with a {inputs} x {outputs} matrix, which has more than {NARROW} inputs and can move "
+                    f"a product with a {inputs} x {outputs} matrix, which is too large for a kernel and can move "
                     f"neither before the gather nor after a sum. It is held for {op.chunks.length(context.graph)} "
                     "edges at a time, and computed again in backward"
                 )
                 found[node.args[0]] = node.args[0].shape, f"the argument of {reason}"
                 found[node] = node.shape, f"the result of {reason}"
+    for leaf in (leaf for step in traced.plan.steps for leaf in step.outputs):
+        if leaf.rows == EDGE and leaf not in traced.plan.results:
+            found[leaf] = leaf.shape, "a value that the array library transposes, so that its longest axis comes last"
     return tuple(found.values())
 
 
@@ -44,13 +47,20 @@ def _shape(x: Expr, reverse: bool = False) -> str:
     return f"[{', '.join(map(str, (*_ROWS[rows], *x.shape)))}]"
 
 
+def _named(reduction: Expr) -> str:
+    name = reduction.op.name
+    return _REDUCTIONS.get(name, name.split("_")[name.startswith("integer")])
+
+
 def _kind(step: Step, context: Context) -> str:
     op = _operator(step, context)
+    if isinstance(step, Guard):
+        return "a pass that clears the rows without edges, if there may be any"
     if op is None:
         is_product = isinstance(step, LibraryCall) and step.result.args[0].op is matmul
-        return f"the array library {'multiplies matrices' if is_product else 'rearranges a small array'}"
+        return f"the array library {'multiplies matrices' if is_product else 'rearranges an array'}"
     nodes = walk(op.made.values())
-    names = dict.fromkeys(_REDUCTIONS.get(x.op.name, x.op.name[:-3]) for x in nodes if is_reduction(x) and x.args)
+    names = dict.fromkeys(_named(x) for x in nodes if is_reduction(x) and x.args)
     doing = f" ({', '.join(names)})" if names else ""
     if isinstance(op, Chunked):
         return f"chunks of edges{doing}" if op.chunks.stored else "a pass over the edges by type"
@@ -63,10 +73,11 @@ def _kind(step: Step, context: Context) -> str:
 def describe(context: Context, traced: Traced, parameters: Sequence[str]) -> str:
     plan = traced.plan
     names = {
-        slot: parameters[feed.position] if feed.position is not None else "types" if type(feed) is Index else "seed"
+        slot: _UNNAMED[type(feed)] if feed.position is None else parameters[feed.position]
         for slot, feed in enumerate(traced.feeds)
     }
-    for at, leaf in enumerate(plan.results):
+    places = [at for at, result in enumerate(traced.results) for _ in range(1 if result.dtype else 2)]
+    for at, leaf in zip(places, plan.results):
         names.setdefault(slot_of(leaf), f"result {at}" if traced.is_tuple else "the result")
     working = (slot_of(leaf) for step in plan.steps for leaf in step.outputs if slot_of(leaf) not in names)
     names |= {slot: f"t{at}" for at, slot in enumerate(list(working), 1)}
@@ -121,4 +132,4 @@ def _extra(op: Fused | Chunked, output: Expr) -> str:
         return "a slope"
     name = output.args[0].op.name
     words = {"argmax_of": "the winning edges", "argmin_of": "the winning edges", "top_of": "the largest scores"}
-    return words.get(name, f"a {_REDUCTIONS.get(name, name[:-3]).replace('softmax', 'weighted sum')}")
+    return words.get(name, f"a {_named(output.args[0]).replace('softmax', 'weighted sum')}")

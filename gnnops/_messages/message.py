@@ -5,34 +5,36 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import math
-import numbers
 import re
 import typing
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from gnnops._arrays.arrays import Array, Shape
-from gnnops._arrays.dtypes import FLOATS, INTEGERS, accumulator
+from gnnops._arrays.dtypes import FLOATS, INTEGERS
 from gnnops._compiler.expr.leaves import REAL, STORED
 from gnnops._compiler.schedule.steps import Context
 from gnnops._functions import checks, derivatives
 from gnnops._functions.graph import Graph, structure_of
-from gnnops._functions.graph_types import own_types, traced_types, types_of
+from gnnops._functions.graph_types import traced_types, types_of
+from gnnops._graph.topology import Topology
 from gnnops._messages import description
-from gnnops._messages.feeds import Argument, Index
-from gnnops._messages.trace import Role, Seen, Traced, trace
+from gnnops._messages.feeds import Call, is_number
+from gnnops._messages.trace import Role, Seen, Situation, Traced, trace
 from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src
 from gnnops._operators.base import Library
-from gnnops._runtime.entry import FUNCTIONS, entry
+from gnnops._runtime.adapters import DESCRIBERS
+from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched, entry
+from gnnops._runtime.execute import keep
 from gnnops._runtime.prepared import prepared
 
 _ROLES = {role.__name__: role for role in (Src, Dst, Edge, PerType, Shared)}
 _COUNTS: dict[Any, str] = {Src: "num_src", Dst: "num_dst", Edge: "num_edges"}
 _HALVES = ("float16", "bfloat16")
+_MOST_REMEMBERED = 256  # kinds of call, for each message
 _serial = itertools.count()
 
 
@@ -52,8 +54,8 @@ def message(function: Callable[..., Any]) -> Message:
     """Compiles a function of one edge into an operator, `op(graph, *arguments)`.
 
     Each parameter is annotated `Src`, `Dst`, `Edge`, `PerType` or `Shared`, from `gnnops.messages`, and the function
-    computes with that module. A reduced result is `[num_dst, ...]`, and any other is `[E, ...]`. The function is traced
-    once for each combination of trailing shapes and types, so the Python values that it reads are fixed then.
+    computes with that module. A reduced result is `[num_dst, ...]`, and any other is `[E, ...]`. The function runs at
+    every call, on values without contents, so it follows the Python values that it reads.
     """
     if not callable(function):
         raise TypeError(f"function is {function!r}; expected a function, as in @gnnops.message")
@@ -95,10 +97,6 @@ def _role_of(parameter: inspect.Parameter) -> Role:
     return roles[0]
 
 
-def _is_number(x: Any) -> bool:
-    return isinstance(x, numbers.Real | np.bool_) or type(x).__name__ == "SymInt"
-
-
 class _Definition:
     def __init__(
         self, function: Callable[..., Any], parameters: list[inspect.Parameter], roles: Sequence[Role]
@@ -108,31 +106,70 @@ class _Definition:
         loosened = [p.replace(kind=max(p.kind, graph.kind), annotation=p.empty) for p in parameters]
         self.signature = inspect.Signature([graph, *loosened])
         self._takes_all_by_position = all(p.kind is graph.kind for p in loosened)
-        self._traced = functools.cache(functools.partial(trace, function, self.roles))
+        #: What `_checked` found, by the arguments' shapes and types.
+        self._checked_before: dict[Hashable, tuple[Library, Situation]] = {}
+        #: For each situation met by a compiler, the different traces that it has given.
+        self._compiled: dict[Situation, list[Traced]] = {}
+        self._run = prepared(self._unprepared)
 
-    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Context, Traced, list[Any]]:
-        """Checks a call. Its arguments come back in order, with the arrays as those of one library."""
-        if kwargs or len(args) != len(self.names) + 1 or not self._takes_all_by_position:
-            if args:  # if the graph was left out, or a module took its place, that is the mistake to name
-                structure_of(args[0])
-            bound = self.signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            args = list(bound.arguments.values())
-        graph, *arguments = args
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        graph, *arguments = self._in_order(args, kwargs)
+        try:
+            key: Any = graph._structure.device, *[DESCRIBERS[type(x)](x) for x in arguments]
+        except (KeyError, AttributeError, RuntimeError):  # no graph, or a traced or unusual array
+            key = None
+        if key not in self._checked_before:
+            xp, arguments, situation = self._checked(graph, arguments)
+            if key:
+                keep(self._checked_before, key, (xp, situation), _MOST_REMEMBERED)
+        else:
+            xp, situation = self._checked_before[key]
+        traced = trace(self.function, self.roles, situation)
+        if not (key and isinstance(graph._structure, Topology)) and xp.name == "PyTorch":
+            self._compiled.setdefault(situation, [traced])
+        with xp.own_precision():
+            return self._run(graph, traced, *arguments)
+
+    def changes(self) -> str:
+        """Tells apart the states of the Python values that compiled calls have read, for a compiler to guard."""
+        found = []
+        for at, (situation, traces) in enumerate(list(self._compiled.items())):
+            traced = trace(self.function, self.roles, situation)
+            traces += [] if traced in traces else [traced]
+            found += [(at, traces.index(traced))] if traced != traces[0] else []
+        return str(found)
+
+    def planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Context, Traced]:
+        graph, *arguments = self._in_order(args, kwargs)
+        xp, _, situation = self._checked(graph, arguments)
+        traced = trace(self.function, self.roles, situation)
+        return Context(xp, graph._structure, traced.dtype), traced
+
+    def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if not kwargs and len(args) == len(self.names) + 1 and self._takes_all_by_position:
+            return args
+        if args:  # if the graph was left out, or a module took its place, that is the mistake to name
+            structure_of(args[0])
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return list(bound.arguments.values())
+
+    def _checked(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Library, list[Any], Situation]:
+        """The call's library, its arguments as that library's, and what the function will see of them."""
         structure = structure_of(graph)
         named = {
-            name: None if role is Shared and _is_number(x) else x
+            name: None if role is Shared and is_number(x) else x
             for name, role, x in zip(self.names, self.roles, arguments)
         }
         arrays = {**named, "the graph's types": traced_types(graph) if PerType in self.roles else None}
-        xp = graph._library
+        xp, arguments = graph._library, list(arguments)
         if any(x is not None for x in arrays.values()):
             xp, accepted = checks.arrays(structure, arrays)
             arguments = [given if x is None else x for given, x in zip(arguments, accepted)]
         types = [None if named[name] is None else xp.dtype(x) for name, x in zip(self.names, arguments)]
         dtype = self._dtype(types)
         seen = tuple([self._seen(graph, at, arguments, types[at], dtype) for at in range(len(arguments))])
-        return Context(xp, structure, dtype), self._traced(seen), arguments
+        return xp, arguments, Situation(seen, dtype, xp.device != "cpu")
 
     def _dtype(self, types: Sequence[str | None]) -> str:
         """The type of the results: that of the features. Weights, scores and parameters may have another."""
@@ -149,7 +186,7 @@ class _Definition:
     def _seen(self, graph: Graph, at: int, arguments: Sequence[Any], found: str | None, dtype: str) -> Seen | None:
         name, role, x = self.names[at], self.roles[at], arguments[at]
         if found is None:
-            return None if x is None else Seen((), REAL, not isinstance(x, float | np.floating | bool))
+            return None if x is None else Seen((), REAL, _type_of_number(x))
         is_integer = found in INTEGERS or (role is Shared and found.startswith("key"))
         if not (is_integer or found in FLOATS or found == "bool"):
             raise TypeError(f"{name} has type {found}; expected floats, integers or booleans")
@@ -161,37 +198,33 @@ class _Definition:
             checks.shape(name, x, "[rows, ...]", None, ...)
         shape = tuple(map(int, x.shape if role is Shared else x.shape[1:]))
         is_stored = role is not Shared and (found == dtype or dtype not in _HALVES)
-        return Seen(shape, STORED if is_stored else REAL, is_integer)
+        return Seen(shape, STORED if is_stored else REAL, found)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        context, traced, arguments = self.bind(args, kwargs)
-        graph = args[0] if args else kwargs["graph"]
-        arrays = {slot: self._fed(context, graph, traced.feeds[slot], arguments) for slot in traced.plan.inputs}
-        made = traced.plan.run(context, arrays)
-        results = [context.xp.reshape(x, (x.shape[0], *y.shape)) for x, y in zip(made, traced.results)]
+    def _unprepared(self, graph: Graph, traced: Traced, *given: Any) -> Any:
+        xp, arguments, _ = self._checked(graph, given)
+        has_float64 = xp.name != "JAX" or xp.index_type == "int64"
+        context = Context(xp, graph._structure, traced.dtype if has_float64 else traced.dtype.replace("64", "32"))
+        call = Call(context, graph, arguments, self.names)
+        made = iter(traced.plan.run(context, {slot: traced.feeds[slot].array(call) for slot in traced.plan.inputs}))
+        results = []
+        for shape, dtype in traced.results:
+            x = xp.astype(next(made), dtype) if dtype else _joined(xp.base, next(made), next(made))
+            results.append((xp if dtype else xp.base).reshape(x, (x.shape[0], *shape)))
         return tuple(results) if traced.is_tuple else results[0]
 
-    def _fed(self, context: Context, graph: Graph, feed: Any, arguments: Sequence[Any]) -> Array:
-        """An array as plans take it."""
-        xp = context.xp
-        x: Array = None if feed.position is None else arguments[feed.position]
-        if type(feed) is Index:
-            return xp.reshape(self._index(xp, graph, feed, x), (context.graph.num_edges, 1, 1))
-        if type(feed) is not Argument:
-            return checks.seed(xp, feed.value if x is None else x)
-        wide = accumulator(context.dtype)
-        if _is_number(x):
-            return xp.full((1, 1, 1), x, wide)
-        if self.roles[feed.position] is Shared:
-            return xp.reshape(xp.astype(x, wide), (1, 1, math.prod(x.shape)))
-        x = x if xp.dtype(x) == context.dtype else xp.astype(x, wide)
-        return xp.reshape(x, (x.shape[0], 1, math.prod(x.shape[1:])))
 
-    def _index(self, xp: Library, graph: Graph, feed: Index, x: Array) -> Array:
-        if feed.position is None:
-            return own_types(xp, types_of(graph, "a PerType argument"))
-        checks.indices(xp, self.names[feed.position], x)
-        return xp.astype(x, "int32")
+def _type_of_number(x: Any) -> str:
+    if isinstance(x, bool | np.bool_):
+        return "bool"
+    is_float = isinstance(x, float | np.floating) or (isinstance(x, int | np.uint64) and not -(2**63) <= x < 2**63)
+    return "float" if is_float else "int"
+
+
+def _joined(xp: Library, low: Array, high: Array) -> Array:
+    """Integers from their words. JAX without 64-bit types keeps the low one, as its own arithmetic would."""
+    if xp.index_type == "int32":
+        return low
+    return xp.astype(high, "int64") << 32 | xp.astype(low, "int64") & 0xFFFFFFFF
 
 
 def _operator(definition: _Definition) -> Any:
@@ -199,15 +232,16 @@ def _operator(definition: _Definition) -> Any:
         return definition(*args, **kwargs)
 
     def describe(*args: Any, **kwargs: Any) -> str:
-        context, traced, _ = definition.bind(args, kwargs)
-        return description.describe(context, traced, definition.names)
+        return description.describe(*definition.planned(args, kwargs), definition.names)
 
     def stored(*args: Any, **kwargs: Any) -> tuple[tuple[Shape, str], ...]:
-        return description.stored(*definition.bind(args, kwargs)[:2])
+        return description.stored(*definition.planned(args, kwargs))
 
     functools.update_wrapper(call, definition.function, ("__module__", "__name__", "__qualname__", "__doc__"), ())
     name = f"{call.__qualname__}#{next(_serial)}"
-    operator: Any = entry(prepared(call), name)
+    operator: Any = entry(call, name)
+    WATCHED[name] = Watched(definition.changes)
+    weakref.finalize(operator, WATCHED.pop, name)
     weakref.finalize(operator, FUNCTIONS.pop, name)
     operator.__signature__, operator.describe, operator.stored = definition.signature, describe, stored
     derivatives.admit(operator)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import linecache
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gnnops._compiler.expr.leaves import PLACE, STORED, lookup, read
-from gnnops._compiler.expr.nodes import TABLE, Expr, Shape, Unsupported
+from gnnops._compiler.expr.integers import Integer
+from gnnops._compiler.expr.leaves import INDEX, PLACE, STORED, lookup, read, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, Shape, Unsupported, walk
 from gnnops._compiler.expr.products import store
-from gnnops._compiler.rewrite import rewrites
-from gnnops._compiler.schedule.fused import operator_for
-from gnnops._compiler.schedule.scheduler import schedule
+from gnnops._compiler.schedule.fused import plan_of
 from gnnops._compiler.schedule.steps import Plan
-from gnnops._messages.feeds import Argument, Feed, Index
-from gnnops._messages.values import TRACE, Dst, Edge, Lookup, PerType, Shared, Src, Trace, Value, expr_of
+from gnnops._messages.feeds import Argument, Feed, Index, Word
+from gnnops._messages.operands import TRACE, Trace, expr_of
+from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src, Value
 from gnnops._messages.vocabulary import rows_of
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
+from gnnops._runtime.adapters import DESCRIBERS
 
 Role = type[Value] | Lookup
 
@@ -30,28 +32,48 @@ class Seen(NamedTuple):
 
     shape: Shape
     kind: int
-    #: Whether it could be a seed.
-    is_integer: bool
+    #: An array's type; or "int", "float" or "bool" for a number.
+    dtype: str
+
+
+class Situation(NamedTuple):
+    """All that a trace knows of a call."""
+
+    #: None for an argument that is None.
+    arguments: tuple[Seen | None, ...]
+    #: The features' type.
+    dtype: str
+    on_gpu: bool
+
+
+class Result(NamedTuple):
+    shape: Shape
+    #: None for an integer, which the plan gives as two words.
+    dtype: str | None
 
 
 class Traced(NamedTuple):
+    """Two runs of the function give equal ones unless a Python value that it reads has changed."""
+
     plan: Plan
-    feeds: Sequence[Feed]
-    #: `store`s, before any rewrite.
-    results: Sequence[Expr]
+    feeds: tuple[Feed, ...]
+    results: tuple[Result, ...]
     is_tuple: bool
+    #: The type in which the plan takes its features.
+    dtype: str
 
 
-def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequence[Seen | None]) -> Traced:
-    """An argument that is None reaches the function as None."""
-    state = Trace([Argument(position) for position in range(len(roles))])
+DESCRIBERS[Traced] = lambda traced: traced
+
+
+def trace(function: Callable[..., Any], roles: Sequence[Role], situation: Situation) -> Traced:
+    state = Trace([Argument(position, role is Shared) for position, role in enumerate(roles)])
     token = TRACE.set(state)
     try:
-        values = [seen and _value(state, at, role, seen) for at, (role, seen) in enumerate(zip(roles, arguments))]
+        values = [seen and _value(state, at, roles[at], seen) for at, seen in enumerate(situation.arguments)]
         returned = function(*values)
-        exprs = list(map(expr_of, _as_values(returned)))
-        results = [store(x, rows_of(x), STORED) for x in exprs]
-        plan = schedule(rewrites.rewrite(results), operator_for)
+        outcomes = tuple([(expr_of(value), value._integer) for value in _as_values(returned)])
+        plan, results, has_float64 = _planned(outcomes, situation)
     except RecursionError:
         raise Unsupported("the message is nested too deeply for Python's recursion limit") from None
     except (TypeError, ValueError, IndexError, AttributeError) as error:
@@ -61,19 +83,52 @@ def trace(function: Callable[..., Any], roles: Sequence[Role], arguments: Sequen
         raise
     finally:
         TRACE.reset(token)
-    return Traced(plan, state.feeds, results, isinstance(returned, tuple | list))
+    dtype = "float64" if has_float64 or state.needs_float64 else situation.dtype
+    return Traced(plan, tuple(state.feeds), results, isinstance(returned, tuple | list), dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _planned(
+    outcomes: tuple[tuple[Expr, Integer | None], ...], situation: Situation
+) -> tuple[Plan, tuple[Result, ...], bool]:
+    """The plan, its results, and whether it reads float64."""
+    stores = []
+    for floats, integer in outcomes:
+        rows = rows_of(floats)
+        stores += [store(word, rows, INDEX) for word in integer] if integer else [store(floats, rows, STORED)]
+
+    def float_types(roots: Sequence[Expr], enters: Callable[[Expr], bool] = lambda node: True) -> set[str]:
+        slots = {slot_of(node) for node in walk(roots, enters) if node.op is read}
+        arguments = (seen for slot, seen in enumerate(situation.arguments) if seen and slot in slots)
+        return {seen.dtype for seen in arguments if "float" in seen.dtype and seen.dtype != "float"}
+
+    def result(floats: Expr, integer: Integer | None) -> Result:
+        is_float64 = float_types([floats], lambda node: not getattr(node.op, "is_test", False)) == {"float64"}
+        return Result(floats.shape, None if integer else "float64" if is_float64 else situation.dtype)
+
+    results = tuple(result(*outcome) for outcome in outcomes)
+    return plan_of(tuple(stores), situation.on_gpu), results, "float64" in float_types(stores)
 
 
 def _value(state: Trace, position: int, role: Role, seen: Seen) -> Value:
-    if role in ROWS:
-        is_seed = role is Shared and seen.is_integer
-        return Value(read(position, ROWS[role], seen.kind, seen.shape), position if is_seed else None)
-    feed = Index() if role is PerType else Index(role.position)  # type: ignore[union-attr]
-    slots = [slot for slot, other in enumerate(state.feeds) if type(other) is Index and other == feed]
-    if not slots:
-        slots.append(len(state.feeds))
-        state.feeds.append(feed)
-    return Value(lookup(read(position, TABLE, seen.kind, seen.shape), read(slots[0], EDGE, PLACE, ())))
+    rows, index = ROWS.get(role, TABLE), None
+    if rows == TABLE:
+        feed = Index() if role is PerType else Index(role.position)  # type: ignore[union-attr]
+        slots = [slot for slot, other in enumerate(state.feeds) if type(other) is Index and other == feed]
+        index = read(slots[0], EDGE, PLACE, ()) if slots else state.input(feed, EDGE, PLACE)
+
+    def at_edge(array: Expr) -> Expr:
+        return lookup(array, index) if index else array
+
+    floats = at_edge(read(position, rows, seen.kind, seen.shape))
+    if seen.dtype in ("int", "float"):
+        state.numbers.add(position)
+    if "int" not in seen.dtype and not seen.dtype.startswith("key"):
+        return Value(floats, is_flag=seen.dtype == "bool")
+    words = (state.input(Word(is_high, position, role is Shared), rows, INDEX, seen.shape) for is_high in (False, True))
+    value = Value(Integer(*map(at_edge, words)), floats)
+    value._argument = position if role is Shared else None
+    return value
 
 
 def _as_values(returned: Any) -> Sequence[Value]:

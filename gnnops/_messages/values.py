@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
 import math
 import numbers
@@ -12,73 +11,24 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from gnnops._compiler.expr import functions, shapes
 from gnnops._compiler.expr import operations as ops
-from gnnops._compiler.expr import shapes
-from gnnops._compiler.expr.leaves import constant, number
-from gnnops._compiler.expr.nodes import Expr, Shape, Unsupported
+from gnnops._compiler.expr.nodes import Expr, Shape
 from gnnops._compiler.expr.products import matmul
+from gnnops._messages.operands import Operand, applied, expr_of, moved
 from gnnops._operators.declarations import ONE
-
-#: The most operations in a message, and the most elements of a value.
-MOST_OPERATIONS, MOST_ELEMENTS = 1000, 2**24
-
-
-@dataclasses.dataclass
-class Trace:
-    """One run of a message's function."""
-
-    #: For each slot, what fills it. `dropout` adds its seeds.
-    feeds: list[Any]
-    operations: int = 0
-
-
-TRACE: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
-
-
-def current_trace() -> Trace:
-    trace = TRACE.get()
-    if trace is None:
-        raise TypeError("a function of gnnops.messages was called outside a message; expected it under @gnnops.message")
-    return trace
-
-
-def expr_of(x: Any) -> Expr:
-    if isinstance(x, Value):
-        if x._trace is not TRACE.get():
-            raise TypeError("a value of another call of a message is used here; expected one of this call's own")
-        return x._expr
-    if isinstance(x, numbers.Real | np.bool_):
-        return constant(float(x))  # type: ignore[arg-type]
-    if hasattr(x, "shape") or isinstance(x, list | tuple):
-        current_trace()
-        raise TypeError(
-            f"the message uses an array ({type(x).__name__}) that is not one of its arguments; pass it as an argument "
-            "annotated gnnops.messages.Shared"
-        )
-    raise TypeError(f"the message computes with {x!r}; expected one of its values or a number")
 
 
 def _binary(op: Callable[[Expr, Expr], Expr]) -> tuple[Callable[..., Value], Callable[..., Value]]:
     """The method, and the same with its operands exchanged."""
 
     def method(self: Value, other: Any) -> Value:
-        return Value(op(expr_of(self), expr_of(other)))
+        return Value(applied(op, self, other))
 
     def reflected(self: Value, other: Any) -> Value:
-        return Value(op(expr_of(other), expr_of(self)))
+        return Value(applied(op, other, self))
 
     return method, reflected
-
-
-def _power(base: Expr, exponent: Expr) -> Expr:
-    """Small whole powers and square roots take no logarithm."""
-    n = number(exponent)
-    if n in (0.5, -0.5):
-        return ops.sqrt(base) if n > 0 else ops.rsqrt(base)
-    if n is None or not (n.is_integer() and 0 < abs(n) <= 8):
-        return ops.power(base, exponent)
-    whole = ops.product([base] * int(abs(n)))
-    return whole if n > 0 else ops.div(1, whole)
 
 
 def _matmul(x: Expr, w: Expr) -> Expr:
@@ -96,20 +46,13 @@ def _truth(x: Expr) -> Expr:
     return x if getattr(x.op, "is_test", False) else ops.unequal(x, 0)
 
 
-class Value:
+class Value(Operand):
     """An array for one edge. It has NumPy's operators, broadcasting and basic indexing. A comparison gives 1 or 0."""
 
     __array_ufunc__ = None  # so that `array * value` comes here, and gets our error
 
-    def __init__(self, expr: Expr, argument: int | None = None) -> None:
-        self._expr, self._trace = expr, current_trace()
-        #: For a Shared argument of integers, which may be a seed: its position.
-        self._argument = argument
-        self._trace.operations += 1
-        if self._trace.operations > MOST_OPERATIONS:
-            raise Unsupported(f"the message has more than {MOST_OPERATIONS} operations; expected at most that many")
-        if expr.size > MOST_ELEMENTS:
-            raise Unsupported(f"a value has the shape {expr.shape}; expected at most 2^24 elements for each edge")
+    #: For a Shared argument of integers, which may be a seed: its position.
+    _argument: int | None = None
 
     @property
     def shape(self) -> Shape:
@@ -130,23 +73,34 @@ class Value:
     __sub__, __rsub__ = _binary(ops.sub)
     __mul__, __rmul__ = _binary(ops.mul)
     __truediv__, __rtruediv__ = _binary(ops.div)
-    __pow__, __rpow__ = _binary(_power)
+    __rpow__ = _binary(functions.power)[1]
     __matmul__, __rmatmul__ = _binary(_matmul)
     __lt__, __gt__ = _binary(ops.less)
     __le__, __ge__ = _binary(ops.at_most)
     __eq__, __ne__ = _binary(ops.equal)[0], _binary(ops.unequal)[0]  # type: ignore[assignment]
-    __and__, __rand__ = _binary(lambda a, b: ops.where(a, _truth(b), 0))
-    __or__, __ror__ = _binary(lambda a, b: ops.where(a, 1, _truth(b)))
     __hash__ = None  # type: ignore[assignment]
 
+    def __pow__(self, exponent: Any) -> Value:
+        if not functions.is_written_out(exponent):
+            exponent = expr_of(exponent)
+        return Value(functions.power(expr_of(self), exponent))
+
+    def __and__(self, other: Any) -> Value:
+        return Value(ops.where(expr_of(self), _truth(expr_of(other)), 0), is_flag=True)
+
+    def __or__(self, other: Any) -> Value:
+        return Value(ops.where(expr_of(self), 1, _truth(expr_of(other))), is_flag=True)
+
+    __rand__, __ror__ = __and__, __or__
+
     def __neg__(self) -> Value:
-        return Value(ops.neg(expr_of(self)))
+        return 0 - self if self._integer else Value(ops.neg(expr_of(self)))
 
     def __pos__(self) -> Value:
         return self
 
     def __abs__(self) -> Value:
-        return Value(ops.absolute(expr_of(self)))
+        return Value(applied(ops.maximum, self, -self) if self._integer else ops.absolute(expr_of(self)))
 
     def __invert__(self) -> Value:
         return Value(ops.equal(expr_of(self), 0))
@@ -169,8 +123,11 @@ class Value:
         """An array of this shape that takes no memory, on which NumPy checks and resolves what is asked."""
         return np.empty(self.shape, "V0")
 
+    def _moved(self, function: Callable[[Expr], Expr]) -> Value:
+        return Value(moved(function, self), function(expr_of(self)), self._is_flag)
+
     def reshape(self, *shape: Any) -> Value:
-        return Value(shapes.reshape(expr_of(self), self._like().reshape(*shape).shape))
+        return self._moved(lambda x: shapes.reshape(x, self._like().reshape(*shape).shape))
 
     def squeeze(self, axis: int | Sequence[int] | None = None) -> Value:
         return self.reshape(self._like().squeeze(axis).shape)
@@ -178,7 +135,7 @@ class Value:
     def transpose(self, *axes: Any) -> Value:
         self._like().transpose(*axes)
         order = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes
-        return Value(shapes.transpose(expr_of(self), self._axes(order) if order else range(self.ndim)[::-1]))
+        return self._moved(lambda x: shapes.transpose(x, self._axes(order) if order else range(self.ndim)[::-1]))
 
     @property
     def T(self) -> Value:
@@ -193,7 +150,10 @@ class Value:
                 raise TypeError(f"a value is indexed by {entry!r}; expected integers, slices, None or ...")
         shape = self._like()[entries if ... in entries else (*entries, ...)].shape
         picks = [entry for entry in entries if entry is not None]
-        x, axis = expr_of(self), 0
+        return self._moved(lambda x: shapes.reshape(self._sliced(x, picks), shape))
+
+    def _sliced(self, x: Expr, picks: Sequence[Any]) -> Expr:
+        axis = 0
         for entry in picks:
             if entry is ...:
                 axis += self.ndim - len(picks) + 1
@@ -202,7 +162,7 @@ class Value:
             places = places[entry] if isinstance(entry, slice) else range(places[entry], places[entry] + 1)
             x = shapes.part(x, axis, places.start if places else 0, places.step if len(places) > 1 else 1, len(places))
             axis += 1
-        return Value(shapes.reshape(x, shape))
+        return x
 
     def __len__(self) -> int:
         return len(self._like())

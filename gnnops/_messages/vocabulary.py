@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -10,88 +11,65 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gnnops._compiler.expr import integers, reductions, shapes
 from gnnops._compiler.expr import operations as ops
-from gnnops._compiler.expr import reductions, shapes
-from gnnops._compiler.expr.leaves import SEED, positions, read, row_number
+from gnnops._compiler.expr.functions import FUNCTIONS
+from gnnops._compiler.expr.leaves import SEED, positions, row_number
 from gnnops._compiler.expr.nodes import Expr, walk
 from gnnops._functions import checks
 from gnnops._messages.feeds import Seed
-from gnnops._messages.values import Value, current_trace, expr_of
+from gnnops._messages.operands import applied, current_trace, expr_of, moved
+from gnnops._messages.values import Value
 from gnnops._operators.declarations import DST, EDGE, ONE
 from gnnops._operators.dropout import dropout_scalars
 
 _Operand = Value | float
 
 
-def _unary(op: ops.Elementwise, meaning: str) -> Callable[[_Operand], Value]:
-    def function(m: _Operand) -> Value:
-        return Value(op(expr_of(m)))
+def _on_values(name: str) -> Callable[..., Value]:
+    build = FUNCTIONS[name]
 
-    function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = f"Elementwise: {meaning}."
-    return function
+    def option(x: Any) -> Any:
+        return x if x is None or isinstance(x, bool | str) else expr_of(x)
+
+    def function(m: _Operand, *args: Any, **kwargs: Any) -> Value:
+        return Value(build(expr_of(m), *map(option, args), **{key: option(x) for key, x in kwargs.items()}))
+
+    if isinstance(build, ops.Elementwise):
+        function.__name__ = function.__qualname__ = name
+        function.__doc__ = f"Elementwise, as PyTorch's `{name}`."
+        return function
+    return functools.wraps(build)(function)
 
 
-exp = _unary(ops.exp, "`e ** m`")
-expm1 = _unary(ops.expm1, "`e ** m - 1`, exact near 0")
-log = _unary(ops.log, "the natural logarithm")
-log1p = _unary(ops.log1p, "`log(1 + m)`, exact near 0")
-sqrt = _unary(ops.sqrt, "the square root")
-rsqrt = _unary(ops.rsqrt, "`1 / sqrt(m)`")
-sin = _unary(ops.sin, "the sine")
-cos = _unary(ops.cos, "the cosine")
-tanh = _unary(ops.tanh, "the hyperbolic tangent")
-erf = _unary(ops.erf, "the error function")
-sign = _unary(ops.sign, "-1, 0 or 1")
-sigmoid = _unary(ops.sigmoid, "`1 / (1 + e ** -m)`")
-softplus = _unary(ops.softplus, "`log(1 + e ** m)`")
-relu = _unary(ops.relu, "`maximum(m, 0)`, with gradient 0 at 0")
-stop_gradient = _unary(ops.stop_gradient, "`m`, as a constant for derivatives")
+#: `exp`, `relu`, `gelu` and the others that the compiler offers, by name.
+OFFERED = {name: _on_values(name) for name in FUNCTIONS}
+
+
+def stop_gradient(m: _Operand) -> Value:
+    """`m`, as a constant for derivatives."""
+    return Value(moved(ops.stop_gradient, m))
 
 
 def where(condition: _Operand, a: _Operand, b: _Operand) -> Value:
     """`a` where `condition` is not 0, and otherwise `b`. The other one gets a gradient of 0."""
-    return Value(ops.where(expr_of(condition), expr_of(a), expr_of(b)))
+    return Value(moved(functools.partial(ops.where, expr_of(condition)), a, b))
 
 
 def maximum(a: _Operand, b: _Operand) -> Value:
     """Elementwise. On a tie each gets half of the gradient."""
-    return Value(ops.maximum(expr_of(a), expr_of(b)))
+    return Value(applied(ops.maximum, a, b))
 
 
 def minimum(a: _Operand, b: _Operand) -> Value:
     """Elementwise. On a tie each gets half of the gradient."""
-    return Value(ops.minimum(expr_of(a), expr_of(b)))
+    return Value(applied(ops.minimum, a, b))
 
 
 def clip(m: Value, low: _Operand | None = None, high: _Operand | None = None) -> Value:
     """`m`, kept between the bounds that are given. On a bound it keeps its gradient."""
     m = m if low is None else where(m < low, low, m)
     return m if high is None else where(m > high, high, m)
-
-
-def leaky_relu(m: Value, negative_slope: _Operand = 0.01) -> Value:
-    """`m` where it is positive, and otherwise `negative_slope * m`."""
-    return m * where(m > 0, 1, negative_slope)
-
-
-def elu(m: Value, alpha: _Operand = 1.0) -> Value:
-    """`m` where it is positive, and otherwise `alpha * (e ** m - 1)`."""
-    return where(m > 0, m, alpha * expm1(where(m > 0, 0, m)))
-
-
-def silu(m: Value) -> Value:
-    """`m * sigmoid(m)`."""
-    return m * sigmoid(m)
-
-
-def gelu(m: Value, approximate: bool | str = False) -> Value:
-    """`m` times the normal distribution function of `m`; with `approximate` (True or "tanh"), its form with tanh."""
-    if approximate not in (False, True, "none", "tanh"):
-        raise ValueError(f"approximate is {approximate!r}; expected True, False, 'tanh' or 'none'")
-    if approximate in (True, "tanh"):
-        return m * sigmoid(math.sqrt(8 / math.pi) * (m + 0.044715 * m**3))
-    return m * (0.5 * Value(ops.erfc(expr_of(m * -math.sqrt(0.5)))))
 
 
 def dropout(m: Value, p: float, seed: Value | int | None = None) -> Value:
@@ -112,15 +90,14 @@ def dropout(m: Value, p: float, seed: Value | int | None = None) -> Value:
         raise TypeError(f"seed is {seed!r}; expected an int, or a Shared argument that holds an integer or a JAX key")
     if p == 0:
         return m
-    feeds = current_trace().feeds
-    words = read(len(feeds), ONE, SEED, (2,))
-    feeds.append(feed)
+    words = current_trace().input(feed, ONE, SEED, (2,))
     low, high = (shapes.reshape(shapes.part(words, 0, at, 1, 1), ()) for at in range(2))
     noise = ops.noise(low, high, row_number(rows_of(x)), positions.node((), x.shape))
-    threshold, scale = dropout_scalars(p).values()
+    threshold, scale = map(expr_of, dropout_scalars(p).values())
     return Value(ops.mul(x, ops.where(ops.less(noise, threshold), 0, scale)))
 
 
+@functools.lru_cache(maxsize=4096)
 def rows_of(x: Expr) -> int:
     """A reduced value has a row for each target. Any other has one for each edge."""
     return DST if x.rows == DST and any(map(reductions.is_reduction, walk([x]))) else EDGE
@@ -128,26 +105,32 @@ def rows_of(x: Expr) -> int:
 
 def broadcast_to(m: _Operand, shape: Sequence[int]) -> Value:
     """`m`, repeated as NumPy would to fill `shape`."""
-    return Value(shapes.broadcast(expr_of(m), np.broadcast_shapes(shape)))  # type: ignore[arg-type]
+    return Value(moved(lambda x: shapes.broadcast(x, np.broadcast_shapes(shape)), m))  # type: ignore[arg-type]
 
 
 def concat(values: Sequence[Value], axis: int = -1) -> Value:
     """Joins values along an axis, by default the last."""
-    parts = _parts(values)
-    return Value(shapes.concat(parts, normalize_axis_index(axis, len(parts[0].shape))))
+
+    def joined(*parts: Expr) -> Expr:
+        return shapes.concat(parts, normalize_axis_index(axis, len(parts[0].shape)))
+
+    return Value(moved(joined, *_listed(values)))
 
 
 def stack(values: Sequence[_Operand], axis: int = 0) -> Value:
     """Joins values of one shape along a new axis, by default the first."""
-    parts = _parts(values)
-    axis = normalize_axis_index(axis, len(parts[0].shape) + 1)
-    return Value(shapes.concat([shapes.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis))
+
+    def stacked(*parts: Expr) -> Expr:
+        new = normalize_axis_index(axis, len(parts[0].shape) + 1)
+        return shapes.concat([shapes.reshape(x, (*x.shape[:new], 1, *x.shape[new:])) for x in parts], new)
+
+    return Value(moved(stacked, *_listed(values)))
 
 
-def _parts(values: Any) -> list[Expr]:
+def _listed(values: Any) -> Sequence[Any]:
     if not isinstance(values, list | tuple) or not values:
         raise TypeError(f"values is {values!r}; expected a list or a tuple of at least one value")
-    return [expr_of(value) for value in values]
+    return values
 
 
 def degree() -> Value:
@@ -169,21 +152,25 @@ def reduce(m: _Operand, how: str = "sum", initial: _Operand | None = None) -> Va
         initial: with "max" and "min", a number or a value of the target that joins the reduction. It wins ties.
     """
     checks.choice("how", how, tuple(_REDUCTIONS))
-    reduced = _REDUCTIONS[how](expr_of(m))
+    reduced = Value(applied(_REDUCTIONS[how], m, exact=_exactly(how)))
     if initial is None:
-        return Value(reduced)
+        return reduced
     if how not in ("max", "min"):
         raise ValueError(f"initial was given with how={how!r}; expected 'max' or 'min'")
-    first = expr_of(initial)
-    if first.rows not in (DST, ONE):
+    if expr_of(initial).rows not in (DST, ONE):
         raise ValueError("initial differs from edge to edge; expected a number, or a Shared, Dst or reduced value")
-    stands = ops.at_most(reduced, first) if how == "max" else ops.at_most(first, reduced)
-    contested = ops.where(ops.equal(first, first), ops.where(stands, first, reduced), first)
-    return Value(ops.where(ops.less(0, reductions.degree(DST)), contested, first))
+    stands = reduced <= initial if how == "max" else reduced >= initial
+    is_nan = Value(applied(ops.unequal, initial, initial))
+    return where(stands | is_nan | (degree() == 0), initial, reduced)
+
+
+def _exactly(how: str) -> Callable[[integers.Integer], integers.Integer] | None:
+    words = integers.REDUCTIONS.get(how)
+    return words and (lambda x: integers.Integer(*(word(DST, *x) for word in words)))  # type: ignore[return-value]
 
 
 def _variance(x: Expr) -> Expr:
-    return ops.ratio(reductions.scatter_of(DST, x), reductions.degree(DST))
+    return ops.ratio(reductions.squared_deviations_of(DST, x), reductions.degree(DST))
 
 
 def _deviation(x: Expr) -> Expr:

@@ -7,12 +7,24 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from gnnops._arrays.owned import CompilerInput
 from gnnops._runtime import adapters
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 #: The undecorated functions by name, since a compiler's graph can hold a name but no function.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+class Watched(CompilerInput):
+    """Python values that a function reads where a compiler cannot see. `state()` changes whenever they do."""
+
+    def __init__(self, state: Callable[[], str]) -> None:
+        self.state = state
+
+
+#: By the function's name.
+WATCHED: dict[str, Watched] = {}
 
 
 class MisplacedGraphError(ValueError):

@@ -17,6 +17,7 @@ import numpy as np
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
+from gnnops._arrays.owned import Owned, capturing
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._backends.selection import select
@@ -44,6 +45,14 @@ class EagerLibrary(Library):
         """False while the framework has to see every step of a function."""
         return True
 
+    def number(self, value: float, dtype: str) -> Array:
+        """Filling it anew would cost a launch. A CUDA graph must own its copy, and a tracer must see it made."""
+        if self.storage.module is not self.module or type(value) not in (int, float):
+            return super().number(value, dtype)
+        if not self.can_launch() or capturing(self):
+            return super().number(value, dtype)
+        return _kept_number(self, repr(value), dtype).on(self)
+
     def structure(
         self, src: Array, dst: Array, num_src: int | None, num_dst: int | None, gas: bool, validate: bool
     ) -> Structure:
@@ -54,6 +63,13 @@ class EagerLibrary(Library):
             built = Topology.build(storage, select(self.device), src, dst, num_src, num_dst, gas, validate)
             self.wait_for_storage()
             return built
+
+
+@functools.lru_cache(maxsize=1024)
+def _kept_number(xp: Library, written: str, dtype: str) -> Owned:
+    """Keyed by the number's text, which tells 0 from -0 and makes NaN equal itself."""
+    with xp.untraced():
+        return Owned(xp, xp.full((1, 1, 1), float(written), dtype))
 
 
 class _NumPyLike(EagerLibrary):

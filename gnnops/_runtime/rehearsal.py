@@ -119,6 +119,10 @@ class Rehearsal:
         library = self.library
         return self._result(lambda _: library.full(shape, value, dtype), shape, dtype)
 
+    def number(self, value: float, dtype: str) -> Placeholder:
+        library = self.library
+        return self._result(lambda _: library.number(value, dtype), (1, 1, 1), dtype)
+
     def dtype(self, x: Placeholder) -> str:
         return x.dtype
 

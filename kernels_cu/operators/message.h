@@ -12,7 +12,8 @@
 //   for_rows<ROWS, CELLS>(body)              the loop over a small matrix's rows
 //   element<WIDTH, PLACE>(cells)             one element, in every lane
 //   within<WIDTH>, sum_lanes<WIDTH>          the two steps of a sum along a run
-//   as_index, as_cell                        an index travels as the bits of a cell
+//   as_index, as_bits, as_cell               a 32-bit word travels as the bits of a cell
+//   to_number, widen, truncate               a word as a signed number; a word as 64 bits, and back
 
 // `State`, `Own` and `Edge`, the constants that describe the pass, and the loads and arithmetic of its steps.
 template <class At>
@@ -76,6 +77,44 @@ INLINE void store_rows(At at, E* matrix, const Cell* rows) {
 }
 
 INLINE Cell index_cell(int index) { return as_cell(splat_index(index)); }
+
+// A float32, rounded to the nearest half with ties to even.
+INLINE Cell to_bfloat16(Cell x) {
+  const Bits bits = as_bits(x);
+  return x == x ? as_cell((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) : x;
+}
+
+INLINE Cell to_float16(Cell x) {
+  // Adding 2^13 times the leading power of two rounds away the 13 bits that float16 lacks.
+  const Cell size = math::absolute(x), leading = as_cell(as_bits(x) & 0x7f800000);
+  const Cell shift = product(leading < splat(0x1p-14) ? splat(0x1p-14) : leading, splat(0x1p13));
+  const Cell nearest = size >= splat(65520) ? splat(infinity()) : size + shift - shift;
+  return as_cell(as_bits(nearest) | (as_bits(x) & 0x80000000));
+}
+
+// A 64-bit integer travels as two words (gnnops/_compiler/expr/integers.py). Its arithmetic wraps around.
+INLINE Longs joined(Cell low, Cell high) { return widen(as_bits(high)) << 32 | widen(as_bits(low)); }
+INLINE Cell low_word(Longs x) { return as_cell(truncate(x)); }
+INLINE Cell high_word(Longs x) { return as_cell(truncate(x >> 32)); }
+INLINE Index unsigned_order(Cell word) { return as_index(as_cell(as_bits(word) ^ 0x80000000)); }
+
+// With the low word read as signed, a small negative number does not come from two large ones.
+INLINE Cell nearest_float(Cell low, Cell high) {
+  return product(to_number(as_bits(high)) + to_number(as_bits(low) >> 31), splat(0x1p32)) + to_number(as_bits(low));
+}
+
+namespace math {
+// a ** b, where all lanes have the same b.
+INLINE Cell power_by(Cell a, Cell b) {
+  const auto is = [&](real exponent) { return !any_of(b != splat(exponent)); };
+  if (is(1)) return a;
+  if (is(2)) return product(a, a);
+  if (is(-1)) return 1 / a;
+  if (is(0.5)) return sqrt(a);
+  if (is(-0.5)) return rsqrt(a);
+  return power(a, b);
+}
+}  // namespace math
 
 // The hash that attention's dropout uses, with an element's position in the place of the head.
 INLINE Cell noise(Cell low_word, Cell high_word, Cell row, Cell position) {

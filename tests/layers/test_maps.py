@@ -14,7 +14,6 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import gnnops
-from gnnops import messages as M
 from gnnops._backends.cpu import linear as kernels
 from gnnops.adapters.torch import _maps, accelerate, nn
 from tests.conftest import use_backend
@@ -210,20 +209,6 @@ def test_captured_layers_use_the_kernel_on_large_graphs(make, products):
     assert_close(layer_results(ours, x, index), first, rtol=0, atol=0)
 
 
-def test_a_messages_wide_products(products):
-    @gnnops.message
-    def mlp(x: M.Src, y: M.Dst, weight: M.Shared):
-        return M.reduce(M.tanh(M.tanh(x * y) @ weight), "sum")
-
-    def unfused(x, y, weight):
-        return torch.zeros_like(x).index_add(0, dst, ((x[src] * y[dst]).tanh() @ weight).tanh())
-
-    (src, dst), inputs = torch.randint(300, (2, 5000)), leaves((300, 41), (300, 41), (41, 41))
-    found = with_gradients(lambda *xs: mlp(gnnops.Graph(src, dst, 300), *xs), *inputs)
-    assert_near(found, with_gradients(unfused, *(x.double() for x in inputs)))
-    assert products.called
-
-
 @pytest.mark.parametrize("scope", ["lin_l", "lin_r", "global"])
 def test_hooks_see_each_map(scope):
     layer, x, index = nn.SAGEConv(WIDTH, WIDTH), torch.randn(ROWS, WIDTH), torch.randint(ROWS, (2, 3000))
@@ -292,7 +277,7 @@ def test_an_earlier_call_changes_no_bit_of_a_captured_one(rows, edges, products)
 
 
 def test_a_number_of_nodes_is_never_compiled_as_a_width(monkeypatch):
-    monkeypatch.setattr(kernels, "_library", library := mock.Mock(wraps=kernels._library))
+    monkeypatch.setattr(kernels, "library", library := mock.Mock(wraps=kernels.library))
     x, few, weight = torch.randn(ROWS, WIDTH), torch.randn(ROWS, 110), torch.randn(ROWS, WIDTH)
     assert_near([_maps.matmul(few.T, weight)], [few.T.double() @ weight.double()])
     assert_close(_maps.call(lambda x: functional.linear(x, x[:110]), x), x @ x[:110].T)

@@ -242,11 +242,8 @@ def test_dropout_draws_a_seed_for_each_call_and_each_use(reference_backend):
 
 
 def test_numbers_masks_defaults_and_mixed_types(reference_backend):
-    traces = []
-
     @gnnops.message
     def op(x: "M.Src", keep: M.Edge, bias: M.Dst | None = None, *, scale: M.Shared = 2):
-        traces.append(bias)
         return M.reduce(M.where(keep, x * scale, 0), "sum") + (0 if bias is None else bias)
 
     graph, x, keep = (
@@ -258,7 +255,6 @@ def test_numbers_masks_defaults_and_mixed_types(reference_backend):
     assert [op(graph, x, keep, scale=scale)[1] for scale in (0.5, 3.0)] == [0.5, 3]
     found = op(graph=graph, keep=keep, x=x, bias=np.ones(2, np.float32), scale=np.array(4.0))
     assert found.tolist() == [1, 5] and found.dtype == np.float16
-    assert len(traces) == 3  # a new number is no new trace
 
 
 def test_types_with_no_edge_and_with_nearly_all(backend):

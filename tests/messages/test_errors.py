@@ -56,7 +56,11 @@ MISTAKES = {
     "seed": (lambda x: M.dropout(x, 0.5, x), TypeError, "seed is"),
     "result": (lambda x: (x, 1), TypeError, "the message returns"),
     "too many elements": (lambda x: M.broadcast_to(x, (2**23, 4)), Unsupported, r"at most 2\^24"),
-    "too many statements": (lambda x: M.sin(M.broadcast_to(x, (20_000, 4))).T, Unsupported, "longest axis last"),
+    "too many statements": (
+        lambda x: M.sin(M.broadcast_to(x[0], (40_000,)))[::2],
+        Unsupported,
+        "statements in one",
+    ),
     "too long a sum": (lambda x: M.broadcast_to(x[0], (2**15,)).sum(), Unsupported, "32768 along one axis"),
 }
 

@@ -11,8 +11,17 @@ from gnnops._compiler.expr import reference, shapes
 from gnnops._compiler.expr.leaves import STORED, read, slot_of
 from gnnops._compiler.expr.nodes import transform, walk
 from gnnops._compiler.expr.products import edge_matmul, matmul, store
-from gnnops._compiler.expr.reductions import max_of, scatter_of, softmax, sum_of, top_of, total_of, weighted_sum_of
-from gnnops._compiler.rewrite import linear_maps, rewrites
+from gnnops._compiler.expr.reductions import (
+    max_of,
+    softmax,
+    squared_deviations_of,
+    sum_of,
+    top_of,
+    total_of,
+    weighted_sum_of,
+)
+from gnnops._compiler.rewrite import linear_maps, passes
+from gnnops._compiler.rewrite import softmax as softmaxes
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._verify import graphs
@@ -24,6 +33,7 @@ X, Y, E, C = (
     read(3, EDGE, STORED, ()),
 )
 W, JOINED, NARROW = (read(slot, ONE, STORED, (rows, 6)) for slot, rows in ((4, 40), (5, 88), (6, 8)))
+BIAS = read(7, ONE, STORED, (6,))
 
 
 def value(x):
@@ -39,7 +49,7 @@ def rewritten(x, *rules):
     """The nodes of the result, whose value is checked."""
     y = x
     for rule in rules:
-        (y,) = rule([y]) if rule is rewrites.hoist else transform([y], rule)
+        (y,) = rule([y]) if rule is passes.hoist else transform([y], rule)
     np.testing.assert_allclose(value(y), value(x), 1e-10, 1e-10)
     return walk([y])
 
@@ -57,8 +67,10 @@ def test_equal_expressions_are_one():
     ("x", "products"),
     [
         (matmul(shapes.concat([X, Y, E], 0), JOINED), [SRC, DST, EDGE]),
-        (matmul(ops.sub(X, Y), W), [SRC, DST]),
-        (matmul(ops.mul(ops.add(X, Y), C), W), [SRC, DST]),
+        (matmul(shapes.reshape(shapes.concat([X, Y, E], 0), (1, 88)), JOINED), [SRC, DST, EDGE]),
+        (matmul(ops.mul(X, C), W), [SRC]),
+        (matmul(ops.sub(X, Y), W), [EDGE]),
+        (matmul(ops.mul(ops.add(X, Y), C), W), [EDGE]),
         (matmul(ops.mul(X, Y), W), [EDGE]),
         (matmul(ops.add(X, C), W), [EDGE]),
     ],
@@ -71,7 +83,8 @@ def test_before_gather(x, products):
     ("term", "products"),
     [
         (lambda product: product, [DST]),
-        (lambda product: ops.mul(C, ops.sub(C, product)), [DST]),
+        (lambda product: ops.mul(C, ops.sub(BIAS, product)), [DST]),
+        (lambda product: ops.sub(matmul(ops.add(X, Y), W), product), [EDGE, EDGE]),
         (ops.relu, [EDGE]),
         (lambda product: ops.mul(product, product), [EDGE]),
     ],
@@ -90,38 +103,40 @@ def test_a_product_does_not_move_past_a_maximum():
     [(matmul(X, W), [SRC], []), (matmul(E, NARROW), [], []), (matmul(ops.mul(X, Y), W), [], [EDGE])],
 )
 def test_place_product(x, by_library, in_chunks):
-    nodes = rewritten(x, linear_maps.place_product)
+    nodes = rewritten(x, lambda node: linear_maps.place_product(node, on_gpu=False))
     assert (rows_of(nodes, matmul), rows_of(nodes, edge_matmul)) == (by_library, in_chunks)
 
 
 def test_fuse_softmax():
     attention = shapes.reshape(ops.mul(softmax.node([E]), C), (8, 1))
-    nodes = rewritten(sum_of(DST, ops.mul(shapes.reshape(X, (8, 5)), attention)), rewrites.fuse_softmax)
+    nodes = rewritten(sum_of(DST, ops.mul(shapes.reshape(X, (8, 5)), attention)), softmaxes.fuse_softmax)
     assert rows_of(nodes, weighted_sum_of) == [DST, DST] and not rows_of(nodes, softmax) + rows_of(nodes, sum_of)
 
 
 def test_expand_softmax():
-    assert not rows_of(rewritten(softmax.node([E]), rewrites.expand_softmax), softmax)
+    assert not rows_of(rewritten(softmax.node([E]), softmaxes.expand_softmax), softmax)
 
 
 def test_unfuse_across_chunks():
     score = edge_matmul(ops.mul(X, Y), W)
-    x = ops.add(ops.add(weighted_sum_of(DST, score, C), scatter_of(DST, score)), top_of(DST, C))
-    nodes = rewritten(x, rewrites.unfuse_across_chunks)
-    assert not rows_of(nodes, weighted_sum_of) + rows_of(nodes, scatter_of) and rows_of(nodes, top_of) == [DST]
+    x = ops.add(ops.add(weighted_sum_of(DST, score, C), squared_deviations_of(DST, score)), top_of(DST, C))
+    nodes = rewritten(x, passes.unfuse_across_chunks)
+    assert not rows_of(nodes, weighted_sum_of) + rows_of(nodes, squared_deviations_of) and rows_of(nodes, top_of) == [
+        DST
+    ]
 
 
 def test_finish_total_outside():
-    nodes = rewritten(total_of(EDGE, shapes.sum_to(ops.mul(X, Y), ())), rewrites.finish_total_outside)
+    nodes = rewritten(total_of(EDGE, shapes.sum_to(ops.mul(X, Y), ())), passes.finish_total_outside)
     assert [node.shape for node in nodes if node.op is total_of] == [(40,)]
 
 
 def test_sum_stored():
     term = ops.mul(X, Y)
     results = [store(term, EDGE), store(sum_of(DST, term), DST), store(sum_of(SRC, ops.sin(term)), SRC)]
-    found = rewrites.sum_stored(results)
+    found = passes.sum_stored(results)
     assert found == [results[0], store(sum_of(DST, results[0]), DST), results[2]]
-    assert rewrites.sum_stored(results[:2]) == results[:2]  # one pass does both
+    assert passes.sum_stored(results[:2]) == results[:2]  # one pass does both
 
 
 @pytest.mark.parametrize(
@@ -136,7 +151,7 @@ def test_sum_stored():
     ],
 )
 def test_hoist(x, stored):
-    assert rows_of(rewritten(ops.mul(x, C), rewrites.hoist), store) == stored
+    assert rows_of(rewritten(ops.mul(x, C), passes.hoist), store) == stored
 
 
 def described(name):

@@ -21,7 +21,7 @@ from gnnops._functions.relations import NONLINEAR
 from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
-from gnnops._runtime.entry import FUNCTIONS
+from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched
 from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._compile import plans
 from gnnops.adapters.torch._compile.traced import Traced
@@ -71,12 +71,14 @@ def _opaque_property(getter: Callable[[Any], Any]) -> property:
 _POINTERS: weakref.WeakKeyDictionary[Graph, tuple[Tensor, ...]] = weakref.WeakKeyDictionary()
 
 
-def _compiler_view(owner: Owned | PlanSlot | Graph) -> Tensor | tuple[Any, ...]:
+def _compiler_view(owner: Owned | PlanSlot | Graph | Watched) -> Tensor | tuple[Any, ...] | str:
     """An owned array, a plan, or a batch's pointers, as tensors. They become inputs of the compiled code.
 
     A graph's memory may be NumPy's or CuPy's. Dynamo cannot read the second, and its guards on the first fail
     in inference mode and under `torch.func`.
     """
+    if isinstance(owner, Watched):
+        return owner.state()
     if isinstance(owner, Owned):
         return owner.on(_LIBRARIES[owner.library.device])
     if isinstance(owner, PlanSlot):
@@ -175,6 +177,8 @@ def _is_traceable(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], valu
 
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What Dynamo traces in place of the public function `name`."""
+    if name in WATCHED:
+        len(WATCHED[name].compiler_view)  # using it makes Dynamo check at every call that it has not changed
     if name == "Graph.prepare":
         return args[0]  # operators sort on first use
     if name == "Graph.reverse":

@@ -7,6 +7,7 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, SRC, Signature, Walk
+
+_Word = TypeVar("_Word")
 
 HERE = Path(__file__).parent
 _TRAVERSALS = {Walk.SORTED: "by_item", Walk.ROWS: "by_item", Walk.UNSORTED: "by_edge", Walk.ENTRIES: "by_entry"}
@@ -85,6 +88,17 @@ class CpuLaunch(Launch):
     def compile(self) -> None:
         if not self.featureless:
             load(variant(self._problem, 0, False))
+
+    def unsorted_function(self) -> Callable[[bytes], int]:
+        """For an operator whose only pass just gives values for each edge: that pass, in the caller's order."""
+        (step,) = self._problem.passes
+        return load(variant(self._problem._replace(passes=(step._replace(walk=Walk.UNSORTED),)), 0, False)).run
+
+    def unsorted_words(self, src: _Word, dst: _Word, edges: _Word, operands: Sequence[_Word]) -> list[_Word | int]:
+        """`Launch` word by word, for that function on one thread. `operands` has those that are present."""
+        given = dict(zip(self.positions, operands))
+        pointers = [given.get(name, 0) for name in (*self.op.input_names, *self.op.output_names)]
+        return [1, 0, 0, src, dst, *_NO_ROWS, *_NO_ROWS, edges, *pointers, *memoryview(self._scalars).cast("q")]
 
     def schedule(self, graph: GraphAt | None, rows: Sequence[int]) -> Schedule:
         function, staged = None, 0

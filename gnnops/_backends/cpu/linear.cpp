@@ -139,18 +139,19 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
   return 1;
 }
 
-// Sets the rows [low, high) of `sums` to those of features.T @ gradient. Row `depth` is for a feature that is always 1.
-__attribute__((flatten)) static void sum_part(const real* features, long long depth, const real* gradient,
-                                              long long rows, long long low, long long high, real* sums) {
+// Adds the rows [low, high) of features.T @ gradient to those of `sums`, which start `stride` apart. Row `depth` is
+// for a feature that is always 1.
+__attribute__((flatten, noinline)) static void add_products(const real* features, long long depth, const real* gradient,
+                                                            long long rows, long long low, long long high, real* sums,
+                                                            long long stride) {
   static const real ONE = 1;
-  __builtin_memset(sums + low * PADDED, 0, (high - low) * PADDED * sizeof(real));
   for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
     const auto add = [&](auto block, long long k, int column) {
       // Each chunk's sums start from zero, which rounds far less than one long sum.
       const Left left = k < depth ? Left::columns_of(features + k, depth) : Left::columns_of(&ONE, 0);
       block.add_product(left, gradient + column, WIDTH, least(CHUNK, rows - row));
-      block.add(sums + k * PADDED + column, PADDED);
-      block.store(sums + k * PADDED + column, PADDED);
+      block.add(sums + k * stride + column, stride);
+      block.store(sums + k * stride + column, stride);
     };
     for_blocks(low, least(high, depth), add);
     if (high > depth) for_blocks(depth, depth + 1, add);
@@ -170,8 +171,10 @@ extern "C" int sum_products(const real* features, long long depth, const real* g
   parallel_for(parts * slices, threads, [&](long long task) {
     const long long part = task / slices, low = task % slices * SLICE;
     const long long first = rows * part / parts, end = rows * (part + 1) / parts;
-    sum_part(features + first * depth, depth, gradient + first * WIDTH, end - first, low, least(height, low + SLICE),
-             (real*)&partial[part * height * CELLS]);
+    const long long high = least(height, low + SLICE);
+    real* const sums = (real*)&partial[part * height * CELLS];
+    __builtin_memset(sums + low * PADDED, 0, (high - low) * PADDED * sizeof(real));
+    add_products(features + first * depth, depth, gradient + first * WIDTH, end - first, low, high, sums, PADDED);
   });
   parallel_for(slices, threads, [&](long long slice) {
     for (long long k = slice * SLICE; k < least(height, (slice + 1) * SLICE); ++k) {
@@ -182,6 +185,34 @@ extern "C" int sum_products(const real* features, long long depth, const real* g
         (k < depth ? weight[column * depth + k] : bias[column]) = ((const real*)total)[column];
     }
   });
+  return 1;
+}
+
+// The two products as stages of edge_tiles.cpp. All arrays are compact, and `left` has `depth` columns.
+struct TileProduct {
+  const real* left;
+  long long depth;
+  const real* right;
+  real* out;
+  long long rows;
+};
+
+// out = left @ right. A row's result does not depend on its place.
+extern "C" __attribute__((flatten)) int multiply_tile(const void* words) {
+  TileProduct p;
+  __builtin_memcpy(&p, words, sizeof p);
+  for_blocks(0, p.rows, [&](auto block, long long row, int column) {
+    block.add_product(Left::rows_of(p.left + row * p.depth, p.depth), p.right + column, WIDTH, p.depth);
+    block.store(p.out + row * WIDTH + column, WIDTH);
+  });
+  return 1;
+}
+
+// out += left.T @ right; or with a depth of 0, the sum of the rows of `right`.
+extern "C" int add_tile_products(const void* words) {
+  TileProduct p;
+  __builtin_memcpy(&p, words, sizeof p);
+  add_products(p.left, p.depth, p.right, p.rows, 0, most(p.depth, 1), p.out, WIDTH);
   return 1;
 }
 

@@ -13,34 +13,37 @@ from gnnops._backends.cpu.launch import HERE, load
 from gnnops._backends.variant import Variant
 
 _PARTS = HERE / "threads.h", HERE / "vectors.h", HERE / "linear.cpp"
-_DEFINES = ("REAL", "float"), ("STORED", "float32"), ("HEADS", 1), ("KEY_WIDTH", 0), ("BY_ENTRY", 0)
+_REALS = {"float32": "float", "float64": "double"}
+_DEFINES = ("HEADS", 1), ("KEY_WIDTH", 0), ("BY_ENTRY", 0)
 #: `Term` in linear.cpp: compact features, a matrix, the length of their shared axis, and the matrix's two strides.
 term = struct.Struct("5q").pack
 
 
 @functools.cache
-def _library(width: int) -> ctypes.CDLL:
-    library = load(Variant("linear", _PARTS, (*_DEFINES, ("VALUE_WIDTH", width))))
-    library.map_rows.argtypes = [ctypes.c_char_p, *[ctypes.c_int64] * 5]
-    library.sum_products.argtypes = [ctypes.c_int64] * 7
-    return library
+def library(width: int, dtype: str = "float32") -> ctypes.CDLL:
+    """The kernels for results of this width."""
+    types = ("REAL", _REALS[dtype]), ("STORED", dtype)
+    built = load(Variant("linear", _PARTS, (*types, *_DEFINES, ("VALUE_WIDTH", width))))
+    built.map_rows.argtypes = [ctypes.c_char_p, *[ctypes.c_int64] * 5]
+    built.sum_products.argtypes = [ctypes.c_int64] * 7
+    return built
 
 
 @functools.cache
 def is_fast() -> bool:
     """Whether the kernels are built for x86 with AVX2 or later. They have not been timed on anything else."""
-    return bool(_library(1).is_fast())
+    return bool(library(1).is_fast())
 
 
 def map_rows(terms: Sequence[bytes], bias: int, out: int, rows: int, width: int) -> None:
     """`out = bias + features @ matrix`, summed over the terms."""
     if 4 * rows * width >= pages.LARGE:
         pages.ask_for_huge(out, 4 * rows * width)
-    if not _library(width).map_rows(b"".join(terms), len(terms), bias, out, rows, threads.requested()):
+    if not library(width).map_rows(b"".join(terms), len(terms), bias, out, rows, threads.requested()):
         raise MemoryError("gnnops could not allocate working space for a linear map")
 
 
 def sum_products(features: int, depth: int, gradient: int, weight: int, bias: int, rows: int, width: int) -> None:
     """`weight = gradient.T @ features`, and `bias = gradient.sum(0)`."""
-    if not _library(width).sum_products(features, depth, gradient, weight, bias, rows, threads.requested()):
+    if not library(width).sum_products(features, depth, gradient, weight, bias, rows, threads.requested()):
         raise MemoryError("gnnops could not allocate working space for a linear map's gradient")

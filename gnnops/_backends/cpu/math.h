@@ -110,14 +110,23 @@ INLINE Cell log_of_ratio(Cell s) {
   return s * polynomial<N>(s * s, [](int k) { return 2.0 / (2 * k + 1); });
 }
 
+// x = 2^n m, with m between the square roots of 1/2 and of 2.
+struct Binade {
+  Cell n, log_of_m;
+
+  INLINE explicit Binade(Cell x) {
+    const auto subnormal = x < splat(SMALLEST_NORMAL);
+    const Word bits = (Word)(subnormal ? x * real(1LL << MANTISSA) : x);
+    const Word biased = (bits + ((Word)splat(1) - (Word)splat(0.7071067811865476))) >> MANTISSA;
+    const Cell m = (Cell)(bits - (biased << MANTISSA) + (Word)splat(1));
+    n = (Cell)(biased + (Word)splat(ROUNDER)) - (subnormal ? splat(ROUNDER + BIAS + MANTISSA) : splat(ROUNDER + BIAS));
+    log_of_m = log_of_ratio<SINGLE ? 5 : 11>((m - 1) / (m + 1));
+  }
+};
+
 INLINE Cell log(Cell x) {
-  const auto subnormal = x < splat(SMALLEST_NORMAL);
-  const Word bits = (Word)(subnormal ? x * real(1LL << MANTISSA) : x);
-  // x = 2^n m, with m between the square roots of 1/2 and of 2.
-  const Word biased = (bits + ((Word)splat(1) - (Word)splat(0.7071067811865476))) >> MANTISSA;
-  const Cell m = (Cell)(bits - (biased << MANTISSA) + (Word)splat(1));
-  const Cell n = (Cell)(biased + (Word)splat(ROUNDER)) - (subnormal ? splat(ROUNDER + BIAS + MANTISSA) : splat(ROUNDER + BIAS));
-  const Cell y = n * LN2_HIGH + (n * LN2_LOW + log_of_ratio<SINGLE ? 5 : 11>((m - 1) / (m + 1)));
+  const Binade parts(x);
+  const Cell y = parts.n * LN2_HIGH + (parts.n * LN2_LOW + parts.log_of_m);
   const Cell special = x == splat(0) ? splat(-infinity()) : x < splat(0) ? splat(__builtin_nan("")) : x;
   return ((x > splat(0)) & (x < splat(infinity()))) ? y : special;
 }
@@ -150,10 +159,19 @@ INLINE Index is_integer(Cell magnitude) {
   return (magnitude >= splat(WHOLE)) | (opaque(magnitude + WHOLE) - WHOLE == magnitude);
 }
 
+// e^(b log x). Rounding that product would cost many digits where it is large, so the rounding error is put back.
+INLINE Cell power_of_positive(Cell x, Cell b) {
+  const Binade parts(x);
+  const Cell exponent = product(b, log(x)), y = exp(exponent);
+  const Cell exact = opaque(parts.n * LN2_HIGH), rest = parts.n * LN2_LOW + parts.log_of_m;
+  const Cell error = b * rest + opaque(b * exact - exponent);
+  return absolute(exponent) < splat(MOST_EXPONENT - 1) ? y * error + y : y;
+}
+
 INLINE Cell power(Cell a, Cell b) {
   const Cell base = absolute(a);
   const Index whole = is_integer(absolute(b)), odd = whole & ~is_integer(absolute(b) * real(0.5));
-  const Cell magnitude = (base == splat(1)) & (b == b) ? splat(1) : exp(product(b, log(base)));
+  const Cell magnitude = (base == splat(1)) & (b == b) ? splat(1) : power_of_positive(base, b);
   const Index complex = (a < splat(0)) & (a > splat(-infinity())) & ~whole;
   const Cell y = complex ? splat(__builtin_nan("")) : odd ? with_sign(magnitude, a) : magnitude;
   return (b == splat(0)) | (a == splat(1)) ? splat(1) : y;

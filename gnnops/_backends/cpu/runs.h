@@ -13,8 +13,12 @@ INLINE int head_of(At at) { return at.head(); }
 INLINE Index as_index(Cell x) { return (Index)x; }
 INLINE Cell as_cell(Index x) { return (Cell)x; }
 INLINE Cell as_cell(Cell x) { return x; }
+INLINE Cell as_cell(Bits x) { return as_cell(__builtin_convertvector((Vector<int>)x, Index)); }
 INLINE Bits as_bits(Cell x) { return __builtin_convertvector(as_index(x), Bits); }
 INLINE Cell to_number(Bits x) { return __builtin_convertvector((Vector<int>)x, Cell); }
+typedef Vector<unsigned long long> Longs;
+INLINE Longs widen(Bits x) { return __builtin_convertvector(x, Longs); }
+INLINE Bits truncate(Longs x) { return __builtin_convertvector(x, Bits); }
 
 // a * b + c. Hiding `a` keeps the compiler from sharing the product with an unfused use of it.
 INLINE Cell fused(Cell a, Cell b, Cell c) { return opaque(a) * b + c; }

@@ -142,11 +142,18 @@ class CudaLaunch(Launch):
         choice = self._choice(graph)
         if choice not in self._functions:
             runtime.warn_of_wide_heads(self._problem)
-            kernels, copies = self._kernels[choice.gas], self._copies(choice)
-            geometry = Geometry.of(self._problem, choice.pass_bytes, choice.padded)
-            variant = planning.variant(self._problem, geometry, kernels, copies)
-            names = [*(kernel.name for kernel in kernels), *(copy.kernel for copy in copies)]
-            self._functions[choice] = {name: self._device.function(variant, name) for name in names}
+            geometry, copies = Geometry.of(self._problem, choice.pass_bytes, choice.padded), self._copies(choice)
+
+            def compiled(problem: Problem) -> dict[str, planning.Function]:
+                kernels = planning.kernels(problem, choice.gas)
+                variant = planning.variant(problem, geometry, kernels, copies)
+                names = [*(kernel.name for kernel in kernels), *(copy.kernel for copy in copies)]
+                return {name: self._device.function(variant, name) for name in names}
+
+            def local_bytes(problem: Problem) -> int:
+                return compiled(problem)[self._kernels[choice.gas][0].name].local_size_bytes
+
+            self._functions[choice] = compiled(planning.without_spills(self._problem, local_bytes))
         return self._functions[choice]
 
     def _paddings(self, graph: GraphAt | None, rows: Sequence[int], steps: list[_Step]) -> tuple[list[_Padding], int]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from gnnops._arrays.dtypes import ITEMSIZE, accumulator
 from gnnops._arrays.streams import Stream
+from gnnops._backends.cuda import policy
 from gnnops._backends.cuda.padding import Copy
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
@@ -154,6 +156,21 @@ def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
     return step.resident_blocks
 
 
+def without_spills(problem: Problem, local_bytes: Callable[[Problem], int]) -> Problem:
+    """A generated kernel's registers are only estimated. This gives it fewer resident blocks while that spills less.
+
+    `local_bytes` compiles a problem. Some local memory is no spill, such as the table of `sin` for large arguments.
+    """
+    while problem.tiling and problem.passes[0].walk is Walk.SORTED:
+        (step,), spilled = problem.passes, local_bytes(problem)
+        blocks = policy.resident_blocks_after(spilled, step.resident_blocks)
+        roomier = blocks and problem._replace(passes=(step._replace(resident_blocks=blocks),))
+        if not roomier or local_bytes(roomier) >= spilled:
+            break
+        problem = roomier
+    return problem
+
+
 class Driver(enum.Enum):
     """A function of `traverse.cuh` or `unsorted.cuh` that runs a pass."""
 
@@ -175,6 +192,9 @@ class Kernel(NamedTuple):
 
 class Function(Protocol):
     """A compiled kernel."""
+
+    #: For each thread. Registers that spill go there.
+    local_size_bytes: int
 
     def __call__(
         self, grid: tuple[int, ...], block: tuple[int, ...], arguments: tuple[object, ...], /, *, stream: Stream | None

@@ -25,6 +25,10 @@ _MOST_SORTED_TOGETHER = 2**20
 #: Reasoned. Up to this many edges, arrays that are sized by a bound cost less than a wait to learn their exact size.
 _MOST_BOUNDED_EDGES = 2**18
 
+#: Compiled, not timed. A kernel that multiplies by a matrix keeps the matrix's gradient in its registers. It spills
+#: with more than 64 entries for each of a warp's 32 lanes, and with a few matrices of 32 inputs.
+_MOST_MATRIX_ENTRIES, _MOST_MATRIX_INPUTS = 2048, 24
+
 #: Reasoned. Local memory is slow in the loop over edges, and a kernel that uses any may spill there.
 _MOST_SPILLED_BYTES = 0
 
@@ -36,6 +40,11 @@ def is_worth_fusing(edges: int, rows: int, width: int) -> bool:
     sectors that a narrow row wastes count as 16 more elements.
     """
     return 2 * edges >= 3 * rows and edges * (width + 16) >= _LEAST_FUSED_ELEMENTS
+
+
+def keeps_matrix_in_registers(inputs: int, outputs: int) -> bool:
+    """Whether a message's kernel multiplies by this matrix itself, or leaves that to the array library."""
+    return inputs <= _MOST_MATRIX_INPUTS and inputs * outputs <= _MOST_MATRIX_ENTRIES
 
 
 def sorts_both_directions(edges: int, sources: int, targets: int) -> bool:

@@ -91,7 +91,7 @@ class Lowering:
         if self._cuts.count() > MOST_STATEMENTS:
             raise Unsupported(
                 f"the message takes {self._cuts.count()} statements in one kernel; expected at most {MOST_STATEMENTS}. "
-                "Kernels run along the last axis and write the others out, so put the longest axis last"
+                "Kernels loop along one axis, and write out the others and any slice with a step"
             )
         self._make = functools.cache(Statement)
         self._zero = self._compute(literal(0.0))

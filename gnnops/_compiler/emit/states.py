@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gnnops._compiler.expr import integers, reductions
 from gnnops._compiler.expr import operations as ops
-from gnnops._compiler.expr import reductions
 from gnnops._compiler.expr.leaves import constant, row_number
 from gnnops._compiler.expr.nodes import Expr, Operation, Shape
 from gnnops._operators.declarations import EDGE
@@ -93,6 +94,43 @@ def _smallest(x: Expr, nodes: list[Expr]) -> Accumulator:
     return _largest(x, nodes, ops.neg)
 
 
+def _largest_and_ties(x: Expr, nodes: list[Expr], signed: Callable[[Expr], Expr] = lambda x: x) -> Accumulator:
+    counts = [node.op in (reductions.max_ties_of, reductions.min_ties_of) for node in nodes]
+    if not any(counts):
+        return _largest(x, nodes, signed)
+
+    def merge(a: _Fields, b: _Fields) -> _Fields:
+        ties = ops.add(ops.where(ops.at_most(b[0], a[0]), a[1], 0), ops.where(ops.at_most(a[0], b[0]), b[1], 0))
+        return ops.maximum(a[0], b[0]), ties
+
+    def finish(state: _Fields) -> dict[Expr, Expr]:
+        extreme = ops.where(ops.equal(count(), 0), 0, signed(state[0]))
+        return {node: state[1] if is_count else extreme for node, is_count in zip(nodes, counts)}
+
+    return Accumulator([constant(-np.inf), constant(0)], [signed(x), constant(1)], merge, finish)
+
+
+def _smallest_and_ties(x: Expr, nodes: list[Expr]) -> Accumulator:
+    return _largest_and_ties(x, nodes, ops.neg)
+
+
+def _integer(how: str, _: Expr, nodes: list[Expr]) -> Accumulator:
+    """Two words, and for an extreme a third field that says whether it has taken an edge."""
+
+    def merge(a: _Fields, b: _Fields) -> _Fields:
+        old, new = integers.Integer(*a[:2]), integers.Integer(*b[:2])
+        if how == "sum":
+            return integers.add(old, new)
+        beats = integers.less(old, new) if how == "max" else integers.less(new, old)
+        return *integers.where(ops.where(a[2], ops.where(b[2], beats, 0), 1), new, old), ops.maximum(a[2], b[2])
+
+    def finish(state: _Fields) -> dict[Expr, Expr]:
+        return {node: state[node.op is integers.REDUCTIONS[how][1]] for node in nodes}
+
+    fields = 2 if how == "sum" else 3
+    return Accumulator([constant(0)] * fields, [*nodes[0].args, constant(1)][:fields], merge, finish)
+
+
 def _moments(x: Expr, nodes: list[Expr]) -> Accumulator:
     """The count, the mean and the squared distances from it, which do not cancel as sums of squares would."""
 
@@ -132,10 +170,16 @@ _KINDS: dict[Operation, Callable[..., Accumulator]] = {
     reductions.argmax_of: _largest,
     reductions.min_of: _smallest,
     reductions.argmin_of: _smallest,
-    reductions.scatter_of: _moments,
+    reductions.shared_max_of: _largest_and_ties,
+    reductions.max_ties_of: _largest_and_ties,
+    reductions.shared_min_of: _smallest_and_ties,
+    reductions.min_ties_of: _smallest_and_ties,
+    reductions.squared_deviations_of: _moments,
     reductions.top_of: _softmax,
     reductions.weighted_sum_of: _softmax,
 }
+for _how, _words in integers.REDUCTIONS.items():
+    _KINDS |= dict.fromkeys(_words, functools.partial(_integer, _how))
 
 
 def field_shapes(accumulator: Accumulator) -> list[Shape]:

@@ -11,9 +11,12 @@ import numpy as np
 from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, Shape
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
-# How an array is kept: in the features' type; in their accumulator's; as int32; as one int32 for each edge, which all
-# heads share; or as a seed's two words.
-STORED, REAL, INDEX, PLACE, SEED = range(5)
+# The kinds of array:
+STORED = 0  # in the features' type
+REAL = 1  # in the type that kernels compute in, which is float32 for halves
+INDEX = 2  # words, as int32
+PLACE = 3  # one int32 for each edge, which all heads share
+SEED = 4  # the two words of a seed
 
 
 class _Input(Operation):
@@ -30,6 +33,9 @@ class _Input(Operation):
 
     def rows(self, args: Sequence[Expr], attr: Shape) -> int:
         return attr[1]
+
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return attr[2] not in (STORED, REAL)
 
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         array = edges.inputs[slot_of(node)]
@@ -67,6 +73,9 @@ class _Number(Operation):
     def rows(self, args: Sequence[Expr], attr: Shape) -> int:
         return attr[0]
 
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return True
+
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         return edges.ids if node.rows == EDGE else np.arange(edges.rows[node.rows])
 
@@ -78,6 +87,9 @@ class _Positions(Operation):
         if args or min(attr, default=0) < 0:
             raise ValueError(f"positions are described as {attr}")
         return attr
+
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return True
 
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         return np.arange(node.size).reshape(1, *node.shape)
@@ -97,6 +109,9 @@ class _Lookup(Operation):
 
     def rows(self, args: Sequence[Expr], attr: Shape) -> int:
         return EDGE
+
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return args[0].is_word
 
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         table, index = values
@@ -119,6 +134,11 @@ def slot_of(leaf: Expr) -> int:
 
 def kind_of(leaf: Expr) -> int:
     return leaf.attr[2]
+
+
+def kind_for(node: Expr) -> int:
+    """How a value is kept between passes."""
+    return INDEX if node.is_word else REAL
 
 
 def number(node: Expr) -> float | None:

@@ -5,6 +5,7 @@ So common subexpressions are shared as they are built, and a node's identity is 
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import weakref
@@ -30,18 +31,18 @@ class Expr:
         attr: the operation's settings. They are integers, so no text of a user's is ever part of a message.
         shape: the shape for one row.
         rows: what the value varies with. SRC or DST for one end alone, ONE for nothing, and otherwise EDGE.
+        is_word: its type. A word is 32 bits that no rounding touches: an index, or half of an integer. Any other
+            value is a float of the kernel's precision.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "op", "rows", "shape")
+    __slots__ = ("__weakref__", "args", "attr", "is_word", "op", "rows", "shape", "size")
 
     def __init__(self, op: Operation, args: tuple[Expr, ...], attr: Shape) -> None:
         self.op, self.args, self.attr = op, args, attr
         self.shape: Shape = op.shape(args, attr)
         self.rows: int = op.rows(args, attr)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+        self.is_word: bool = op.gives_words(args, attr)
+        self.size: int = math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {list(self.shape)}>"
@@ -54,19 +55,17 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 class Operation:
-    """A row of the table in `operations.py`."""
+    """A kind of node: its shape, its type, its NumPy formula and its derivatives."""
 
     def __init__(self, name: str, internal: bool = False) -> None:
-        """An `internal` operation arises only inside a kernel, so no program can name it."""
+        """An `internal` operation arises only inside a kernel or between kernels, so no program can name it."""
         self.name = name
         if not internal:
             OPERATIONS[name] = self
 
     def node(self, args: Sequence[Expr] = (), attr: Sequence[int] = ()) -> Expr:
         """This operation on `args`, exactly as given."""
-        key = self, tuple(args), tuple(attr)
-        with _new_node:
-            return _NODES.get(key) or _NODES.setdefault(key, Expr(*key))
+        return _node(self, tuple(args), tuple(attr))
 
     def build(self, args: Sequence[Expr], attr: Shape) -> Expr:
         """The same value as `node`, perhaps in a simpler form."""
@@ -80,6 +79,9 @@ class Operation:
         kinds = {arg.rows for arg in args} - {ONE}
         return EDGE if len(kinds) > 1 else next(iter(kinds), ONE)
 
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return False
+
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         """The NumPy form. Each value has a first axis for its rows, and `edges` is a `reference.EdgeValues`."""
         raise NotImplementedError
@@ -91,6 +93,13 @@ class Operation:
     def pull(self, node: Expr, gradient: Expr) -> Sequence[Expr | None]:
         """The arguments' gradients, from the node's. None is zero."""
         return [None] * len(node.args)
+
+
+@functools.lru_cache(maxsize=2**15)  # front ends build the same nodes again at every call
+def _node(op: Operation, args: tuple[Expr, ...], attr: Shape) -> Expr:
+    key = op, args, attr
+    with _new_node:
+        return _NODES.get(key) or _NODES.setdefault(key, Expr(*key))
 
 
 def walk(roots: Iterable[Expr], enters: Callable[[Expr], bool] = lambda node: True) -> list[Expr]:

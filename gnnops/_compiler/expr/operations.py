@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from gnnops._arrays.dtypes import rounded
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.leaves import constant
 from gnnops._compiler.expr.nodes import Expr, Operation, Shape
@@ -30,6 +31,7 @@ class Elementwise(Operation):
         numpy: None for some that arise only inside a kernel.
         costly: whether it takes many instructions, and so is better done once for a node than for each of its edges.
         is_test: whether the C++ is a condition. As a value, that is 1 or 0.
+        is_word: whether it gives words.
     """
 
     def __init__(
@@ -41,26 +43,35 @@ class Elementwise(Operation):
         *,
         costly: bool = False,
         is_test: bool = False,
+        is_word: bool = False,
         internal: bool = False,
     ) -> None:
         super().__init__(name, internal)
-        self.cpp, self.numpy, self.derivative, self.costly, self.is_test = cpp, numpy, derivative, costly, is_test
+        self.cpp, self.numpy, self.derivative = cpp, numpy, derivative
+        self.costly, self.is_test, self.is_word = costly, is_test, is_word
         self.arity = sum(f"{{{at}}}" in cpp for at in range(4))
 
     def __call__(self, *args: Expr | float) -> Expr:
-        return self.build([arg if isinstance(arg, Expr) else constant(arg) for arg in args], ())
+        return self._built(*[arg if isinstance(arg, Expr) else constant(arg) for arg in args])
+
+    @functools.lru_cache(maxsize=2**15)  # noqa: B019  (operations live as long as the process)
+    def _built(self, *args: Expr) -> Expr:
+        return self.build(args, ())
 
     def shape(self, args: Sequence[Expr], attr: Shape) -> Shape:
         if attr or len(args) != self.arity:
             raise ValueError(f"{self.name} has {len(args)} arguments; expected {self.arity}")
         return np.broadcast_shapes(*(arg.shape for arg in args))
 
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return self.is_word or (self.name in ("where", "stop_gradient") and any(arg.is_word for arg in args[-2:]))
+
     def build(self, args: Sequence[Expr], attr: Shape) -> Expr:
         """Computes before it broadcasts, folds constants, and drops a factor of 1."""
         shape = self.shape(args, attr)
         args = [arg.args[0] if arg.op is shapes.BROADCAST else arg for arg in args]
         numbers = [shapes.filled_with(arg) for arg in args]
-        if args and None not in numbers:
+        if args and None not in numbers and not self.is_word:
             with np.errstate(all="ignore"):
                 result = constant(float(self.numpy(*map(np.float64, numbers))))
         elif self.name == "mul" and 1 in numbers:
@@ -107,7 +118,7 @@ def _opened(x: Expr) -> Sequence[Expr]:
 
 
 def product(parts: Iterable[Expr]) -> Expr:
-    """Narrow factors are multiplied first."""
+    """Narrow factors are multiplied first. That changes only the rounding, unless their product is out of range."""
     return functools.reduce(mul, sorted(parts, key=lambda x: x.size), constant(1))
 
 
@@ -131,7 +142,7 @@ def _tie_split(t: Expr, a: Expr, b: Expr) -> Expr:
 
 
 def _power_slopes(t: Expr, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    by_base = where(equal(b, 0), 0, mul(t, mul(b, power(a, sub(b, 1)))))
+    by_base = where(equal(b, 0), 0, mul(t, mul(b, y.op.build([a, sub(b, 1)], ()))))
     return by_base, mul(t, mul(y, log(where(equal(a, 0), 1, a))))
 
 
@@ -141,9 +152,15 @@ def scaled(t: Expr, factor: Expr) -> Expr:
     return product([*factors(t), factor]) if narrow and factor.size < t.size else mul(t, factor)
 
 
+#: What front ends offer, by name. `functions.py` has the rest.
+FUNCTIONS: dict[str, Callable[..., Expr]] = {}
+
+
 def _function(name: str, numpy: Callable[..., Any], slope: Callable[[Expr, Expr], Expr]) -> Elementwise:
-    """A costly function of one argument. `slope` takes the result and the argument."""
-    return Elementwise(name, f"math::{name}({{0}})", numpy, lambda t, y, x: [mul(t, slope(y, x))], costly=True)
+    """A costly function of one argument, which front ends offer. `slope` takes the result and the argument."""
+    row = Elementwise(name, f"math::{name}({{0}})", numpy, lambda t, y, x: [mul(t, slope(y, x))], costly=True)
+    FUNCTIONS[name] = row
+    return row
 
 
 def _test(name: str, cpp: str, numpy: Callable[..., Any]) -> Elementwise:
@@ -151,6 +168,8 @@ def _test(name: str, cpp: str, numpy: Callable[..., Any]) -> Elementwise:
 
 
 add: Elementwise = Elementwise("add", "{0} + {1}", np.add, lambda t, y, a, b: (t, t))
+#: The sum of two parts of one matrix product. Rewrites may take it apart, as they may not a sum of the user's.
+add_parts = Elementwise("add_parts", add.cpp, np.add, add.derivative)
 sub: Elementwise = Elementwise("sub", "{0} - {1}", np.subtract, lambda t, y, a, b: (t, neg(t)))
 neg: Elementwise = Elementwise("neg", "-{0}", np.negative, lambda t, y, x: [neg(t)])
 mul: Elementwise = Elementwise("mul", "product({0}, {1})", np.multiply, lambda t, y, a, b: (scaled(t, b), scaled(t, a)))
@@ -166,6 +185,8 @@ ratio: Elementwise = Elementwise(
     costly=True,
 )
 power: Elementwise = Elementwise("power", "math::power({0}, {1})", np.power, _power_slopes, costly=True)
+#: The same with one exponent for all elements, so that the usual exponents can take a short cut.
+power_by = Elementwise("power_by", "math::power_by({0}, {1})", np.power, _power_slopes, costly=True)
 absolute: Elementwise = Elementwise("absolute", "math::absolute({0})", np.abs, lambda t, y, x: [mul(t, sign(x))])
 sign: Elementwise = Elementwise("sign", "{0} > splat(0) ? splat(1) : {0} < splat(0) ? splat(-1) : {0}", np.sign)
 
@@ -206,12 +227,25 @@ where: Elementwise = Elementwise(
 )
 stop_gradient = Elementwise("stop_gradient", "{0}", lambda x: x)
 
+FUNCTIONS |= {row.name: row for row in (log, relu, sign)}
+
+#: By the name of a half type: its nearest value. Derivatives pass through unrounded.
+ROUNDINGS = {
+    name: Elementwise(f"to_{name}", f"to_{name}({{0}})", functools.partial(rounded, dtype=name), lambda t, y, x: [t])
+    for name in ("float16", "bfloat16")
+}
+
+
+def unrounded(x: Expr) -> Expr:
+    return x.args[0] if x.op in ROUNDINGS.values() else x
+
+
 less: Elementwise = _test("less", "{0} < {1}", np.less)
 at_most = _test("at_most", "{0} <= {1}", np.less_equal)
 equal = _test("equal", "{0} == {1}", np.equal)
 unequal = _test("unequal", "{0} != {1}", np.not_equal)
 
-# Indices travel in cells too, as bits that only these rows and `where` look at.
+# Words travel in cells too. Only these rows, those of `integers.py` and `where` look at them.
 same_index = _test("same_index", "as_index({0}) == as_index({1})", np.equal)
 #: Dropout's hash of a seed's two words, a row's number and an element's position: an integer below 2^24.
 noise = Elementwise("noise", "noise({0}, {1}, {2}, {3})", uniform_bits)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
-from gnnops._compiler.expr.leaves import INDEX, REAL, constant, lookup, row_number
+from gnnops._compiler.expr.leaves import constant, lookup, row_number
 from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, Shape
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
@@ -29,9 +29,10 @@ class Reduction(Operation):
         arity: int,
         numpy: Callable[..., Any],
         derivative: Callable[..., Sequence[Expr | None]] | None = None,
+        is_word: bool = False,
     ) -> None:
         super().__init__(name)
-        self.arity, self.numpy, self.derivative = arity, numpy, derivative
+        self.arity, self.numpy, self.derivative, self.is_word = arity, numpy, derivative, is_word
 
     def __call__(self, end: int, *args: Expr) -> Expr:
         return self.node(args, (end,))
@@ -43,6 +44,9 @@ class Reduction(Operation):
 
     def rows(self, args: Sequence[Expr], attr: Shape) -> int:
         return attr[0]
+
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return self.is_word
 
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         per_edge = (shapes.BROADCAST.numpy(node.shape, edges.of(arg, x)) for arg, x in zip(node.args, values))
@@ -77,6 +81,11 @@ def _to_winner(winner: Reduction) -> Callable[..., Sequence[Expr]]:
     return lambda t, end, x: [ops.where(ops.same_index(winner(end, x), row_number(EDGE)), t, 0)]
 
 
+def _to_ties(extreme: Callable[[], Reduction], ties: Reduction) -> Callable[..., Sequence[Expr]]:
+    """Backward computes each edge's value again and compares it, so it relies on getting the same bits."""
+    return lambda t, end, x: [ops.where(ops.equal(x, extreme()(end, x)), ops.ratio(t, ties(end, x)), 0)]
+
+
 def _weighted_slopes(t: Expr, end: int, score: Expr, x: Expr) -> tuple[Expr, Expr]:
     share = weight(end, score)
     return ops.mul(ops.mul(t, x), share), ops.scaled(t, share)
@@ -85,14 +94,20 @@ def _weighted_slopes(t: Expr, end: int, score: Expr, x: Expr) -> tuple[Expr, Exp
 degree = Reduction("degree", 0, lambda groups: groups.count)
 sum_of = Reduction("sum_of", 1, lambda groups, x: groups.sum(x), lambda t, end, x: [t])
 #: The earliest edge that has the largest or the smallest value, as an index. It is -1 where there is no edge.
-argmax_of = Reduction("argmax_of", 1, lambda groups, x: groups.winner(x))
-argmin_of = Reduction("argmin_of", 1, lambda groups, x: groups.winner(-x))
+argmax_of = Reduction("argmax_of", 1, lambda groups, x: groups.winner(x), is_word=True)
+argmin_of = Reduction("argmin_of", 1, lambda groups, x: groups.winner(-x), is_word=True)
 #: 0 where there is no edge.
 max_of = Reduction("max_of", 1, lambda groups, x: groups.max(x), _to_winner(argmax_of))
 min_of = Reduction("min_of", 1, lambda groups, x: 0 - groups.max(-x), _to_winner(argmin_of))
+#: How many edges have the largest or the smallest value.
+max_ties_of = Reduction("max_ties_of", 1, lambda groups, x: groups.ties(x))
+min_ties_of = Reduction("min_ties_of", 1, lambda groups, x: groups.ties(-x))
+#: The same extremes, whose gradient all those edges share evenly, as in PyTorch and JAX.
+shared_max_of: Reduction = Reduction("shared_max_of", 1, max_of.numpy, _to_ties(lambda: shared_max_of, max_ties_of))
+shared_min_of: Reduction = Reduction("shared_min_of", 1, min_of.numpy, _to_ties(lambda: shared_min_of, min_ties_of))
 #: The sum of squared distances from the mean.
-scatter_of = Reduction(
-    "scatter_of",
+squared_deviations_of = Reduction(
+    "scatter_of",  # its name in stored programs
     1,
     lambda groups, x: groups.sum(groups.centred(x) ** 2),
     lambda t, end, x: [ops.mul(t, ops.mul(ops.sub(x, mean_of(end, x)), 2))],
@@ -179,12 +194,16 @@ def visits_edges(node: Expr) -> bool:
     return (is_reduction(node) and node.op is not degree) or (node.op is total_of and node.attr == (EDGE,))
 
 
-def kind_for(node: Expr) -> int:
-    """How a value is kept between passes."""
-    return INDEX if node.op in (argmax_of, argmin_of) else REAL
+_COMPANIONS: dict[Operation, Reduction] = {
+    max_of: argmax_of,
+    min_of: argmin_of,
+    shared_max_of: max_ties_of,
+    shared_min_of: min_ties_of,
+    squared_deviations_of: sum_of,
+    weighted_sum_of: top_of,
+}
 
 
 def companions(node: Expr) -> list[Expr]:
     """The other reductions that the derivative of `node` reads, which the same pass can find."""
-    other = {max_of: argmax_of, min_of: argmin_of, scatter_of: sum_of, weighted_sum_of: top_of}.get(node.op)  # type: ignore[call-overload]
-    return [other(node.rows, node.args[0])] if other else []
+    return [_COMPANIONS[node.op](node.rows, node.args[0])] if node.op in _COMPANIONS else []

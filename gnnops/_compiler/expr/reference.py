@@ -43,6 +43,17 @@ class Groups:
         ids = np.where(wins, self.ids.reshape(-1, *[1] * (x.ndim - 1)), np.inf)
         return np.where(self._counts_like(x) > 0, self._reduce(np.minimum, ids, np.inf), -1)
 
+    def ties(self, x: Any) -> Any:
+        return self.sum(x == self.max(x)[self.index])
+
+    def exactly(self, function: np.ufunc, x: Any) -> Any:
+        """The sum, maximum or minimum of int64 values; 0 for an empty group."""
+        result = np.zeros((len(self.count), *x.shape[1:]), np.int64)
+        if function is not np.add:
+            result[self.index] = x
+        function.at(result, self.index, x)
+        return result
+
     def centred(self, x: Any) -> Any:
         """Measured from one of the group's values first, so that equal values give exactly 0."""
         shifted = x - self.max(x)[self.index]
@@ -80,12 +91,16 @@ class EdgeValues:
         return [self.of(arg, value, node.rows) for arg, value in zip(node.args, values)]
 
 
-def evaluate(outputs: Sequence[Expr], edges: EdgeValues) -> list[Any]:
-    """Each output as `[rows, ...]`. One with a row for each edge is 0 for the dropped ones."""
+def evaluate(outputs: Sequence[Expr], edges: EdgeValues, precision: str = "float64") -> list[Any]:
+    """Each output as `[rows, ...]`. One with a row for each edge is 0 for the dropped ones.
+
+    Every float is rounded to `precision`, so that a value equals what another program has stored of it.
+    """
     values: dict[Expr, Any] = {}
     with np.errstate(all="ignore"):
         for node in walk(outputs):
-            values[node] = node.op.evaluate(node, edges, *(values[arg] for arg in node.args))
+            value = node.op.evaluate(node, edges, *(values[arg] for arg in node.args))
+            values[node] = value if node.is_word else value.astype(precision).astype(np.float64)
     results = []
     for output in outputs:
         value = values[output]

@@ -28,6 +28,9 @@ class Linear(Operation):
         # Elements of no bytes make NumPy check the shapes without allocating.
         return self.numpy(attr, *(np.empty((1, *arg.shape), "V0") for arg in args)).shape[1:]
 
+    def gives_words(self, args: Sequence[Expr], attr: Shape) -> bool:
+        return any(arg.is_word for arg in args)
+
     def evaluate(self, node: Expr, edges: Any, *values: Any) -> Any:
         return self.numpy(node.attr, *edges.aligned(node, values))
 
@@ -131,7 +134,31 @@ def broadcast(x: Expr, shape: Sequence[int]) -> Expr:
 
 
 def transpose(x: Expr, order: Sequence[int]) -> Expr:
-    return x if list(order) == list(range(len(x.shape))) else TRANSPOSE.node((x,), order)
+    """Joins two transposes into one, and makes one that moves only axes of length 1 a reshape."""
+    shape = [x.shape[axis] for axis in order]
+    long_axes = _long_axes(x.shape)
+    moves = [long_axes.index(axis) for axis in order if axis in long_axes]
+    inner = unshaped(x)
+    if inner.op is TRANSPOSE and _lengths(inner.shape) == _lengths(x.shape):
+        x = inner.args[0]
+        earlier = [_long_axes(x.shape).index(axis) for axis in inner.attr if x.shape[axis] != 1]
+        moves = [earlier[axis] for axis in moves]
+    if moves != sorted(moves):
+        x = TRANSPOSE.node((reshape(x, _lengths(x.shape)),), moves)
+    return reshape(x, shape)
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def _lengths(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def with_axes(x: Expr, count: int) -> Expr:
+    """`x` with axes of length 1 in front, as broadcasting adds them."""
+    return reshape(x, (1,) * (count - len(x.shape)) + x.shape)
 
 
 def part(x: Expr, axis: int, start: int, step: int, count: int) -> Expr:

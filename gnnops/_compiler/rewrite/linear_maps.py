@@ -1,101 +1,149 @@
-"""Rewrites that keep a matrix product away from the edges. Each takes a node and gives one of equal value."""
+"""Rewrites that keep a matrix product away from the edges. Each takes a node and gives one of equal value.
+
+A product's rounding error is bounded by the sum of `|x| |w|` over its terms. These rewrites only reorder those terms.
+None multiplies out a sum or a difference of values: `a @ w - b @ w` has the error of `a @ w`, which is far larger
+than that of `(a - b) @ w` when `a` is near `b`. A rounding to halves that stands in the way is left out.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
 
-import numpy as np
-
+from gnnops._backends.cuda import policy
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
-from gnnops._compiler.expr.leaves import REAL, constant, kind_of, lookup, read
-from gnnops._compiler.expr.nodes import Expr, Unsupported, walk
-from gnnops._compiler.expr.products import edge_matmul, in_array, matmul, store
-from gnnops._compiler.expr.reductions import sum_of
+from gnnops._compiler.expr.leaves import constant, lookup
+from gnnops._compiler.expr.nodes import Expr, Unsupported, rebuilt
+from gnnops._compiler.expr.products import edge_matmul, in_array, is_view, matmul, rows_in_use, store
+from gnnops._compiler.expr.reductions import degree, sum_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 
 #: The most inputs of a product that a kernel does itself.
 NARROW = 32
+_TINY = 4
+#: How many multiples and biases in a row a product is looked for behind.
+_DEPTH = 16
 
 
 def before_gather(node: Expr) -> Expr:
-    """Multiplies each part of a concatenation, a sum or a multiple by itself, so that nodes' parts are done once."""
-    if node.op is not matmul:
+    """Multiplies each part of a concatenation by itself, so that a node's or a table's part is done once."""
+    if node.op is not matmul or node.rows != EDGE:
         return node
+    x, w = node.args
+    parts = _last_axis_parts(x)
+    lengths = [part.shape[-1] for part in parts]
+    blocks = [shapes.part(w, 0, start, 1, n) for start, n in zip(itertools.accumulate([0, *lengths]), lengths)]
+    return functools.reduce(ops.add_parts, [_moved(part, w) or matmul(part, w) for part, w in zip(parts, blocks)])
 
-    @functools.cache
-    def movable(x: Expr) -> bool:
-        if x.rows != EDGE or x.op is lookup:
-            return True
-        if x.op in (ops.add, ops.sub):
-            return all(arg.shape[-1:] == x.shape[-1:] and movable(arg) for arg in x.args)
-        multiple = _as_multiple(x)
-        return multiple is not None and movable(multiple[1])
 
-    @functools.cache
-    def times(x: Expr, w: Expr) -> Expr:
-        if x.op is lookup:
-            return lookup(matmul(x.args[0], w), x.args[1]) if is_view(w) else matmul(x, w)
-        if x.rows == EDGE and x.op is shapes.CONCAT and x.attr == (len(x.shape) - 1,):
-            lengths = [part.shape[-1] for part in x.args]
-            starts = np.cumsum([0, *lengths]).tolist()
-            return ops.added(times(part, shapes.part(w, 0, at, 1, n)) for part, at, n in zip(x.args, starts, lengths))
-        # A narrow difference, as of two positions, is more exact if it is taken first.
-        if x.rows != EDGE or x.shape[-1] <= NARROW or not movable(x):
-            return matmul(x, w)
-        multiple = _as_multiple(x)
-        if multiple is not None:
-            return ops.mul(multiple[0], times(multiple[1], w))
-        return x.op.build([times(arg, w) for arg in x.args], ())
+def _last_axis_parts(x: Expr) -> list[Expr]:
+    """What was joined along the last axis to make `x`, even if the other axes were reshaped or sliced since."""
+    last = len(x.shape) - 1
+    if x.rows == EDGE and x.op is shapes.CONCAT and x.attr == (last,):
+        return [part for arg in x.args for part in _last_axis_parts(arg)]
+    if x.op is shapes.RESHAPE and x.args[0].shape[-1:] == x.shape[-1:]:
+        return [shapes.reshape(part, (*x.shape[:-1], part.shape[-1])) for part in _last_axis_parts(x.args[0])]
+    if x.op is shapes.SLICE and x.attr[0] != last:
+        return [rebuilt(x, [part]) for part in _last_axis_parts(x.args[0])]
+    return [x]
 
-    _from_the_leaves(movable, node)
-    return times(*node.args)
+
+def _moved(x: Expr, w: Expr, depth: int = _DEPTH) -> Expr | None:
+    """`x @ w` with no wide product for each edge, if there is such a form."""
+    if x.rows != EDGE:
+        return matmul(x, w)
+    if not (depth and is_view(w)):
+        return None
+    if row := _as_lookup(x):
+        return lookup(matmul(row.args[0], w), row.args[1])
+    x = ops.unrounded(x)
+    if x.shape[-1] <= NARROW:
+        return None
+    if x.op is matmul and x.args[0].shape[-1] <= NARROW and is_view(x.args[1]):
+        return matmul(x.args[0], store(matmul(*(in_array(m, ONE) for m in (x.args[1], w))), ONE))
+    if multiple := _as_multiple(x):
+        moved = _moved(multiple[1], w, depth - 1)
+        return moved and ops.mul(multiple[0], moved)
+    if x.op is ops.add and ops.unrounded(x.args[0]).op is matmul and x.args[1].rows == ONE and is_view(x.args[1]):
+        # A map's own bias. Whatever it cancels, the map's rounding error was there already.
+        moved = _moved(x.args[0], w, depth - 1) if x.args[1].shape[-1:] == x.shape[-1:] else None
+        return moved and ops.add(moved, store(matmul(*(in_array(m, ONE) for m in (x.args[1], w))), ONE))
+    return None
+
+
+def _as_lookup(x: Expr) -> Expr | None:
+    """A view of a table's row as a row of the table's view."""
+    if x.op is lookup:
+        return x
+    row = _as_lookup(x.args[0]) if x.op in (shapes.RESHAPE, shapes.SLICE) else None
+    table = row and rebuilt(x, row.args[:1])
+    return lookup(table, row.args[1]) if row and table and is_view(table) else None
 
 
 def after_sum(node: Expr) -> Expr:
-    """Sums first and multiplies once for each node, where the product is only scaled or added to on the way."""
+    """Sums first and multiplies once for each node, where the product is only scaled or given a bias on the way.
+
+    A sum of several products stays at the edges, unless they are the parts of one: they might cancel.
+    """
     if node.op is not sum_of:
         return node
 
-    @functools.cache
-    def ends_in_product(x: Expr) -> bool:
-        if x.op is matmul:
-            return x.rows == EDGE and is_view(x.args[1])
-        if x.op in (ops.add, ops.sub):
-            return any(map(ends_in_product, x.args))
-        multiple = _as_multiple(x)
-        return multiple is not None and ends_in_product(multiple[1])
-
-    @functools.cache
     def summed(factor: Expr, x: Expr) -> Expr:
+        x = ops.unrounded(x)
+        if x.rows == ONE:
+            return ops.mul(x, degree(node.rows) if factor is constant(1) else sum_of(node.rows, factor))
         if not ends_in_product(x):
             return sum_of(node.rows, ops.mul(factor, x))
         if x.op is matmul:
             return matmul(summed(factor, x.args[0]), x.args[1])
-        multiple = _as_multiple(x)
-        if multiple is not None:
+        if multiple := _as_multiple(x):
             return summed(ops.mul(factor, multiple[0]), multiple[1])
         return x.op.build([summed(factor, arg) for arg in x.args], ())
 
-    _from_the_leaves(ends_in_product, node)
-    return summed(constant(1), node.args[0])
+    if ends_in_product(node.args[0]):
+        return rows_in_use(summed(constant(1), node.args[0]))
+    return sum_of(node.rows, ops.unrounded(node.args[0]))
 
 
-def place_product(node: Expr) -> Expr:
+def ends_in_product(x: Expr, depth: int = _DEPTH) -> bool:
+    """Whether `after_sum` takes a product out of the sum of `x`."""
+    x = ops.unrounded(x)
+    if x.op is matmul:
+        return x.rows == EDGE and is_view(x.args[1])
+    if multiple := _as_multiple(x):
+        inner = [multiple[1]]
+    elif x.op is ops.add_parts or (x.op in (ops.add, ops.sub) and any(arg.rows == ONE for arg in x.args)):
+        inner = list(x.args)
+    else:
+        return False
+    return depth > 0 and any(ends_in_product(arg, depth - 1) for arg in inner)
+
+
+def is_narrow(w: Expr, on_gpu: bool) -> bool:
+    """Whether a kernel can multiply by this matrix itself."""
+    inputs, outputs = w.shape
+    return outputs <= 1 or (inputs <= NARROW and (not on_gpu or policy.keeps_matrix_in_registers(inputs, outputs)))
+
+
+def is_costly(node: Expr, on_gpu: bool) -> bool:
+    """Whether `node` is a product for each edge that no kernel does itself."""
+    return node.op is matmul and node.rows == EDGE and not is_narrow(node.args[1], on_gpu)
+
+
+def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:
     """Gives a product to the array library if it is one for each node, and to the kernel if it is narrow.
 
-    What remains runs in chunks of edges.
+    What remains runs in chunks of edges. If the plan has such `in_chunks` anyway, all but the tiniest products join
+    them. No product is rounded to halves, since its parts are added afterwards.
     """
     if node.op is not matmul:
         return node
     x, w = node.args
-    narrow = w.shape[0] <= NARROW or w.shape[1] == 1
     if is_view(w) and x.rows != EDGE and (x.rows != ONE or is_view(x)):
-        whole = x.args[0] if x.op is shapes.RESHAPE else x
-        kind = kind_of(whole) if whole.op is read else REAL
-        return store(matmul(in_array(x, x.rows), in_array(w, ONE)), x.rows, kind)
-    if narrow:
+        return store(matmul(in_array(x, x.rows), in_array(w, ONE)), x.rows)
+    joins_chunks = in_chunks and is_view(w) and x.rows == EDGE and w.shape[0] > _TINY and w.shape[1] > 1
+    if is_narrow(w, on_gpu and is_view(w)) and not joins_chunks:
         terms = ops.mul(shapes.reshape(x, (*x.shape, 1)), in_array(w, ONE) if is_view(w) else w)
         return shapes.reshape(shapes.sum_over(terms, [len(x.shape) - 1]), node.shape)
     if not is_view(w):
@@ -106,20 +154,6 @@ def place_product(node: Expr) -> Expr:
     if x.rows == ONE:  # only a kernel can compute it, and a kernel runs for each node or each edge
         return store(matmul(store(x, DST), in_array(w, ONE)), DST)
     return edge_matmul(x, in_array(w, ONE))
-
-
-def is_view(w: Expr) -> bool:
-    """Whether the array library can make `w` from a Shared argument by moving its elements."""
-    return all(
-        node.op in (read, shapes.RESHAPE, shapes.TRANSPOSE) or (node.op is shapes.SLICE and node.attr[2] == 1)
-        for node in walk([w])
-    )
-
-
-def _from_the_leaves(cached: Callable[[Expr], bool], root: Expr) -> None:
-    """Fills the cache of a recursive test in order, so that a long sum does not exhaust Python's stack."""
-    for node in walk([root]):
-        cached(node)
 
 
 def _as_multiple(x: Expr) -> tuple[Expr, Expr] | None:

@@ -2,45 +2,69 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._backends.cuda import policy
-from gnnops._compiler.expr.leaves import INDEX, PLACE, kind_of, read, row_number, slot_of
+from gnnops._backends.selection import select
+from gnnops._compiler.expr.leaves import PLACE, kind_of, read, row_number, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, substitute, walk
 from gnnops._compiler.expr.products import is_wide, store
-from gnnops._compiler.expr.reductions import Reduction, argmax_of, argmin_of, max_of, min_of
-from gnnops._compiler.schedule.scheduler import OperatorFor, schedule
-from gnnops._compiler.schedule.steps import Context, as_operand, as_table
+from gnnops._compiler.expr.reductions import (
+    Reduction,
+    argmax_of,
+    argmin_of,
+    max_of,
+    max_ties_of,
+    min_of,
+    min_ties_of,
+    shared_max_of,
+    shared_min_of,
+)
+from gnnops._compiler.schedule import tiles
+from gnnops._compiler.schedule.scheduler import OperatorFor, Setting, schedule
+from gnnops._compiler.schedule.steps import Context, Plan, as_operand, as_table
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
 from gnnops._operators.declarations import EDGE
 
-#: A chunk's widest array has about this many elements. It has at least as many edges as the graph has nodes, since
-#: each chunk also writes a row for each node.
-CHUNK_ELEMENTS = 2**21
+#: On a CPU, a chunk's widest array has about this many elements. A chunk has at least as many edges as the graph has
+#: nodes, since it also writes a row for each node.
+CHUNK_ELEMENTS = 2**22
 
-#: Each extreme with its winning edge, which also tells whether a chunk has an edge in the row.
+#: For each extreme, the reduction that tells which of a row's edges have it, and so whether the row has any.
 _WINNERS: dict[Operation, Reduction] = {max_of: argmax_of, min_of: argmin_of}
+_TIES: dict[Operation, Reduction] = {shared_max_of: max_ties_of, shared_min_of: min_ties_of}
+_MARKS = _WINNERS | _TIES
+
+
+def _mark_of(goal: Expr) -> Expr:
+    (x,) = goal.args
+    return store(_MARKS[x.op](x.rows, *x.args), x.rows)
 
 
 class Chunks:
     """The plan for one chunk. `outputs` are `store`s."""
 
     def __init__(self, inputs: Sequence[Expr], outputs: Sequence[Expr], operator_for: OperatorFor) -> None:
-        self._inputs, self._outputs = inputs, outputs
+        self._inputs, self._outputs, self._operator_for = inputs, outputs, operator_for
         self._edge_slots = [slot_of(leaf) for leaf in inputs if leaf.rows == EDGE and kind_of(leaf) != PLACE]
-        goals = list(outputs)
-        for x in [output.args[0] for output in outputs if output.args[0].op in _WINNERS]:
-            goals.append(store(_WINNERS[x.op](x.rows, *x.args), x.rows, INDEX))
-        self._goals = list(dict.fromkeys(goals))
+        self._goals = list(dict.fromkeys([*outputs, *(_mark_of(y) for y in outputs if y.args[0].op in _MARKS)]))
         # Edges keep the numbers that they have in the whole graph.
         self._numbers = read(len(inputs), EDGE, PLACE, ())
-        self.plan = schedule(substitute(self._goals, {row_number(EDGE): self._numbers}), operator_for, in_chunk=True)
+        self._plan = functools.cache(self._planned)
         #: The arguments and results of the products, which are what is stored for each edge.
         self.stored = [x for node in walk(outputs) if is_wide(node) for x in (*node.args, node) if x.rows == EDGE]
+
+    def _planned(self, in_tiles: bool, has_halves: bool) -> Plan:
+        goals = substitute(self._goals, {row_number(EDGE): self._numbers})
+        if not (in_tiles and self.stored):
+            return schedule(goals, self._operator_for, Setting.CHUNK)
+        return tiles.in_one_pass(schedule(tiles.with_edge_arrays(goals, has_halves), self._operator_for, Setting.TILES))
 
     def length(self, graph: Structure) -> int:
         """Edges to a chunk."""
@@ -51,13 +75,18 @@ class Chunks:
 
     def run(self, xp: Library, graph: Topology, dtype: str, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fills `outputs`."""
-        self.plan.compile_ahead(Context(xp, graph, dtype))
+        plan = self._plan(select(xp.device).name == "cpu", dtype != accumulator(dtype))
+        plan.compile_ahead(Context(xp, graph, dtype))
         for head in range(outputs[0].shape[1]):
             arrays = [x if kind_of(leaf) == PLACE else x[:, head : head + 1] for leaf, x in zip(self._inputs, inputs)]
             arrays = [as_table(xp, x, leaf.size) if leaf.rows == TABLE else x for leaf, x in zip(self._inputs, arrays)]
-            self._run_head(Context(xp, graph, dtype), arrays, [y[:, head : head + 1] for y in outputs])
+            parts = [y[:, head : head + 1] for y in outputs]
+            self._run_head(plan, Context(xp, graph, dtype), arrays, parts, in_place=outputs[0].shape[1] == 1)
 
-    def _run_head(self, context: Context, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def _run_head(
+        self, plan: Plan, context: Context, inputs: Sequence[Array], outputs: Sequence[Array], in_place: bool
+    ) -> None:
+        """With `in_place`, the outputs are compact, so that a step can write to them."""
         xp, graph = context.xp, context.graph
         assert isinstance(graph, Topology)
         found, length = dict(zip(self._outputs, outputs)), self.length(graph)
@@ -67,33 +96,39 @@ class Chunks:
             if self.stored and not graph.complete:  # the library's products would read the dropped edges' rows
                 kept = xp.reshape(graph.ends(xp)[1][start:stop] >= 0, (stop - start, 1, 1))
                 arrays |= {slot: xp.where(kept, arrays[slot], 0) for slot in self._edge_slots}
-            if slot_of(self._numbers) in self.plan.inputs:
+            if slot_of(self._numbers) in plan.inputs:
                 arrays[slot_of(self._numbers)] = xp.reshape(xp.arange(stop - start) + start, (stop - start, 1, 1))
-            chunk = context._replace(graph=_chunk_of(xp, graph, start, stop))
-            new = dict(zip(self._goals, self.plan.run(chunk, arrays)))
-            _merge(xp, found, {y: as_operand(xp, x) if y.rows == TABLE else x for y, x in new.items()}, start, stop)
+            rows = {y: found[y][start:stop] for y in self._outputs if y.rows == EDGE}
+            places = {slot_of(leaf): rows[y] for y, leaf in zip(self._goals, plan.results) if y in rows}
+            chunk = context._replace(graph=_chunk_of(xp, graph, start, stop), destinations=places if in_place else {})
+            new = dict(zip(self._goals, plan.run(chunk, arrays)))
+            for goal, x in new.items():
+                if goal not in rows:
+                    _merge(xp, found, goal, as_operand(xp, x) if goal.rows == TABLE else x, new, start)
+                elif x is not rows[goal]:
+                    rows[goal][...] = x
 
 
-def _merge(xp: Library, found: dict[Expr, Array], new: dict[Expr, Array], start: int, stop: int) -> None:
-    """Adds one chunk's results to those of the chunks before it, in place."""
-    for goal, x in new.items():
-        op = goal.args[0].op
-        if goal.rows == EDGE:
-            found[goal][start:stop] = x
-        elif start == 0:
-            if goal in found:
-                found[goal][...] = x
-            else:
-                found[goal] = x
-        elif op in _WINNERS:
-            winner = store(_WINNERS[op](goal.rows, *goal.args[0].args), goal.rows, INDEX)
-            best = found[goal]
-            beats = (x > best if op is max_of else x < best) | ((x != x) & (best == best))
-            wins = (new[winner] >= 0) & (beats | (found[winner] < 0))
-            best[...] = xp.where(wins, x, best)
-            found[winner][...] = xp.where(wins, new[winner] + start, found[winner])
-        elif op not in _WINNERS.values():
-            found[goal] += x
+def _merge(xp: Library, found: dict[Expr, Array], goal: Expr, x: Array, new: dict[Expr, Array], start: int) -> None:
+    """Adds one chunk's result `x` to that of the chunks before it, in place. An extreme takes its mark along."""
+    op = goal.args[0].op
+    if start == 0 and goal in found:
+        found[goal][...] = x
+    elif start == 0:
+        found[goal] = x
+    elif op in _MARKS:
+        best, old_mark, mark = found[goal], found[_mark_of(goal)], new[_mark_of(goal)]
+        if op in _WINNERS:
+            had_edge, has_edge, merged, mark = old_mark >= 0, mark >= 0, old_mark, mark + start
+        else:  # NaN ties with nothing
+            had_edge, has_edge = (old_mark > 0) | (best != best), (mark > 0) | (x != x)
+            merged = old_mark + mark * (x == best)
+        beats = (x > best if op in (max_of, shared_max_of) else x < best) | ((x != x) & (best == best))
+        wins = has_edge & (beats | ~had_edge)
+        old_mark[...] = xp.where(wins, mark, merged)
+        best[...] = xp.where(wins, x, best)
+    elif op not in _MARKS.values():
+        found[goal] += x
 
 
 def _chunk_of(xp: Library, graph: Topology, start: int, stop: int) -> Structure:

@@ -1,4 +1,4 @@
-"""The two ways to run a program: as one kernel, or in chunks of edges."""
+"""What front ends call, and the two ways to run a program: as one kernel, or in chunks of edges."""
 
 from __future__ import annotations
 
@@ -9,18 +9,28 @@ from collections.abc import Mapping
 import numpy as np
 
 from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import accumulator
 from gnnops._compiler.emit import tuning
 from gnnops._compiler.emit.source import Emitter, emitter_of
 from gnnops._compiler.expr import reference
 from gnnops._compiler.expr.leaves import PLACE, kind_of, slot_of
-from gnnops._compiler.expr.nodes import TABLE
+from gnnops._compiler.expr.nodes import TABLE, Expr
+from gnnops._compiler.rewrite.pipeline import rewrite
 from gnnops._compiler.schedule import chunks
 from gnnops._compiler.schedule.program_operator import ProgramOperator
+from gnnops._compiler.schedule.scheduler import schedule
+from gnnops._compiler.schedule.steps import Plan
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import HEADERS, Library, Named, Operator
 from gnnops._operators.declarations import ONE, Pass, Signature, Tiling, Walk
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._runtime.binding import Composite
+
+
+@functools.lru_cache(maxsize=4096)
+def plan_of(results: tuple[Expr, ...], on_gpu: bool) -> Plan:
+    """The plan for a front end's `store`s. Run it inside `Arrays.own_precision`."""
+    return schedule(rewrite(results, on_gpu), operator_for)
 
 
 def operator_for(chunked: bool, text: str, dtype: str, heads: int) -> Operator:
@@ -64,10 +74,8 @@ class Fused(ProgramOperator):
     def reference(self, edges: KeptEdges, x: Named) -> Named:
         leaves = self._parsed.inputs
         heads = next((x[f"x{slot_of(leaf)}"].shape[1] for leaf in leaves if kind_of(leaf) != PLACE), self.heads)
-        by_head = [
-            reference.evaluate(list(self.made.values()), reference.EdgeValues.of_head(edges, leaves, x.values(), head))
-            for head in range(heads)
-        ]
+        inputs = (reference.EdgeValues.of_head(edges, leaves, x.values(), head) for head in range(heads))
+        by_head = [reference.evaluate(list(self.made.values()), given, accumulator(self.dtype)) for given in inputs]
         return {
             f"y{at}": np.stack([y.reshape(len(y), output.size) for y in values], 1)
             for (at, output), values in zip(self.made.items(), zip(*by_head))
@@ -97,4 +105,5 @@ class Chunked(ProgramOperator, Composite):
 
     def run(self, xp: Library, topology: Topology, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         arrays = [inputs[name] for name in self.input_names]
-        self.chunks.run(xp, topology, self.dtype, arrays, [outputs[name] for name in self._made_names])
+        with xp.own_precision():
+            self.chunks.run(xp, topology, self.dtype, arrays, [outputs[name] for name in self._made_names])

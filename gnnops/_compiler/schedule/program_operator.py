@@ -14,7 +14,7 @@ from gnnops._compiler.expr.leaves import INDEX, PLACE, REAL, SEED, STORED, kind_
 from gnnops._compiler.expr.nodes import TABLE, Expr, substitute, walk
 from gnnops._compiler.expr.products import store
 from gnnops._compiler.expr.program import Program, parse
-from gnnops._compiler.expr.reductions import companions, is_reduction, kind_for, table_total_of, visits_edges
+from gnnops._compiler.expr.reductions import companions, is_reduction, table_total_of, visits_edges
 from gnnops._compiler.expr.shapes import unshaped
 from gnnops._compiler.rewrite.slopes import factored
 from gnnops._compiler.schedule.scheduler import schedule
@@ -60,7 +60,7 @@ class ProgramOperator(Operator):
         reductions = [node for node in walk(outputs) if is_reduction(node) and visits_edges(node)]
         extras = dict.fromkeys([*(other for node in reductions for other in (node, *companions(node))), *self.slopes])
         given = {unshaped(output.args[0]) for output in outputs if not self._is_rounded(output)}
-        return *outputs, *(store(node, node.rows, kind_for(node)) for node in extras if node not in given)
+        return *outputs, *(store(node, node.rows) for node in extras if node not in given)
 
     @functools.cached_property
     def slopes(self) -> list[Expr]:
@@ -105,9 +105,9 @@ class ProgramOperator(Operator):
 
         return tuple(result(y) if at in self.made else None for at, y in enumerate(self.stores))
 
-    def usual_signature(self) -> Signature:
-        """One that gives the same kernel as any call's. A table's length is no part of a kernel."""
-        return tuple(self._entries(x, self.heads, x.size)[0] for x in self._parsed.inputs)
+    def usual_signature(self, table_rows: Sequence[int]) -> Signature:
+        """`table_rows` is 1 for an input that is no table. A table's length is no part of a kernel."""
+        return tuple(self._entries(x, self.heads, x.size * n)[0] for x, n in zip(self._parsed.inputs, table_rows))
 
     def _entries(self, x: Expr, heads: int, size: int) -> list[tuple[Shape, str]]:
         """What a signature may hold for an input."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,13 +10,23 @@ from collections.abc import Callable, Sequence
 from gnnops._compiler.emit.kernel import join_totals
 from gnnops._compiler.emit.source import emitter_of
 from gnnops._compiler.expr import program, shapes
-from gnnops._compiler.expr.leaves import PLACE, kind_of, lookup, read, row_number, slot_of
+from gnnops._compiler.expr.leaves import PLACE, kind_for, kind_of, lookup, read, row_number, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, containing, substitute, transform, walk
-from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
-from gnnops._compiler.expr.reductions import is_reduction, kind_for, sum_of, table_total_of, total_of, visits_edges
+from gnnops._compiler.expr.products import (
+    edge_matmul,
+    in_array,
+    is_view,
+    is_wide,
+    matmul,
+    outer_total,
+    rows_in_use,
+    store,
+)
+from gnnops._compiler.expr.reductions import is_reduction, sum_of, table_total_of, total_of, visits_edges
 from gnnops._compiler.expr.shapes import unshaped
-from gnnops._compiler.rewrite import rewrites
-from gnnops._compiler.schedule.steps import LibraryCall, Plan, Step, Sweep, TableSweep
+from gnnops._compiler.rewrite import passes, unread_rows
+from gnnops._compiler.schedule.steps import Guard, LibraryCall, Plan, Step, Sweep, TableSweep
+from gnnops._compiler.schedule.sums import hand_tuned
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
@@ -25,12 +36,24 @@ OperatorFor = Callable[[bool, str, str, int], Operator]
 _FIRST_WORKING_SLOT = 2**16
 
 
-def schedule(goals: Sequence[Expr], operator_for: OperatorFor, in_chunk: bool = False) -> Plan:
-    """The plan for these `store`s. Wide products make passes run in chunks, unless this is `in_chunk` already."""
-    goals = rewrites.sum_stored(transform(goals, rewrites.finish_total_outside))
-    if in_chunk:
+class Setting(enum.Enum):
+    """What a plan runs on."""
+
+    #: A whole graph. Wide products make its passes run in chunks.
+    GRAPH = enum.auto()
+    #: One such chunk.
+    CHUNK = enum.auto()
+    #: The same, where the steps for each edge will run tile by tile, and so join no reduction.
+    TILES = enum.auto()
+
+
+def schedule(goals: Sequence[Expr], operator_for: OperatorFor, setting: Setting = Setting.GRAPH) -> Plan:
+    """The plan for these `store`s."""
+    if setting is not Setting.TILES:
+        goals = passes.sum_stored(transform(goals, passes.finish_total_outside))
+    if setting is not Setting.GRAPH:
         goals = transform(goals, _with_stored_arguments)
-    return _Scheduler(rewrites.hoist(goals), operator_for, in_chunk).plan()
+    return _Scheduler(passes.hoist(goals), operator_for, setting).plan()
 
 
 def _with_stored_arguments(node: Expr) -> Expr:
@@ -44,8 +67,9 @@ def _with_stored_arguments(node: Expr) -> Expr:
 class _Scheduler:
     """Takes the `store`s with no other beneath them, makes a step for some, and puts their arrays in their place."""
 
-    def __init__(self, goals: Sequence[Expr], operator_for: OperatorFor, in_chunk: bool) -> None:
-        self._goals, self._operator_for, self._in_chunk = list(goals), operator_for, in_chunk
+    def __init__(self, goals: Sequence[Expr], operator_for: OperatorFor, setting: Setting) -> None:
+        self._goals, self._operator_for = list(goals), operator_for
+        self._in_chunk, self._in_tiles = setting is not Setting.GRAPH, setting is Setting.TILES
         self._steps: list[Step] = []
         self._slots = itertools.count(_FIRST_WORKING_SLOT)
 
@@ -58,6 +82,8 @@ class _Scheduler:
     def _advance(self, ready: list[Expr]) -> None:
         """Makes the cheapest kind of step first, so that the passes that follow it can do the most at once."""
         for node in ready:
+            if node.args[0].op is rows_in_use:
+                return self._guard(node)
             if self._needs_no_kernel(node):
                 return self._by_library(node)
         for end in (DST, SRC):
@@ -66,10 +92,12 @@ class _Scheduler:
                 return self._sweep(maps, end)
         parts = [part for node in ready for part in _parts(node)]
         wide = [part for part in parts if any(map(is_wide, walk([part])))]
-        if wide:
-            return self._chunked(wide)
         totals = list(dict.fromkeys(part for part in parts if part.op is total_of))
+        if wide:
+            return self._chunked([*wide, *totals])
         edges = [node for node in ready if node.rows == EDGE]
+        if edges and self._in_tiles:
+            return self._sweep(edges, DST)
         by_end = {end: [node for node in ready if node.rows == end] for end in (DST, SRC)}
         # Totals and values for each edge join a pass that is needed anyway, if there is one.
         walking = [end for end in (DST, SRC) if any(map(_visits, by_end[end]))]
@@ -82,9 +110,12 @@ class _Scheduler:
 
     def _needs_no_kernel(self, node: Expr) -> bool:
         x = unshaped(node.args[0])
-        if x.op is read and x.rows == node.rows:
-            return node.rows != EDGE or slot_of(x) >= _FIRST_WORKING_SLOT  # a caller's rows of dropped edges are not 0
-        if x.op is matmul or (x.op is outer_total and self._in_chunk):
+        is_transposed = x.op is shapes.TRANSPOSE and not self._in_tiles
+        if x.rows == node.rows and is_view(x) and (x.op is read or is_transposed or node.rows != EDGE):
+            # A result has 0 for each dropped edge, and a caller's array may not.
+            is_callers = any(leaf.op is read and slot_of(leaf) < _FIRST_WORKING_SLOT for leaf in walk([x]))
+            return node.rows != EDGE or not is_callers or (x.op is not read and node not in self._goals)
+        if x.op is matmul or (x.op is outer_total and self._in_chunk) or (x.op is total_of and self._in_tiles):
             return True
         return node.rows in (ONE, TABLE) and not _parts(node)
 
@@ -101,11 +132,17 @@ class _Scheduler:
         is_there = x.op is read and kind_of(x) == node.attr[1]
         self._replace([node], node.args if is_there else self._add(LibraryCall(node), [node]))
 
+    def _guard(self, node: Expr) -> None:
+        x, *index = node.args[0].args
+        sweep = self._operator([store(unread_rows.zero_if_unread(_with_rows(unshaped(x), DST), DST), DST)])
+        sweep.outputs = sweep.inputs
+        self._replace([node], self._add(Guard(sweep, [unshaped(x), *index]), [node]))
+
     def _wanted_later(self, stores: Sequence[Expr]) -> list[Expr]:
         """The reductions that these `store`s compute and that others read too."""
         found = {node for node in walk(stores) if visits_edges(node)}
         later = walk(self._goals, lambda node: node not in stores and node not in found)
-        return [store(node, node.rows, kind_for(node)) for node in later if node in found]
+        return [store(node, node.rows) for node in later if node in found]
 
     def _operator(self, stores: Sequence[Expr], chunked: bool = False, reverse: bool = False) -> Sweep:
         text, inputs = program.write(_reversed(stores) if reverse else stores)
@@ -117,11 +154,12 @@ class _Scheduler:
     def _sweep(self, stores: Sequence[Expr], end: int, totals: Sequence[Expr] = ()) -> None:
         stores = list(dict.fromkeys(stores))
         outputs = [*stores, store(join_totals(totals), ONE)] if totals else stores
-        arrays = self._add(self._operator(outputs, reverse=end == SRC), outputs)
+        arrays = self._add(hand_tuned(self._operator(outputs, reverse=end == SRC), outputs), outputs)
         found = dict(zip(stores, arrays))
         for node, array in zip(stores, arrays):
             (x,) = node.args
-            if visits_edges(x) and node.attr[1] == kind_for(x):  # later steps read it, and need no pass for it
+            is_reused = visits_edges(x) or (self._in_tiles and x.rows == node.rows == EDGE and not is_view(x))
+            if is_reused and node.attr[1] == kind_for(x):  # later steps read it, and need not compute it again
                 found[x] = array
         start = 0
         for total in totals:
@@ -132,7 +170,7 @@ class _Scheduler:
     def _chunked(self, parts: Sequence[Expr]) -> None:
         """Only bare reductions can be merged across chunks, so what follows them is left to a later step."""
         parts = list(dict.fromkeys(parts))
-        stores = [part if part.op is store else store(part, part.rows, kind_for(part)) for part in parts]
+        stores = [part if part.op is store else store(part, part.rows) for part in parts]
         self._replace(parts, self._add(self._operator(stores, chunked=True), stores))
 
     def _table_sweep(self, totals: Sequence[Expr]) -> None:

@@ -6,10 +6,14 @@ Its arrays are `[rows, heads, size]`, and live in numbered slots. Every step is 
 from __future__ import annotations
 
 import math
+import operator
 import os
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
@@ -21,11 +25,14 @@ from gnnops._compiler.expr.leaves import REAL, STORED, constant, number, read, s
 from gnnops._compiler.expr.nodes import TABLE, Expr, walk
 from gnnops._compiler.expr.products import matmul, outer_total
 from gnnops._compiler.expr.reductions import total_of
+from gnnops._graph.edge_list import EdgeList
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.types import KNOWN_TYPES
 from gnnops._operators.base import Library, Operator
+from gnnops._operators.declarations import SRC
 from gnnops._runtime.binding import bind
+from gnnops._runtime.libraries import NUMPY
 
 
 class Context(NamedTuple):
@@ -34,6 +41,8 @@ class Context(NamedTuple):
     #: The features' type.
     dtype: str
     heads: int = 1
+    #: By slot: arrays that a step may fill with its output, in place of new ones.
+    destinations: Mapping[int, Array] = {}
 
     def dtype_of(self, kind: int) -> str:
         return {STORED: self.dtype, REAL: accumulator(self.dtype)}.get(kind, "int32")
@@ -48,6 +57,10 @@ class Step:
     def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
         raise NotImplementedError
 
+    def compilations(self, context: Context) -> list[Callable[[], object]]:
+        """What builds the host's kernels for it ahead of time. Any thread may call these."""
+        return []
+
 
 class Sweep(Step):
     """One operator, on the graph or on its reverse. `make` takes the features' type and the heads."""
@@ -60,6 +73,43 @@ class Sweep(Step):
         operands = [as_operand(xp, x) if leaf.rows == TABLE else x for leaf, x in zip(self.inputs, arrays)]
         made = xp.apply(self.make(context.dtype, context.heads), graph, *operands)
         return [as_table(xp, y, leaf.size) if leaf.rows == TABLE else y for leaf, y in zip(self.outputs, made)]
+
+    def compilations(self, context: Context) -> list[Callable[[], object]]:
+        op: Any = self.make(context.dtype, context.heads)
+        return [bind(select("cpu"), op, op.usual_signature([1] * len(self.inputs))).compile]
+
+
+class Guard(Step):
+    """`rows_in_use` of an array, or of a table and its index. `sweep` does that for the targets of a graph."""
+
+    def __init__(self, sweep: Sweep, inputs: Sequence[Expr]) -> None:
+        self.sweep, self.inputs = sweep, inputs
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        (x, *index), xp, graph = arrays, context.xp, context.graph
+        if index:
+            rows_of_edges = xp.base.reshape(xp.raw(index[0]), (graph.num_edges,))
+            graph = xp.base.structure(None, rows_of_edges, 1, x.shape[0], False, False)
+        elif self.inputs[0].rows == SRC:
+            graph = graph.reverse()
+        if _has_no_empty_row(graph):
+            return [xp.astype(x, context.dtype_of(REAL))]
+        return self.sweep.run(context._replace(graph=graph), [x])
+
+
+_NO_EMPTY_ROW: weakref.WeakKeyDictionary[EdgeList, dict[bool, bool]] = weakref.WeakKeyDictionary()
+
+
+def _has_no_empty_row(graph: Structure) -> bool:
+    """Whether the host can tell, without waiting for a device, that every target has an edge."""
+    if not (isinstance(graph, Topology) and graph.device == "cpu" and graph.complete):
+        return False
+    known = _NO_EMPTY_ROW.setdefault(graph.edges, {})
+    if graph.flipped not in known:
+        named = np.zeros(graph.num_dst, bool)
+        named[graph.ends(NUMPY)[1]] = True
+        known[graph.flipped] = bool(named.all())
+    return known[graph.flipped]
 
 
 class TableSweep(Step):
@@ -80,6 +130,9 @@ class TableSweep(Step):
             targets = xp.reshape(graph.ends(xp)[1], (graph.num_edges, 1, 1))
             rest.insert(self.sweep.inputs.index(self.targets), targets)
         return self.sweep.run(context._replace(graph=grouped), rest)
+
+    def compilations(self, context: Context) -> list[Callable[[], object]]:
+        return self.sweep.compilations(context)
 
 
 def _grouped(xp: Library, graph: Topology, index: Array, rows: int) -> Structure:
@@ -135,9 +188,9 @@ def _computed(context: Context, node: Expr, *values: Array) -> Array:
         return xp.full((1, context.heads), number(node), context.dtype_of(REAL))  # type: ignore[arg-type]
     x = values[0]
     if node.op is matmul:
-        w = xp.astype(xp.reshape(values[1], node.args[1].shape), xp.dtype(x))
-        x = xp.astype(xp.matmul(_as_matrix(xp, x), w), xp.dtype(x))
-        return xp.reshape(x, (values[0].shape[0], 1, *node.shape))
+        x, w = (xp.astype(factor, context.dtype_of(REAL)) for factor in values)
+        product = xp.matmul(_as_matrix(xp, x), xp.reshape(w, node.args[1].shape))
+        return xp.reshape(product, (x.shape[0], 1, *node.shape))
     if node.op is outer_total:
         a, b = (_as_matrix(xp, xp.astype(x, context.dtype_of(REAL))) for x in values)
         return xp.reshape(xp.matmul(xp.moveaxis(a, 0, 1), b), (1, 1, *node.shape))
@@ -199,12 +252,8 @@ class Plan:
         if key in self._compiled or context.xp.device != "cpu":
             return
         self._compiled.add(key)
-        backend = select("cpu")
-        sweeps = [step.sweep if isinstance(step, TableSweep) else step for step in self.steps]
-        operators: list[Any] = [step.make(context.dtype, context.heads) for step in sweeps if isinstance(step, Sweep)]
-        launches = [bind(backend, op, op.usual_signature()) for op in operators]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda launch: launch.compile(), launches))
+            list(pool.map(operator.call, [build for step in self.steps for build in step.compilations(context)]))
 
     def run(self, context: Context, arrays: dict[int, Array]) -> list[Array]:
         """Takes `arrays` over, and drops each array after its last use."""

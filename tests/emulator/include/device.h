@@ -199,5 +199,6 @@ EMU_REAL(float, f)
 EMU_REAL(double, d)
 inline float rsqrtf(float a) { return rsqrt(a); }
 inline float __expf(float a) { return expf(a); }
+inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? 0 * a : a / b; }
 inline float __logf(float a) { return logf(a); }
 #define memcpy __builtin_memcpy

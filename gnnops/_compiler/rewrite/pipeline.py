@@ -1,0 +1,18 @@
+"""The order of the rewrites that a front end's expressions go through, once, before they are scheduled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gnnops._compiler.expr.nodes import Expr, transform, walk
+from gnnops._compiler.rewrite import layout, linear_maps, passes, softmax, unread_rows
+
+
+def rewrite(results: Sequence[Expr], on_gpu: bool) -> Sequence[Expr]:
+    """The same `store`s, in the operations that a plan can run."""
+    for rule in (linear_maps.before_gather, linear_maps.after_sum, softmax.fuse_softmax, softmax.expand_softmax):
+        results = transform(results, rule)
+    results = layout.longest_axis_last(unread_rows.guard_products(results))
+    in_chunks = any(linear_maps.is_costly(node, on_gpu) for node in walk(results))
+    results = transform(results, lambda x: unread_rows.place_guard(linear_maps.place_product(x, on_gpu, in_chunks)))
+    return transform(results, passes.unfuse_across_chunks)

@@ -1,0 +1,170 @@
+"""On a CPU, runs a chunk's steps for each edge as one pass over tiles, so that a whole MLP stays in the cache.
+
+Only what the pass gives to a reduction, or to the caller, is stored for all of the chunk's edges.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import ITEMSIZE
+from gnnops._backends.cpu import edge_tiles, linear, pages
+from gnnops._backends.cpu.edge_tiles import TILE_EDGES, Stage, Word
+from gnnops._backends.cpu.launch import CpuLaunch
+from gnnops._compiler.expr.leaves import REAL, STORED, kind_of, read, slot_of
+from gnnops._compiler.expr.nodes import TABLE, Expr, transform, walk
+from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
+from gnnops._compiler.expr.reductions import is_reduction, table_total_of, total_of
+from gnnops._compiler.expr.shapes import unshaped
+from gnnops._compiler.schedule.steps import Context, LibraryCall, Plan, Step, Sweep
+from gnnops._graph.topology import Topology
+from gnnops._operators.declarations import EDGE, ONE
+
+
+def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
+    """The goals with an array for each edge wherever a tile gives something to a product, a total or a reduction."""
+
+    def stored(x: Expr) -> Expr:
+        is_half = has_halves and unshaped(x).op is read and kind_of(unshaped(x)) == STORED
+        return store(x, EDGE) if is_half else in_array(x, EDGE)
+
+    def rule(node: Expr) -> Expr:
+        if node.op is store and node.attr[1] == STORED and not has_halves:
+            return store(node.args[0], node.rows, REAL)  # the same type, so that a product can be a result as it is
+        if node.op is outer_total:
+            return outer_total(*map(stored, node.args))
+        if node.op is edge_matmul:
+            return edge_matmul(stored(node.args[0]), in_array(node.args[1], ONE))
+        is_total = node.op is total_of and node.attr == (EDGE,)
+        ends_products = (is_reduction(node) or node.op is table_total_of) and any(map(is_wide, walk(node.args)))
+        if is_total or ends_products:
+            return node.op.node([stored(node.args[0]), *node.args[1:]], node.attr)
+        return node
+
+    return transform(goals, rule)
+
+
+def in_one_pass(plan: Plan) -> Plan:
+    """`plan`, with its steps for each edge joined. Any other step comes before all of those, or after."""
+    before: list[Step] = []
+    inside: list[Step] = []
+    after: list[Step] = []
+    late: set[int] = set()
+    for step in plan.steps:
+        follows = not late.isdisjoint(map(slot_of, step.inputs))
+        group = inside if _is_for_each_edge(step) else after if follows else before
+        group.append(step)
+        if group is not before:
+            late.update(map(slot_of, step.outputs))
+    wanted = {slot_of(leaf) for leaf in (*plan.results, *(leaf for step in after for leaf in step.inputs))}
+    return Plan([*before, TilePass(inside, wanted), *after], plan.results) if inside else plan
+
+
+def _is_for_each_edge(step: Step) -> bool:
+    if isinstance(step, LibraryCall):
+        return unshaped(step.result.args[0]).op is not read and any(leaf.rows == EDGE for leaf in step.inputs)
+    return all(leaf.rows == EDGE for leaf in step.outputs)
+
+
+class TilePass(Step):
+    """Kernels, products and sums over all edges, of which the slots in `wanted` are read afterwards."""
+
+    def __init__(self, steps: Sequence[Step], wanted: Collection[int]) -> None:
+        self.steps = steps
+        made = {slot_of(leaf): leaf for step in steps for leaf in step.outputs}
+        self.inputs = list({slot_of(x): x for step in steps for x in step.inputs if slot_of(x) not in made}.values())
+        self.outputs = [leaf for slot, leaf in made.items() if slot in wanted]
+        self._stages: dict[Any, edge_tiles.Stages] = {}
+
+    def compilations(self, context: Context) -> list[Callable[[], object]]:
+        widths = {_sizes(step)[2] for step in self.steps if isinstance(step, LibraryCall)}
+        kernels = (_launch(step, context, {}).unsorted_function for step in self.steps if isinstance(step, Sweep))
+        return [*kernels, *(functools.partial(linear.library, width, context.dtype_of(REAL)) for width in widths)]
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        xp, graph = context.xp, context.graph
+        assert isinstance(graph, Topology)
+        table_rows = {slot_of(leaf): len(x) for leaf, x in zip(self.inputs, arrays) if leaf.rows == TABLE}
+        key = context.dtype, graph.complete, *table_rows.values()
+        if key not in self._stages:
+            self._stages[key] = self._built(context, table_rows)
+        arrays, parts = list(map(xp.contiguous, arrays)), edge_tiles.parts_of(graph.num_edges)
+        outputs = [
+            np.zeros((parts, 1, leaf.size), context.dtype_of(REAL)) if leaf.rows == ONE else _room(context, leaf)
+            for leaf in self.outputs
+        ]
+        made = (x.ctypes.data if leaf.rows == ONE else xp.address(x) for leaf, x in zip(self.outputs, outputs))
+        self._stages[key].run([*graph.end_addresses(None), *map(xp.address, arrays), *made], graph.num_edges)
+        return [xp.adopt(x.sum(0, keepdims=True)) if y.rows == ONE else x for y, x in zip(self.outputs, outputs)]
+
+    def _built(self, context: Context, table_rows: dict[int, int]) -> edge_tiles.Stages:
+        def row_bytes(leaf: Expr) -> int:
+            return leaf.size * ITEMSIZE[context.dtype_of(kind_of(leaf))]
+
+        src, dst = Word(by_first_edge=4, array=0), Word(by_first_edge=4, array=1)
+        places = {
+            slot_of(leaf): Word(
+                by_first_edge=row_bytes(leaf) * (leaf.rows == EDGE),
+                by_part=row_bytes(leaf) * (leaf.rows == ONE and leaf in self.outputs),
+                array=at,
+            )
+            for at, leaf in enumerate([*self.inputs, *self.outputs], 2)
+        }
+        last_reader = {slot_of(leaf): step for step in self.steps for leaf in step.inputs}
+        # The scratch's arrays that are no longer read, by their size.
+        free: dict[int, list[Word]] = collections.defaultdict(list)
+        stages: list[Stage] = []
+        scratch_bytes = 0
+        for step in self.steps:
+            for leaf in (leaf for leaf in step.outputs if slot_of(leaf) not in places):
+                if not free[row_bytes(leaf)]:
+                    free[row_bytes(leaf)].append(Word(scratch_bytes, by_scratch=1))
+                    scratch_bytes += TILE_EDGES * row_bytes(leaf)
+                places[slot_of(leaf)] = free[row_bytes(leaf)].pop()
+            if isinstance(step, Sweep):
+                if not context.graph.complete:  # no kernel visits a dropped edge
+                    stages += [edge_tiles.clear(places[slot_of(leaf)], row_bytes(leaf)) for leaf in step.outputs]
+                operands = [places[slot_of(leaf)] for leaf in (*step.inputs, *step.outputs)]
+                stages.append(edge_tiles.kernel(_launch(step, context, table_rows), src, dst, operands))
+            else:
+                stages.append(_dense_stage(step, places, context.dtype_of(REAL)))
+            for leaf in step.inputs:
+                if last_reader[slot_of(leaf)] is step and places[slot_of(leaf)].by_scratch:
+                    free[row_bytes(leaf)].append(places[slot_of(leaf)])
+        return edge_tiles.Stages(stages, scratch_bytes)
+
+
+def _room(context: Context, leaf: Expr) -> Array:
+    given = context.destinations.get(slot_of(leaf))
+    if given is None:
+        given = context.xp.empty((context.graph.num_edges, 1, leaf.size), context.dtype_of(kind_of(leaf)))
+    if given.nbytes >= pages.LARGE:
+        pages.ask_for_huge(context.xp.address(given), given.nbytes)
+    return given
+
+
+def _launch(sweep: Sweep, context: Context, table_rows: dict[int, int]) -> CpuLaunch:
+    op: Any = sweep.make(context.dtype, 1)
+    return CpuLaunch(op, op.usual_signature([table_rows.get(slot_of(leaf), 1) for leaf in sweep.inputs]))
+
+
+def _sizes(step: Any) -> tuple[int, int, int]:
+    """Of a product or a sum of products: the rows for each edge, and the two sides of the matrix."""
+    node = unshaped(step.result.args[0])
+    if node.op is total_of:
+        return 1, 0, node.size
+    depth, width = node.args[1].shape if node.op is matmul else node.shape
+    return node.args[0].size // depth, depth, width
+
+
+def _dense_stage(step: Any, places: dict[int, Word], dtype: str) -> Stage:
+    node = unshaped(step.result.args[0])
+    operands = [places[slot_of(unshaped(arg))] for arg in node.args]
+    make = edge_tiles.product if node.op is matmul else edge_tiles.outer_sum
+    return make(operands[0], operands[-1], places[slot_of(step.outputs[0])], *_sizes(step), dtype)
