@@ -1,7 +1,6 @@
 """Node features as a model takes them: dense, sparse, or half precision on disk."""
 
 import copy
-import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ import torch
 import gnnops
 from gnnops.data import Dataset
 from gnnops.training._files import atomic_write
-from gnnops.training._hops import Device, make_graph, to_device
+from gnnops.training._transfers import Device, make_graph, to_device
 
 _SPARSE_SHARE = 0.05  # of non-zeros, below which a matrix in memory is treated as sparse
 _CHUNK = 1 << 22  # elements converted at a time
@@ -32,7 +31,7 @@ class SparseFeatures:
         entries = scipy.sparse.coo_array(matrix)
         self.shape: tuple[int, int] = entries.shape
         self._graph = make_graph(entries.col, entries.row, self.shape[::-1], device)
-        self._values = torch.tensor(entries.data, dtype=torch.float32, device=device)
+        self._values = to_device(entries.data.astype(np.float32), device)
 
     def dropout(self, p: float) -> "SparseFeatures":
         """A copy with each value dropped with probability `p`, and the rest scaled by `1 / (1 - p)`."""
@@ -73,9 +72,12 @@ def is_mostly_zero(matrix: Any) -> bool:
 
 def checked(values: np.ndarray, rows: Any) -> np.ndarray:
     """Refuses NaN and infinities. `values` are these `rows` of a table: an array of their numbers, or a range."""
-    values = np.require(values, requirements=["C", "W", "E"])
-    # PyTorch finds the extremes of float16 many times faster than NumPy.
-    if values.size and not all(map(math.isfinite, torch.from_numpy(values).aminmax())):
+    # NumPy tests float16 slowly, so its bits are compared: those of infinity and NaN are the highest of each sign.
+    if values.dtype == np.float16:
+        is_finite = values.view(np.int16).max(initial=0) < 0x7C00 and values.view(np.uint16).max(initial=0) < 0xFC00
+    else:
+        is_finite = np.isfinite(values).all()
+    if not is_finite:
         row = rows[np.argwhere(~np.isfinite(values))[0][0]]
         raise ValueError(f"row {row} of the features (counted from 0) holds NaN or an infinite value")
     return values

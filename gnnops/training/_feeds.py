@@ -10,7 +10,6 @@ import torch
 from gnnops.data import Dataset
 from gnnops.training import _features, _fusegnn
 from gnnops.training._group import Group
-from gnnops.training._hops import make_graph
 from gnnops.training._loaders import GraphLoader, Loader, NeighborLoader
 from gnnops.training._notes import note
 from gnnops.training._partition import PartitionedGraph
@@ -18,6 +17,7 @@ from gnnops.training._relational import relational_graph
 from gnnops.training._settings import Settings
 from gnnops.training._splits import Split, derive_seed
 from gnnops.training._tasks import Task
+from gnnops.training._transfers import make_graph
 
 Model = Callable[..., torch.Tensor]
 Wanted = dict[str, tuple[str, ...]]  # the metrics to take on each named part of the split
@@ -30,10 +30,13 @@ class Feed(Protocol):
     num_train: int
 
     def batches(self, seed: int) -> Iterator[Any]:
-        """This process's batches of one epoch."""
+        """This process's batches of one epoch. They cost little until they are loaded."""
 
-    def loss(self, model: Any, batch: Any) -> tuple[torch.Tensor | None, int]:
-        """The summed loss of a batch, and the number of examples in it."""
+    def load(self, batch: Any) -> Any:
+        """Samples a batch and sends it to the device. None if it is empty."""
+
+    def loss(self, model: Any, loaded: Any) -> tuple[torch.Tensor, int]:
+        """The summed loss of a loaded batch, and the number of examples in it."""
 
     def evaluate(self, model: Any, wanted: Wanted, final: bool) -> dict[str, Any]:
         """`PART_loss` and `PART_METRIC`, alike in every process. Unless `final`, a costly one may be estimated."""
@@ -55,14 +58,14 @@ class LabelledFeed:
         self.num_train, self._split, self._task, self._targets = len(split.train), split, task, targets
 
     def evaluate(self, model: Model, wanted: Wanted, final: bool) -> dict[str, Any]:
-        own: dict[str, list[Any]] = {name: [] for name in wanted}
+        batches: dict[str, list[Any]] = {name: [] for name in wanted}
         for name, ids, outputs, goal in self._judge(model, list(wanted)):
-            evidence = self._task.evidence(outputs, wanted[name]) if wanted[name] else None
-            own[name].append((self._task.loss(outputs, goal).item(), ids, evidence))
-        processes = self._group.collect(own)
+            condensed = self._task.condense(outputs, wanted[name]) if wanted[name] else None
+            batches[name].append((self._task.loss(outputs, goal), ids, condensed))
+        processes = self._group.collect({name: self._download(own) for name, own in batches.items() if own})
         row: dict[str, Any] = {}
         for name, metrics in wanted.items():
-            losses, ids, pieces = zip(*(batch for process in processes for batch in process[name]))
+            losses, ids, pieces = zip(*(process[name] for process in processes if name in process))
             loss = row[f"{name}_loss"] = math.fsum(losses) / sum(map(len, ids))
             if metrics and math.isfinite(loss):
                 targets, evidence = self._targets[np.concatenate(ids)], np.concatenate(pieces)
@@ -81,6 +84,12 @@ class LabelledFeed:
 
     def traffic(self) -> dict[str, int]:
         return {}
+
+    def _download(self, batches: list[Any]) -> tuple[float, np.ndarray, np.ndarray | None]:
+        """The loss, examples and evidence of all these batches together, so that none of them waits by itself."""
+        losses, ids, condensed = zip(*batches)
+        evidence = None if condensed[0] is None else self._task.evidence(torch.cat(condensed))
+        return math.fsum(torch.stack(losses).tolist()), np.concatenate(ids), evidence
 
     def _judge(self, model: Model, names: Sequence[str]) -> Iterator[tuple[str, Any, torch.Tensor, torch.Tensor]]:
         """Yields the part's name, some of its examples, the model's outputs for them, and their goal."""
@@ -129,7 +138,10 @@ class WholeGraphFeed(LabelledFeed):
     def batches(self, seed: int) -> Iterator[Any]:
         return iter([()])
 
-    def loss(self, model: Model, batch: Any) -> tuple[torch.Tensor | None, int]:
+    def load(self, batch: Any) -> Any:
+        return batch
+
+    def loss(self, model: Model, loaded: Any) -> tuple[torch.Tensor, int]:
         ids, rows, goal = self._own["train"]
         return self._task.loss(model(*self._inputs).index_select(0, rows), goal), len(ids)
 
@@ -163,10 +175,13 @@ class BatchFeed(LabelledFeed):
     def batches(self, seed: int) -> Iterator[Any]:
         return self._share(np.random.default_rng(seed).permutation(self._split.train), seed)
 
-    def loss(self, model: Model, batch: Any) -> tuple[torch.Tensor | None, int]:
-        if batch is None or not len(batch[0]):  # the other processes have more to do
-            return None, 0
-        return self._task.loss(*self._forward(model, *batch)), len(batch[0])
+    def load(self, batch: Any) -> Any:
+        ids, seed = batch
+        return (self._loader.load(ids, seed), self._task.goal(self._targets[ids])) if len(ids) else None
+
+    def loss(self, model: Model, loaded: Any) -> tuple[torch.Tensor, int]:
+        inputs, goal = loaded
+        return self._task.loss(model(*inputs), goal), len(goal)
 
     def outputs(self, model: Model, seed: int) -> Iterator[torch.Tensor]:
         """Every example's outputs, in order."""
@@ -175,15 +190,13 @@ class BatchFeed(LabelledFeed):
 
     def _judge(self, model: Model, names: Sequence[str]) -> Iterator[tuple[str, Any, torch.Tensor, torch.Tensor]]:
         for name in names:
-            for ids, seed in self._share(getattr(self._split, name), self._evaluation_seed):
-                if len(ids):
-                    yield name, ids, *self._forward(model, ids, seed)
+            for batch in self._share(getattr(self._split, name), self._evaluation_seed):
+                if loaded := self.load(batch):
+                    yield name, batch[0], model(*loaded[0]), loaded[1]
+                del loaded  # before the next one takes its memory
 
     def _share(self, ids: np.ndarray, seed: int) -> Iterator[tuple[np.ndarray, int]]:
         return self._loader.batches(ids, seed, rank=self._group.rank, processes=self._group.size)
-
-    def _forward(self, model: Model, ids: np.ndarray, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return model(*self._loader.load(ids, seed)), self._task.goal(self._targets[ids])
 
 
 def labelled_feed(dataset: Dataset, settings: Settings, group: Group) -> WholeGraphFeed | BatchFeed:

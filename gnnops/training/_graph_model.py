@@ -8,6 +8,7 @@ import gnnops
 from gnnops import Graph
 from gnnops.adapters.torch import nn
 from gnnops.training._node_model import BatchNorm, check_given, check_model, edge_options
+from gnnops.training._transfers import may_wait
 
 _ATTENTION = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
 
@@ -90,7 +91,7 @@ class GraphClassifier(torch.nn.Module):
         pools = []
         for conv, norm in zip(self.convs, self.norms):
             x = norm(conv(x, *edges)).relu()
-            pools.append(gnnops.segment_reduce(x, node_ptr, reduce=self.pooling))
+            pools.append(gnnops.segment_reduce(x, node_ptr, reduce=self.pooling, validate=may_wait()))
         vectors = torch.cat(pools, dim=1) / self.graph_size
         if graph_x is not None:
             vectors = torch.cat([vectors, graph_x], dim=1)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from gnnops.training._hops import Device
+from gnnops.training._transfers import Device
 
 
 def default_device() -> Device:
@@ -60,16 +60,15 @@ class Group:
             dist.all_reduce(values)
         return values
 
-    def sum_gradients(self, parameters: Sequence[torch.Tensor], numbers: Sequence[float]) -> list[float]:
-        """Sums the gradients, and a few numbers in the same message. Returns the numbers' sums."""
+    def sum_gradients(self, parameters: Sequence[torch.Tensor], extra: torch.Tensor) -> torch.Tensor:
+        """Sums the gradients, and a few `extra` numbers in the same message. Returns those numbers' sums."""
         parts = [(torch.zeros_like(p) if p.grad is None else p.grad).reshape(-1) for p in parameters]
-        extra = torch.tensor(numbers, dtype=torch.float32, device=self.device)
         message = self.total(torch.cat([*parts, extra]))
         self.gradient_bytes += message.nbytes - extra.nbytes
-        *sums, extra = message.split([*map(len, parts), len(numbers)])
+        *sums, extra = message.split([*map(len, parts), len(extra)])
         for parameter, summed in zip(parameters, sums):
             parameter.grad = summed.view_as(parameter).to(parameter.dtype)
-        return extra.tolist()
+        return extra
 
     def copy_from_first(self, tensors: Iterator[torch.Tensor]) -> None:
         if self.size > 1:

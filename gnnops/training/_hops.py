@@ -9,19 +9,7 @@ import torch
 
 import gnnops
 from gnnops import Graph
-
-Device = str | torch.device
-
-
-def to_device(array: np.ndarray, device: Device, dtype: Any = None) -> torch.Tensor:
-    """A host array as a tensor. On the CPU they share their memory where PyTorch allows it."""
-    return torch.from_numpy(np.require(array, dtype, ["C", "W", "E"])).to(device)
-
-
-def make_graph(src: np.ndarray, dst: np.ndarray, size: Any, device: Device, weight: Any = None) -> Graph:
-    """A graph on `device`, from host edges that are known to be in range."""
-    weight = None if weight is None else to_device(weight, device, np.float32)
-    return Graph(to_device(src, device), to_device(dst, device), size, weight=weight, validate=False)
+from gnnops.training._transfers import Device, make_graph, to_device
 
 
 def pick_rows(x: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
@@ -87,7 +75,7 @@ class PartialHop:
 
     @cached_property
     def _not_loops(self) -> torch.Tensor:
-        return torch.tensor(np.flatnonzero(self.src != self.dst), device=self.device)
+        return to_device(np.flatnonzero(self.src != self.dst), self.device)
 
     @cached_property
     def graph(self) -> Graph:

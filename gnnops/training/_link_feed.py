@@ -12,12 +12,12 @@ from torch.nn import functional
 from gnnops.data import Dataset
 from gnnops.training import _features, _metrics
 from gnnops.training._feeds import Wanted
-from gnnops.training._hops import Device, make_graph, to_device
 from gnnops.training._link_model import LinkModel, Scorer
 from gnnops.training._links import METRICS, Known, Links, Queries
 from gnnops.training._notes import note
 from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import Split, derive_seed
+from gnnops.training._transfers import Device, make_graph, to_device
 
 _STEPS = 4  # in an epoch, by default: each step hides its own links, so most must remain
 _MOST_TYPED_BATCH = 1 << 14  # a typed link holds a vector and many negatives
@@ -72,12 +72,14 @@ class LinkFeed:
         for start in range(0, len(order), self._batch_size):
             yield np.sort(order[start : start + self._batch_size]), derive_seed(seed, start)
 
-    def loss(self, model: LinkModel, batch: Any) -> tuple[torch.Tensor | None, int]:
-        ids, seed = batch
+    def load(self, batch: Any) -> Any:
         hidden = np.zeros(len(self._links), bool)
-        hidden[ids] = True
-        scorer = model(*self._messages.along(self._carriers[~hidden[self._carriers]]))
-        return self._contrast(scorer, self._links.both_ways(ids), self._trained, seed), len(ids)
+        hidden[batch[0]] = True
+        return self._messages.along(self._carriers[~hidden[self._carriers]]), *batch
+
+    def loss(self, model: LinkModel, loaded: Any) -> tuple[torch.Tensor, int]:
+        inputs, ids, seed = loaded
+        return self._contrast(model(*inputs), self._links.both_ways(ids), self._trained, seed), len(ids)
 
     def evaluate(self, model: LinkModel, wanted: Wanted, final: bool) -> dict[str, Any]:
         scorer, row = model(*self._whole), {}
@@ -116,7 +118,7 @@ class LinkFeed:
         negatives = known.draw(anchor, relation, self._settings.negatives, np.random.default_rng(seed))
         scores = scorer.listed(anchor, relation, np.c_[answer, np.maximum(negatives, 0)])
         own = scores[:, 0]
-        others = scores[:, 1:].masked_fill(torch.tensor(negatives[:, :1] < 0, device=self._device), -torch.inf)
+        others = scores[:, 1:].masked_fill(to_device(negatives[:, :1] < 0, self._device), -torch.inf)
         if self._links.num_types:  # judged by rank, so only the order among one query's candidates matters
             return (torch.cat([own[:, None], others], 1).logsumexp(1) - own).sum() / 2
         return (functional.softplus(-own) + functional.softplus(others).mean(1)).sum() / 2

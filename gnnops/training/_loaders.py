@@ -5,16 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from gnnops.data import Dataset
 from gnnops.sampling import Block, NeighborSampler, _checks
 from gnnops.sampling._numpy import ranges
 from gnnops.training import _features
-from gnnops.training._hops import Device, PartialHop, gcn_scales, make_graph
+from gnnops.training._hops import PartialHop, gcn_scales
 from gnnops.training._notes import note
 from gnnops.training._splits import derive_seed
+from gnnops.training._transfers import Device, make_graph, to_device
 
 
 def _asked_for(dataset: Dataset, name: str, wanted: bool) -> Any:
@@ -180,7 +180,7 @@ class GraphLoader(Loader):
         weight = None if data.weight is None else data.weight[edges]
         graph = make_graph(data.src[edges] + shift, data.dst[edges] + shift, len(nodes), self._device, weight)
         x = _features.dense_rows(self._table, nodes, self._device)
-        batch = (x, graph, torch.from_numpy(node_ptr).to(self._device))
+        batch = (x, graph, to_device(node_ptr, self._device))
         edge_x = None if self._edge_table is None else _features.dense_rows(self._edge_table, edges, self._device)
         if self._graph_table is not None:
             return *batch, edge_x, _features.dense_rows(self._graph_table, ids, self._device)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
@@ -18,6 +19,7 @@ from gnnops.training._metrics import merit
 from gnnops.training._replay import ReplayedStep
 from gnnops.training._settings import Settings, filled, learning_rate
 from gnnops.training._splits import derive_seed
+from gnnops.training._transfers import Download, to_device, uploading_ahead
 
 
 def seed_generators(seed: int, device: torch.device) -> None:
@@ -82,9 +84,11 @@ class Loop:
         if settings.ema:
             self._average = AveragedModel(model, multi_avg_fn=functools.partial(_average, settings.ema))
         self.judged = model if self._average is None else self._average.module
+        self._unread: Download | None = None  # the latest step's loss
         self._replay = ReplayedStep(lambda: self._step_alone(())) if cuda_graph else None
 
     def state(self) -> dict[str, Any]:
+        self._read_loss()
         return vars(self.progress) | {
             "model": self._model.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
@@ -112,20 +116,28 @@ class Loop:
         self._rate.fill_(rate)
         self._model.train()
         batches = itertools.islice(self._feed.batches(derive_seed(self._seed, epoch)), progress.steps, None)
-        while progress.examples < self._feed.num_train:
-            seed_generators(derive_seed(self._seed, epoch, progress.steps, group.rank), group.device)
-            loss, count, stop = self._step(next(batches, None), wants_stop)
-            self._check_finite("loss", loss)
-            if self._average is not None:
-                self._average.update_parameters(self._model)
-            progress.steps += 1
-            progress.loss += loss
-            progress.examples += count
-            progress.seconds += time.perf_counter() - start
-            after_step()
-            if stop:
-                return False
-            start = time.perf_counter()
+        with uploading_ahead(group.device):
+            loaded = map(self._feed.load, batches)
+            batch = next(loaded, None)
+            while progress.examples < self._feed.num_train:
+                seed_generators(derive_seed(self._seed, epoch, progress.steps, group.rank), group.device)
+                loss, totals = self._step(batch, wants_stop)
+                if self._average is not None:
+                    self._average.update_parameters(self._model)
+                # The device is busy with this step while the host samples the next and reads the last one's loss.
+                del batch
+                batch = next(loaded, None)
+                self._read_loss()
+                self._unread = loss
+                count, stop = totals()
+                progress.steps += 1
+                progress.examples += count
+                progress.seconds += time.perf_counter() - start
+                after_step()
+                if stop:
+                    return False
+                start = time.perf_counter()
+        self._read_loss()
         row = {"epoch": epoch + 1, "lr": rate} | self.evaluate(self._monitored)
         row["train_loss"] = progress.loss / progress.examples  # as optimised, with dropout
         row["seconds"] = progress.seconds + time.perf_counter() - start
@@ -136,11 +148,17 @@ class Loop:
         """The loss and the wanted metrics of each named part of the split, under keys such as `val_loss`."""
         self._group.copy_from_first(self.judged.buffers())  # each process has its own running statistics
         self.judged.eval()
-        with torch.no_grad():
+        with torch.no_grad(), uploading_ahead(self._group.device):
             row = self._feed.evaluate(self.judged, wanted, final)
         for name in wanted:
             self._check_finite(f"{name} loss", row[f"{name}_loss"])
         return row
+
+    def _read_loss(self) -> None:
+        if self._unread is not None:
+            loss, self._unread = self._unread.read()[0], None
+            self._check_finite("loss", loss)
+            self.progress.loss += loss
 
     def _check_finite(self, name: str, loss: float) -> None:
         if not math.isfinite(loss):
@@ -162,28 +180,37 @@ class Loop:
             new.best_epoch = row["epoch"]
             new.best_weights = {name: value.clone() for name, value in self.judged.state_dict().items()}
 
-    def _step(self, batch: Any, wants_stop: Callable[[], bool]) -> tuple[float, int, bool]:
-        """One step. Returns the summed loss, the examples and any wish to stop, over all processes."""
+    def _step(self, batch: Any, wants_stop: Callable[[], bool]) -> tuple[Download, Callable[[], tuple[int, bool]]]:
+        """Launches one step, without waiting for it.
+
+        Returns its summed loss, and a function for its examples and any wish to stop, all over every process.
+        """
         if self._group.size == 1:
             loss, count = self._replay() if self._replay else self._step_alone(batch)
-            return float(loss), count, wants_stop()
+            return Download(loss.view(1)), lambda: (count, wants_stop())
         self._optimizer.zero_grad()
-        loss, count = self._feed.loss(self._model, batch)
+        loss, count = (None, 0) if batch is None else self._feed.loss(self._model, batch)  # others may have more to do
+        # The count travels in two parts, since float32 holds integers only up to 2^24.
+        numbers = to_device(np.array([0, *divmod(count, 4096), wants_stop()], np.float32), self._group.device)
         if loss is not None:
             loss.backward()
-        # The count travels in two parts, since float32 holds integers only up to 2^24.
-        numbers = [0.0 if loss is None else loss.item(), *divmod(count, 4096), wants_stop()]
-        total, high, low, stop = self._group.sum_gradients(self._parameters, numbers)
-        count = int(high) * 4096 + int(low)
+            numbers[0] = loss.detach()
+        numbers = self._group.sum_gradients(self._parameters, numbers)
+        examples = numbers[1] * 4096 + numbers[2]
         for parameter in self._parameters:
-            parameter.grad /= count
+            parameter.grad /= examples
         self._optimizer.step()
-        return total, count, bool(stop)
+        sums = Download(numbers)
+
+        def totals() -> tuple[int, bool]:
+            _, high, low, stop = sums.read()
+            return int(high) * 4096 + int(low), bool(stop)
+
+        return sums, totals
 
     def _step_alone(self, batch: Any) -> tuple[Any, int]:
         """Never waits for the device, so that it can be captured."""
         self._optimizer.zero_grad()
-        loss: Any
         loss, count = self._feed.loss(self._model, batch)
         (loss / count).backward()
         self._optimizer.step()

@@ -12,7 +12,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 import gnnops
 from gnnops import Graph
 from gnnops.sampling import _checks
-from gnnops.training._hops import Device, PartialHop, gcn_scales, make_graph
+from gnnops.training._hops import PartialHop, gcn_scales
+from gnnops.training._transfers import Device, make_graph
 
 
 def partition_nodes(src: ArrayLike, dst: ArrayLike, num_nodes: int, parts: int) -> np.ndarray:

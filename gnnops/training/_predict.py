@@ -17,7 +17,6 @@ from gnnops.training._checkpoint import load_checkpoint
 from gnnops.training._feeds import labelled_feed
 from gnnops.training._folder import checkpoints_in
 from gnnops.training._group import Group, choose_device
-from gnnops.training._hops import Device
 from gnnops.training._link_feed import Messages
 from gnnops.training._link_model import Scorer
 from gnnops.training._links import Links
@@ -25,6 +24,7 @@ from gnnops.training._matching import count_unseen, match
 from gnnops.training._settings import Settings, filled
 from gnnops.training._splits import derive_seed
 from gnnops.training._tasks import TASKS
+from gnnops.training._transfers import Device
 
 PathLike = str | os.PathLike[str]
 Checkpoints = PathLike | Sequence[PathLike]

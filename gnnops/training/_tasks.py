@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from gnnops.data import Dataset
 from gnnops.training import _metrics
-from gnnops.training._hops import Device
+from gnnops.training._transfers import Device, to_device
 
 RARE_SHARE = 0.3  # two classes are unbalanced if the smaller has less than this share
 
@@ -41,7 +41,7 @@ class Task:
 
     def goal(self, targets: np.ndarray) -> torch.Tensor:
         """Targets as `loss` takes them."""
-        return torch.tensor(targets, device=self._device)
+        return to_device(targets, self._device)
 
     def loss(self, outputs: torch.Tensor, goal: torch.Tensor) -> torch.Tensor:
         """The sum over the examples. It never waits for the device, so that a CUDA graph can capture it."""
@@ -51,9 +51,13 @@ class Task:
         """The prediction columns: probabilities, or values in the targets' units."""
         raise NotImplementedError
 
-    def evidence(self, outputs: torch.Tensor, metrics: Sequence[str]) -> np.ndarray:
-        """As much of the predictions as `measure` needs for these metrics."""
-        return self.predictions(outputs.double())
+    def condense(self, outputs: torch.Tensor, metrics: Sequence[str]) -> torch.Tensor:
+        """As much of the outputs as these metrics need: all of them, or each example's class."""
+        return outputs
+
+    def evidence(self, condensed: torch.Tensor) -> np.ndarray:
+        """What `measure` takes."""
+        return condensed.cpu().numpy() if condensed.ndim == 1 else self.predictions(condensed.double())
 
     def measure(self, metric: str, targets: np.ndarray, evidence: np.ndarray) -> float | None:
         return _metrics.over_columns(metric, targets, evidence)
@@ -102,10 +106,8 @@ class Classify(Task):
     def predictions(self, outputs: torch.Tensor) -> np.ndarray:
         return outputs.softmax(1).cpu().numpy()
 
-    def evidence(self, outputs: torch.Tensor, metrics: Sequence[str]) -> np.ndarray:
-        if any(metric in _metrics.RANKING for metric in metrics):
-            return super().evidence(outputs, metrics)
-        return outputs.argmax(1).cpu().numpy()
+    def condense(self, outputs: torch.Tensor, metrics: Sequence[str]) -> torch.Tensor:
+        return outputs if any(metric in _metrics.RANKING for metric in metrics) else outputs.argmax(1)
 
     def measure(self, metric: str, targets: np.ndarray, evidence: np.ndarray) -> float | None:
         if metric not in _metrics.RANKING:

@@ -19,7 +19,6 @@ from gnnops.training._build import MakeModel
 from gnnops.training._checkpoint import load_checkpoint
 from gnnops.training._experiment import Experiment
 from gnnops.training._group import Group, choose_device, joined
-from gnnops.training._hops import Device
 from gnnops.training._loop import Loop, seed_generators
 from gnnops.training._matching import match
 from gnnops.training._notes import kept_notes
@@ -29,6 +28,7 @@ from gnnops.training._records import Recorder, write_json
 from gnnops.training._settings import Settings
 from gnnops.training._signals import StopRequest
 from gnnops.training._splits import derive_seed
+from gnnops.training._transfers import Device
 
 _MAY_CHANGE = ("epochs", "patience")  # they decide only when a run ends
 

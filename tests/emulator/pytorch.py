@@ -32,6 +32,12 @@ class Stream:
     def query(self):
         return self.cuda_stream not in state.delayed
 
+    def wait_stream(self, other):
+        event, own = Event(), _cupy_cuda.Stream(null=True)
+        event.record(other)
+        own.ptr = self.cuda_stream
+        own.wait_event(event._event)
+
 
 class Event:
     def __init__(self, **options):
@@ -164,6 +170,7 @@ def on_the_emulator():
     with (
         mock.patch.multiple(_device, **answers),
         mock.patch.dict(lending.exporters, {torch.Tensor: _to_cupy}),
+        mock.patch.object(torch.Tensor, "pin_memory", torch.Tensor.clone),
         _poisoning(),
     ):
         try:

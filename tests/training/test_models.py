@@ -16,7 +16,7 @@ from gnnops.training import (
     half_features,
     stratified_folds,
 )
-from gnnops.training._hops import make_graph
+from gnnops.training._transfers import make_graph
 from tests.training.support import NODE_MODELS, communities, rings_and_stars, small
 
 PYG = {

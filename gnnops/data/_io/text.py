@@ -7,8 +7,6 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import chardet
-
 from .._dataset import DataError
 from .._job import Job, option
 from .files import File
@@ -79,5 +77,7 @@ class Text:
 
 
 def _detect(file: File) -> str:
+    import chardet
+
     found = chardet.detect(file.head(_EXAMINED + 1), max_bytes=_EXAMINED, include_encodings=_ENCODINGS)
     return found["encoding"] or "utf-8"
