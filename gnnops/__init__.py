@@ -10,6 +10,7 @@ from gnnops._functions.groups import dropout, scatter, segment_reduce
 from gnnops._functions.relations import rgcn, segment_matmul
 from gnnops._functions.settings import backend, get_num_threads, set_num_threads
 from gnnops._messages import message
+from gnnops._search.functions import farthest_points, knn_graph, radius_graph
 from gnnops._version import __version__
 
 __all__ = [
@@ -20,14 +21,17 @@ __all__ = [
     "dot_attention",
     "dropout",
     "edge_softmax",
+    "farthest_points",
     "gat",
     "gatv2",
     "gcn",
     "gcn_norm",
     "get_num_threads",
     "jvp",
+    "knn_graph",
     "message",
     "messages",
+    "radius_graph",
     "rgcn",
     "scatter",
     "sddmm",

@@ -1,6 +1,6 @@
 """gnnops under JAX: the primitives behind its functions, `Graph` as a pytree, and batches from jraph."""
 
-from gnnops.adapters.jax import _pytree  # noqa: F401
+from gnnops.adapters.jax import _pytree, _search  # noqa: F401
 from gnnops.adapters.jax._jraph import from_jraph
 
 __all__ = ["from_jraph"]

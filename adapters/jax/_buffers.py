@@ -53,7 +53,7 @@ _HOST = _Site(plain_library("cpu"), None, lambda buffer: buffer.__array__())
 
 
 @contextlib.contextmanager
-def _entered(device: str, context: Any, buffer: Any) -> Iterator[_Site]:
+def entered(device: str, context: Any, buffer: Any) -> Iterator[_Site]:
     if device == "cpu":
         yield _HOST
         return
@@ -132,7 +132,7 @@ def _launcher(
     """The callback for buffers called `names`: the operands, then the outputs. The scratch comes last."""
 
     def callback(context: Any, outputs: Sequence[Any], *operands: Any) -> None:
-        with _entered(device, context, outputs[-1]) as (xp, stream, view):
+        with entered(device, context, outputs[-1]) as (xp, stream, view):
             *arrays, scratch = map(view, (*operands, *outputs))
             if isinstance(op, Composite) and sizes:
                 return _run_composite(xp, op, sizes, dict(zip(names, arrays)))
@@ -164,7 +164,7 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
 @functools.lru_cache(maxsize=4096)
 def _sorter(device: str, layout: Layout) -> Callable[..., None]:
     def callback(context: Any, outputs: Sequence[Any], *ends: Any) -> None:
-        with _entered(device, context, outputs[-1]) as (xp, stream, view):
+        with entered(device, context, outputs[-1]) as (xp, stream, view):
             src, dst, out, scratch = (xp.address(view(x)) for x in (*ends, *outputs))
             select(xp.device).sort([SortJob(layout, src, dst, out, scratch)], stream)
 

@@ -104,6 +104,9 @@ class Jax(EagerLibrary):
     def is_traced(self, x: Array) -> bool:
         return isinstance(x, Tracer)
 
+    def detached(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x) if self.is_traced(x) else x
+
     @property
     def storage(self) -> Library:
         return plain_library(self.device)

@@ -78,6 +78,9 @@ class Torch(EagerLibrary):
     def needs_gradient(self, x: Array) -> bool:
         return _modes.requires_grad(x) or _modes.has_tangent(x)
 
+    def detached(self, x: Array) -> Array:
+        return x.detach()
+
     def mixes_precision(self) -> bool:
         return torch.is_autocast_enabled(self.torch_device.type)
 

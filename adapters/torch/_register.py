@@ -6,6 +6,7 @@ import operator
 import torch
 
 from gnnops._runtime.adapters import Adapter, Describer, register
+from gnnops.adapters.torch._compile import search  # noqa: F401  (registers its operator)
 from gnnops.adapters.torch._library import library_of, library_on
 from gnnops.adapters.torch._pickles import reduce_graph
 

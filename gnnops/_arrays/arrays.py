@@ -64,6 +64,10 @@ class Arrays:
         """Whether taking `x` as a constant would lose a gradient."""
         return False
 
+    def detached(self, x: Array) -> Array:
+        """`x` as a constant of every derivative."""
+        return x
+
     def mixes_precision(self) -> bool:
         """Whether arrays of different float types are promoted rather than refused, as under autocast."""
         return False

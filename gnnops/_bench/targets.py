@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gnnops._bench import plans
+from gnnops._bench import plans, search
 from gnnops._bench.cases import (
     ATTENTION,
     CALLED,
@@ -64,6 +64,7 @@ NAMES = (
     "clustered",
     "halves",
     "jax",
+    "search",
 )
 CPU_ONLY = ("sum", "epoch", "accelerate", "capture", "jax")
 
@@ -111,6 +112,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
             yield from ((Case("step", graph, model=model), ["pyg"]) for model in MODELS["step"])
     elif name == "scaling":
         yield from ((shaped(w, "arxiv:200k", backward=True, compare=name, **heads), []) for w in _SCALED)
+    elif name == "search":
+        yield from ((Case(name, points), []) for points in search.SEARCHES)
+        yield from ((Case(name, points, compare="scaling"), []) for points in ("triclinic-100k", "cloud", "cloud-knn"))
     elif name == "star":
         yield from ((shaped(w, "star:2M", 2, 8, backward=True, compare="ring"), []) for w in _SCALED)
     elif name in ("clustered", "halves"):
@@ -249,6 +253,11 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         others = "10x edges and nodes", LIMIT, f"{LIMIT}, 10x edges and nodes"
         title = "10x edges and nodes / 1x, over the gather limit's"
         yield Goal("scaling", title, others, "most", 1.2, formula=_growth_over_the_limits)
+    for statistic, least_ratio in ((mean, 3), ("least", 1.5)):
+        title = "neighbour search: the fastest peer / gnnops"
+        yield Goal("search", title, ("fastest peer",), statistic, least_ratio, {"compare": "peers"})
+    for title, figure in (("search: 10x points / 1x", "seconds"), ("search: 10x points / 1x, memory", "peak_bytes")):
+        yield Goal("search", title, ("10x points",), "most", 12, {"compare": "scaling"}, figure)
     yield Goal("star", "star / ring", ("on a ring",), "most", 1.5, inverse=True)
     yield Goal("clustered", "SpMM: plain / clustered", ("clustered",), mean, None, inverse=True)
     for dtype in HALVES:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gnnops
-from gnnops._bench import operators, preparation
+from gnnops._bench import operators, preparation, search
 from gnnops._bench.cases import CALLS, OPERATORS, TRAINING, Case, Trial, blank_row
 from gnnops._bench.edges import Graphs
 from gnnops._bench.gpu import Gpu, XlaGpu
@@ -53,6 +53,8 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         from gnnops._bench import relations
 
         return relations.trial(case, graphs)
+    if case.work == "search":
+        return search.trial(case, graphs)
     if case.work in OPERATORS:
         return operators.trial(case, graphs)
     if case.work in CALLS:

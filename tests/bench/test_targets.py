@@ -74,7 +74,8 @@ def test_every_goal_has_cases_with_their_peers(machine):
     names = [name for name in targets.NAMES if not (machine.gpu and name in targets.CPU_ONLY)]
     cases = targets.cases(names, machine)
     beside_built_in = [case for case in cases if case.work == "message" and case.model in ("spmm", "gat")]
-    assert all(case.peers for case in cases if case.compare == "peers" and case not in beside_built_in)
+    with_own_peers = [*beside_built_in, *(case for case in cases if case.work == "search")]
+    assert all(case.peers for case in cases if case.compare == "peers" and case not in with_own_peers)
     lines = targets.summary(names, [blank_row(case, "gnnops", "skipped") for case in cases], machine.gpu)
     assert {line["target"] for line in lines} == set(names)
     assert all(line["cases"] for line in lines) and lines[0]["cases"] == 6 * 5

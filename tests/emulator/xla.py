@@ -35,7 +35,8 @@ def _with_device_buffers(callback, results):
         for output in outputs:
             state.submit(stream.ptr, functools.partial(ctypes.memset, output.ctypes.data, 0xFF, output.nbytes))
         callback(types.SimpleNamespace(stream=stream.ptr), list(map(_to_cupy, outputs)), *map(_to_cupy, operands))
-        assert stream.ptr in state.delayed, "a callback waited for the device"
+        may_wait = callback.__module__.endswith("._search")  # it reads its count of edges, to raise on an overflow
+        assert may_wait or stream.ptr in state.delayed, "a callback waited for the device"
         state.finish(stream.ptr)
 
     return _with_buffers(on_device, results)

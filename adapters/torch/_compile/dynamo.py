@@ -32,12 +32,15 @@ _GRAPH = "gnnops.Graph"
 #: Those that make a graph from nothing, and those that make one from another.
 _BUILDERS = ("Graph.__init__", "Graph.from_edge_index", "Graph.from_csr", "Graph.batch")
 _VARIANTS = ("Graph.with_weight", "Graph.with_types")
+#: Those that return a graph, and with a cell its shifts. Without a capacity, only values tell their size.
+_SEARCHES = ("radius_graph", "knn_graph")
 #: Those that take or return what no compiled graph can hold.
 _EAGER = (
     "Graph.to",
     "Graph.to_scipy",
     "Graph.from_scipy",
     "Graph.clustered",
+    "farthest_points",
     "vjp",
     "jvp",
     "Pullback.__call__",
@@ -152,6 +155,9 @@ def _in_graph(name: str, /, *args: Any, **kwargs: Any) -> Any:
         return _flatten(graph)
     if name in _BUILDERS:
         return _flatten(function(Graph, *args, **kwargs))
+    if name in _SEARCHES:
+        found = function(*args, **kwargs)
+        return (_flatten(found[0]), found[1]) if isinstance(found, tuple) else (_flatten(found), None)
     return _flatten(function(*args, **kwargs)) if name in _VARIANTS else function(*args, **kwargs)
 
 
@@ -169,6 +175,8 @@ def _is_traceable(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], valu
         position, keyword = _COUNTS[name]
         if (args[position] if len(args) > position else kwargs.get(keyword)) is None:
             return False
+    if name in _SEARCHES and kwargs.get("capacity") is None:
+        return name == "knn_graph" and kwargs.get("batch") is None and kwargs.get("cell") is None
     per_edge = values if name in _VARIANTS else [kwargs.get("weight")]
     if any(isinstance(value, (tuple, list)) for value in per_edge):
         return False
@@ -200,6 +208,9 @@ def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name == "Graph.__init__":
         _unflatten(args[0], result)
         return None
+    if name in _SEARCHES:
+        graph = _unflatten(object.__new__(Graph), result[0])
+        return graph if result[1] is None else (graph, result[1])
     if name in _BUILDERS or name in _VARIANTS:
         kind = type(args[0]) if name in _VARIANTS else args[0]
         return _unflatten(object.__new__(kind), result)

@@ -33,7 +33,7 @@ _NO_GRAPH = None, 0, 0, False, False
 _KEEPS_MEMORY = (torch.Tag.cudagraph_unsafe,)
 
 
-def _define(
+def define(
     name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], vmap: Any, tags: Any = _KEEPS_MEMORY
 ) -> Any:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
@@ -103,7 +103,7 @@ def _autograd(name: str, keys: Any, *args: Any) -> list[Tensor]:
 
 
 def _define_apply(name: str, tags: Any) -> Any:
-    overload = _define(name, f"({_GRAPH}, Tensor?[] inputs, str operator) -> Tensor[]", _real, _fake, _vmap, tags)
+    overload = define(name, f"({_GRAPH}, Tensor?[] inputs, str operator) -> Tensor[]", _real, _fake, _vmap, tags)
     _library.impl(name, functools.partial(_autograd, name), "Autograd", with_keyset=True)
     return overload
 
@@ -164,7 +164,7 @@ def _vmap_require(info: Any, axes: Sequence[Any], condition: Tensor, message: st
 
 
 _PACK_SCHEMA = "(Tensor? src, Tensor dst, SymInt num_src, SymInt num_dst, bool validate) -> Tensor"
-_PACK = _define("pack", _PACK_SCHEMA, lookup.pack, _fake_pack, _vmap_pack)
-_CSR = _define("csr", f"({_GRAPH}) -> (Tensor, Tensor, Tensor)", _csr, _fake_csr, _vmap_csr)
-REQUIRE = _define("require", "(Tensor condition, str message) -> ()", _require, lambda *_: None, _vmap_require)
+_PACK = define("pack", _PACK_SCHEMA, lookup.pack, _fake_pack, _vmap_pack)
+_CSR = define("csr", f"({_GRAPH}) -> (Tensor, Tensor, Tensor)", _csr, _fake_csr, _vmap_csr)
+REQUIRE = define("require", "(Tensor condition, str message) -> ()", _require, lambda *_: None, _vmap_require)
 torch.fx.node.has_side_effect(REQUIRE)

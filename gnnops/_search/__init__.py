@@ -1,0 +1,1 @@
+"""Neighbour search. `functions` checks a call and makes a `Request`; `launch` answers it with `kernels_cu/search/`."""
