@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import io
 import json
 import math
 import re
@@ -61,11 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     module: Any = None
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        if argv[:1] == [name]:  # the others' imports are not worth the wait
+        if argv[:1] == [name]:  # only this command is imported, to save time
             module = importlib.import_module(f"gnnops._commands.{name}")
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print one JSON object")
-            command.parse_args(argv[1:], _Options(command))
+            command.parse_args(argv[1:], _Options(command))  # looks for repeated options
     args = parser.parse_args(argv)
     try:
         with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
@@ -82,7 +83,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    if result is None:  # a distributed run speaks through its first process
+    if result is None:  # only the first process of a distributed run prints
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(_finite(result)) if args.json else module.describe(result))
     return 1 if result.get("failed") else 0

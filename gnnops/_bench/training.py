@@ -54,10 +54,11 @@ class _Script(torch.nn.Module):
 
 def epoch_trial(case: Case, graphs: Graphs) -> Trial:
     """An epoch is one step, and one evaluation of the three parts of the split."""
-    from gnnops.training import Settings, _setup
-    from gnnops.training._experiment import Experiment
+    from gnnops.training import Settings
     from gnnops.training._group import Group
-    from gnnops.training._loop import Loop
+    from gnnops.training._inputs import preparation
+    from gnnops.training._run.experiment import Experiment
+    from gnnops.training._run.loop import Loop
 
     data, device = graphs.datasets[case.graph], steps.device_of(graphs)
     plain: dict[str, Any] = {"task": "classify", "metric": "accuracy", "ignore_edge_features": True}  # as the peer
@@ -65,7 +66,7 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
     settings: Any = Settings(model=case.model, seed=graphs.seed, **plain).for_dataset(data)
     experiment = Experiment(data, settings)
     labels, summary, (split,) = data.labels, experiment.data, experiment.splits
-    data = _setup.prepare(data, settings, summary, experiment.fitted[0])
+    data = preparation.prepare(data, settings, summary, experiment.fitted[0])
     torch.manual_seed(graphs.seed)
     model = experiment.model(0).to(device)
     weights = {name: value.clone() for name, value in model.state_dict().items()}

@@ -78,7 +78,7 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options of `gnnops.data.load`."""
-    # No flag sets `load`'s defaults; a command that has some sets them in the same way.
+    # `load`'s argument `defaults` has no flag. A command sets it with `set_defaults`.
     parser.set_defaults(defaults=None)
     for title, options in _GROUPS.items():
         group = parser.add_argument_group(title)
@@ -108,7 +108,7 @@ def load_from_arguments(
 
     defaults = {**(getattr(args, "defaults", None) or {}), **defaults}
     data = load(name_or_path, defaults=defaults, **given_data_options(args))
-    # Under torchrun every process loads the data, and one voice is enough.
+    # Under torchrun every process loads the data, and only the first prints.
     if not quiet and os.environ.get("RANK", "0") == "0":
         for note in data.notes:
             print(f"note: {note}", file=sys.stderr)

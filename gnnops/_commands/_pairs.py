@@ -28,7 +28,7 @@ def read_pairs(path: str, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.
 
 
 def _load(path: str, dataset: Dataset) -> Dataset:
-    """A short list gives the reader little to go on. Where it would ask, the graph's ids and types answer."""
+    """Where a short list leaves the reader in doubt about its layout, the graph's ids and types settle it."""
     ids, typed = _node_ids(dataset), dataset.edge_type is not None
     reading: dict[str, Any] = {"undirected": False, "matrix": False, "graph_column": "none"}
     reading["ids"] = "text" if isinstance(ids[0], str) else "integer"

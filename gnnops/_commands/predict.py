@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from gnnops.training import load_checkpoint
     from gnnops.training._files import atomic_write
     from gnnops.training._notes import kept_notes
-    from gnnops.training._predict import find_checkpoints
+    from gnnops.training._run.predict import find_checkpoints
 
     if args.out is None and (args.embeddings is None or args.pairs is not None or args.top is not None):
         args.out = Path("predictions.csv")

@@ -86,7 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
     from gnnops.training import Settings, train
-    from gnnops.training._folder import latest_checkpoint
+    from gnnops.training._run.folder import latest_checkpoint
 
     folder = _folder(args)
     saved = latest_checkpoint(folder) if args.resume and folder else {}

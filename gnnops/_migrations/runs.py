@@ -1,10 +1,12 @@
-"""Training runs of earlier releases: their checkpoints, and the data as those releases read it.
+"""Training runs of earlier releases: their checkpoints, their pickled models, and the data as they read it.
 
 Logs and results need nothing here. No run reads them, and a resumed one writes them anew from its checkpoint.
 """
 
 import dataclasses
 import itertools
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,36 @@ _TABLES = ("feature", "edge_feature", "graph_feature")
 # Up to version 2, a category that was one of these words, in any case, was a gap.
 _GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n", "?", "-"}
 _DIFFERENT = -1  # equals no checksum
+# The modules of `gnnops.training` that old pickles name: each class's name there, and its public name today.
+_OLD_MODULES = {
+    "_models": {"NodeClassifier": "NodeClassifier", "GraphClassifier": "GraphClassifier", "_BatchNorm": "BatchNorm"},
+    "_node_model": {"NodeClassifier": "NodeClassifier", "BatchNorm": "BatchNorm"},
+    "_graph_model": {"GraphClassifier": "GraphClassifier"},
+    "_features": {"SparseFeatures": "SparseFeatures"},
+}
+# The attributes that a model of version 1 lacks.
+_ADDED: dict[str, dict[str, Any]] = {
+    "NodeClassifier": {"edge_dim": None},
+    "GraphClassifier": {"edge_dim": None, "graph_dim": None, "pooling": "sum", "graph_size": 1.0},
+}
+
+
+def provide_old_modules(training: types.ModuleType) -> None:
+    """Lets pickle find the old names. Python imports the package `training`, which calls this, before it looks."""
+    for name, classes in _OLD_MODULES.items():
+        module = sys.modules[f"{training.__name__}.{name}"] = types.ModuleType(f"{training.__name__}.{name}")
+        vars(module).update({old: _stand_in(getattr(training, new)) for old, new in classes.items()})
+
+
+def _stand_in(current: Any) -> type:
+    """A class whose `__new__` gives an empty object of today's class, which pickle then fills."""
+
+    def create(_: type) -> Any:
+        empty = current.__new__(current)
+        vars(empty).update(_ADDED.get(current.__name__, {}))
+        return empty
+
+    return type(current.__name__, (), {"__new__": create})
 
 
 def upgrade_checkpoint(content: dict[str, Any]) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def read_known(known: Known, root: Path, job: Job) -> Dataset:
 
 
 def _read_whole(known: Known, path: Path, job: Job) -> Dataset:
-    """Without the files beside it, an anchor can still read as a plain graph, which is not the set."""
+    """Refuse a set without its labels: one of its files alone could still be read as a plain graph."""
     data = read_path(path, job)
     if data is None or data.labels is None:
         raise DataError(f"some of the files of {known.name} are missing", path)

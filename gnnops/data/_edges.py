@@ -109,7 +109,7 @@ def _merge(data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job:
     if name == "edge_type":
         return values[starts]
     if name == "edge_split":
-        # A pair that is trained on cannot be tested on too.
+        # A pair in two parts of the split stays in the earlier, so that no trained pair is tested.
         earliest, latest = (choose.reduceat(values, np.flatnonzero(starts)) for choose in (np.minimum, np.maximum))
         if count := (earliest != latest).sum():
             job.note(f"{count:,} pairs of nodes were in two parts of the split, and stay in the earlier one")

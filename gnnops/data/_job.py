@@ -10,9 +10,9 @@ from ._dataset import DataError
 
 MAX_BYTES = 4 << 30
 MAX_COUNT = 2**31 - 1
-# An id, two degrees and a row pointer: what any use of a node costs, however few edges it has.
+# The least memory that a node takes, even without edges: an id, two degrees and a row pointer.
 BYTES_PER_NODE = 32
-# A file may claim this many bytes or nodes outright. Beyond that, each byte or edge that it holds backs a few hundred.
+# A file may declare up to this many bytes or nodes. Above that, at most 500 for each byte or edge that it holds.
 _FREE_BYTES, _FREE_NODES, _PROPORTION = 16 << 20, 10_000_000, 500
 
 
@@ -67,14 +67,14 @@ class Job:
         return self._options.get(name)
 
     def peek(self, name: str) -> Any:
-        """An option's value, for a reader that only steps aside for it."""
+        """An option's value, without counting the option as used."""
         return self._options.get(name)
 
     def set_default(self, name: str, value: Any) -> None:
         self._options.setdefault(name, value)
 
     def switch_on(self, name: str, reason: str) -> None:
-        """Set an option because the file says so, unless the user has spoken."""
+        """Set an option because the file says so, unless the user gave it."""
         if self.peek(name) is None:
             self._options[name] = True
             self.switched_on.add(name)
@@ -90,7 +90,7 @@ class Job:
         return int(chosen or 0)
 
     def note_twins(self, words: Iterable[str], what: str) -> None:
-        """Point out two words that differ only in case, width or a final point, as a slip would."""
+        """Point out two words that differ only in case, width or a final point, as a typing mistake would."""
         spelling: dict[str, str] = {}
         for word in words:
             twin = spelling.setdefault(unicodedata.normalize("NFKC", word).casefold().rstrip("."), word)
@@ -99,7 +99,7 @@ class Job:
                 return
 
     def refuse_unused(self, source: object) -> None:
-        # Saying that the data lacks something is never wrong.
+        # An option that only turns something off suits any data.
         denials: dict[str, Any] = dict.fromkeys(("bipartite", "matrix", "adjacency_lists"), False)
         denials |= dict.fromkeys(("type_column", "graph_column"), "none")
         if unused := [name for name in self._unused if self._options[name] != denials.get(name)]:

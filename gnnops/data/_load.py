@@ -171,7 +171,7 @@ def load(
 
 
 def _note_overlap(data: Dataset, job: Job) -> None:
-    """Count what two parts of the split share: a score on it says little."""
+    """Note how many nodes or graphs each two parts of the split share."""
     what = "nodes" if data.node_ptr is None else "graphs"
     parts = zip(("training", "validation", "test"), (data.train, data.val, data.test))
     for (first, ours), (second, theirs) in itertools.combinations(parts, 2):
@@ -221,7 +221,7 @@ def _found(role: str, job: Job) -> list[File]:
 
 
 def is_name(text: str) -> bool:
-    """Whether `text` is a known name that no path hides. A run is often named after its data, and hides nothing."""
+    """Whether `text` is a known name and no path. A run's folder, often named after its data, does not count."""
     path = Path(text)
     taken = path.exists() and not any((path / name).exists() for name in ("latest.pt", "best.pt", "fold-1"))
     return not taken and (text.lower() == "karate" or bool(look_up(text)))

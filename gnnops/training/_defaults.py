@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gnnops.data import Dataset
-from gnnops.training import _fusegnn
-from gnnops.training._links import METRICS as LINK_METRICS
+from gnnops.training._inputs.links import METRICS as LINK_METRICS
+from gnnops.training._model import fusegnn
 from gnnops.training._notes import note
 from gnnops.training._task_choice import is_unbalanced, task_of
 from gnnops.training._tasks import TASKS
@@ -93,9 +93,9 @@ def _for_nodes(settings: Any, dataset: Dataset, task: str) -> dict[str, Any]:
             raise ValueError(f"mode cannot be used here: fuseGNN's models classify, and the task is {task}")
         settings._refuse("fuseGNN's models train on the whole graph", *_SAMPLING)
         settings._refuse("fuseGNN's models have fixed layers", "residual", "norm")
-        return found | _fusegnn.defaults(found["model"], dataset.name, settings.layers)
-    # The published settings above are for bags of words: they drop half of the input, and blur a node with its
-    # neighbours. A few columns cannot stand in for each other, and a quantity or one label among many is easily lost.
+        return found | fusegnn.defaults(found["model"], dataset.name, settings.layers)
+    # The published settings above suit bags of words, which survive heavy dropout and averaging over neighbours.
+    # A table of few columns does not, and nor do the targets of regress and multilabel.
     if dataset.features is not None and dataset.features.shape[1] < _FEW_COLUMNS:
         found["dropout"] = 0.1
     if task != "classify":

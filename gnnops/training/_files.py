@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 
 def check_writable(path: Path) -> None:
-    """Fails before the work, where it is plain that its result could not be written."""
+    """Raises if the file plainly could not be written, so that callers can check before they do the work."""
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {path.parent} does not exist")

@@ -44,7 +44,7 @@ def measure(metric: str, truth: np.ndarray, predicted: np.ndarray) -> float | No
 
     if metric in ("f1", "macro_f1"):
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")  # said once already, with the remedy
+            warnings.filterwarnings("ignore", "The number of unique classes")  # the choice of task has warned of this
             average = "binary" if metric == "f1" else "macro"
             return float(metrics.f1_score(truth, predicted, average=average, zero_division=0))
     return float(getattr(metrics, _SCIKIT_LEARN[metric])(truth, predicted))

@@ -12,7 +12,7 @@ from gnnops.training._tasks import RARE_SHARE, is_binary
 def task_of(dataset: Dataset) -> str:
     """The task that the labels suggest."""
     labels = dataset.labels
-    if labels is None:  # unless the graph is made for links, reading the classes will say what is missing
+    if labels is None:  # if nothing suggests links, classify reports that the labels are missing
         marks = (dataset.edge_type, dataset.edge_split, dataset.num_left)
         return "link" if dataset.node_ptr is None and any(mark is not None for mark in marks) else "classify"
     if labels.ndim == 2:
@@ -24,7 +24,7 @@ def task_of(dataset: Dataset) -> str:
 
 
 def _doubt_classes(dataset: Dataset, known: np.ndarray) -> None:
-    """Counts, prices and lists of tags all read as classes."""
+    """Warns if the classes look like counts, prices or lists of tags."""
     distinct = len(np.unique(known))
     words = [name for name in dataset.class_names or () if isinstance(name, str)]
     lists = [name for name in words if re.search(r"\S\s*[|;]\s*\S", name)]

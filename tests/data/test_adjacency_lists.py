@@ -19,6 +19,7 @@ FORMS = {
     "blanks": spell("{} ", " "),
     "commas": spell("{},", ",", end=",,"),
     "tabs": spell("{}\t", "\t", "# made today\n\n"),
+    "pasted": spell("{};", ";", "sep=;\n```csv\n") + "```\n",
     "colon": spell("{}: ", " "),
     "arrow": spell("{} -> ", ", "),
     "header": spell("{},", ",", "user,items\n"),

@@ -228,3 +228,25 @@ def test_labels_by_side(tmp_path):
     data = load(graph, labels=write(tmp_path, "l.csv", "id,label\n1,x\n2,y\n"), bipartite=True)
     assert data.labels.tolist() == [-1, -1, -1, 0, 1]  # Its ids are exactly those of the second side.
     assert labels_by_id(data) == {1: "x", 2: "y", 3: None}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("card,shop", "CC{0},s{1}"),
+        ("gene,partner", "CCNB{0},TP{1}"),
+        ("citing,cited,journal_id,author_id", "{0},{1},7,8"),
+        ("user_id,item_id,session_id", "{0},{1},7"),
+    ],
+)
+def test_ends_that_the_data_do_not_contradict(header, row, tmp_path):
+    text = "\n".join([header, *(row.format(n, (n + 1) % 30) for n in range(30))])
+    assert [str(end) for end in edges(load(write(tmp_path, "g.csv", text)))[0]] == row.format(0, 1).split(",")[:2]
+
+
+def test_a_row_of_totals_is_no_node(tmp_path):
+    table = write(tmp_path, "t.csv", "id,sales\nann,1\nbob,2\nTotal,3\n")
+    graph = write(tmp_path, "g.csv", "from,to\nann,bob\n")
+    assert refusal("'Total' looks like a sum.*--ids text", graph, features=table).line == 4
+    assert load(graph, features=table, ids="text").num_nodes == 3
+    assert load(write(tmp_path, "g.csv", "from,to\nann,Total\n"), features=table).num_nodes == 3

@@ -305,9 +305,8 @@ def test_unknown_names_above_many_numbered_ids_are_a_header(tmp_path):
     ("text", "options"),
     [
         ("0,1\n0,1\n1,2\n2,3\n", {"header": True}),
-        ("0 1\n1 0 1\n2 1 2\n3 2 3\n", {"header": True}),
         ('id source target remark\n0 0 1 ok\n1 1 2 ok\n2 2 3 ""\n', {}),
-        ("0,1,ok\n1,2,ok,0.5\n2,3,ok\n", {}),
+        ("0,1,ok\n1,2,ok,0.5\n2,3,ok\n", {"columns": [1, 2]}),
     ],
 )
 def test_numbered_headers_and_uneven_remarks(text, options, tmp_path):

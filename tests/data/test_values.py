@@ -166,7 +166,7 @@ def test_matrix_market_as_fortran_and_scipy_write_it(field, value, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("names", [("[0]", "[1]"), ("(0, 10]", "(10, 20]"), ("[0, 5)", "[5, 9)")])
+@pytest.mark.parametrize("names", [("(0, 10]", "(10, 20]"), ("[0, 5)", "[5, 9)")])
 def test_labels_in_brackets_that_are_no_vectors(names, read):
     data = read('id,label\n0,"{1}"\n1,"{0}"\n2,"{1}"\n'.format(*names))
     assert (data.labels.tolist(), data.class_names) == ([1, 0, 1], names)

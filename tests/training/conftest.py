@@ -1,6 +1,7 @@
 import pytest
 
-from gnnops.training import _group, _records
+from gnnops.training import _group
+from gnnops.training._run import recorder
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +12,7 @@ def runs_on_the_fixtures_device(torch_device, monkeypatch):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr(_records.Recorder, "plot", lambda *_: None)  # most of a tiny run's time
+    monkeypatch.setattr(recorder.Recorder, "plot", lambda *_: None)  # most of a tiny run's time
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import torch
 
 from gnnops._cli import main
 from gnnops.data import Dataset
-from gnnops.training import _loop
+from gnnops.training._run import loop
 
 NODE_MODELS = ("gcn", "sage", "gat", "gatv2", "transformer")
 
@@ -82,14 +82,14 @@ def read_table(path):
 
 def at_step(monkeypatch, number, action):
     """Calls `action` just before that step of the run."""
-    step, calls = _loop.Loop._step, iter(range(1, 10**6))
+    step, calls = loop.Loop._step, iter(range(1, 10**6))
 
     def counted(*arguments):
         if next(calls) == number:
             action()
         return step(*arguments)
 
-    monkeypatch.setattr(_loop.Loop, "_step", counted)
+    monkeypatch.setattr(loop.Loop, "_step", counted)
 
 
 def command(*arguments):

@@ -11,7 +11,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from gnnops.training import Settings, _record, load_checkpoint, predict, train
+from gnnops.training import Settings, load_checkpoint, predict, train
+from gnnops.training._inputs import record
 from tests.training.support import (
     assert_same_run,
     at_step,
@@ -199,8 +200,8 @@ def test_a_stopped_run_with_folds_names_the_folder_to_resume(tmp_path, monkeypat
 
 def test_one_changed_value_among_millions_is_noticed():
     features = np.zeros((3000, 1000), np.float32)
-    before, features[1, 1] = _record.checksum(features), 1
-    assert _record.checksum(features) != before
+    before, features[1, 1] = record.checksum(features), 1
+    assert record.checksum(features) != before
 
 
 def test_a_run_may_be_named_after_its_data(tmp_path, monkeypatch):

@@ -8,8 +8,9 @@ import scipy.sparse
 import torch
 
 import gnnops
-from gnnops.training import Settings, _columns, load_checkpoint, predict, train
-from gnnops.training._columns import Table
+from gnnops.training import Settings, load_checkpoint, predict, train
+from gnnops.training._inputs import columns
+from gnnops.training._inputs.columns import Columns
 from tests.training.support import communities, rings_and_stars, small, with_split
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -24,13 +25,13 @@ def dense(matrix):
 def test_an_encoding_is_fitted_on_the_given_rows_and_applied_to_any():
     cities = (None, None, ("Lima", "Oslo", "Rome"))
     seen = np.float32([[10, 0, 1], [30, 1, 1], [NAN, 1, 2], [10, 0, 2], [30, 0, 0], [NAN, 1, NAN], [9e9, 7, 0]])
-    encoding = _columns.fit(Table(seen, NAMES, cities), np.arange(6))
-    assert _columns.describe(Table(seen, NAMES, cities), encoding) == (
+    encoding = columns.fit(Columns(seen, NAMES, cities), np.arange(6))
+    assert columns.describe(Columns(seen, NAMES, cities), encoding) == (
         "standardised 'income'; one-hot encoded 'city'; filled and flagged the gaps of 'income', 'city'"
     )
     # Another file numbers its cities differently. Lima was seen only once, and Bern never.
     new = np.float32([[40, 1, 3], [NAN, NAN, 0], [20, 0, NAN], [0, 0, 1], [0, 0, 2]])
-    encoded = _columns.encode(Table(new, NAMES, (None, None, ("Bern", "Lima", "Oslo", "Rome"))), encoding)
+    encoded = columns.encode(Columns(new, NAMES, (None, None, ("Bern", "Lima", "Oslo", "Rome"))), encoding)
     expected = [  # income, member, no income, no city, Oslo, Rome
         [2, 1, 0, 0, 0, 1],
         [0, 0.5, 1, 0, 0, 0],
@@ -39,30 +40,30 @@ def test_an_encoding_is_fitted_on_the_given_rows_and_applied_to_any():
         [-2, 0, 0, 0, 1, 0],
     ]
     np.testing.assert_array_equal(dense(encoded), np.float32(expected), strict=True)
-    assert _columns.width_of(encoding) == 6
+    assert columns.width_of(encoding) == 6
 
 
 @pytest.mark.parametrize("twelve", ["12", "0012", "12.0"])
 def test_a_column_keeps_its_kind_in_new_data(twelve):
-    seen = Table(np.float32([[1, 0], [2, 0], [3, 1], [4, 1]]), ("age", "zip"), (None, (twelve, "A1")))
-    encoding = _columns.fit(seen, np.arange(4))
-    only_digits = Table(np.float32([[2.5, 12], [2.5, 13]]), seen.names, None)
-    np.testing.assert_array_equal(dense(_columns.encode(only_digits, encoding)), [[0, 1, 0], [0, 0, 0]])
+    seen = Columns(np.float32([[1, 0], [2, 0], [3, 1], [4, 1]]), ("age", "zip"), (None, (twelve, "A1")))
+    encoding = columns.fit(seen, np.arange(4))
+    only_digits = Columns(np.float32([[2.5, 12], [2.5, 13]]), seen.names, None)
+    np.testing.assert_array_equal(dense(columns.encode(only_digits, encoding)), [[0, 1, 0], [0, 0, 0]])
     with pytest.raises(ValueError, match="'age' held numbers in training, and now holds text: 'old'"):
-        _columns.encode(seen._replace(categories=(("30", "old"), None)), encoding)
+        columns.encode(seen._replace(categories=(("30", "old"), None)), encoding)
 
 
 def test_counts_of_words_stay_sparse_and_constants_stay_small():
     values = np.zeros((100, 3), np.float32)
     values[3, 0], values[:, 1] = 8, 2024
-    table = Table(values, None, None)
-    np.testing.assert_array_equal(_columns.encode(table, _columns.fit(table, np.arange(100))), values / [8, 2024, 1])
+    table = Columns(values, None, None)
+    np.testing.assert_array_equal(columns.encode(table, columns.fit(table, np.arange(100))), values / [8, 2024, 1])
 
 
 def test_mapped_features_stay_mapped(tmp_path):
     np.save(tmp_path / "x.npy", np.float16([[100], [300]]))
-    table = Table(np.load(tmp_path / "x.npy", mmap_mode="r"), None, None)
-    encoded = _columns.encode(table, _columns.fit(table, np.arange(2)))
+    table = Columns(np.load(tmp_path / "x.npy", mmap_mode="r"), None, None)
+    encoded = columns.encode(table, columns.fit(table, np.arange(2)))
     assert isinstance(encoded, np.memmap) and encoded.tolist() == [[-1], [1]]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from gnnops.data import load
-from gnnops.training import Settings, _features, _metrics, train
+from gnnops.training import Settings, _metrics, train
+from gnnops.training._inputs import features as _features
 from tests.training.support import (
     command,
     communities,

@@ -9,9 +9,11 @@ import torch
 
 import gnnops
 from gnnops.data import Dataset
-from gnnops.training import Settings, _link_feed, _link_model, best_links, embed, load_checkpoint, score_links, train
-from gnnops.training._link_model import Scorer
-from gnnops.training._links import Known, Links
+from gnnops.training import Settings, best_links, embed, load_checkpoint, score_links, train
+from gnnops.training._feeds import link_feed
+from gnnops.training._inputs.links import Known, Links
+from gnnops.training._model import link
+from gnnops.training._model.link import Scorer
 from tests.training.support import NODE_MODELS, small
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -57,11 +59,11 @@ def test_no_link_that_is_scored_carries_a_message(monkeypatch, kind, folds):
             carried.append(pairs(edges.src.cpu(), edges.dst.cpu()))
             return gnnops.gcn(edges, x @ self.weight).repeat(1, 8)
 
-    def contrast(self, scorer, queries, *rest, original=_link_feed.LinkFeed._contrast):
+    def contrast(self, scorer, queries, *rest, original=link_feed.LinkFeed._contrast):
         scored.append((pairs(queries.anchor, queries.answer), torch.is_grad_enabled()))
         return original(self, scorer, queries, *rest)
 
-    monkeypatch.setattr(_link_feed.LinkFeed, "_contrast", contrast)
+    monkeypatch.setattr(link_feed.LinkFeed, "_contrast", contrast)
     train(data, Settings(task="link", model="gcn", epochs=1, folds=folds), make_model=Spy)
     assert len(carried) == len(scored) == 6 * (folds or 1)  # four steps, the validation and the test
     for start in range(0, len(scored), 6):
@@ -83,7 +85,7 @@ def test_a_given_split_is_kept_and_its_reverses_carry_no_message():
     data = Dataset("given", src, dst, 5, edge_type=types, edge_split=np.int8(parts))
     links = Links(data)
     (split,) = links.splits(None, 0)
-    feed = _link_feed.LinkFeed(data, links, split, Settings(model="gcn").for_dataset(data), "cpu")
+    feed = link_feed.LinkFeed(data, links, split, Settings(model="gcn").for_dataset(data), "cpu")
     assert [sorted(links.edge[ids]) for ids in (*split, feed._carriers)] == [[0, 4, 5], [2], [1], [4, 5]]
     with pytest.warns(UserWarning, match="no validation edges"):
         (split,) = Links(dataclasses.replace(data, edge_split=np.int8([0, 2, 0, 0, 0, 0]))).splits(None, 0)
@@ -107,7 +109,7 @@ def test_negatives_are_uniform_over_what_is_not_known(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_ranks_are_filtered_and_ties_share_their_places(monkeypatch, kind, torch_device):
-    monkeypatch.setattr(_link_model, "_BLOCK", 1)  # many blocks
+    monkeypatch.setattr(link, "_BLOCK", 1)  # many blocks
     data, rng = graph(kind), np.random.default_rng(0)
     (linked, allowed), links = truth_of(data), Links(data)
     vectors, relations = rng.integers(-1, 2, (60, 8)), rng.integers(1, 3, (len(linked), 8)) if kind == "typed" else None
@@ -172,8 +174,8 @@ def test_a_run_repeats_bit_for_bit_and_its_loss_falls(tmp_path):
 
 
 def test_a_large_test_set_is_ranked_on_a_sample_and_says_so(monkeypatch):
-    monkeypatch.setattr(_link_feed, "_FEWEST_RANKED", 5)
-    monkeypatch.setattr(_link_feed, "_SCORES_AT_THE_END", 1)
+    monkeypatch.setattr(link_feed, "_FEWEST_RANKED", 5)
+    monkeypatch.setattr(link_feed, "_SCORES_AT_THE_END", 1)
     with pytest.warns(UserWarning, match=r"a sample of 5 of the \d+ test links"):
         train(graph("plain"), Settings(task="link", hidden=8, epochs=1))
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from gnnops.training import Settings, _loop, _transfers, train
-from gnnops.training._experiment import Experiment
+from gnnops.training import Settings, _transfers, train
 from gnnops.training._group import Group, choose_device
+from gnnops.training._run import loop as _loop
+from gnnops.training._run.experiment import Experiment
 from tests.emulator.counting import counted
 from tests.training.support import assert_same_run, at_step, communities, labelled, rings_and_stars, small
 

@@ -11,7 +11,9 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gnnops.data import load
-from gnnops.training import NodeClassifier, Settings, _replay, _splits, load_checkpoint, predict, train
+from gnnops.training import NodeClassifier, Settings, load_checkpoint, predict, train
+from gnnops.training._inputs import splits
+from gnnops.training._run import replay as _replay
 from tests.datasets import data_path
 from tests.training.support import NODE_MODELS, command, communities, labelled, result_of, rings_and_stars, small
 
@@ -242,7 +244,7 @@ def test_data_that_cannot_be_trained_on_is_refused(changes, message):
 def test_a_split_without_validation_keeps_its_test_set():
     data = dataclasses.replace(communities(), train=np.arange(20, 80), test=np.arange(20))
     with pytest.warns(UserWarning, match="a fifth of its training set"):
-        (split,) = _splits.choose_splits(data, data.labels, None, 0)
+        (split,) = splits.choose_splits(data, data.labels, None, 0)
     assert split.test.tolist() == list(range(20)) and sorted([*split.train, *split.val]) == list(range(20, 80))
     assert np.bincount(data.labels[split.val]).tolist() == [3, 3, 3, 3]
 

@@ -9,6 +9,8 @@ values; and a test set and a feature that leak.
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -94,6 +96,15 @@ def test_models_that_a_release_pickled_whole_still_run(version):
     if version == 2:
         assert (stored["settings"].model, stored["settings"].epochs) == ("gat", 3)
         torch.testing.assert_close(stored["nodes"](stored["features"], graph), stored["of nodes"])
+
+
+def test_an_old_pickle_loads_in_a_new_process_and_is_saved_under_public_names():
+    code = (
+        "import pickle, sys, torch; sys.stdout.buffer.write(pickle.dumps(torch.load(sys.argv[1], weights_only=False)))"
+    )
+    again = subprocess.run([sys.executable, "-c", code, HERE / "version_1_runs/whole_models.pt"], capture_output=True)
+    assert again.returncode == 0, again.stderr
+    assert b"gnnops.training" in again.stdout and b"gnnops.training." not in again.stdout
 
 
 def test_weights_that_version_1_did_not_read_stay_unread(enter):

@@ -18,7 +18,8 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 import gnnops
-from gnnops.training import NodeClassifier, PartitionedGraph, Settings, _loop, _records, train
+from gnnops.training import NodeClassifier, PartitionedGraph, Settings, train
+from gnnops.training._run import loop, recorder
 from tests.training.support import NODE_MODELS, communities, labelled, rings_and_stars, small
 
 SAMPLED = {"fanouts": (3, 3), "batch_size": 15}  # 48 nodes leave a last batch of 3, for 4 processes
@@ -67,19 +68,19 @@ def exchange(owner):
 def interrupt_and_resume(name, folder):
     make, options = RESUMED[name]
     train(make(), Settings(**options), folder=folder / "unbroken", device="cpu")
-    step, calls = _loop.Loop._step, iter(range(10**6))
+    step, calls = loop.Loop._step, iter(range(10**6))
 
     def signalled(*arguments):
         if next(calls) == 1 and dist.get_rank() == 1:  # not the process that saves
             signal.raise_signal(signal.SIGTERM)
         return step(*arguments)
 
-    _loop.Loop._step, status = signalled, None
+    loop.Loop._step, status = signalled, None
     try:
         train(make(), Settings(**options), folder=folder / "broken", device="cpu")
     except SystemExit as stop:
         status = stop.code
-    _loop.Loop._step = step
+    loop.Loop._step = step
     train(make(), folder=folder / "broken", resume=True, device="cpu")
     return status
 
@@ -116,6 +117,6 @@ def work(rank, size, folder):
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    _records.Recorder.plot = lambda *_: None
+    recorder.Recorder.plot = lambda *_: None
     for size in (2, 4):
         torch.multiprocessing.start_processes(work, (size, Path(sys.argv[1])), size, start_method="fork")

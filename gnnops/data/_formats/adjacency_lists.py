@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 
 from .._dataset import DataError, Dataset
 from .._io.files import File
-from .._io.text import Text
 from .._job import Job, option, quote
-from .._tables.delimited import MARKS, SPACE
+from .._tables.delimited import RULE, SPACE
 from .._tables.edge_columns import Roles
-from .._tables.sources import SPELLED
+from .._tables.sources import as_stated
 from .._tables.table import Keys, Table
 from .edge_list import read_edges
 
@@ -69,20 +68,22 @@ def _degrees(lists: pa.Array) -> np.ndarray:
 
 
 def _read_blocks(file: File, job: Job) -> Iterator[tuple[File, np.ndarray, pa.Array]]:
-    text, comments, given = Text(file, job), job.take("comments"), job.take("separator")
-    marks = MARKS if comments is None else () if comments == "none" else (comments,)
-    separator = SPELLED.get(given, given)
-    between = r"\s,;|" if given is None else r"\s" if separator == SPACE else re.escape(separator) + r"\t"
-    start = 1 + (job.take("skip_rows") or 0)
-    rows = (row for row in text.lines(start) if not row[1].lstrip().startswith(marks))
+    stated = as_stated(file, job)
+    separator, start = stated.separator, stated.start
+    between = r"\s" if separator == SPACE else re.escape(separator) + r"\t" if separator else r"\s,;|"
+
+    def is_list(line: str) -> bool:
+        return not stated.is_marked(line) and not RULE.fullmatch(line)
+
+    rows = (row for row in stated.text.lines(start) if is_list(row[1]))
     (line, first), (_, second) = next(rows, (start, "")), next(rows, (start, ""))
     header = job.take("header")
     if header or (header is None and re.search(r"\d", second) and not re.search(r"\d", first)):
         job.note(f"line {line} of {file.name} was taken as its header; see {option('header', False)}")
         start = line + 1
-    for line, block in text.blocks(start):
-        lines = pa.array(["" if row.lstrip().startswith(marks) else row for row in block.split("\n")])
-        if given is None and (place := pc.index(pc.match_substring_regex(lines, _BLANK_IN_A_NAME), True).as_py()) >= 0:
+    for line, block in stated.text.blocks(start):
+        lines = pa.array([row if is_list(row) else "" for row in block.split("\n")])
+        if not separator and (place := pc.index(pc.match_substring_regex(lines, _BLANK_IN_A_NAME), True).as_py()) >= 0:
             cause = f"a blank in {quote(lines[place])} could separate ids or be part of one; give the separator with"
             raise DataError(f"{cause} {option('separator')}: space, tab, comma or another", file, line + place)
         lines = pc.replace_substring_regex(lines, _PUNCTUATION, "\\1\t")

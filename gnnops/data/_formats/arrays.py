@@ -183,5 +183,5 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     # The publisher stores float64, twice what training needs.
     fields["features"] = features.read(np.float32)
     check_finite(fields["features"], features.file)
-    # The matrix's values are no weights: only its entries' places count.
+    # Reddit's matrix only marks the edges, so its values are dropped.
     return replace(data, weight=None, published=True, **fields, **interpret(labels.read(), labels.file, job))

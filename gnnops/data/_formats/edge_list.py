@@ -18,7 +18,7 @@ from .._io.files import File
 from .._job import Job, option, quote
 from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
-from .._tables.ids import as_ids, graph_ids, matches, number, own_ids, sides
+from .._tables.ids import as_ids, matches, number, own_ids, read_ids, sides
 from .._tables.names import KINDS_OF_NODE, SOURCES, is_like_an_id, is_named, kind_of_node
 from .._tables.sources import open_table
 from .._tables.splits import SplitColumns
@@ -97,7 +97,7 @@ def _read_ends(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys]) 
         job.switch_on("bipartite", "the two ends have different id spaces")
     groups = None
     if roles.graph:
-        groups = [graph_ids(table, roles.graph[0], job.take("ids"), f"{advice}; see {option('graph_column')}")] * 2
+        groups = [read_ids(table, roles.graph[0], job.take("ids"), f"{advice}; see {option('graph_column')}")] * 2
         job.note(f"column {table.titles(*roles.graph)} divides the edges among graphs; see {option('graph_column')}")
     elif job.take("bipartite"):
         groups = sides(columns, [0, 1, *lone])
@@ -146,7 +146,7 @@ def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:
 def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
     """Ask about a line that could be a comment, or the numbers of nodes and edges, as well as an edge."""
     job, line = table.job, table.first_marked
-    # Where targets start with a mark too, it is part of the ids.
+    # If some targets start with a comment mark too, the mark is part of the ids.
     if line and not matches(columns[1], "(?s)(#|%|//).*").any():
         cause = "cannot tell whether this line is a comment or an edge between text ids; give the comment mark with "
         raise DataError(f"{cause}{option('comments')}, or {option('comments', 'none')}", table.file, line)
@@ -180,7 +180,7 @@ def _note_two_kinds(table: Table, ends: list[int], columns: list[Keys]) -> None:
 
 
 def _note_odd_ids(columns: list[Keys], job: Job) -> None:
-    """Point out ids that may stand for a gap, or be slips for one another."""
+    """Point out ids that may stand for a gap, or be misspellings of one another."""
     if columns[0].values.type != pa.string():
         return
     gaps = [matches(keys, "(?i)" + "|".join(map(re.escape, MISSING))) for keys in columns[:2]]

@@ -37,7 +37,7 @@ def read_network(file: File, job: Job) -> Dataset:
         job.switch_on("bipartite", f"{file.name} has two kinds of vertex")
     elif job.peek("bipartite"):
         raise DataError(f"{option('bipartite')} does not apply to a file that lists its nodes as one kind", file)
-    if None in map(to_integer, nodes):  # A word that the file lists as a node is no slip among numbers.
+    if None in map(to_integer, nodes):  # The file lists each node, so a word among numbers is no mistake.
         job.set_default("ids", "text")
     rows = (([*edge[:2], "directed" if edge.is_directed else "undirected"], edge.attributes) for edge in edges)
     table = from_records(file, job, _COLUMNS, rows)

@@ -16,7 +16,7 @@ from .._tables.ids import as_ids, keys_of, number, own_ids, sides
 from .._tables.names import SOURCES, TARGETS, is_named, names_the_rows
 from .._tables.table import Keys, Table
 
-# An edge's row often has up to four fields (a weight and a time), and hardly ever ten.
+# A row of an edge list often has up to four fields (two ends, a weight and a time), and hardly ever ten.
 _USUAL, _MANY = 4, 10
 
 

@@ -43,7 +43,7 @@ def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job)
         relation = 2 if is_openke else _guess_relation(table)
     if job.peek("graph_column") not in (None, "none"):
         raise DataError(f"{option('graph_column')} does not apply to a folder of triples", train.path.parent)
-    # Either role would reorder the edges, whose order tells their parts.
+    # A column of graphs or of directions would reorder the edges, whose order tells which file each came from.
     data = read_edges(table, replace(choose_roles(table, relation=relation), graph=[], direction=[]), name)
     counts = np.diff([*table.starts, data.num_edges])
     for file, rows, count in zip(parts.values(), declared, counts):
@@ -56,7 +56,7 @@ def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job)
     if data.num_left is None and (names := folder.get("entity2id.txt")):
         ids = range(data.num_nodes) if data.node_ids is None else data.node_ids.tolist()
         data = replace(data, node_ids=np.array(_look_up(names, ids, job), object))
-        # Only nodes in the order of their ids can have others put among them.
+        # These names are not sorted, so a table cannot add nodes among them.
         job.nodes_are_open = False
     return data
 
@@ -70,7 +70,7 @@ def _declared_rows(file: File, job: Job) -> int | None:
 def _guess_relation(table: Table) -> int:
     """The column that shares far fewer values with the other two than they do with each other."""
     values = [set(keys.words) for keys in table.keys(0, 1, 2)]
-    # The pairs come without column 2, 1 and 0 in turn.
+    # Entry k is the overlap of the two columns other than k.
     shared = [len(first & second) / len(first | second) for first, second in itertools.combinations(values, 2)][::-1]
     *_, runner_up, best = sorted(shared)
     if best <= 2 * runner_up:

@@ -36,7 +36,7 @@ def is_missing(field: str) -> bool:
 
 
 def marks(field: str) -> list[str]:
-    """The decimal marks under which the field is a number: both for 12, and for 1,234."""
+    """The decimal marks under which the field is a number. 12 and 1,234 are numbers under both."""
     return [mark for mark, grammar in NUMBER.items() if grammar.fullmatch(field)]
 
 

@@ -61,7 +61,7 @@ def narrow_floats(values: np.ndarray) -> np.ndarray:
         narrow = values.astype(np.float32)
         error = np.fmax.reduce(np.abs(narrow.astype(np.float64) - values), initial=0)
         spread = np.nanstd(values, axis=0) if error.any() else 0
-    # The deviation of a constant column is only the noise of its mean.
+    # A constant column has nothing to blur. Its deviation is not quite 0, but is far below the error.
     is_blurred = (error >= 0.5) | ((spread > error / 1000) & (error > _TOLERANCE * spread))
     return values.astype(np.float64) if is_blurred.any() else narrow
 

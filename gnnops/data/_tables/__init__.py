@@ -1,1 +1,1 @@
-"""Tables. `layout`, `header`, `edge_columns` and `node_columns` guess; the other modules parse and join."""
+"""Tables, read by columns: their layout, the role of each column, and the join of features and labels to a graph."""

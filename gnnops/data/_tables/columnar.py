@@ -29,7 +29,7 @@ def is_feather(file: File) -> bool:
 
 
 class Columnar(Table):
-    """The table in a file or, in the file's name, a `batch` of rows in memory."""
+    """The table in a file, or a `batch` of rows in memory that messages attribute to that file."""
 
     def __init__(self, file: File, job: Job, batch: pa.RecordBatch | None = None) -> None:
         self.file, self.job, self._batch = file, job, batch
@@ -79,7 +79,7 @@ class Columnar(Table):
         self.job.check_unpacked(
             max(pages, 4 * sizes.num_rows * len(names or ())), file.size, "unpacking this table", file
         )
-        # In a small file, text that is stored once for many rows stays so until its size is known.
+        # A small file can store one long text for many rows, so text stays encoded until its full size is checked.
         texts = range(sizes.num_columns) if file.size < _SMALL_FILE else None
         with pyarrow.parquet.ParquetFile(source, metadata=sizes, read_dictionary=texts, pre_buffer=False) as reader:
             yield from reader.iter_batches(rows, columns=names, use_threads=False)

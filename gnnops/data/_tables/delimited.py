@@ -31,8 +31,8 @@ MARKS = ("#", "%", "//")
 LINES_TO_SAMPLE = 100_000
 IF_LISTS = f"if each line is a node and all its neighbours, pass {option('adjacency_lists', True)}"
 # An empty row, a Markdown table's rule, or a code fence.
-_RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
-# A mark before a blank or a rule, as that of an id such as #ai is not.
+RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
+# A comment mark that a blank or a ruled line follows. The mark of an id such as #ai has neither.
 PROSE = re.compile(r"\s*[#%/]+(\s|$|[-=*]{2})")
 _LAST_FIELD_IN_BRACKETS = re.compile(r" (\{'|\[[-\d. ])")
 _MANY_ROWS = 1_000_000
@@ -53,7 +53,7 @@ class Delimited(Table):
     Attributes:
         marks: what starts a comment.
         start: the first line that counts.
-        is_row: whether the fields of a line that starts with a mark, and is as wide as a row, are a row.
+        is_row: given the fields of a line that starts with a comment mark and is as wide as a row, whether it is one.
         remark: a pattern whose first group is a line without the remark at its end.
         header: the row that the names came from, which files that were joined repeat.
         first_marked: the first line that was kept as a row although it starts with a mark.
@@ -101,7 +101,7 @@ class Delimited(Table):
         """The rows of a block whose first line has this number, as far as line `stop`."""
         lines, end = block.split("\n"), 0
         for index, line in enumerate(lines[: stop - first]):
-            if index < end or not line or _RULE.fullmatch(line):
+            if index < end or not line or RULE.fullmatch(line):
                 continue
             if self.is_marked(line):
                 if self._is_comment(lines, index):
@@ -182,12 +182,12 @@ class Delimited(Table):
             skip = f"; if it is not an edge, pass {option('skip_rows', line)}" if fields == self.sample[0] else ""
             cause = f"expected {self.least_fields} fields, found {len(fields)}: {quote(text)}{skip}{lists}"
             raise DataError(cause, self.file, line)
-        # Words or fractions after a bare edge are remarks. Whole numbers could be nodes, and under a header or
-        # among features an unmarked field could have pushed the others along.
+        # A longer row is cut if the rest is a remark: marked as one or, in a list of edges without a header, words
+        # after numbers. A further whole number could be a node, and elsewhere a stray separator could shift the fields.
         extra = next(filter(None, fields[self.width :]))
         follows_numbers = all(map(is_number, filter(None, fields[: self.width])))
         is_marked = PROSE.match(extra) or (follows_numbers and self.is_marked(extra))
-        is_bare = self.names is None and all(map(is_number, fields[: self.least_fields])) and to_integer(extra) is None
+        is_bare = self.names is None and follows_numbers and to_integer(extra) is None
         if not is_marked and not (self.least_fields and (is_bare or self.job.peek("columns"))):
             cause = f"expected {self.width} fields, found {len(fields)}: {quote(text)}{lists}{self.hint}"
             raise DataError(cause, self.file, line)
@@ -237,7 +237,7 @@ class Delimited(Table):
         if not re.search(r"\n\W", f"\n{block}") and not any(mark[0] in block for mark in self.marks):
             return False
         comments = (rf"^[ \t]*{re.escape(mark)}" for mark in self.marks)
-        patterns = [f"^({_RULE.pattern})$", r'^[" \t|,;]+$', *comments, self.remark]
+        patterns = [f"^({RULE.pattern})$", r'^[" \t|,;]+$', *comments, self.remark]
         return _holds(block, "(?m)" + "|".join(filter(None, patterns)))
 
 

@@ -17,7 +17,8 @@ from .table import Table
 _LONG_RUN, _WIDE = 20, 10
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
 _LIST = re.compile(r"\[?\d+([,; ]+\d+)+\]?")
-_SMILES = re.compile(r"(?=.*[Cc].*[Cc])(?=.*[=#(\d])(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+")
+# Atoms and bonds, with a branch, a multiple bond or an aromatic ring, which a code such as CC12 lacks.
+_SMILES = re.compile(r"(?=.*[Cc])(?=.*([=#(]|c\d.*c\d))(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+")
 
 
 @dataclass
@@ -91,7 +92,7 @@ def _holds_lists(table: Table, column: int) -> bool:
 def _refuse_molecules(table: Table) -> None:
     """One column of SMILES is a collection of graphs. Two could be pairs of drugs."""
     sampled = {column: table.sampled(column) for column in range(min(table.width, 100))}
-    found = [c for c, values in sampled.items() if 2 * sum(map(bool, map(_SMILES.fullmatch, values))) > len(values)]
+    found = [c for c, values in sampled.items() if 3 * sum(map(bool, map(_SMILES.fullmatch, values))) > len(values)]
     found = sorted({*found, *table.named(names.MOLECULES)})
     if len(found) == 1 and not (table.named(SOURCES) and table.named(TARGETS)):
         raise table.error(
@@ -164,10 +165,11 @@ def _rivals_of_ends(table: Table, ends: list[int], columns: list[int]) -> list[i
     """The columns that are named like nodes, if they cast doubt on `ends`, which were chosen by their places."""
     kinds = {column: names.kind_of_node(table.name(column)) for column in columns}
     named = [c for c in columns if names.is_like_an_id(table.name(c)) or names.KINDS_OF_NODE.fullmatch(kinds[c])]
-    if len(named) < 2:
+    firsts, seconds = map(table.sampled, ends)
+    if len(named) < 2 or (set(ends).isdisjoint(named) and len({*firsts} & {*seconds}) >= _WIDE):  # one kind of node
         return []
-    firsts = table.sampled(ends[0])
-    names_the_edge = len(named) > 2 and len(set(firsts)) == len(firsts) >= _LONG_RUN  # as txn_id does
+    is_distinct = len(set(firsts)) == len(firsts) >= _LONG_RUN
+    names_the_edge = len(named) > 2 and is_distinct and not names.KINDS_OF_NODE.fullmatch(kinds[ends[0]])  # txn_id
     is_backwards = ends[0] > 0 and kinds[ends[1]] == "user" != kinds[ends[0]]
     return named if names_the_edge or is_backwards or ends != named[:2] else []
 

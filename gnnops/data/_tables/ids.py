@@ -57,10 +57,11 @@ def as_ids(table: Table, columns: list[Keys], kind: str | None, advice: str) -> 
     return whole
 
 
-def graph_ids(table: Table, column: int, kind: str | None, advice: str) -> Keys:
-    """A column that names each row's graph. A last row of totals would pass for one more graph."""
+def read_ids(table: Table, column: int, kind: str | None, advice: str, known: pa.Array = None) -> Keys:
+    """A column that names each row's node or graph. A last row of totals is refused, unless that id is `known`."""
     (keys,) = table.keys(column)
-    if table.job.peek("ids") is None and (keys.codes == keys.codes[-1]).sum() == 1:
+    is_new = known is None or known.type != keys.values.type or pc.index(known, keys.values[keys.codes[-1]]).as_py() < 0
+    if table.job.peek("ids") is None and is_new and (keys.codes == keys.codes[-1]).sum() == 1:
         is_last = np.arange(len(keys.values)) == keys.codes[-1]
         cause = f"the row {{}} looks like a sum of the others; remove it, or keep it with {option('ids', 'text')}"
         table.refuse(keys, matches(keys, _TOTAL) & is_last, cause)
@@ -68,7 +69,7 @@ def graph_ids(table: Table, column: int, kind: str | None, advice: str) -> Keys:
 
 
 def _as_integers(table: Table, keys: Keys, required: bool, advice: str) -> Keys | None:
-    """The column as integers, or None if it is text. What lies between is refused."""
+    """The column as integers, or None if it is text. Mostly integers with a few words is refused."""
     if keys.values.type != pa.string():
         return keys
     cause = "expected an id, found {}, which looks like part of a list"

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse
 
 from .._dataset import DataError, Dataset
 from .._edges import chunks, group_by_graph
-from .._io.fields import counts_rows
 from .._io.files import File
 from .._job import Job, option
 from .ids import Numbered, keys_of, number, own_ids
+from .kinds import choose_sides, dense, side_by_side
 from .names import bare_name
 from .node_tables import NO_IDS, Rows, read_features, read_labels
 from .splits import PARTS
@@ -41,7 +38,7 @@ def join(data: Dataset, features: list[File], labels: File | None, job: Job) -> 
     sources = tables + ([label_rows] if label_rows and not per_graph else [])
     if data.num_left is not None:
         for rows in sources:
-            _choose_sides(data, rows, features.index(rows.file) if rows.file in features else 0, job)
+            choose_sides(data, rows, features.index(rows.file) if rows.file in features else 0, job)
     if job.nodes_are_open:
         before = data.num_nodes
         # Rows without ids must fit the nodes that the others have added.
@@ -52,62 +49,12 @@ def join(data: Dataset, features: list[File], labels: File | None, job: Job) -> 
     if tables:
         aligned = [_aligned(data, rows, False, job, len(tables) > 1) for rows in tables]
         data = replace(data, feature_names=None, feature_categories=None, published=False)
-        data = replace(data, **(_side_by_side(data, tables, aligned, job) if len(tables) > 1 else aligned[0]))
+        data = replace(data, **(side_by_side(data, tables, aligned, job) if len(tables) > 1 else aligned[0]))
     if label_rows:
         data = replace(data, **_aligned(data, label_rows, per_graph, job))
     if len(tables) == 1 and label_rows and not per_graph and job.peek("feature_columns") is None:
         data = _check_copies_of_labels(data, tables[0], label_rows, job)
     return data
-
-
-def _choose_sides(data: Dataset, rows: Rows, position: int, job: Job) -> None:
-    """Set the side of each row. Where nothing else tells, the table's `position` among the options does."""
-    nodes = keys_of(data.node_ids, data.num_nodes).values
-    sides, first = [nodes[: data.num_left], nodes[data.num_left :]], min(position, 1)
-    if rows.ids is None:  # They are a side's nodes in order, if that side has as many and its ids have no gaps.
-        fits = [s for s, ids in enumerate(sides) if len(ids) == rows.count and counts_rows(Keys(ids, ids).words)]
-        if not fits:
-            return
-        side = first if first in fits else fits[0]
-        rows.ids = Keys(sides[side], np.arange(rows.count))
-    elif bare_name(rows.key) in (names := [bare_name(name) for name in data.side_names or ()]):
-        side = names.index(bare_name(rows.key))
-    else:
-        hits = [pc.is_in(rows.ids.values, ids).to_numpy(zero_copy_only=False) for ids in sides]
-        side = max((0, 1), key=lambda s: (hits[s].sum(), len(sides[s]) == rows.count, s == first))
-        if hits[1 - side].any() and not pc.is_in(*sides).true_count:  # The sides share no id, and it has both's.
-            rows.sides = np.where(hits[1 - side], 1 - side, side)[rows.ids.codes]
-            return
-    job.note(f"the rows of {rows.file.name} belong to the nodes of the edges' {('first', 'second')[side]} column")
-    rows.sides = np.full(rows.count, side)
-
-
-def _side_by_side(data: Dataset, tables: list[Rows], aligned: list[dict[str, Any]], job: Job) -> dict[str, Any]:
-    """One matrix of several tables' columns. A name that two share gets the side's name before it, or the file's."""
-    owners = [rows.file.stem for rows in tables]
-    sides = [{*rows.sides.tolist()} if rows.sides is not None else set() for rows in tables]
-    if sides in ([{0}, {1}], [{1}, {0}]):
-        owners = [("source", "target")[side.pop()] for side in sides]
-    columns: list[tuple[str, str, Any]] = []
-    for owner, fields in zip(owners, aligned):
-        width = fields["features"].shape[1]
-        names = fields.get("feature_names") or [f"{owner}.{place + 1}" for place in range(width)]
-        columns += zip([owner] * width, names, fields.get("feature_categories") or [None] * width)
-    job.check_size(4 * data.num_nodes * len(columns), "the features", tables[-1].file)
-    counts, worded = Counter(name for _, name, _ in columns), {name for _, name, words in columns if words is not None}
-    if mixed := [name for _, name, words in columns if words is None and name in worded]:
-        cause = f"column {mixed[0]!r} holds words in one table of features and numbers in another; rename one of them"
-        raise DataError(cause)
-    merged = {name: value for fields in aligned for name, value in fields.items()}
-    return merged | {
-        "features": np.hstack([_dense(fields["features"]) for fields in aligned]),
-        "feature_names": tuple(f"{owner}.{name}" if counts[name] > 1 else name for owner, name, _ in columns),
-        "feature_categories": tuple(words for *_, words in columns) if worded else None,
-    }
-
-
-def _dense(values: Any) -> Any:
-    return values.toarray() if scipy.sparse.issparse(values) else values
 
 
 def _number_with_nodes(data: Dataset, rows: Rows, ids: Keys, job: Job) -> Numbered:
@@ -208,7 +155,7 @@ def _aligned(data: Dataset, rows: Rows, per_graph: bool, job: Job, is_partial: b
         if rows.ids and hasattr(values, "shape"):
             job.check_size(size * math.prod(values.shape[1:]) * values.dtype.itemsize, f"the {name}", rows.file)
             fields[name] = np.full((size, *values.shape[1:]), gap if values.dtype.kind == "f" else -1, values.dtype)
-            fields[name][place] = _dense(values)
+            fields[name][place] = dense(values)
     if rows.parts is not None:
         fields.update({part: np.sort(place[mask]) if mask.any() else None for part, mask in zip(PARTS, rows.parts)})
     return fields

@@ -16,7 +16,7 @@ from .delimited import IF_LISTS, LINES_TO_SAMPLE, MARKS, PROSE, SPACE, Delimited
 from .names import ENDS, IDS, LABELS, MOLECULES, SOURCES, TARGETS, TRIPLES, is_id_name, is_named, names_the_rows
 
 _COLUMNS_TO_SAMPLE, _MOST_TITLES, _MANY_ROWS = 5_000, 20, 20
-# Between blanks, a mark that stands alone starts a remark. Elsewhere one can only follow numbers and a blank.
+# Where blanks separate the fields, a mark that stands alone starts a remark. Elsewhere a remark follows only numbers.
 _REMARK_BETWEEN_BLANKS = r"^([^\"\n]*?[^\"\s])[ \t]+(#|%|//)([ \t]|$)"
 _REMARK_AFTER_NUMBERS = r"^([,;| \t]*[-+\d.]+ *[,;|\t][-+\d.,;|eE \t]*\d)[ {tab}]+({marks})"
 
@@ -55,7 +55,7 @@ def guess_layout(table: Delimited, is_node: Callable[[str], bool] | None, is_tri
         table.start, table.width = first.line + first.text.count("\n") + 1, len(names)
         # Below the header 0,1, a row like it is an edge and no repeat.
         table.header = None if 0 in numeric and all(map(is_number, names)) else first
-    elif titles or table.names or 0 in numeric:  # Otherwise, comments that could be rows stay in, to be counted.
+    elif titles or table.names or 0 in numeric:  # Otherwise the top is read again, so that its comments are counted.
         table.start = first.line
     if table.names and not ends_in_numbers and table.separator != SPACE:
         table.remark = None
@@ -76,7 +76,7 @@ def _separated_by(table: Delimited, separator: str, marks: str = "") -> Delimite
 
 
 def _telling_rows(table: Delimited) -> list[Row]:
-    """The rows that show the layout, up to a broken quote. Ids such as #ai count only if there is little else."""
+    """The first rows, as far as a broken quote. Those that start like a comment count only if few others do."""
     rows: list[Row] = []
     lenient = replace(table, is_row=lambda fields: len(fields) > 1 and not PROSE.match(fields[0]))
     with contextlib.suppress(DataError):
@@ -266,14 +266,14 @@ class _Top:
             return False
         if self.is_usual_header(index + 1) or self._has_words_over_numbers(index + 1):
             return False
-        # R quotes names and words, and no other numbers than the row names.
+        # R quotes the header and the row names, even numeric ones, but no number among the values.
         is_quoted = row.text.startswith('"') and row.text.rstrip(",;| \t").endswith('"') and below[0].text[0] == '"'
         has_bare_number = any(f'"{value}"' not in below[0].text[1:] for value in filter(is_number, below[0].fields[1:]))
         if is_quoted and has_bare_number and (len(names) > 1 or not is_number(names[0])):
             return True
         is_counted, is_usual = counts_rows(firsts), self.is_usual_header(index)
         opens_with_ids = self.is_node and len(names) > 1 and is_named(IDS, names[0]) and not names[0].istitle()
-        if is_counted and (is_usual or opens_with_ids or (has_header and len(names) > 1)):
+        if is_counted and (is_usual or opens_with_ids):
             return True
         if len(names) == 1 or any(map(is_number, names)) or self._comes_back(index) or not (self.numeric or is_quoted):
             return False

@@ -58,7 +58,7 @@ def id_column(table: Table, nodes: pa.Array, taken: list[int]) -> list[int]:
 
 
 def _rivals_of_index(table: Table, index: int, others: list[int], nodes: pa.Array) -> list[int]:
-    """The columns that could hold the ids in the index's place; with the index itself, if it could as well."""
+    """The columns that could hold the ids instead of the index. The index is among them if it could as well."""
     by_name = [column for column in others if is_like_an_id(table.name(column))]
     likely = [c for c in others if _count_nodes(table.sampled(c), nodes) >= _NEARLY_ALL * len(table.sample)]
     columns = sorted({*by_name, *likely})
@@ -73,7 +73,7 @@ def _rivals_of_index(table: Table, index: int, others: list[int], nodes: pa.Arra
         else:
             fits = is_distinct and hits >= _NEARLY_ALL * min(rows, len(nodes))
             is_plain = column == others[0] and hits == rows == len(nodes)
-        # An index that does not count the rows was put there, and may be the ids itself.
+        # An index other than 0, 1, 2, ... was set on purpose, so it may hold the ids itself.
         is_copy = keys.words == own.words and np.array_equal(keys.codes, own.codes)
         wins = (is_plain and counts_rows(table.sampled(index))) or 2 * own_hits < hits or is_copy
         if fits:
@@ -130,9 +130,9 @@ def feature_columns(
     """
     index, keeps_text = index_columns(table), table.job.take("mixed_features")
     is_keyed_by_index = bool(key) and key[0] in index
-    # An index that lost to another column of ids has its note already.
+    # If another column was chosen for the ids, `id_column` has already noted that the index is skipped.
     is_noted = key and not is_keyed_by_index and table.job.peek("id_column") is None
-    # A placeholder or a coordinate can share the label's name by chance, so only its values can tell.
+    # A name such as V1, or y beside x, can equal the label's by chance. `join` compares such a column's values.
     leaks = {bare_name(name) for name in targets if not is_named(_PLACEHOLDER, name)}
     leaks -= {"y"} if table.named(re.compile("x")) else set()
     columns: list[int] = []

@@ -19,13 +19,13 @@ from .._io.npy import Array, is_npy
 from .._io.numbers import narrow_floats
 from .._job import Job, option
 from .._labels import classes, interpret
-from .ids import as_ids, graph_ids
+from .ids import read_ids
 from .names import GRAPHS, IDS, SOURCES, TARGETS, is_named
 from .node_columns import feature_columns, id_column, label_columns
 from .sources import is_typed_table, open_table
 from .splits import SplitColumns
 from .table import Keys, Table
-from .values import holds_vectors, present, read_matrix, read_values
+from .values import holds_vectors, read_matrix, read_values
 
 NO_IDS = f"; if the table has no ids and its rows are in node order, pass {option('id_column', 'none')}"
 _MANY_EDGES = 20  # Fewer could be as many as the nodes by chance.
@@ -83,7 +83,7 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     columns = columns or feature_columns(table, key, taken, split.columns, labels.names if labels else ())
     table.hint = f"; choose the columns of features with {option('feature_columns')}"
     fields = {**read_values(table, columns), "from_table": True}
-    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs, True)
+    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs)
     if ids and graphs is None:
         _refuse_edges(table, key[0], ids, nodes)
     return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
@@ -107,14 +107,12 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
             f"name the edges' column of graphs with {option('graph_column')}, or the nodes' with {option('id_column')}"
         )
         raise table.error(f"column {table.titles(*key)} names graphs, but the data is one graph; {advice}")
-    ids = _read_ids(table, key, owners, per_graph)
+    ids = _read_ids(table, key, owners)
     if ids and not per_graph:
         _refuse_edges(table, key[0], ids, owners)
     columns = columns or label_columns(table, key + split.columns + described, with_features)
     parts = split.read()
-    # A label such as [1] is the name of a class.
-    is_list = holds_vectors(table, columns[0]) and not all(v[1:-1].isdecimal() for v in present(table, columns[0]))
-    if len(columns) > 1 or (is_list and job.peek("label_kind") != "multilabel"):
+    if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
         table.hint = f"; for lists of tags, pass {option('label_kind', 'multilabel')}" if len(columns) == 1 else ""
         matrix, names, _ = read_matrix(table, columns, True, {})
         fields = interpret(matrix, file, job, names if len(columns) > 1 else None)
@@ -138,14 +136,12 @@ def _graph_column(table: Table) -> list[int]:
     return ([c for c in range(table.width) if table.name(c).lower() == wanted] or table.named(GRAPHS))[:1]
 
 
-def _read_ids(table: Table, column: list[int], known: pa.Array, of_graphs: bool = False) -> Keys | None:
+def _read_ids(table: Table, column: list[int], known: pa.Array) -> Keys | None:
     if not column:
         return None
     kind = "text" if known.type == pa.string() else "integer"
     advice = f"; name the ids with {option('id_column')}{NO_IDS}"
-    if of_graphs:
-        return graph_ids(table, column[0], kind, advice)
-    return as_ids(table, table.keys(*column), kind, advice)[0]
+    return read_ids(table, column[0], kind, advice, known)
 
 
 def _refuse_edges(table: Table, key: int, ids: Keys, nodes: pa.Array) -> None:

@@ -19,7 +19,7 @@ from .delimited import MARKS, SPACE, Delimited
 from .layout import guess_layout
 from .table import Table
 
-SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACE, "comma": ",", "semicolon": ";"}
 
 
 def is_typed_table(file: File) -> bool:
@@ -36,10 +36,10 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
     if is_spreadsheet(file):
         file = sheet_as_csv(file, job, of_nodes=is_node is not None)
-    return guess_layout(_as_stated(file, job, is_node is None, is_triples), is_node, is_triples)
+    return guess_layout(as_stated(file, job, is_node is None, is_triples), is_node, is_triples)
 
 
-def _as_stated(file: File, job: Job, of_edges: bool, is_triples: bool) -> Delimited:
+def as_stated(file: File, job: Job, of_edges: bool = True, is_triples: bool = False) -> Delimited:
     """What the options and the first line say about the layout."""
     text = Text(file, job)
     start = 1 + (job.take("skip_rows" if of_edges else "table_skip_rows") or 0)
@@ -50,7 +50,7 @@ def _as_stated(file: File, job: Job, of_edges: bool, is_triples: bool) -> Delimi
         separator, start = separator or declared[1], line + 1
     elif is_triples and first.strip().isdecimal():  # OpenKE opens with the number of rows.
         start = line + 1
-    separator = "," if is_spreadsheet(file) else SPELLED.get(separator, separator)
+    separator = "," if is_spreadsheet(file) else _SPELLED.get(separator, separator)
     return Delimited(file, job, text, separator or "", marks, start)
 
 

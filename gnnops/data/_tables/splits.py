@@ -25,7 +25,7 @@ class SplitColumns:
         """`other` columns were given another use by the user."""
         self._table = table
         self._named = [column for column in table.named(SPLITS) if column not in other][:1]
-        if self._named and not has_labels:  # Among features alone, the name is not enough.
+        if self._named and not has_labels:  # In a table without labels, its values must name parts too.
             parts = set(_parts(table.keys(*self._named)[0].words))
             self._named = [] if None in parts or parts == {-1} else self._named
         matches = ((c, _MASK.fullmatch(bare_name(name))) for c, name in enumerate(table.names or []) if c not in other)
@@ -85,7 +85,7 @@ class SplitColumns:
 
 
 def _parts(words: list[str]) -> list[int | None]:
-    """Each word's part, or -1 for a gap. Two codes could be any two parts, and four could be folds."""
+    """Each word's part, -1 for a gap, or None. Numbers name parts only if they are exactly 0, 1 and 2."""
     is_coded = {to_integer(word) for word in words if not is_missing(word)} == {0, 1, 2}
     return [-1 if is_missing(word) else to_integer(word) if is_coded else WORDS.get(word.lower()) for word in words]
 

@@ -41,7 +41,7 @@ class Keys(NamedTuple):
         kind = pa.string() if pa.string() in kinds else pa.int64() if len(kinds) > 1 else pieces[0].type
         column = pa.chunked_array([piece.cast(kind) for piece in pieces])
         if kind != pa.string() and len(column) and pc.min(column).as_py() >= 0 and pc.max(column).as_py() < len(column):
-            # Small integers are their own hash.
+            # Small integers can index a table directly, which is faster than hashing them.
             values = column.to_numpy()
             is_present = np.zeros(values.max() + 1, bool)
             is_present[values] = True
@@ -63,7 +63,7 @@ class Table(abc.ABC):
         names: the header's fields, or None.
         sample: the first rows as text, without the empty fields at their ends.
         least_fields: a shorter row is refused rather than filled with gaps.
-        hint: the end of a message about a field that does not fit: how to choose other columns.
+        hint: advice that is added to a message about a field that does not fit.
     """
 
     file: File
@@ -84,7 +84,7 @@ class Table(abc.ABC):
         """An error at a row of data."""
 
     def filled(self) -> list[int]:
-        """The columns that are not merely a margin."""
+        """The columns that hold a name or a value in the first rows."""
         rows = [self.names or [], *self.sample]
         return [c for c in range(self.width) if any(c < len(fields) and fields[c] for fields in rows)]
 

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from gnnops.training._build import decayed_parameters
-from gnnops.training._feeds import Feed
+from gnnops.training._feeds.labelled import Feed
 from gnnops.training._group import Group
+from gnnops.training._inputs.splits import derive_seed
 from gnnops.training._metrics import merit
-from gnnops.training._replay import ReplayedStep
+from gnnops.training._model.build import decayed_parameters
+from gnnops.training._run.replay import ReplayedStep
 from gnnops.training._settings import Settings, filled, learning_rate
-from gnnops.training._splits import derive_seed
 from gnnops.training._transfers import Download, to_device, uploading_ahead
 
 
@@ -141,7 +141,7 @@ class Loop:
         row = {"epoch": epoch + 1, "lr": rate} | self.evaluate(self._monitored)
         row["train_loss"] = progress.loss / progress.examples  # as optimised, with dropout
         row["seconds"] = progress.seconds + time.perf_counter() - start
-        self._record(row)
+        self._end_epoch(row)
         return True
 
     def evaluate(self, wanted: dict[str, tuple[str, ...]], final: bool = False) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class Loop:
                 "large values in the features and edge weights"
             )
 
-    def _record(self, row: dict[str, Any]) -> None:
+    def _end_epoch(self, row: dict[str, Any]) -> None:
         def standing(row: dict[str, Any]) -> tuple[float, float]:
             metric = self._settings.metric
             return merit(metric, row[f"val_{metric}"]), -row["val_loss"]

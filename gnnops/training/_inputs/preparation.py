@@ -8,8 +8,9 @@ import scipy.sparse
 
 from gnnops.data import Dataset
 from gnnops.data._edges import mirror_edges
-from gnnops.training import _columns, _features
-from gnnops.training._columns import FEATURE_FIELDS, Table
+from gnnops.training._inputs import columns
+from gnnops.training._inputs.columns import FEATURE_FIELDS, Columns
+from gnnops.training._inputs.features import degree_table, half_features, in_degree, is_mostly_zero
 from gnnops.training._settings import Settings
 
 
@@ -18,16 +19,16 @@ def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any], fitted: 
     changes = {field: _matrix(dataset, field, fitted) for field in FEATURE_FIELDS}
     features = changes["features"]
     if data["degrees"]:
-        changes["features"] = _features.degree_table(_features.in_degree(dataset, settings.flow), data["degrees"])
+        changes["features"] = degree_table(in_degree(dataset, settings.flow), data["degrees"])
     one_hot = "features" in fitted["encodings"] and scipy.sparse.issparse(features)
     # A collection's batches are made dense one at a time. One graph's table is sparse only where that pays.
-    if one_hot and (settings.half or (dataset.node_ptr is None and not _features.is_mostly_zero(features))):
+    if one_hot and (settings.half or (dataset.node_ptr is None and not is_mostly_zero(features))):
         features = changes["features"] = features.toarray()
     if settings.half:
         if features is None or scipy.sparse.issparse(features):
             raise ValueError(f"half needs dense features, but those of {dataset.name} are sparse or absent")
         if not (isinstance(features, np.memmap) and features.dtype == np.float16):
-            changes["features"] = _features.half_features(features)
+            changes["features"] = half_features(features)
     if settings.flow == "target_to_source" and not settings.mode:  # fuseGNN's layers apply the flow themselves
         changes |= {"src": dataset.dst, "dst": dataset.src}
     if settings.model not in ("gcn", "sage"):
@@ -40,7 +41,7 @@ def prepare(dataset: Dataset, settings: Settings, data: dict[str, Any], fitted: 
 
 def _matrix(dataset: Dataset, field: str, fitted: dict[str, Any]) -> Any:
     """One feature matrix, encoded; None if the model does not read it."""
-    table, encoding = Table.of(dataset, field), fitted["encodings"].get(field)
+    table, encoding = Columns.of(dataset, field), fitted["encodings"].get(field)
     if field not in fitted["widths"]:
         return None
-    return table.values if encoding is None else _columns.encode(table, encoding)
+    return table.values if encoding is None else columns.encode(table, encoding)

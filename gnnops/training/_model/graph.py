@@ -7,7 +7,7 @@ import torch
 import gnnops
 from gnnops import Graph
 from gnnops.adapters.torch import nn
-from gnnops.training._node_model import BatchNorm, check_given, check_model, edge_options
+from gnnops.training._model.node import BatchNorm, check_given, check_model, edge_options
 from gnnops.training._transfers import may_wait
 
 _ATTENTION = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
@@ -27,11 +27,6 @@ class GraphClassifier(torch.nn.Module):
         graph_size: divides the pools. With the graphs' mean number of nodes, sums keep their sense of size
             and yet start near 1; unscaled, they can saturate the perceptron for good.
     """
-
-    # For a model that was pickled whole by a version without them.
-    edge_dim: int | None = None
-    graph_dim: int | None = None
-    pooling, graph_size = "sum", 1.0
 
     def __init__(
         self,

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gnnops.training._checkpoint import VERSION, write_checkpoint
 from gnnops.training._files import atomic_write, naming_failures
-from gnnops.training._folder import PLOT_PIXELS
+from gnnops.training._run.checkpoint import VERSION, write_checkpoint
+from gnnops.training._run.folder import PLOT_PIXELS
 
 _SAVE_SECONDS = 300  # the most work that a sudden kill can cost when epochs are long
 _DPI = 110
@@ -41,7 +41,7 @@ class Recorder:
         self.add(*history)
 
     def add(self, *rows: dict[str, Any]) -> None:
-        """Appends epochs to the events. TensorBoard's own writer would meet a full disk in another thread."""
+        """Appends epochs to the events. TensorBoard's own writer runs in a thread, which would hide a full disk."""
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 

@@ -10,17 +10,18 @@ import torch
 from torch.nn import functional
 
 from gnnops.data import Dataset
-from gnnops.training import _features, _metrics
-from gnnops.training._feeds import Wanted
-from gnnops.training._link_model import LinkModel, Scorer
-from gnnops.training._links import METRICS, Known, Links, Queries
+from gnnops.training import _metrics
+from gnnops.training._feeds.labelled import Wanted
+from gnnops.training._inputs import features
+from gnnops.training._inputs.links import METRICS, Known, Links, Queries
+from gnnops.training._inputs.splits import Split, derive_seed
+from gnnops.training._model.link import LinkModel, Scorer
 from gnnops.training._notes import note
 from gnnops.training._settings import Settings, filled
-from gnnops.training._splits import Split, derive_seed
 from gnnops.training._transfers import Device, make_graph, to_device
 
-_STEPS = 4  # in an epoch, by default: each step hides its own links, so most must remain
-_MOST_TYPED_BATCH = 1 << 14  # a typed link holds a vector and many negatives
+_STEPS = 4  # in an epoch, by default. A step's links carry no messages, so it may take only a part of them
+_MOST_TYPED_BATCH = 1 << 14  # limits memory: each typed link takes a vector and many negatives
 _SCORES_AN_EPOCH, _SCORES_AT_THE_END = 1 << 26, 1 << 31  # ranking takes a sample of the links to stay within these
 _FEWEST_RANKED = 500  # links
 
@@ -31,7 +32,7 @@ class Messages:
     def __init__(self, dataset: Dataset, links: Links, settings: Settings, device: Device) -> None:
         self._dataset, self._links, self._device = dataset, links, device
         self._typed = settings.model == "rgcn"
-        self._x = _features.feature_rows(_features.node_table(dataset.features, dataset.num_nodes), None, device)
+        self._x = features.feature_rows(features.node_table(dataset.features, dataset.num_nodes), None, device)
 
     def along(self, ids: np.ndarray) -> tuple[Any, ...]:
         data, links = self._dataset, self._links
@@ -42,7 +43,7 @@ class Messages:
             graph = graph.with_types(to_device(relation, self._device), 2 * links.num_types)
         if data.edge_features is None:
             return self._x, graph
-        return self._x, graph, _features.dense_rows(data.edge_features, edges, self._device)
+        return self._x, graph, features.dense_rows(data.edge_features, edges, self._device)
 
 
 class LinkFeed:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 import gnnops
-from gnnops.training._hops import pick_rows
-from gnnops.training._links import Known, Links, Queries
+from gnnops.training._inputs.links import Known, Links, Queries
+from gnnops.training._model.hops import pick_rows
 from gnnops.training._transfers import make_graph
 
 _BLOCK = 1 << 21  # scores held at a time

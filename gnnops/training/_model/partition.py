@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 import gnnops
 from gnnops import Graph
 from gnnops.sampling import _checks
-from gnnops.training._hops import PartialHop, gcn_scales
+from gnnops.training._model.hops import PartialHop, gcn_scales
 from gnnops.training._transfers import Device, make_graph
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from gnnops.data import Dataset
-from gnnops.training import _features
+from gnnops.training._inputs import features
 
 Encoding = list[dict[str, Any]]
 
@@ -25,7 +25,7 @@ _MOSTLY_ZERO = 0.05  # the share of non-zeros below which a column is not centre
 _SAMPLE = 1 << 22  # values that show a matrix's scale
 
 
-class Table(NamedTuple):
+class Columns(NamedTuple):
     """One of a data set's feature matrices, with what is known of its columns."""
 
     values: Any
@@ -33,7 +33,7 @@ class Table(NamedTuple):
     categories: Sequence[Sequence[Any] | None] | None
 
     @classmethod
-    def of(cls, dataset: Dataset, field: str) -> "Table":
+    def of(cls, dataset: Dataset, field: str) -> "Columns":
         """`field` is `features`, `edge_features` or `graph_features`."""
         values, stem = getattr(dataset, field), field.removesuffix("s")
         if values is not None and values.ndim == 1:
@@ -71,14 +71,14 @@ def is_out_of_scale(values: Any) -> bool:
     return bool((np.abs(sample).sum(0) > _LARGE * len(sample)).any())
 
 
-def fit(table: Table, rows: np.ndarray, uses: np.ndarray | None = None) -> Encoding:
+def fit(table: Columns, rows: np.ndarray, uses: np.ndarray | None = None) -> Encoding:
     """The encoding that suits these rows. Of very many, an even sample is read.
 
     `uses` says, for each of the table's rows, how many examples can learn from it. The default is one.
     """
     width = table.values.shape[1]
-    rows = rows[:: 1 + len(rows) * width // _features.MOST_READ]
-    chosen = _features.checked(table.values[rows], rows) if isinstance(table.values, np.memmap) else table.values[rows]
+    rows = rows[:: 1 + len(rows) * width // features.MOST_READ]
+    chosen = features.checked(table.values[rows], rows) if isinstance(table.values, np.memmap) else table.values[rows]
     encoding = []
     for values, categories in zip(np.asarray(chosen, order="F").T, table.categories or [None] * width):
         is_known = ~np.isnan(values)
@@ -109,7 +109,7 @@ def width_of(encoding: Encoding) -> int:
     return sum(len(column.get("categories", [0])) + column["gaps"] for column in encoding)
 
 
-def encode(table: Table, encoding: Encoding) -> Any:
+def encode(table: Columns, encoding: Encoding) -> Any:
     """The scaled numbers, then a flag for each column that had gaps, then the one-hot categories.
 
     The result is sparse if there are categories. A category that the encoding lacks gives zeros.
@@ -122,7 +122,7 @@ def encode(table: Table, encoding: Encoding) -> Any:
             raise ValueError(f"the feature {table.title(j)} held numbers in training, and now holds text: {word!r}")
     fill, shift, scale = (np.array([encoding[j][key] for j in numbers]) for key in ("fill", "shift", "scale"))
     dense = _room(table.values, len(numbers) + len(flagged))
-    for start, chunk in _features.pieces(table.values):
+    for start, chunk in features.pieces(table.values):
         values, out = chunk[:, numbers], dense[start : start + len(chunk)]
         out[:, : len(numbers)] = (np.where(np.isnan(values), fill, values) - shift) / scale
         out[:, len(numbers) :] = np.isnan(chunk[:, flagged])
@@ -138,7 +138,7 @@ def _room(values: Any, width: int) -> np.ndarray:
         return np.memmap(file, np.float32, "w+", shape=(len(values), width))
 
 
-def categories_of(table: Table, column: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def categories_of(table: Columns, column: int) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The rows that have a value, their codes, and the words that those stand for."""
     values = table.values[:, column]
     rows = np.flatnonzero(~np.isnan(values))
@@ -148,14 +148,14 @@ def categories_of(table: Table, column: int) -> tuple[np.ndarray, np.ndarray, li
     return rows, codes, [np.format_float_positional(number, trim="-") for number in numbers]
 
 
-def _one_hot(table: Table, column: int, known: list[str]) -> Any:
+def _one_hot(table: Columns, column: int, known: list[str]) -> Any:
     rows, codes, words = categories_of(table, column)
     columns = places_of(words, known)[codes]
     rows, columns = rows[columns >= 0].astype(np.int32), columns[columns >= 0]
     return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(table.values), len(known)))
 
 
-def describe(table: Table, encoding: Encoding) -> str:
+def describe(table: Columns, encoding: Encoding) -> str:
     """What the encoding does, in words; empty if it changes nothing."""
     actions = {
         "standardised": lambda column: (column.get("shift", 0), column.get("scale", 1)) != (0, 1),

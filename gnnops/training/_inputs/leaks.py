@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from gnnops.data import Dataset
-from gnnops.training._columns import Table
+from gnnops.training._inputs.columns import Columns
+from gnnops.training._inputs.splits import Split
 from gnnops.training._notes import note
-from gnnops.training._splits import Split
 
 # Among fewer examples, or fewer outside the commonest label, a column can agree with the labels by chance.
 _FEWEST, _FEWEST_OTHERS = 20, 5
@@ -35,7 +35,7 @@ def _leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str) -> It
     rows_of = {"features": np.arange(dataset.num_nodes) if dataset.node_ptr is None else dataset.node_ptr[:-1]}
     rows_of["graph_features"] = np.arange(dataset.num_graphs)
     for field, rows in rows_of.items():
-        table = Table.of(dataset, field)
+        table = Columns.of(dataset, field)
         for target in targets.reshape(len(targets), -1).T if table.values is not None else ():
             ids = labelled[~np.isnan(target[labelled])]
             columns = _copies(table.values, rows[ids], target[ids], task != "regress", np.isin(ids, split.test))

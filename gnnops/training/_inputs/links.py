@@ -6,8 +6,8 @@ import numpy as np
 
 from gnnops.data import Dataset
 from gnnops.sampling._numpy import ranges
+from gnnops.training._inputs.splits import Split, stratified_folds
 from gnnops.training._notes import note
-from gnnops.training._splits import Split, stratified_folds
 
 METRICS = ("roc_auc", "average_precision", "mrr", "hits@10")
 _VAL_SHARE, _TEST_SHARE = 0.05, 0.1

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 
 from gnnops.data import Dataset
-from gnnops.training import _features, _fusegnn
+from gnnops.training._feeds.loaders import GraphLoader, Loader, NeighborLoader
 from gnnops.training._group import Group
-from gnnops.training._loaders import GraphLoader, Loader, NeighborLoader
+from gnnops.training._inputs import features
+from gnnops.training._inputs.splits import Split, derive_seed
+from gnnops.training._model import fusegnn
+from gnnops.training._model.partition import PartitionedGraph
+from gnnops.training._model.relational import relational_graph
 from gnnops.training._notes import note
-from gnnops.training._partition import PartitionedGraph
-from gnnops.training._relational import relational_graph
 from gnnops.training._settings import Settings
-from gnnops.training._splits import Split, derive_seed
 from gnnops.training._tasks import Task
 from gnnops.training._transfers import make_graph
 
@@ -105,26 +106,26 @@ class WholeGraphFeed(LabelledFeed):
         super().__init__(group)
         device = group.device
         self._part: PartitionedGraph | None = None
-        table = _features.node_table(dataset.features, dataset.num_nodes)
+        table = features.node_table(dataset.features, dataset.num_nodes)
         src, dst, count, weight = dataset.src, dataset.dst, dataset.num_nodes, dataset.weight
         self._inputs: tuple[Any, ...]
         if group.size > 1 and (settings.mode or settings.model == "rgcn"):
             what = "mode runs fuseGNN's models" if settings.mode else "rgcn runs"
             raise ValueError(f"{what} in one process, found {group.size}")
         if settings.mode:
-            self._inputs = (_fusegnn.data_object(dataset, _features.dense_rows(table, None, device)),)
+            self._inputs = (fusegnn.data_object(dataset, features.dense_rows(table, None, device)),)
         elif group.size > 1:
             self._part = PartitionedGraph(src, dst, count, weight=weight, device=device)
-            self._inputs = (_features.feature_rows(table, self._part.nodes, device), self._part)
+            self._inputs = (features.feature_rows(table, self._part.nodes, device), self._part)
         else:
             if settings.model == "rgcn":
                 graph = relational_graph(dataset, device)
             else:
                 graph = make_graph(src, dst, count, device, weight)
-            self._inputs = (_features.feature_rows(table, None, device), graph.prepare())
+            self._inputs = (features.feature_rows(table, None, device), graph.prepare())
         if dataset.edge_features is not None:
             edges = None if self._part is None else self._part.edge_ids
-            self._inputs = (*self._inputs, _features.dense_rows(dataset.edge_features, edges, device))
+            self._inputs = (*self._inputs, features.dense_rows(dataset.edge_features, edges, device))
 
     def use(self, split: Split, task: Task, targets: np.ndarray) -> None:
         super().use(split, task, targets)

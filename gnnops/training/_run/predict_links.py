@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 
 from gnnops.data import Dataset
 from gnnops.sampling import _checks
-from gnnops.training._build import MakeModel
-from gnnops.training._columns import places_of
-from gnnops.training._link_model import Scorer
-from gnnops.training._links import Known, Links
-from gnnops.training._predict import Checkpoints, load_all
-from gnnops.training._record import type_names
+from gnnops.training._inputs.columns import places_of
+from gnnops.training._inputs.links import Known, Links
+from gnnops.training._inputs.record import type_names
+from gnnops.training._model.build import MakeModel
+from gnnops.training._model.link import Scorer
+from gnnops.training._run.predict import Checkpoints, load_all
 from gnnops.training._transfers import Device
 
 _CHUNK = 1 << 18  # links scored at a time

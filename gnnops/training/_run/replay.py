@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-_WARM_UP = 3  # steps that compile the kernels, plan the graphs and create the optimiser's state
+_WARM_UP = 3  # steps that compile the kernels, sort the graphs' edges and create the optimiser's state
 
 
 class ReplayedStep:

@@ -7,11 +7,11 @@ import torch
 
 import gnnops
 from gnnops.adapters.torch import _device
-from gnnops.training._feeds import Feed
+from gnnops.training._feeds.labelled import Feed
 from gnnops.training._group import Group, peak_memory
-from gnnops.training._loop import Loop
 from gnnops.training._metrics import RANKING, mean, merit
 from gnnops.training._notes import note
+from gnnops.training._run.loop import Loop
 
 
 def judge_best(loop: Loop, feed: Feed, settings: dict[str, Any]) -> dict[str, Any]:

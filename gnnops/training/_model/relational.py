@@ -8,8 +8,8 @@ import torch
 from gnnops import Graph
 from gnnops.adapters.torch import nn
 from gnnops.data import Dataset
-from gnnops.training._features import Features, dropout
-from gnnops.training._node_model import project
+from gnnops.training._inputs.features import Features, dropout
+from gnnops.training._model.node import project
 from gnnops.training._transfers import Device, make_graph, to_device
 
 _BLOCK = 16  # the width of a relation's diagonal blocks

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gnnops.training._folder import TRACE_MARK
+from gnnops.training._run.folder import TRACE_MARK
 
 _STEPS, _ROWS = 5, 15
 

@@ -10,8 +10,8 @@ import scipy.sparse
 from gnnops.data import Dataset
 from gnnops.data._edges import pair_keys
 from gnnops.sampling._numpy import mix
-from gnnops.training import _features
-from gnnops.training._columns import Table, plain
+from gnnops.training._inputs import features
+from gnnops.training._inputs.columns import Columns, plain
 from gnnops.training._settings import Settings
 
 _PIECE = 2**16  # values
@@ -25,8 +25,8 @@ def describe(
     if dataset.features is not None:
         width = dataset.features.shape[1]
     elif pooled:
-        degrees = _features.degree_summary(_features.in_degree(dataset, settings.flow))
-        width = _features.degree_table(np.zeros(1, int), degrees).shape[1]
+        degrees = features.degree_summary(features.in_degree(dataset, settings.flow))
+        width = features.degree_table(np.zeros(1, int), degrees).shape[1]
     else:
         width = dataset.num_nodes
     record: dict[str, Any] = {
@@ -45,7 +45,7 @@ def describe(
         record["types"] = type_names(dataset)
     values = {}
     for field, is_encoded in fields.items():
-        table, stem = Table.of(dataset, field), field.removesuffix("s")
+        table, stem = Columns.of(dataset, field), field.removesuffix("s")
         values[field] = _comparable(table)
         if table.names:
             record[f"{stem}_names"] = [str(name) for name in table.names]
@@ -115,12 +115,12 @@ def checksum(*arrays: Any) -> int:
             value = zlib.crc32(checksum(rows.indptr, rows.indices, rows.data).to_bytes(4, "little"), value)
         elif array is not None:
             pieces = 1 + array.size // 2**20
-            for piece in np.array_split(array, pieces) if array.size <= _features.MOST_READ else [array[::pieces]]:
+            for piece in np.array_split(array, pieces) if array.size <= features.MOST_READ else [array[::pieces]]:
                 value = zlib.crc32(np.ascontiguousarray(piece, "<f8").tobytes(), value)
     return value
 
 
-def _comparable(table: Table) -> Any:
+def _comparable(table: Columns) -> Any:
     """The values, with codes that do not depend on how the categories are spelt."""
     values = table.values.astype(np.float64) if table.categories else table.values
     for column, words in enumerate(table.categories or ()):

@@ -8,17 +8,17 @@ import torch
 
 from gnnops.data import Dataset
 from gnnops.sampling._numpy import ranges
-from gnnops.training import _columns, _features, _record, _setup
-from gnnops.training._build import MakeModel, build_model, usable_features
-from gnnops.training._columns import Table
-from gnnops.training._feeds import Feed, labelled_feed
+from gnnops.training._feeds.labelled import Feed, labelled_feed
+from gnnops.training._feeds.link_feed import LinkFeed
 from gnnops.training._group import Group
-from gnnops.training._leaks import check_leaks
-from gnnops.training._link_feed import LinkFeed
-from gnnops.training._links import Links
+from gnnops.training._inputs import columns, features, preparation, record
+from gnnops.training._inputs.columns import Columns
+from gnnops.training._inputs.leaks import check_leaks
+from gnnops.training._inputs.links import Links
+from gnnops.training._inputs.splits import Split, choose_splits
+from gnnops.training._model.build import MakeModel, build_model, usable_features
 from gnnops.training._notes import note
 from gnnops.training._settings import Settings, filled
-from gnnops.training._splits import Split, choose_splits
 from gnnops.training._tasks import TASKS
 
 
@@ -45,15 +45,15 @@ class Experiment:
             self._targets, names = self._task.read(dataset)
             self.splits = choose_splits(dataset, self._task.strata(self._targets), settings.folds, settings.seed)
         fields = self._fields_in_use()
-        if isinstance(dataset.features, np.memmap) and dataset.features.size <= _features.MOST_READ:
-            for _ in _features.pieces(Table.of(dataset, "features").values):  # finds a NaN before any work is done
+        if isinstance(dataset.features, np.memmap) and dataset.features.size <= features.MOST_READ:
+            for _ in features.pieces(Columns.of(dataset, "features").values):  # finds a NaN before any work is done
                 pass
         is_encoded = {field: self._needs_encoding(field) for field in fields}
-        self.data = _record.describe(dataset, settings, self._targets, names, is_encoded)
+        self.data = record.describe(dataset, settings, self._targets, names, is_encoded)
         if self._targets is not None:
             check_leaks(dataset, self.splits[0], self._targets, self._settings.task, bool(settings.allow_leaks))
         self.fitted = [self._fit(split, is_encoded) for split in self.splits]
-        self._tables = {field: Table.of(dataset, field)._replace(values=None) for field in fields}
+        self._tables = {field: Columns.of(dataset, field)._replace(values=None) for field in fields}
 
     @property
     def preprocessing(self) -> list[str]:
@@ -61,7 +61,7 @@ class Experiment:
         return [
             f"{field.replace('_', ' ')}: {actions}"
             for field, encoding in self.fitted[0]["encodings"].items()
-            if (actions := _columns.describe(self._tables[field], encoding))
+            if (actions := columns.describe(self._tables[field], encoding))
         ]
 
     def feed(self, index: int, group: Group) -> Feed:
@@ -70,10 +70,10 @@ class Experiment:
         if settings.task == "link":
             if group.size > 1:
                 raise ValueError(f"link prediction runs in one process, found {group.size}")
-            prepared = _setup.prepare(self._dataset, settings, self.data, fitted)
+            prepared = preparation.prepare(self._dataset, settings, self.data, fitted)
             return LinkFeed(prepared, self._links, split, settings, group.device)
         if self._dataset is not None:
-            self._feed = labelled_feed(_setup.prepare(self._dataset, settings, self.data, fitted), settings, group)
+            self._feed = labelled_feed(preparation.prepare(self._dataset, settings, self.data, fitted), settings, group)
             if all(later["encodings"] == fitted["encodings"] for later in self.fitted[index:]):
                 self._dataset = None  # a process of a partitioned run needs only its own rows from here on
         self._feed.use(split, self._task(fitted["task"], group.device), self._targets)
@@ -89,7 +89,7 @@ class Experiment:
     def _fields_in_use(self) -> list[str]:
         """The feature matrices that the model reads. Warns of what it leaves unused."""
         dataset, settings = self._dataset, self._settings
-        present = [field for field in _columns.FEATURE_FIELDS if getattr(dataset, field) is not None]
+        present = [field for field in columns.FEATURE_FIELDS if getattr(dataset, field) is not None]
         if settings.ignore_edge_features:
             present = [field for field in present if field != "edge_features"]
         usable = ["features", *usable_features(settings, self._make_model)]
@@ -104,7 +104,7 @@ class Experiment:
         return [field for field in present if field in usable]
 
     def _needs_encoding(self, field: str) -> bool:
-        dataset, wish, table = self._dataset, self._settings.preprocess, Table.of(self._dataset, field)
+        dataset, wish, table = self._dataset, self._settings.preprocess, Columns.of(self._dataset, field)
         if scipy.sparse.issparse(table.values):
             if wish:
                 raise ValueError(f"preprocess needs dense features, but those of {dataset.name} are sparse")
@@ -114,19 +114,19 @@ class Experiment:
         from_table = dataset.from_table if field == "features" else table.names is not None
         if from_table or table.categories is not None:
             return True
-        return not dataset.published and _columns.is_out_of_scale(table.values)
+        return not dataset.published and columns.is_out_of_scale(table.values)
 
     def _fit(self, split: Split, is_encoded: dict[str, bool]) -> dict[str, Any]:
         dataset = self._dataset
-        tables = {field: Table.of(dataset, field) for field in is_encoded}
+        tables = {field: Columns.of(dataset, field) for field in is_encoded}
         encodings = {
-            field: _columns.fit(table, self._visible_rows(field, split), self._uses(field, split))
+            field: columns.fit(table, self._visible_rows(field, split), self._uses(field, split))
             for field, table in tables.items()
             if is_encoded[field]
         }
         widths = {"features": self.data["num_features"]} | {field: tables[field].values.shape[1] for field in tables}
         for field, encoding in encodings.items():
-            widths[field] = _columns.width_of(encoding)
+            widths[field] = columns.width_of(encoding)
             if not widths[field]:
                 raise ValueError(
                     f"the {field.replace('_', ' ')} of {dataset.name} are all text, of which no value repeats; "

@@ -7,8 +7,9 @@ import numpy as np
 
 from gnnops._migrations.runs import as_first_read
 from gnnops.data import Dataset
-from gnnops.training import _columns, _record
-from gnnops.training._columns import FEATURE_FIELDS, Table, places_of, plain
+from gnnops.training._inputs import columns
+from gnnops.training._inputs.columns import FEATURE_FIELDS, Columns, places_of, plain
+from gnnops.training._inputs.record import checksum, graph_checksums, has_direction, type_names
 from gnnops.training._notes import note
 
 
@@ -17,7 +18,7 @@ def match(dataset: Dataset, saved: dict[str, Any], model: str, own_direction: bo
 
     Messages call the checkpoint `model`. With `own_direction`, it overrules a `reverse` that the data was read with.
     """
-    dataset, record = as_first_read(dataset, saved, _record.checksum), saved["data"]
+    dataset, record = as_first_read(dataset, saved, checksum), saved["data"]
     if (record["task"] == "graph") != (dataset.node_ptr is not None):
         job = f"classifies {record['task']}s" if record["task"] != "link" else "predicts links"
         kind = "a single graph" if dataset.node_ptr is None else "a collection of graphs"
@@ -45,13 +46,13 @@ def _direction(dataset: Dataset, saved: dict[str, Any], model: str, own_directio
         source, target = trained["columns"]
         cause = f"{model} was trained on edges from {source!r} to {target!r}, and those of {dataset.name} run back"
         raise ValueError(f"{cause}; pass --columns {source},{target}")
-    must_turn = bool(options.get("reverse")) != bool(trained.get("reverse")) and _record.has_direction(record)
+    must_turn = bool(options.get("reverse")) != bool(trained.get("reverse")) and has_direction(record)
     # A `reverse` that the user gave says how the new file is listed, and stands.
     must_turn = must_turn and (own_direction or (dataset.options is not None and "reverse" not in options))
     if must_turn and record["task"] == "link":
         flag = "--reverse" if trained.get("reverse") else "--no-reverse"
         raise ValueError(f"{model} was trained with {flag}, which gives its links their direction; pass that too")
-    edges, turned = _record.graph_checksums(dataset, record)[:: -1 if must_turn else 1]
+    edges, turned = graph_checksums(dataset, record)[:: -1 if must_turn else 1]
     if edges != turned:
         if turned == record["checksums"].get("edges"):
             cause = f"{dataset.name} is the graph of {model} with every edge turned round"
@@ -84,7 +85,7 @@ def _weights(dataset: Dataset, record: dict[str, Any], model: str) -> dict[str, 
 
 
 def _columns_in_order(dataset: Dataset, field: str, record: dict[str, Any]) -> dict[str, Any]:
-    table, stem, what = Table.of(dataset, field), field.removesuffix("s"), field.replace("_", " ")
+    table, stem, what = Columns.of(dataset, field), field.removesuffix("s"), field.replace("_", " ")
     trained = record.get(f"{stem}_names")
     if trained and table.names and list(table.names) != trained:
         order = places_of(trained, table.names)
@@ -93,7 +94,7 @@ def _columns_in_order(dataset: Dataset, field: str, record: dict[str, Any]) -> d
             raise ValueError(f"the model was trained on a feature named {lacking!r}, which {dataset.name} lacks")
         if len(set(order)) < len(order) or len(set(table.names)) < len(table.names):
             raise ValueError(f"the {what} of {dataset.name} repeat a name, and are not in the model's order")
-        table = Table(table.values[:, order], trained, table.categories and [table.categories[j] for j in order])
+        table = Columns(table.values[:, order], trained, table.categories and [table.categories[j] for j in order])
     expected = record[f"num_{field}"] if field != "features" or record["has_features"] else "no"
     found = "no" if table.values is None else table.values.shape[1]
     if found != expected:
@@ -107,7 +108,7 @@ def _types(dataset: Dataset, trained: list[str]) -> dict[str, Any]:
     """The edges' types, numbered as they were in training."""
     if dataset.edge_type is None:
         raise ValueError(f"the model was trained on edges with types, and those of {dataset.name} have none")
-    names = _record.type_names(dataset)
+    names = type_names(dataset)
     numbers = places_of(names, trained)
     if (numbers < 0).any():
         unknown = names[numbers.argmin()]
@@ -115,14 +116,14 @@ def _types(dataset: Dataset, trained: list[str]) -> dict[str, Any]:
     return {"edge_type": numbers[dataset.edge_type], "type_names": tuple(trained)}
 
 
-def count_unseen(dataset: Dataset, encodings: dict[str, _columns.Encoding], allowed: bool) -> None:
+def count_unseen(dataset: Dataset, encodings: dict[str, columns.Encoding], allowed: bool) -> None:
     """Notes the categories that the model has no column for. A feature with nothing else must be `allowed`."""
     for field, encoding in encodings.items():
-        table = Table.of(dataset, field)
+        table = Columns.of(dataset, field)
         for column, known in enumerate(entry.get("categories") for entry in encoding):
             if not known:
                 continue
-            _, codes, words = _columns.categories_of(table, column)
+            _, codes, words = columns.categories_of(table, column)
             if count := (is_unseen := places_of(words, known)[codes] < 0).sum():
                 cause = (
                     f"{count:,} of {len(codes):,} values of the feature {table.title(column)} are unseen categories, "

@@ -18,7 +18,7 @@ class Split(NamedTuple):
 
 
 def derive_seed(*parts: int | str) -> int:
-    """A seed that depends only on `parts`. Steps are seeded so, and a checkpoint needs no random state."""
+    """A seed that depends only on `parts`. Each step has its own, so a checkpoint needs no random state."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 

@@ -11,18 +11,18 @@ import torch
 
 from gnnops.data import Dataset
 from gnnops.sampling import _checks
-from gnnops.training import _setup
-from gnnops.training._build import MakeModel, build_model
-from gnnops.training._checkpoint import load_checkpoint
-from gnnops.training._feeds import labelled_feed
-from gnnops.training._folder import checkpoints_in
+from gnnops.training._feeds.labelled import labelled_feed
+from gnnops.training._feeds.link_feed import Messages
 from gnnops.training._group import Group, choose_device
-from gnnops.training._link_feed import Messages
-from gnnops.training._link_model import Scorer
-from gnnops.training._links import Links
-from gnnops.training._matching import count_unseen, match
+from gnnops.training._inputs import preparation
+from gnnops.training._inputs.links import Links
+from gnnops.training._inputs.matching import count_unseen, match
+from gnnops.training._inputs.splits import derive_seed
+from gnnops.training._model.build import MakeModel, build_model
+from gnnops.training._model.link import Scorer
+from gnnops.training._run.checkpoint import load_checkpoint
+from gnnops.training._run.folder import checkpoints_in
 from gnnops.training._settings import Settings, filled
-from gnnops.training._splits import derive_seed
 from gnnops.training._tasks import TASKS
 from gnnops.training._transfers import Device
 
@@ -70,7 +70,7 @@ class Trained:
         self.model.to(self.device).eval()
 
     def prepared(self) -> Dataset:
-        return _setup.prepare(self._dataset, self.settings, self.data, self.fitted)
+        return preparation.prepare(self._dataset, self.settings, self.data, self.fitted)
 
     def add_outputs(self, total: np.ndarray | None, function: Any, convert: Any, seeds: list[int]) -> np.ndarray:
         """Adds to `total` the mean over the seeds of `convert(function(...))`, which has a row for each example."""

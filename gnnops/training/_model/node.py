@@ -10,9 +10,9 @@ import gnnops
 from gnnops import Graph
 from gnnops.adapters.torch import _maps, nn
 from gnnops.sampling._checks import integer
-from gnnops.training._features import Features, SparseFeatures, dropout
-from gnnops.training._hops import Hop, WholeHop
-from gnnops.training._partition import PartitionedGraph
+from gnnops.training._inputs.features import Features, SparseFeatures, dropout
+from gnnops.training._model.hops import Hop, WholeHop
+from gnnops.training._model.partition import PartitionedGraph
 
 # A node model runs its layers' parameters through the functions below, not through their `forward`.
 # The linear maps come first and apart: that lets the input be sparse, and lets processes exchange the
@@ -107,6 +107,8 @@ def edge_options(kind: str, edge_dim: int | None) -> dict[str, Any]:
 
 
 class BatchNorm(torch.nn.BatchNorm1d):
+    """The models' batch normalisation, which also takes a single row."""
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if len(input) > 1:
             return super().forward(input)
@@ -125,8 +127,6 @@ class NodeClassifier(torch.nn.Module):
         residual: adds each layer's input to its output, through a linear map where their widths differ.
         norm: `"layer"` or `"batch"` normalises before each activation.
     """
-
-    edge_dim: int | None = None  # for a model that was pickled whole by a version without it
 
     def __init__(
         self,

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gnnops.training._checkpoint import FORMAT, load_checkpoint
 from gnnops.training._group import Group
+from gnnops.training._run.checkpoint import FORMAT, load_checkpoint
 
 PLOT_PIXELS = (990, 385)
 TRACE_MARK = "gnnops-training-trace"
@@ -49,7 +49,7 @@ def round_folders(home: Path, folds: int | None) -> list[Path]:
 
 
 def check_libraries() -> None:
-    """Fails before training, not after it."""
+    """Finds a missing library before training, where it would otherwise fail at the first save."""
     for library in ("filelock", "tensorboard", "matplotlib"):
         if find_spec(library) is None:
             raise ImportError(f"a run's folder needs {library}: pip install 'gnnops[train]'")

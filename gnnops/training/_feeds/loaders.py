@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from gnnops.data import Dataset
 from gnnops.sampling import Block, NeighborSampler, _checks
 from gnnops.sampling._numpy import ranges
-from gnnops.training import _features
-from gnnops.training._hops import PartialHop, gcn_scales
+from gnnops.training._inputs import features
+from gnnops.training._inputs.splits import derive_seed
+from gnnops.training._model.hops import PartialHop, gcn_scales
 from gnnops.training._notes import note
-from gnnops.training._splits import derive_seed
 from gnnops.training._transfers import Device, make_graph, to_device
 
 
@@ -58,7 +58,7 @@ class Loader:
         raise NotImplementedError
 
     def _count(self, ids: np.ndarray, seed: int) -> int:
-        """Any draw may meet a hub, and an error then would cost the whole run."""
+        """How many ids fit the budget, and at least one: any draw may meet a hub, which must not end the run."""
         try:
             return self._fill(ids, seed)
         except _checks.OverBudget as error:
@@ -93,7 +93,7 @@ class NeighborLoader(Loader):
         self._dataset = dataset
         self._edge_table = _asked_for(dataset, "edge_features", edge_features)
         self._sampler = NeighborSampler(dataset.src, dataset.dst, dataset.num_nodes, fanouts)
-        self._table = _features.node_table(dataset.features, dataset.num_nodes)
+        self._table = features.node_table(dataset.features, dataset.num_nodes)
 
     def load(self, ids: ArrayLike, seed: int = 0) -> tuple[Any, ...]:
         """`(x, hops)`, for which the model returns one row for each of `ids`.
@@ -101,11 +101,11 @@ class NeighborLoader(Loader):
         With `edge_features`, a third item lists the features of each hop's edges.
         """
         blocks = self._sampler.sample(ids, seed)
-        x = _features.feature_rows(self._table, blocks[0].nodes, self._device)
+        x = features.feature_rows(self._table, blocks[0].nodes, self._device)
         hops = [_SampledHop(self, block) for block in blocks]
         if self._edge_table is None:
             return x, hops
-        return x, hops, [_features.dense_rows(self._edge_table, block.edge_ids, self._device) for block in blocks]
+        return x, hops, [features.dense_rows(self._edge_table, block.edge_ids, self._device) for block in blocks]
 
     def _fill(self, ids: np.ndarray, seed: int) -> int:
         return self._sampler.fill(ids, seed, max_nodes=self._max_nodes, max_edges=self._max_edges)
@@ -161,7 +161,7 @@ class GraphLoader(Loader):
         self._table: Any = dataset.features
         if self._table is None:
             degree = np.bincount(dataset.dst, minlength=dataset.num_nodes)
-            self._table = _features.degree_table(degree, _features.degree_summary(degree))
+            self._table = features.degree_table(degree, features.degree_summary(degree))
         self.num_features: int = self._table.shape[1]
 
     def load(self, ids: ArrayLike, seed: int = 0) -> tuple[Any, ...]:
@@ -179,11 +179,11 @@ class GraphLoader(Loader):
         shift = np.repeat(node_ptr[:-1] - self._node_ptr[ids], self._edges[ids])
         weight = None if data.weight is None else data.weight[edges]
         graph = make_graph(data.src[edges] + shift, data.dst[edges] + shift, len(nodes), self._device, weight)
-        x = _features.dense_rows(self._table, nodes, self._device)
+        x = features.dense_rows(self._table, nodes, self._device)
         batch = (x, graph, to_device(node_ptr, self._device))
-        edge_x = None if self._edge_table is None else _features.dense_rows(self._edge_table, edges, self._device)
+        edge_x = None if self._edge_table is None else features.dense_rows(self._edge_table, edges, self._device)
         if self._graph_table is not None:
-            return *batch, edge_x, _features.dense_rows(self._graph_table, ids, self._device)
+            return *batch, edge_x, features.dense_rows(self._graph_table, ids, self._device)
         return batch if edge_x is None else (*batch, edge_x)
 
     def _fill(self, ids: np.ndarray, seed: int) -> int:

@@ -14,20 +14,21 @@ from tqdm import tqdm
 
 from gnnops.data import Dataset
 from gnnops.sampling._checks import integer
-from gnnops.training import _folder, _result
-from gnnops.training._build import MakeModel
-from gnnops.training._checkpoint import load_checkpoint
-from gnnops.training._experiment import Experiment
 from gnnops.training._group import Group, choose_device, joined
-from gnnops.training._loop import Loop, seed_generators
-from gnnops.training._matching import match
+from gnnops.training._inputs.matching import match
+from gnnops.training._inputs.record import check_same_data
+from gnnops.training._inputs.splits import derive_seed
+from gnnops.training._model.build import MakeModel
 from gnnops.training._notes import kept_notes
-from gnnops.training._profile import StepProfile
-from gnnops.training._record import check_same_data
-from gnnops.training._records import Recorder, write_json
+from gnnops.training._run.checkpoint import load_checkpoint
+from gnnops.training._run.experiment import Experiment
+from gnnops.training._run.folder import check_libraries, claimed, latest_checkpoint, round_folders
+from gnnops.training._run.loop import Loop, seed_generators
+from gnnops.training._run.profile import StepProfile
+from gnnops.training._run.recorder import Recorder, write_json
+from gnnops.training._run.result import judge_best, summarise, warn_if_useless
+from gnnops.training._run.signals import StopRequest
 from gnnops.training._settings import Settings
-from gnnops.training._signals import StopRequest
-from gnnops.training._splits import derive_seed
 from gnnops.training._transfers import Device
 
 _MAY_CHANGE = ("epochs", "patience")  # they decide only when a run ends
@@ -92,8 +93,8 @@ def train(
         if cuda_graph:
             _check_replay(settings, experiment.data["task"], group)
         if home:
-            stack.enter_context(_folder.claimed(home, group, folds=settings.folds, resume=resume, profile=profile))
-        places: list[Any] = _folder.round_folders(home, settings.folds) if home else [None] * len(experiment.splits)
+            stack.enter_context(claimed(home, group, folds=settings.folds, resume=resume, profile=profile))
+        places: list[Any] = round_folders(home, settings.folds) if home else [None] * len(experiment.splits)
         begun = {k: place / "latest.pt" for k, place in enumerate(places) if resume and (place / "latest.pt").exists()}
         for index, path in begun.items():  # its weights suit what it fitted then
             earlier = load_checkpoint(path)["fitted"]
@@ -119,12 +120,12 @@ def train(
             title = f"fold {index + 1}/{settings.folds}" if settings.folds else title
             _fit(loop, group, header["settings"], home, recorder, profiler, title if speaks else None)
             extras = {"profile": profiler.finish()} if profiler else {}
-            rounds.append(_result.judge_best(loop, feed, header["settings"]) | experiment.counts(index) | extras)
+            rounds.append(judge_best(loop, feed, header["settings"]) | experiment.counts(index) | extras)
             if recorder:
                 recorder.plot(loop.progress.history, loop.progress.best_epoch)
-        result = _result.summarise(rounds, header, group, feed.traffic())
+        result = summarise(rounds, header, group, feed.traffic())
         if group.rank == 0:
-            _result.warn_if_useless(result)
+            warn_if_useless(result)
         every_note = list(dict.fromkeys(itertools.chain(reader_notes, *group.collect(warned))))
         result |= {"notes": every_note, "preprocessing": experiment.preprocessing, "folder": home and str(home)}
         if home and group.rank == 0:
@@ -144,10 +145,10 @@ def _starting_point(
         return settings or Settings(), None
     if save_every is not None:
         integer("save_every", save_every, 1)
-    _folder.check_libraries()
+    check_libraries()
     if not resume:
         return settings or Settings(), None
-    saved = _folder.latest_checkpoint(home)
+    saved = latest_checkpoint(home)
     if settings is None:
         return Settings(**saved["settings"]), saved
     # What is left open stays as it was, even if its default has changed since.

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from gnnops.training import _fusegnn
 from gnnops.training._defaults import ATTENTION_MODELS
-from gnnops.training._graph_model import GraphClassifier
-from gnnops.training._link_model import LinkModel
-from gnnops.training._node_model import NodeClassifier
-from gnnops.training._relational import RelationalModel
+from gnnops.training._model import fusegnn
+from gnnops.training._model.graph import GraphClassifier
+from gnnops.training._model.link import LinkModel
+from gnnops.training._model.node import NodeClassifier
+from gnnops.training._model.relational import RelationalModel
 from gnnops.training._settings import Settings, filled
 
 MakeModel = Callable[..., torch.nn.Module]
@@ -42,7 +42,7 @@ def build_model(
     if make_model is not None:
         model = make_model(inputs, outputs, **options)
     elif s.mode:
-        model = _fusegnn.build_model(s, inputs, outputs)
+        model = fusegnn.build_model(s, inputs, outputs)
     elif s.model == "rgcn":
         model = RelationalModel(inputs, s.hidden, None if s.task == "link" else outputs, num_types, **shape)
     elif data["task"] == "graph":

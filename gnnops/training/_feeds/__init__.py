@@ -1,0 +1,1 @@
+"""How examples reach a model. A feed is all that the loop knows of the data."""

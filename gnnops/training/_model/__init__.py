@@ -1,0 +1,1 @@
+"""The models, and the edges that their layers run over."""

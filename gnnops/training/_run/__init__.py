@@ -1,0 +1,1 @@
+"""A run: its loop, its files and its result, and predictions from its checkpoints."""
