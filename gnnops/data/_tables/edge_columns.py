@@ -18,7 +18,9 @@ _LONG_RUN, _WIDE = 20, 10
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
 _LIST = re.compile(r"\[?\d+([,; ]+\d+)+\]?")
 # Atoms and bonds, with a branch, a multiple bond or an aromatic ring, which a code such as CC12 lacks.
-_SMILES = re.compile(r"(?=.*[Cc])(?=.*([=#(]|c\d.*c\d))(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+")
+_SMILES = re.compile(
+    r"(?=[A-Za-z[])(?=.*[Cc])(?=.*([=#(]|c\d.*c\d))(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+"
+)
 
 
 @dataclass
