@@ -166,8 +166,20 @@ INLINE void sum_totals(const real* totals, long long rows, real* out) {
 // Kernels take flat arguments, because CuPy is slow to pass a struct.
 #define PARAMETER(Type, name) , Type name##_
 #define ARGUMENT(Type, name) , name##_
-#define OPERAND_PARAMETERS long long num_edges OPERANDS(PARAMETER)
+#define SIZE_PARAMETER(name) , long long name##_bytes
+#define OPERAND_PARAMETERS const int* alarm RESULTS(SIZE_PARAMETER), long long num_edges OPERANDS(PARAMETER)
 #define OPERAND_ARGUMENTS Operands{num_edges OPERANDS(ARGUMENT)}
+
+// Sets every bit, which makes each float NaN and each integer -1.
+INLINE void spoil(void* result, long long bytes) {
+#pragma unroll 1
+  for (long long at = (long long)blockIdx.x * BLOCK + threadIdx.x; at < bytes; at += (long long)gridDim.x * BLOCK)
+    ((unsigned char*)result)[at] = 0xFF;
+}
+
+// An alarm says that the edges are out of date; see gnnops/_backends/cuda/watch.py.
+#define SPOIL(name) spoil(name##_, name##_bytes);
+#define UNLESS_ALARMED if (alarm && __ldg(alarm)) { RESULTS(SPOIL) } else
 
 // Turing holds at most four blocks.
 #if __CUDA_ARCH__ < 800
@@ -180,10 +192,11 @@ INLINE void sum_totals(const real* totals, long long rows, real* out) {
   extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS(resident))                                  \
   name(long long rows, const int* header, const Item* items, const int* indptr, const int* indices,               \
        const int* ids, long long piece, char* partial, real* totals, OPERAND_PARAMETERS) {                        \
+    UNLESS_ALARMED                                                                                                \
     driver<Step<Lane>>({header, items, indptr, indices, ids, rows, piece, partial, totals}, OPERAND_ARGUMENTS);   \
   }
 
 #define TOTALS_KERNEL(name, Step)                                                           \
   extern "C" __global__ void name(long long rows, const real* totals, OPERAND_PARAMETERS) { \
-    sum_totals(totals, rows, Step<Lane>::total_array(OPERAND_ARGUMENTS));                   \
+    UNLESS_ALARMED sum_totals(totals, rows, Step<Lane>::total_array(OPERAND_ARGUMENTS));    \
   }

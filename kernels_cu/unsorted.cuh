@@ -64,7 +64,7 @@ INLINE void finish_sums(const Unsorted& graph, const Operands& operands) {
 #define UNSORTED_KERNEL(name, driver, Step)                                                           \
   extern "C" __global__ void __launch_bounds__(BLOCK)                                                 \
   name(const int* src, const int* dst, long long rows, real* sums, int* counts, OPERAND_PARAMETERS) { \
-    driver<Step<Lane>>({src, dst, rows, sums, counts}, OPERAND_ARGUMENTS);                            \
+    UNLESS_ALARMED driver<Step<Lane>>({src, dst, rows, sums, counts}, OPERAND_ARGUMENTS);             \
   }
 
 // One entry of a [rows, heads] array, for a pass without a graph.

@@ -6,6 +6,9 @@ So call its functions through the module: `_device.name_of`.
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import operator
+import sys
 from typing import Any
 
 import torch
@@ -46,11 +49,24 @@ def is_capturing() -> bool:
     return cuda.is_initialized() and cuda.is_current_stream_capturing()
 
 
+def capture_id() -> int:
+    """A number that tells this recording of a CUDA graph from any other; 0 if there is none."""
+    if not is_capturing():
+        return 0
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")  # neither library tells it
+    stream, status, number = ctypes.c_void_p(cuda.current_stream().cuda_stream), ctypes.c_int(), ctypes.c_uint64()
+    if error := driver.cuStreamGetCaptureInfo_v2(stream, ctypes.byref(status), ctypes.byref(number), None, None, None):
+        raise RuntimeError(f"the CUDA driver gave error {error} when asked about the current capture")
+    return number.value + 1
+
+
 def record_stream(tensor: Tensor, stream: int) -> None:
     """Tells PyTorch's allocator that the stream at this address reads `tensor`."""
     tensor.record_stream(cuda.get_stream_from_external(stream, tensor.device))
 
 
+#: Whether a tensor is on a GPU.
+is_on_gpu = operator.attrgetter("is_cuda")
 #: Where a tensor's first element is.
 address = Tensor.data_ptr
 

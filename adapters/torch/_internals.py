@@ -115,6 +115,10 @@ transform_level = _private("torch._C._functorch:maybe_get_level")
 innermost_transform = _private("torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter")
 #: Counts a tensor's changes in place.
 version = _private("torch:Tensor._version.__get__")
+#: The parts of a COO matrix that need not be coalesced, and any sparse matrix's number of entries.
+coo_indices = _private("torch:Tensor._indices", public=Tensor.indices)
+coo_values = _private("torch:Tensor._values", public=Tensor.values)
+entry_count = _private("torch:Tensor._nnz", public=lambda x: len(x.values()))
 
 # Autograd.
 

@@ -100,13 +100,13 @@ def is_symbolic(x: Tensor) -> bool:
     )
 
 
-def hidden_from_dynamo(backward: Callable[..., Any]) -> Callable[..., Any]:
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo would trace into the core when compiled code calls `backward()` on an eager result."""
-    disabled = _internals.disable_dynamo(backward)
+    disabled = _internals.disable_dynamo(function)
 
-    @functools.wraps(backward)
-    def call(*args: Any) -> Any:
-        return (disabled if "torch._dynamo" in sys.modules else backward)(*args)
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
 
     return call
 

@@ -45,7 +45,9 @@ def _known(xp: Library, structure: Topology, edge_type: Array, count: int | None
         types = storage.astype(storage.adopt(edge_type), "int64")
         if not structure.complete:
             types = storage.where(structure.ends(storage)[1] >= 0, types, 0)
-        low, high = (int(types.min()), int(types.max())) if structure.num_edges else (0, -1)
+        low, high = 0, -1
+        if structure.num_edges:
+            low, high = storage.concat([storage.reshape(x, (1,)) for x in (types.min(), types.max())]).tolist()
         if low < 0 or high >= (LIMIT - 1 if count is None else count):
             limit = "2^31" if count is None else f"num_types = {count}"
             raise ValueError(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import capturing
+from gnnops._backends.cuda import policy
 from gnnops._functions.tiles import Tiles, lay_out, running_total
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
@@ -106,7 +107,9 @@ def known_plan(slot: PlanSlot) -> Plan:
             )
         with storage.untraced():
             types = EdgeTypes(slot.types.on(storage), slot.count)
-            plan = _make(storage, slot.topology, types, slot.by_target, "float64", exact=True)
+            exact = storage.device == "cpu" or policy.waits_for_exact_sizes(slot.topology.num_edges)
+            # Fewer pairs would not lower a bound, so the choice of ends is then not worth its sorts.
+            plan = _make(storage, slot.topology, types, slot.by_target or not exact, "float64", exact=exact)
             shares = KnownWeights(storage, plan.shares["float64"].array, "float64")
             by_source = plan.by_source and KnownWeights(storage, plan.by_source.array, "float32")
         slot.plan = plan._replace(shares={"float32": shares, "float64": shares}, by_source=by_source)
@@ -125,7 +128,6 @@ def plan_for(xp: Library, graph: Structure, types: EdgeTypes, by_target: bool, d
             "is fixed, build it beforehand with Graph.with_types; under jax.jit, close over it too",
             stacklevel=2,
         )
-    # Fewer pairs would not lower the bound, so the choice of ends is not worth its sorts.
     return _make(xp.base, graph, types, True, dtype, exact=False)
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gnnops._arrays.dtypes import accumulator
-from gnnops._backends.cuda import planning, sorting
+from gnnops._backends.cuda import planning, sorting, watch
 from gnnops._backends.problem import Problem
 from gnnops._operators.attention import Attention, AttentionBackward
 from gnnops._operators.degree import Degree
@@ -141,6 +141,7 @@ def test_scatter_adds_4_bytes_under_cuda_12_0_which_declares_no_wider_atomic(mon
 def test_graph_preparation_compiles(arch):
     for variant in (
         sorting.SORT,
+        watch.COMPARE,
         sorting.pack_variant("uint8", "int64"),
         sorting.pack_variant(None, "uint64"),
     ):

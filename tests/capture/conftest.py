@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from gnnops.adapters.torch._capture import _index
 from tests.layers.support import deterministic
 
 
@@ -9,7 +8,6 @@ from tests.layers.support import deterministic
 def _every_call_is_captured(default_torch_device, reference_backend):
     """Most tests take the reference back end, since a kernel for each expression would take a second to compile."""
     torch.manual_seed(0)
-    _index._known.clear()  # an earlier test's graphs are bound to its back end
     with deterministic():
         yield
 

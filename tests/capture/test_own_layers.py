@@ -4,7 +4,6 @@ import copy
 import pickle
 import subprocess
 import sys
-from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +13,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import softmax
 
 from gnnops import Graph
-from gnnops.adapters.torch import _checksum, accelerate, describe, fuse, restore, scatter
+from gnnops._graph.edge_list import EdgeList
+from gnnops.adapters.torch import accelerate, describe, fuse, restore, scatter
 from tests.layers.support import EDGES, NODES, agree, edges, normal, same
 
 from .test_traps import Reversed
@@ -162,13 +162,10 @@ def test_a_graph_serves_as_edge_index():
         fast(x, Graph.from_edge_index(index, NODES, weight=normal(EDGES)))
 
 
-@pytest.mark.host_only
-@pytest.mark.parametrize("as_on_a_gpu", [False, True])
-def test_equal_edges_are_sorted_once_and_changed_ones_again(as_on_a_gpu, monkeypatch):
-    monkeypatch.setattr(_checksum, "on_host", lambda tensor: not as_on_a_gpu)
-    monkeypatch.setattr(torch.cuda, "current_stream", mock.Mock())
-    built, original = [], Graph.__init__
-    monkeypatch.setattr(Graph, "__init__", lambda *args, **kwargs: built.append(0) or original(*args, **kwargs))
+@pytest.mark.emulate
+def test_equal_edges_are_sorted_once_and_changed_ones_again(place, monkeypatch):
+    built, original = [], EdgeList.__init__
+    monkeypatch.setattr(EdgeList, "__init__", lambda *args, **kwargs: built.append(0) or original(*args, **kwargs))
     fast, slow = pair(pyg.APPNP(3, 0.1))  # which adds loops, and so makes a new tensor, at every call
     x, index, _ = arguments()
     for _ in range(2):
@@ -177,7 +174,7 @@ def test_equal_edges_are_sorted_once_and_changed_ones_again(as_on_a_gpu, monkeyp
     fast, slow = pair(pyg.SimpleConv())
     for _ in range(2):
         same(fast(x, index), slow(x, index))
-        (index if as_on_a_gpu else index.numpy())[1, 0] = NODES - 1
+        (index.numpy() if place == "host" else index)[1, 0] = NODES - 1
 
 
 def test_describe():

@@ -109,6 +109,28 @@ def get_elapsed_time(start_event, end_event):
     return (end_event._time - start_event._time) * 1000
 
 
+class _Capture(list):
+    """The steps that have been captured."""
+
+    def __init__(self):
+        self.number = next(_addresses)
+
+
+class _Pinned:
+    """Host memory that kernels can reach. Here only those of the first device can."""
+
+    def __init__(self, size):
+        self._bytes = ctypes.create_string_buffer(b"\xff" * size, size)
+        self.ptr = ctypes.addressof(self._bytes)
+        lending.lend(self, self.ptr, size)
+
+
+def alloc_pinned_memory(size):
+    if state.captures:
+        raise CUDARuntimeError(900)
+    return _Pinned(size)
+
+
 class Graph:
     def __init__(self, steps):
         self._steps = steps
@@ -191,7 +213,7 @@ class Stream:
             raise RuntimeError("cannot capture on the default (legacy) stream")
         if self.is_capturing():
             raise CUDARuntimeError(401)
-        state.captures[self.ptr] = []
+        state.captures[self.ptr] = _Capture()
 
     def end_capture(self):
         if not self.is_capturing():

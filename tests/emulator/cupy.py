@@ -19,7 +19,7 @@ __version__ = "14.2.0"
 _FROM_NUMPY = """bool_ int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128 floating integer dtype finfo iinfo issubdtype promote_types inf nan pi newaxis"""
 _FROM_CUDA = """Device Event Graph MemoryPool Stream get_current_stream get_device_id get_elapsed_time
-    is_available compiler nvrtc runtime"""
+    is_available alloc_pinned_memory compiler nvrtc runtime"""
 
 cuda = _cuda.namespace(
     "cupy.cuda",

@@ -6,6 +6,7 @@ neither delayed nor captured.
 
 import contextlib
 import ctypes
+import operator
 import sys
 import threading
 import types
@@ -163,6 +164,8 @@ def on_the_emulator():
         "cuda": cuda,
         "name_of": lambda device: _name_of(device) and "cuda:0",
         "device_named": lambda name: torch.device("cpu"),
+        "is_on_gpu": operator.attrgetter("is_cpu"),
+        "capture_id": lambda: state.captures[_current.stream.cuda_stream].number if _device.is_capturing() else 0,
         "address": _lend,
         "record_stream": lambda tensor, stream: state.note("recorded_streams", (tensor.data_ptr(), stream)),
         "from_dlpack": lambda x: _from_numpy(x._host),

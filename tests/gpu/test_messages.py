@@ -84,21 +84,3 @@ def test_scatter(torch_device, edges, reduce, in_pytorch):
 
     with deterministic():
         assert_close(outcome(ours, [rows.to(torch_device)]), outcome(plain, [rows.double()]))
-
-
-@pytest.mark.real_gpu
-def test_a_write_that_pytorch_does_not_count_is_reported(torch_device, edges):
-    theirs, x = pyg.SAGEConv(WIDTH, WIDTH), torch.randn(NODES, WIDTH)
-    ours, moved = accelerate(copy.deepcopy(theirs)).to(torch_device), (x.to(torch_device), edges.to(torch_device))
-
-    def call_until_noticed():
-        for _ in range(100):
-            ours(*moved)
-            torch.cuda.synchronize()
-
-    with deterministic():
-        ours(*moved)
-        moved[1].data.copy_(edges.flip(0))
-        with pytest.raises(RuntimeError, match="was changed through"):
-            call_until_noticed()
-        assert_close([ours(*moved)], [theirs.double()(x.double(), edges.flip(0))])

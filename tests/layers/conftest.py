@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-import gnnops
+from gnnops._graph.edge_list import EdgeList
+from gnnops.adapters.torch._edges import contents, index
 from gnnops.adapters.torch.nn import _listed
 from gnnops.data import load
 from tests.datasets import data_path
@@ -26,14 +27,16 @@ def both_routes(request):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """A list that grows whenever a graph is built from an `edge_index`, with that call's options."""
-    calls, original = [], gnnops.Graph.from_edge_index
+    """A list that grows whenever edges are listed anew, and so would have to be sorted."""
+    calls, original = [], EdgeList.__init__
 
     def counted(*args, **kwargs):
-        calls.append(kwargs)
-        return original(*args, **kwargs)
+        calls.append(None)
+        original(*args, **kwargs)
 
-    monkeypatch.setattr(gnnops.Graph, "from_edge_index", counted)
+    for known in (contents._by_hash, index._by_digest):  # an earlier test's equal edges may be alive
+        known.clear()
+    monkeypatch.setattr(EdgeList, "__init__", counted)
     return calls
 
 

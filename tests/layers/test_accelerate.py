@@ -239,7 +239,7 @@ def test_an_accelerated_model_can_be_explained(builds):
         masks.append(explainer(x, index, index=3).edge_mask)
     torch.testing.assert_close(*masks, rtol=1e-3, atol=1e-4)
     builds.clear()
-    fast(x, edges())
+    fast(x, edges(seed=1))
     assert len(builds) == 1
 
 

@@ -2,18 +2,19 @@
 
 import gc
 import weakref
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 import torch
+import torch_geometric.nn as pyg
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gnnops import Graph
-from gnnops.adapters.torch import _cache, _checksum, nn
+from gnnops.adapters.torch import accelerate, fuse, fusegnn, nn
+from gnnops.adapters.torch._edges import memos
+from gnnops.adapters.torch._edges.index import register
 
-from .support import NAMES, NODES, edges, normal, outcome, required, same, sparse, twins, weights
+from .support import NAMES, NODES, deterministic, edges, normal, outcome, required, same, sparse, twins, weights
 
 pytestmark = pytest.mark.usefixtures("always_sorted")
 
@@ -30,7 +31,9 @@ def test_all_layers_flows_and_steps_share_one_graph(builds):
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", ["GCNConv", "GATConv"])
-def test_a_change_in_place_is_seen(name, mode, builds):
+def test_a_change_in_place_is_seen(name, mode, builds, place):
+    if place != "host" and mode is torch.inference_mode:
+        pytest.skip("PyTorch does not count this write; see tests/gpu/test_changed_edges.py")
     ours, theirs = twins(name)
     with mode():
         x, index = normal(NODES, 4), edges()
@@ -64,32 +67,33 @@ def test_a_write_to_the_data_of_weights_or_a_matrix_is_seen(name):
         adj_t._indices()[1].numpy()[-1] = NODES - 1
 
 
-def test_on_a_gpu_such_a_write_raises_at_a_later_call(monkeypatch):
-    finished = mock.Mock(return_value=False)
-    stream = SimpleNamespace(record_event=lambda: SimpleNamespace(query=finished))
-    monkeypatch.setattr(_checksum, "on_host", lambda tensor: False)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
-    ours, theirs = twins("SAGEConv")
-    x, index = normal(NODES, 4), edges(count=3000)
-    ours(x, index)
-    index.data.copy_(index.roll(1024, 1) + torch.tensor([[0], [1]]))
-    with mock.patch.object(torch.Tensor, "item", side_effect=AssertionError("waited for the device")):
-        for _ in range(3):
-            ours(x, index)
-    finished.return_value = True
-    with pytest.raises(RuntimeError, match=r"changed through \.data"):
-        ours(x, index)
-    for _ in range(3):
+@pytest.mark.emulate
+@pytest.mark.parametrize("layout", ["rows", "columns", "two vectors"])
+def test_layers_capture_and_compiled_code_share_one_graph(builds, layout):
+    x, index = normal(NODES, 4), edges(seed=7)
+    index = index.T.contiguous().T if layout == "columns" else index
+    ends = [row.clone() for row in index] if layout == "two vectors" else index
+    sums = fuse(lambda x, ends: torch.zeros_like(x).index_add_(0, ends[0], x[ends[1]]))
+    with deterministic():
+        same(sums(x, ends), pyg.SimpleConv(flow="target_to_source")(x, index))
+        same(accelerate(pyg.SimpleConv())(x, index), pyg.SimpleConv()(x, index))
+    ours, theirs = twins("GraphConv")
+    for layer in (ours, make_fx(ours)(x, index)):
+        same(layer(x, index.clone()), theirs(x, index))
+    fusegnn.garGCNConv(4, 4).double()(x, index)
+    assert len(builds) == 1
+
+
+@pytest.mark.emulate
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_graph_that_is_registered_serves_its_edge_index(builds, flipped):
+    x, graph = normal(NODES, 4), Graph.from_edge_index(edges(seed=8), NODES).prepare()
+    graph = graph.reverse() if flipped else graph
+    index, (ours, theirs) = graph.edge_index, twins("GraphConv")
+    register(index, graph)
+    for _ in range(2):
         same(ours(x, index), theirs(x, index))
-
-
-@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("pair", [(0, 1), (1, 1024), (5, 1029), (2048, 2999), (7, 2999)])
-def test_the_gpus_checksum_sees_two_elements_change_places(pair, dtype):
-    values = torch.zeros(3000, dtype=dtype)
-    other = values.clone()
-    values[pair[0]] = other[pair[1]] = 1
-    assert _checksum._checksum(values) == _checksum._checksum(values.clone()) != _checksum._checksum(other)
+    assert len(builds) == 1
 
 
 def test_a_trace_does_not_freeze_a_graph_that_the_cache_has_seen():
@@ -153,29 +157,15 @@ def test_training_after_a_first_call_in_inference_mode(name):
 )
 def test_the_cache_keeps_nothing_alive(convert):
     gc.collect()
-    before = len(_cache._entries)
+    before = len(memos._memos)
     index = convert(edges())
     for name in ("GCNConv", "GATConv"):
         twins(name)[0](normal(NODES, 4), index)
-    assert len(_cache._entries) > before
+    assert len(memos._memos) > before
     alive = weakref.ref(index)
     del index
     assert alive() is None
-    assert len(_cache._entries) == before
-
-
-def test_a_capture_neither_reads_nor_fills_the_cache(builds, monkeypatch):
-    ours, theirs = twins("GCNConv")
-    x, index = normal(NODES, 4), edges()
-    ours(x, index)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.cuda, "is_initialized", lambda: True)
-        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-        patch.setattr(torch.Tensor, "__bool__", lambda tensor: pytest.fail("waited for the device"))
-        captured = ours(x, index)
-    same(captured, theirs(x, index))
-    ours(x, index)
-    assert [call.get("validate", True) for call in builds] == [True, False]
+    assert len(memos._memos) == before
 
 
 def test_cached_gcn_keeps_its_first_graph_until_reset():

@@ -252,7 +252,7 @@ def test_a_model_builds_one_graph(builds):
     for model in (fg.GCN(4, 4, 4, cached=False, mode="gar"), fg.GAT(4, 4, 1, 4, mode="gar")):
         for _ in range(2):
             model(data).sum().backward()
-    assert len(builds) == 1
+    assert len(builds) == 2  # the second has GAT's extra loops
 
 
 def test_geo_layers_are_pygs():

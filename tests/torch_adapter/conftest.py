@@ -8,7 +8,7 @@ import torch
 
 from gnnops._graph import topology
 from gnnops._runtime.execute import PreparedLaunch
-from gnnops.adapters.torch._compile import lookup
+from gnnops.adapters.torch._edges import compiled, contents, index, memos
 from tests.conftest import use_backend
 from tests.torch_adapter.cases import CONSTANTS
 
@@ -29,7 +29,7 @@ def fresh_state(monkeypatch):
     # pytest listens to loggers that do not propagate, and with a listener this one records every compilation.
     monkeypatch.setattr(logging.getLogger("torch.__trace"), "propagate", True)
     torch.manual_seed(0)
-    for cache in (lookup._recent, lookup._built, lookup._copies):
+    for cache in (compiled._recent, compiled._copies, contents._by_hash, index._by_digest, memos._memos):
         cache.clear()
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from gnnops.adapters.torch._compile import lookup, ops
+from gnnops.adapters.torch._compile import ops
+from gnnops.adapters.torch._edges import compiled
 from tests.torch_adapter.cases import EDGES, N
 
 pytestmark = pytest.mark.host_only
@@ -14,7 +15,7 @@ def capture(monkeypatch):
     """Call it to start the capture."""
 
     def start():
-        for module in (lookup, ops):
+        for module in (compiled, ops):
             monkeypatch.setattr(module, "capturing", lambda xp: True)
 
     return start
@@ -22,7 +23,7 @@ def capture(monkeypatch):
 
 def _edges(index):
     packed = torch.ops.gnnops.pack(index[0], index[1], N, N, True)
-    return lookup.topology_of(packed, N, N, False, False).edges
+    return compiled.topology_of(packed, N, N, False, False).edges
 
 
 def test_a_capture_neither_uses_nor_leaves_sorted_edges(capture, monkeypatch):
@@ -30,9 +31,9 @@ def test_a_capture_neither_uses_nor_leaves_sorted_edges(capture, monkeypatch):
     before = _edges(index)
     assert _edges(index) is before
     capture()
-    monkeypatch.setattr(lookup, "_equal", lambda *_: pytest.fail("comparing waits for the device"))
+    monkeypatch.setattr(compiled, "indices_of", lambda *_, **__: pytest.fail("comparing waits for the device"))
     assert _edges(index) is not before
-    assert lookup._recent == lookup._built[index.untyped_storage()] == [before]
+    assert len(compiled._recent) == 1
 
 
 def test_a_capture_reads_no_values(capture):
@@ -42,7 +43,7 @@ def test_a_capture_reads_no_values(capture):
 
 
 def test_recent_edges_are_bounded(monkeypatch):
-    monkeypatch.setattr(lookup, "_RECENT_EDGES", 25)
+    monkeypatch.setattr(compiled, "_RECENT_EDGES", 25)
     for count, kept in ((1, 1), (2, 2), (3, 3), (4, 4), (5, 4), (19, 2), (26, 0)):
         _edges(torch.zeros(2, count, dtype=torch.int64))
-        assert len(lookup._recent) == kept
+        assert len(compiled._recent) == kept

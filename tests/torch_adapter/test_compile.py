@@ -15,7 +15,8 @@ from torch.utils.checkpoint import checkpoint
 import gnnops
 from gnnops import Graph
 from gnnops._operators.reduce import Reduce
-from gnnops.adapters.torch._compile import lookup
+from gnnops.adapters.torch._edges import compiled as registry
+from gnnops.adapters.torch._edges import memos
 from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
@@ -174,7 +175,7 @@ def test_edge_index_is_sorted_once_until_it_changes(inference, sorts):
             assert len(sorts) == 1 + (step >= 3)
     del edges
     gc.collect()
-    assert not lookup._built and not lookup._copies
+    assert not memos._memos and not registry._copies
 
 
 def test_a_known_graph_in_inference_mode():

@@ -101,11 +101,11 @@ def test_a_model_compiles_twice_for_twelve_sizes_and_sorts_each_once(backend, so
     fast = torch.compile(model, backend=counter, fullgraph=True)
     for nodes in range(5, 41, 3):
         x, edges = torch.randn(nodes, 4), cases.random_edges(nodes, 3 * nodes + 1)
-        expected = step(model, model, x, edges)
         sorts.clear()
+        expected = step(model, model, x, edges)
         for _ in range(2):
             close(step(fast, model, x, edges), expected, 1e-4)
-        assert len(sorts) == 2  # by target and by source
+        assert len(sorts) == 2  # by target and by source, for eager and compiled code together
     assert counter.frame_count <= 2
 
 

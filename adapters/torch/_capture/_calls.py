@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _modes
-from .._cache import capturing
+from .. import _device, _modes
+from .._edges.contents import one_call
 from .._internals import tree_map_only
 from . import _context, _saved, _state
 from ._gathers import Capture
@@ -35,7 +35,8 @@ class _Rest:
     def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
         growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
         self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
-        self.was_large, self.calls_left = scope.is_large, 100
+        #: Whether more edges could not bring the host's kernel for linear maps into play.
+        self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
 
     def covers(self, tensors: list[Tensor]) -> bool:
         """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
@@ -45,7 +46,7 @@ class _Rest:
         integers, floats = _sizes(tensors)
         if self.calls_left < 0 or integers > self.most_integers or floats > self.most_floats:
             return False
-        return self.was_large or not (_state.is_large({integers}) and _state.is_large(_edge_counts(tensors)))
+        return self.is_settled or not (_state.is_large({integers}) and _state.is_large(_edge_counts(tensors)))
 
 
 class _History:
@@ -66,7 +67,7 @@ def obstacle() -> str | None:
         return "torch.jit or ONNX export is tracing it"
     if not _modes.is_direct(()):
         return "a tracer, a dispatch mode or a torch.func transform is in force"
-    return "a CUDA graph is being recorded" if capturing() else None
+    return "a CUDA graph is being recorded" if _device.is_capturing() else None
 
 
 def report(owner: Any, fused: bool, reason: str | None = None) -> None:
@@ -134,8 +135,9 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
             report(owner, False, reason)
             warn_once(owner, reason)
             return function(*args, **kwargs)
-        scope = Scope(owner, _edge_counts(tensors))
-        result = _captured(scope, keeping_norms(function), args, kwargs)
+        scope = Scope(owner, tensors, _edge_counts(tensors))
+        with one_call(), keeping_norms(owner, function):
+            result = _captured(scope, function, args, kwargs)
         history.indices[key] = scope.indices
         history.rests[key] = None if scope.launches or scope.has_mapped else _Rest(scope, tensors)
         _conclude(scope)

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 
 from gnnops import Graph
+from gnnops._backends.cuda import policy
 
-from .. import _internals
-from .._cache import memo_of, remember
+from .. import _device, _internals
+from .._edges.memos import memo_of, remember
 from ._calls import TOO_SMALL, report, run
-from ._norms import keeping_norms, norms_in
 from ._state import current, is_running
 
-_FEWEST_EDGES = 8192  # with fewer, even deciding as `run` does would slow a layer down
+#: On the host and on a GPU. With fewer, even deciding as `run` does would slow a layer down.
+_FEWEST_EDGES = 8192, policy.LEAST_FUSED_EDGES
 _FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
 
 
@@ -69,10 +70,8 @@ def captured_class(original: Any, methods: tuple[str, ...]) -> type:
         is_plain = reduced[:2] == (copyreg.__newobj__, (type(self),))  # type: ignore[attr-defined]
         return (new_module, (_FORMAT, original, methods), *reduced[2:]) if is_plain else reduced
 
-    normalisers = [name for name, member in inspect.getmembers_static(original) if norms_in(member)]
     members = {
         **members_for(original),
-        **{name: _normalising_method(original, name) for name in normalisers if name != "__init__"},
         **{name: _captured_method(original, name) for name in methods},
         **{name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")},
         "__reduce_ex__": __reduce_ex__,
@@ -95,19 +94,6 @@ def from_package(importer: Any, new: Callable[..., Any], args: Any, state: Any) 
     return module
 
 
-def _normalising_method(original: type, name: str) -> Callable[..., Any]:
-    """A method that `forward` calls to normalise the graph, as `ChebConv` has."""
-
-    @functools.wraps(getattr(original, name))
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        function = getattr(original, name)
-        if not torch.compiler.is_compiling() and current.scope:
-            function = keeping_norms(function)
-        return function(self, *args, **kwargs)
-
-    return method
-
-
 def _captured_method(original: type, name: str) -> Callable[..., Any]:
     parameters = list(inspect.signature(getattr(original, name)).parameters)
     is_layer = hasattr(original, "propagate") and "edge_index" in parameters
@@ -122,10 +108,9 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
         outer = current.owner
         if outer is self and (not _internals.saved_tensor_hooks(True) or is_running(self)):
             return function(self, *args, **kwargs)
-        edge_index = args[place] if place < len(args) else kwargs.get("edge_index") if is_layer else None
-        is_small = (
-            type(edge_index) is Tensor and not _internals.jit_tracing() and edge_index.numel() < 2 * _FEWEST_EDGES
-        )
+        edge_index: Any = args[place] if place < len(args) else kwargs.get("edge_index") if is_layer else None
+        is_small = type(edge_index) is Tensor and not _internals.jit_tracing()
+        is_small = is_small and edge_index.numel() < 2 * _FEWEST_EDGES[_device.is_on_gpu(edge_index)]
         if not is_small or torch.are_deterministic_algorithms_enabled():
             return run_layer(self, function, args, kwargs)
         if current.outcomes is not None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import _maps
+from .._edges import contents
 from . import _context
 from ._functions import FUNCTIONS
 from ._index import Index
@@ -121,6 +122,7 @@ def named_rows(leaf: Node) -> Tensor:
 
 def before_write(target: Tensor) -> None:
     """Gives its own copy to every expression that reads the memory of `target`."""
+    contents.before_write(target)
     if not (_borrowed.edges or _borrowed.stored) or (memory := _context.memory(target)) is None:
         return
     for node in list(_borrowed.edges):
@@ -211,7 +213,7 @@ def _apply(node: Node, args: list[Any]) -> Any:
         case "edge" | "shared":
             return data_of(node)
         case "gather":
-            return node.data.index_select(0, node.index.values.long())
+            return node.data.index_select(0, node.index.current())
         case "reshape":
             return args[0].reshape(len(args[0]), *node.shape)
         case "slice":

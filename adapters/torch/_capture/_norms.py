@@ -1,96 +1,102 @@
-"""Computes PyG's normalisations once for each graph, where a layer would repeat them at every call.
+"""Runs PyG's functions for loops and normalisation once for each graph, where a layer repeats them at every call.
 
-No module of PyG's is patched. A captured function that names one runs as a copy, in which that name means `_kept`.
+For the length of a captured call, the names by which the layer's modules know those functions mean a `_Kept` instead.
+`torch.fx` wraps functions in the same way. Any other code that calls one meanwhile is passed straight on.
 """
 
-import dis
+import contextlib
 import functools
-from collections.abc import Callable
-from types import CodeType, FunctionType
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _internals
-from .._cache import is_constant, memo_of_tensor, remember, remember_for
+from .._edges.contents import is_constant, known_copy, remember_for, unseen
 from . import _state
 
-#: Each takes `(edge_index, edge_weight, *options)`, and gives new edges and weights that depend on nothing else.
-_NORMS = {("torch_geometric.nn.conv.gcn_conv", "gcn_norm"), ("torch_geometric.utils.laplacian", "get_laplacian")}
+#: Each takes `edge_index` first, and gives new edges and weights that depend on nothing but its arguments.
+_FUNCTIONS = {
+    "torch_geometric.nn.conv.gcn_conv.gcn_norm",
+    "torch_geometric.utils.laplacian.get_laplacian",
+    "torch_geometric.utils.loop.add_self_loops",
+    "torch_geometric.utils.loop.add_remaining_self_loops",
+    "torch_geometric.utils.loop.remove_self_loops",
+}
 _OPTION = int | float | str | torch.dtype | None
 
 
-class _Globals(dict[str, Any]):
-    """A few names in front of a module's own."""
-
-    behind: dict[str, Any]
-
-    def __missing__(self, name: str) -> Any:
-        return self.behind[name]
+def _is_plain(x: Any) -> bool:
+    return type(x) is Tensor and x.layout is torch.strided and (x.is_cpu or x.is_cuda) and is_constant(x)
 
 
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return [*dis.get_instructions(code), *(step for other in inner for step in _instructions(other))]
+class _Kept:
+    """Stands in for one of `_FUNCTIONS`. The caller gets copies of what that gave, which it may change."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        scope = None if torch.compiler.is_compiling() else _state.active()
+        if scope is not None and args:
+            with unseen():
+                if kept := self._look_up(scope, args[0], args, kwargs):
+                    return kept
+        return self.function(*args, **kwargs)
+
+    def _look_up(self, scope: _state.Scope, edge_index: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+        others = (*args[1:], *kwargs.values())
+        weights = [x for x in others if not isinstance(x, _OPTION)]
+        if not (_is_plain(edge_index) and edge_index.shape[:-1] == (2,)):
+            return None
+        if not all(_is_plain(x) and x.ndim == 1 for x in weights):
+            return None
+
+        def make() -> tuple[Tensor | None, Tensor | None]:
+            _state.current.scope = None  # these functions call each other
+            try:
+                index, weight = self.function(*args, **kwargs)
+            finally:
+                _state.current.scope = scope
+            return None if index is edge_index else index, weight  # a memo must not refer to its owner
+
+        options = tuple(x if isinstance(x, _OPTION) else Tensor for x in others)
+        types = torch.get_default_dtype(), torch.is_autocast_enabled(edge_index.device.type)
+        index, weight = remember_for([edge_index, *weights], (self.function, tuple(kwargs), options, types), make)
+        index = edge_index if index is None else known_copy(index)
+        scope.edge_counts.add(index.shape[1])
+        return index, None if weight is None else weight.clone()
 
 
 @functools.lru_cache(1024)
-def _globals_read_by(code: CodeType) -> frozenset[str]:
-    """Empty if `code` may write a global, since a copy would write it to the wrong place."""
-    steps = _instructions(code)
-    if any(step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or step.argval in ("globals", "eval") for step in steps):
-        return frozenset()
-    return frozenset(step.argval for step in steps if step.opname == "LOAD_GLOBAL")
+def _stand_ins(module: str, size: int) -> dict[str, _Kept]:
+    """By the module's names for the functions. `size` is its number of names, which grows as a notebook runs."""
+    found = {}
+    for name, value in tuple(vars(sys.modules[module]).items()):
+        function = value.function if type(value) is _Kept else value
+        if type(function) is FunctionType and f"{function.__module__}.{function.__name__}" in _FUNCTIONS:
+            found[name] = _Kept(function)
+    return found
 
 
-def norms_in(function: Any) -> dict[str, FunctionType]:
-    """The normalisations that `function` calls, by its names for them."""
-    if type(function) is not FunctionType:
-        return {}
-    return {
-        name: value
-        for name in _globals_read_by(function.__code__)
-        if type(value := function.__globals__.get(name)) is FunctionType
-        and (value.__module__, value.__name__) in _NORMS
-    }
-
-
-def keeping_norms(function: Any) -> Callable[..., Any]:
-    """`function`, or a copy of it whose normalisations are kept from call to call."""
-    norms = norms_in(function)
-    if not norms or _internals.dynamo_callback():  # Dynamo would put its compiled code among the copy's globals
-        return function
-    names = _Globals({name: functools.partial(_kept, norm) for name, norm in norms.items()})
-    names.behind = function.__globals__
-    names["__name__"] = names.behind.get("__name__")  # which warnings and imports read past `__missing__`
-    names["__package__"] = names.behind.get("__package__")
-    copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-def _is_plain(tensor: Any) -> bool:
-    return type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_meta
-
-
-def _kept(norm: Callable[..., Any], edge_index: Any, edge_weight: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """What `norm` gives. The caller gets copies, which it may change."""
-    if not (
-        _state.active()
-        and _is_plain(edge_index)
-        and (edge_weight is None or (_is_plain(edge_weight) and is_constant(edge_weight)))
-        and all(isinstance(option, _OPTION) for option in (*args, *kwargs.values()))
-    ):
-        return norm(edge_index, edge_weight, *args, **kwargs)
-
-    def make() -> tuple[Tensor | None, Tensor]:
-        index, weight = norm(edge_index, edge_weight, *args, **kwargs)
-        return None if index is edge_index else index, weight  # a memo must not refer to its owner
-
-    with _internals.no_torch_function():
-        memo = memo_of_tensor(edge_index, (edge_index,))
-        types = torch.get_default_dtype(), torch.is_autocast_enabled(edge_index.device.type)
-        key = (norm, edge_weight is None, args, tuple(kwargs.items()), types)
-        index, weight = remember(memo, key, make) if edge_weight is None else remember_for(memo, key, edge_weight, make)
-        return edge_index if index is None else index.clone(), weight.clone()
+@contextlib.contextmanager
+def keeping_norms(owner: Any, function: Callable[..., Any]) -> Iterator[None]:
+    """Puts the stand-ins into the modules that define `function` and the classes of `owner`."""
+    modules = {getattr(function, "__module__", ""), *(cls.__module__ for cls in type(owner).__mro__)}
+    replaced = []
+    if not _internals.dynamo_callback():  # compiled code must keep finding PyG's own functions
+        for module in modules & sys.modules.keys():
+            names = vars(sys.modules[module])
+            for name, kept in _stand_ins(module, len(names)).items():
+                if names.get(name) is kept.function:
+                    names[name] = kept
+                    replaced.append((names, name, kept))
+    try:
+        yield
+    finally:
+        for names, name, kept in replaced:
+            if names.get(name) is kept:
+                names[name] = kept.function

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _modes
+from gnnops._backends.cuda import policy
+
+from .. import _device, _modes
+from .._edges.index import Index, index_of
 from . import _context
-from ._index import Index, index_of
 
 #: (Edges - nodes) times (features + 16). Below this, recording a weighted sum and sorting its new graph cost two
 #: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
@@ -43,9 +45,10 @@ class Scope:
         stored: why arrays were computed for every edge after all, and their widths.
     """
 
-    def __init__(self, owner: Any, edge_counts: set[int]) -> None:
-        self.owner, self.edge_counts = owner, edge_counts
-        self.is_large, self.has_mapped = is_large(edge_counts), False
+    def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int]) -> None:
+        self.owner, self.edge_counts, self._tensors = owner, edge_counts, tensors
+        self.is_on_gpu = any(map(_device.is_on_gpu, tensors))
+        self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
         self.saving_hook = _context.saving_hook()
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
@@ -55,7 +58,7 @@ class Scope:
         self.stored: dict[str, int] = {}
 
     def index(self, values: Tensor) -> Index:
-        index = index_of(values)
+        index = index_of(values, self._tensors)
         self.indices.add(index)
         self.edge_counts.add(index.count)
         return index
@@ -66,6 +69,8 @@ class Scope:
             return False
         # With about as many rows as edges, copying the table would cost as much as the gather.
         work = (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
+        if self.is_on_gpu:
+            work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 

@@ -23,7 +23,8 @@ from gnnops._runtime.adapters import library_of
 from gnnops._runtime.binding import signature_of
 from gnnops._runtime.execute import execute, present
 from gnnops.adapters.torch import _internals
-from gnnops.adapters.torch._compile import batching, lookup, traced
+from gnnops.adapters.torch._compile import batching, traced
+from gnnops.adapters.torch._edges import compiled
 
 _library = torch.library.Library("gnnops", "DEF")
 _GRAPH = "Tensor? edges, SymInt num_src, SymInt num_dst, bool gas, bool flipped"
@@ -62,7 +63,7 @@ def _parse(args: Sequence[Any]) -> tuple[Library, Operator, traced.Traced | None
 
 def _real(*args: Any) -> list[Tensor]:
     xp, op, structure, inputs = _parse(args)
-    topology = lookup.topology_of(*args[: len(_NO_GRAPH)]) if structure else None
+    topology = compiled.topology_of(*args[: len(_NO_GRAPH)]) if structure else None
     # A recorded program can be given other tensors than those that the public function checked.
     rows = row_counts(topology, inputs)
     for operand, x in zip(op.inputs, inputs):
@@ -141,7 +142,7 @@ def _vmap_pack(info: Any, axes: Sequence[Any], *args: Any) -> tuple[Tensor, int]
 
 
 def _csr(*graph: Any) -> tuple[Tensor, ...]:
-    return tuple(map(torch.clone, lookup.topology_of(*graph).csr(library_of(graph[0]))))
+    return tuple(map(torch.clone, compiled.topology_of(*graph).csr(library_of(graph[0]))))
 
 
 def _fake_csr(edges: Tensor, num_src: int, num_dst: int, gas: bool, flipped: bool) -> tuple[Tensor, ...]:
@@ -164,7 +165,7 @@ def _vmap_require(info: Any, axes: Sequence[Any], condition: Tensor, message: st
 
 
 _PACK_SCHEMA = "(Tensor? src, Tensor dst, SymInt num_src, SymInt num_dst, bool validate) -> Tensor"
-_PACK = define("pack", _PACK_SCHEMA, lookup.pack, _fake_pack, _vmap_pack)
+_PACK = define("pack", _PACK_SCHEMA, compiled.pack, _fake_pack, _vmap_pack)
 _CSR = define("csr", f"({_GRAPH}) -> (Tensor, Tensor, Tensor)", _csr, _fake_csr, _vmap_csr)
 REQUIRE = define("require", "(Tensor condition, str message) -> ()", _require, lambda *_: None, _vmap_require)
 torch.fx.node.has_side_effect(REQUIRE)

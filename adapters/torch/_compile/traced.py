@@ -10,7 +10,7 @@ from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._runtime.adapters import library_of
 from gnnops.adapters.torch import _device, _modes
-from gnnops.adapters.torch._compile import lookup
+from gnnops.adapters.torch._edges import compiled
 
 
 class Traced(Structure):
@@ -39,7 +39,7 @@ class Traced(Structure):
     def known(self) -> Structure:
         if _modes.is_traced(self.packed):
             return self
-        return lookup.topology_of(_modes.peeled(self.packed), *self.node_counts, self.gas, self.flipped)
+        return compiled.topology_of(_modes.peeled(self.packed), *self.node_counts, self.gas, self.flipped)
 
     def prepare(self, xp: Arrays) -> Structure:
         known = self.known()
@@ -68,4 +68,4 @@ def build(
     packed = torch.ops.gnnops.pack(src, dst, num_src, num_dst, validate)
     if _modes.is_traced(packed):
         return Traced(packed, (num_src, num_dst), gas, False)
-    return lookup.topology_of(_modes.peeled(packed), num_src, num_dst, gas, False)  # a subclass unwrapped itself
+    return compiled.topology_of(_modes.peeled(packed), num_src, num_dst, gas, False)  # a subclass unwrapped itself

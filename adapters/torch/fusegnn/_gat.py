@@ -7,7 +7,7 @@ from torch import Tensor
 
 import gnnops
 
-from .._cache import lasting_copy
+from .._edges.memos import lasting_copy
 from ..nn._base import changeable, check_probability, weight_for
 from ..nn._linear import glorot_
 from ._functional import coo2csr

@@ -7,7 +7,8 @@ from torch import Tensor
 
 import gnnops
 
-from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
+from .._edges.contents import is_constant, remember_for
+from .._edges.memos import lasting_copy, remember
 from ..nn._base import weight_for
 from ..nn._edges import Edges
 from ._functional import coo2csr, csr2csc, either_form
@@ -84,11 +85,11 @@ class _FusedGCN(_GCNLayer):
             return weight, self_weight, edges.graph.with_weight(weight)
 
         memo, key = edges.memo, ("fusegnn", self.flow, like.dtype, edge_weight is None)
-        if memo is None or capturing() or (edge_weight is not None and not is_constant(edge_weight)):
+        if memo is None or (edge_weight is not None and not is_constant(edge_weight)):
             return Structure(edges, *weights())
         if edge_weight is None:
             return Structure(edges, *remember(memo, key, constants))
-        return Structure(edges, *remember_for(memo, key, edge_weight, constants))
+        return Structure(edges, *remember_for([edge_weight], key, constants, memo))
 
     def _from_arrays(self, h: Tensor, edges: Edges, weight: Tensor, arrays: dict[str, Any]) -> Structure:
         self_weight = column("self_edge_weight", arrays["self_edge_weight"], h.shape[0])

@@ -1,6 +1,5 @@
 """Graphs from fuseGNN's loose arrays, built once while those arrays stay unchanged."""
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -9,9 +8,11 @@ from torch import Tensor
 import gnnops
 from gnnops import Graph
 
-from .._cache import capturing, is_constant, memo_of_tensor, remember, remember_for
+from .._edges.index import graph_of_rows
+from .._edges.memos import memo_of, remember
+from .._modes import is_traced
 from ..nn._base import check_flow
-from ..nn._edges import Edges
+from ..nn._edges import Edges, shared
 from ..nn._gcn import scale_by_degree
 
 
@@ -44,25 +45,16 @@ def from_coo(src_index: Tensor, tar_index: Tensor, num_nodes: int, strategy: str
     def build(validate: bool) -> Graph:
         return Graph(src_index, tar_index, num_nodes, strategy=strategy, validate=validate)
 
-    return _once(src_index, tar_index, (strategy, num_nodes), build)
+    return shared((src_index, tar_index), (num_nodes, num_nodes), build, strategy, None)
 
 
 def from_csr(ptr: Tensor, ind: Tensor, *, rows_are_sources: bool = False) -> Edges:
     """The edges of a square CSR matrix, in its order."""
-
-    def build(validate: bool) -> Graph:
-        graph = Graph.from_csr(ptr, ind, ptr.shape[0] - 1, validate=validate)
-        return graph.reverse() if rows_are_sources else graph
-
-    return _once(ind, ptr, ("csr", rows_are_sources), build)
-
-
-def _once(first: Tensor, second: Tensor, key: Hashable, build: Callable[[bool], Graph]) -> Edges:
-    if torch.compiler.is_compiling() or not (is_constant(first) and is_constant(second)):
-        return Edges(build(True), None)
-    if capturing():
-        return Edges(build(False), None)
-    return remember_for(memo_of_tensor(first, (first,)), key, second, lambda: Edges(build(True), {}))
+    graph = graph_of_rows(ptr, ind, ptr.shape[0] - 1, ptr)
+    if torch.compiler.is_compiling() or is_traced(ind):
+        return Edges(graph.reverse() if rows_are_sources else graph, None)
+    graph = remember(memo_of(graph), "by source", graph.reverse) if rows_are_sources else graph
+    return Edges(graph, memo_of(graph))
 
 
 def normalise(edges: Edges, edge_weight: Tensor | None, flow: str, like: Tensor) -> tuple[Tensor, Tensor]:

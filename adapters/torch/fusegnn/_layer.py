@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnops import Graph
 
 from .. import _device
-from .._cache import lasting_copy
+from .._edges.memos import lasting_copy
 from ..nn._base import check_flow, check_positive
 from ..nn._edges import Edges, resolve
 from ._graphs import check_tensors

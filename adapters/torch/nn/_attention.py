@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnops._backends.cuda import policy
+
 from ._base import Channels, Conv, check_positive, check_probability
 from ._edges import Adjacency, Edges, UnsupportedInput
 
@@ -18,6 +20,7 @@ class Attention(Conv):
     _reductions = ("sum",)
     _node_dim = 0
     _least_edges = 384
+    _least_edges_on_gpu = policy.LEAST_ATTENTION_EDGES
 
     def __init__(
         self,

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnops._backends.cuda import policy
+
 from ._edges import Adjacency, Edges, Size, UnsupportedInput, resolve
 from ._pyg_tools import SeenByPyG
 
@@ -28,6 +30,7 @@ class Conv(SeenByPyG):
     _node_dim = -2
     #: With fewer edges than this, PyG's code is faster than sorting a new graph, on two CPU cores.
     _least_edges = 8192
+    _least_edges_on_gpu = policy.LEAST_FUSED_EDGES
 
     def __init__(self, aggr: Any = "add", *, flow: str = "source_to_target", **options: Any) -> None:
         super().__init__()

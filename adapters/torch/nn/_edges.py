@@ -1,5 +1,7 @@
 """One view of the three things that a layer takes as `edge_index`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,12 @@ import torch
 from torch import Tensor
 
 from gnnops import Graph
+from gnnops._graph.topology import Topology
 
-from .._cache import Memo, capturing, memo_of, memo_of_tensor, remember, unwrapped
+from .. import _internals
+from .._edges.contents import remember_for
+from .._edges.index import graph_of, graph_of_rows
+from .._edges.memos import Memo, memo_of, remember
 from .._modes import is_symbolic
 
 Adjacency = Tensor | Graph
@@ -28,8 +34,8 @@ class Edges:
 
     Attributes:
         graph: messages go from its sources to its targets.
-        memo: keeps results that depend on the edges alone. None where they are traced or may
-            change between replays: nothing may then be kept, and no value read on the host.
+        memo: keeps results that depend on the edges alone. None where they are traced: nothing may then be
+            kept, and no value read on the host.
         adj_t: the sparse matrix that the edges came from, if any.
     """
 
@@ -98,12 +104,16 @@ def as_tensor(array: Any) -> Tensor:
     return torch.tensor(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
-def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, strategy: str = "gar") -> Edges:
-    """The edges that carry the rows of `x` to `num_dst` targets; None leaves that count to `edge_index`."""
+def resolve(
+    edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, strategy: str = "gar", types: Any = None
+) -> Edges:
+    """The edges that carry the rows of `x` to `num_dst` targets; None leaves that count to `edge_index`.
+
+    The edges' `types` are only read along with them, which saves a GPU a wait.
+    """
     num_src = x.shape[-2]
     flipped = flow == "target_to_source"
     if isinstance(edge_index, Graph):
-        # A graph never changes, so even a capture may use what earlier calls worked out.
         traced = torch.compiler.is_compiling() or is_symbolic(x)
         edges = Edges(edge_index, None if traced else memo_of(edge_index))
         edges = _reversed(edges) if flipped else edges
@@ -117,7 +127,7 @@ def resolve(edge_index: Adjacency, x: Tensor, num_dst: int | None, flow: str, st
             raise ValueError("flow is 'target_to_source' with a sparse adj_t; expected its transpose instead")
         edges = _from_sparse(edge_index)
     else:
-        return _from_index(edge_index, num_src, num_dst, flipped, strategy)
+        return _from_index(edge_index, num_src, num_dst, flipped, strategy, types)
     graph = edges.graph
     if graph.num_src != num_src or (num_dst is not None and graph.num_dst != num_dst):
         raise ValueError(
@@ -136,26 +146,35 @@ def _reversed(edges: Edges) -> Edges:
     return remember(memo, "reversed", lambda: Edges(edges.graph.reverse(), None if memo is None else {}))
 
 
-def _from_index(edge_index: Tensor, num_src: int, num_dst: int | None, flipped: bool, strategy: str) -> Edges:
+def shared(
+    ends: Any, sizes: tuple[int, int], build: Callable[[bool], Graph], strategy: str, owner: object, types: Any = None
+) -> Edges:
+    """The edges as the registry knows them; see `graph_of`. Traced ones are built anew."""
+    graph = None if torch.compiler.is_compiling() else graph_of(ends, sizes, build, owner, types)
+    if graph is None:
+        return Edges(build(True), None)
+    if strategy != graph.strategy:
+        known: Any = graph._structure
+        gas = Topology(known.edges, strategy == "gas", known.flipped)
+        graph = remember(memo_of(graph), strategy, functools.partial(Graph._of, graph._library, gas))
+    return Edges(graph, memo_of(graph))
+
+
+def _from_index(
+    edge_index: Tensor, num_src: int, num_dst: int | None, flipped: bool, strategy: str, types: Any
+) -> Edges:
     index = edge_index
     if type(index) is not Tensor and hasattr(index, "sparse_size"):  # PyG's EdgeIndex
         num_dst = index.sparse_size(0 if flipped else 1) if num_dst is None else num_dst
         index = index.as_tensor()  # type: ignore[attr-defined]
     num_dst = num_src if num_dst is None else num_dst
     # The graph is built as the rows lie, so that both flows share one sort.
-    sizes = _sizes(num_dst, num_src) if flipped else _sizes(num_src, num_dst)
-    if torch.compiler.is_compiling():
-        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy), None)
-    elif capturing():
-        # A replay may find other edges in the same tensor, so the sort is part of the recording.
-        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy, validate=False), None)
-    elif (plain := unwrapped(index)) is None:
-        edges = Edges(Graph.from_edge_index(index, sizes, strategy=strategy), None)
-    else:
-        memo = memo_of_tensor(plain if index is edge_index else edge_index, (plain,))
-        edges = remember(
-            memo, (sizes, strategy), lambda: Edges(Graph.from_edge_index(plain, sizes, strategy=strategy), {})
-        )
+    sizes = (num_dst, num_src) if flipped else (num_src, num_dst)
+
+    def build(validate: bool) -> Graph:
+        return Graph.from_edge_index(index, _sizes(*sizes), strategy=strategy, validate=validate)
+
+    edges = shared(index, sizes, build, strategy, edge_index, types)
     return _reversed(edges) if flipped else edges
 
 
@@ -165,34 +184,26 @@ def _from_sparse(adj_t: Tensor) -> Edges:
         raise ValueError(f"adj_t has layout {layout}; expected sparse COO, CSR or CSC")
     if adj_t.sparse_dim() != 2 or adj_t.dim() != 2 + adj_t.dense_dim():
         raise ValueError(f"adj_t has shape {list(adj_t.shape)}; expected one [targets, sources] matrix")
-    traced = torch.compiler.is_compiling() or capturing() or is_symbolic(adj_t)
-    if layout == torch.sparse_coo and not adj_t.is_coalesced():
-        # Entries at one position are one edge, whose weight is their sum.
-        lasts = not (traced or adj_t.requires_grad)
-        memo = memo_of_tensor(adj_t, (adj_t._indices(), adj_t._values())) if lasts else None
-        adj_t = remember(memo, "coalesced", adj_t.coalesce)
+    traced = torch.compiler.is_compiling() or is_symbolic(adj_t)
     num_dst, num_src = adj_t.shape[:2]
-    indices = _indices(adj_t)
+    if layout == torch.sparse_csr:
+        graph = graph_of_rows(adj_t.crow_indices(), adj_t.col_indices(), num_src, adj_t)
+        return Edges(graph, None if traced else memo_of(graph), adj_t)
+    if layout == torch.sparse_csc:
+        graph = graph_of_rows(adj_t.ccol_indices(), adj_t.row_indices(), num_dst, adj_t)
+        edges = _reversed(Edges(graph, None if traced else memo_of(graph)))
+        return Edges(edges.graph, edges.memo, adj_t)
+    if not adj_t.is_coalesced():  # entries at one position are one edge, whose weight is their sum
+        parts = _internals.coo_indices(adj_t), _internals.coo_values(adj_t)
+        lasts = not (traced or adj_t.requires_grad)
+        adj_t = remember_for(parts, "coalesced", adj_t.coalesce, memo_of(adj_t)) if lasts else adj_t.coalesce()
+    dst, src = _internals.coo_indices(adj_t)
 
     def build(validate: bool) -> Graph:
-        if layout == torch.sparse_csr:
-            return Graph.from_csr(indices[0], indices[1], num_src, validate=validate)
-        if layout == torch.sparse_csc:
-            return Graph.from_csr(indices[0], indices[1], num_dst, validate=validate).reverse()
-        return Graph(indices[0][1], indices[0][0], _sizes(num_src, num_dst), validate=validate)
+        return Graph(src, dst, _sizes(num_src, num_dst), validate=validate)
 
-    if traced:
-        return Edges(build(False), None, adj_t)
-    edges = remember(memo_of_tensor(adj_t, indices), (num_src, num_dst), lambda: Edges(build(True), {}))
+    edges = shared((src, dst), (num_src, num_dst), build, "gar", adj_t)
     return Edges(edges.graph, edges.memo, adj_t)
-
-
-def _indices(adj_t: Tensor) -> tuple[Tensor, ...]:
-    if adj_t.layout == torch.sparse_csr:
-        return adj_t.crow_indices(), adj_t.col_indices()
-    if adj_t.layout == torch.sparse_csc:
-        return adj_t.ccol_indices(), adj_t.row_indices()
-    return (adj_t._indices(),)
 
 
 def _values(adj_t: Tensor) -> Tensor:
@@ -206,4 +217,5 @@ def _copied_values(adj_t: Tensor) -> Tensor:
 
 
 def _viewed_values(adj_t: Tensor) -> Tensor:
-    return adj_t._values() if adj_t.layout == torch.sparse_coo and not adj_t.requires_grad else adj_t.values()
+    is_constant_coo = adj_t.layout == torch.sparse_coo and not adj_t.requires_grad
+    return _internals.coo_values(adj_t) if is_constant_coo else adj_t.values()

@@ -8,7 +8,7 @@ from torch import Tensor
 import gnnops
 from gnnops import Graph
 
-from .._cache import remember
+from .._edges.memos import remember
 from ._base import weight_for
 from ._edges import Edges, as_tensor
 
@@ -70,7 +70,7 @@ def reduce_embeddings(edges: Edges, tables: Tensor, comp: Tensor | None, reduce:
         return gnnops.spmm(remember(memo, "from rows", lambda: from_rows(at.dst, num_dst)), rows, weight)
 
     def through_pairs() -> tuple[Graph, Graph]:
-        count = num_edges if memo is None or not num_edges else int(at.pair.max()) + 1
+        count = num_edges if memo is None or not num_edges or graph.device != "cpu" else int(at.pair.max()) + 1
         targets = at.dst.new_full((count,), -1).scatter(0, at.pair, at.dst)
         return from_rows(at.pair, count), _graph(torch.arange(count, device=rows.device), targets, count, num_dst)
 

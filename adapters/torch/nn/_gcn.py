@@ -9,9 +9,11 @@ from torch.nn import Parameter
 import gnnops
 from gnnops import Graph
 from gnnops._backends.cpu.listed import Scaling
+from gnnops._graph.weights import KnownWeights
 
 from .. import _maps
-from .._cache import capturing, is_constant, lasting_copy, remember, remember_for
+from .._edges.contents import is_constant, remember_for
+from .._edges.memos import lasting_copy, remember
 from . import _listed
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
 from ._edges import Adjacency, Edges, as_tensor
@@ -143,17 +145,17 @@ class GCNConv(Conv):
                 return graph, None, improved
             if memo is None:
                 return graph, weight_for(h, _own_weights(graph, repeats)), improved
-            single = remember(memo, "single loops", lambda: graph.with_weight(_own_weights(graph, repeats)))
+            single = remember(memo, "single loops", lambda: _with_weight(graph, _own_weights(graph, repeats)))
             return single, None, improved
-        if memo is None or not is_constant(weight) or capturing():
+        if memo is None or not is_constant(weight):
             # As in PyG, an overridden loop counts for nothing yet shares its successor's gradient.
             weight = weight if repeats is None else torch.where(repeats, weight - weight.detach(), weight)
             return graph, weight, improved
 
         def weighted() -> Graph:
-            return graph.with_weight(weight if repeats is None else weight.masked_fill(repeats, 0))
+            return _with_weight(graph, weight if repeats is None else weight.masked_fill(repeats, 0))
 
-        return remember_for(memo, ("weighted", self.add_self_loops), weight, weighted), None, improved
+        return remember_for([weight], ("weighted", self.add_self_loops), weighted, memo), None, improved
 
     def _in_two_steps(self, edges: Edges, weight: Tensor | None, h: Tensor, reduce: str) -> Tensor:
         """Normalises, then reduces: for a sparse `adj_t`, and for reductions other than the sum."""
@@ -198,20 +200,27 @@ class GCNConv(Conv):
 
 
 def _repeated_loops(edges: Edges) -> Tensor | None:
-    """Marks each loop that a later one at its node overrides, as in PyG. None if there is none to mark."""
+    """Marks each loop that a later one at its node overrides, as in PyG. None if the host sees that there is none."""
     src, dst = edges.ends()
-    may_look = edges.memo is not None and not capturing()
-    is_loop = src == dst
+    may_look = edges.memo is not None and edges.graph.device == "cpu"
+    node = dst.clamp(min=0)  # a dropped edge has -1 at both ends, and is no loop
+    is_loop = src == node
     if may_look and not is_loop.any():
         return None
-    count = edges.graph.num_dst
-    # Edges that are no loops, or out of range in an unchecked graph, share a spare slot.
-    is_loop = is_loop & (dst >= 0) & (dst < count)
-    slot = torch.where(is_loop, dst, count)
     position = torch.arange(src.shape[0], device=src.device)
-    last = position.new_zeros(count + 1).scatter_reduce(0, slot, position, "amax")
-    repeats = is_loop & (last[slot] != position)
+    # Each edge writes to its own target. A spare slot for all that are no loops would make a GPU's atomics queue.
+    last = position.new_zeros(edges.graph.num_dst + 1)
+    last.scatter_reduce_(0, node, torch.where(is_loop, position, -1), "amax")
+    repeats = is_loop & (last[node] != position)
     return None if may_look and not repeats.any() else repeats
+
+
+def _with_weight(graph: Graph, weight: Tensor) -> Graph:
+    """On a GPU a negative degree gives NaN, as in PyG, since looking for one would wait for the device."""
+    weighted = graph.with_weight(weight)
+    if graph.device != "cpu" and isinstance(weighted._weights, KnownWeights):
+        weighted._weights.constant.has_negative = False
+    return weighted
 
 
 def _own_weights(graph: Graph, repeats: Tensor | None) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import gnnops
 
-from .._cache import remember
+from .._edges.memos import remember
 from ._base import batch_first, rows_first
 from ._edges import Edges, as_tensor
 

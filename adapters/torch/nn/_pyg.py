@@ -17,7 +17,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gnnops import Graph
 
-from .. import _capture, _modes, nn
+from .. import _capture, _device, _internals, _modes, nn
 from . import _listed
 from ._base import REDUCTIONS
 from ._edges import UnsupportedInput
@@ -65,8 +65,9 @@ def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
     if not isinstance(edge_index, Tensor) or torch.are_deterministic_algorithms_enabled():
         return False
     layout = edge_index.layout
-    count = edge_index.numel() // 2 if layout is torch.strided else edge_index._nnz()
-    if count >= layer._least_edges or layout is torch.sparse_csc or _is_pinned(layer):
+    count = edge_index.numel() // 2 if layout is torch.strided else _internals.entry_count(edge_index)
+    least = layer._least_edges_on_gpu if _device.is_on_gpu(edge_index) else layer._least_edges
+    if count >= least or layout is torch.sparse_csc or _is_pinned(layer):
         return False
     x = x[0] if isinstance(x, tuple) else x
     return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))

@@ -8,8 +8,14 @@ from torch import Tensor
 from torch.nn import Parameter
 
 import gnnops
+from gnnops._backends.cuda import policy
+from gnnops._functions.graph_types import types_of
+from gnnops._runtime.adapters import library_of
 
-from .._cache import remember_for
+from .. import _device
+from .._edges.contents import is_constant, remember_for
+from .._edges.index import index_of
+from .._edges.memos import memo_of, recorded, remember
 from ._base import REDUCTIONS, Channels, Conv, channel_pair, check_positive, dense
 from ._edges import Adjacency, Edges, UnsupportedInput, resolve
 from ._featureless import reduce_embeddings
@@ -77,6 +83,10 @@ class RGCNConv(Conv):
         """PyG pays for each relation. From four on, that outweighs making a plan, even for a few edges."""
         return Conv._least_edges if self.num_relations < 4 else 0
 
+    @property
+    def _least_edges_on_gpu(self) -> int:  # type: ignore[override]
+        return policy.least_typed_edges(self.num_relations)
+
     def _weight_shape(self) -> tuple[int, ...]:
         depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks
         if bases is not None and blocks is not None:
@@ -108,10 +118,10 @@ class RGCNConv(Conv):
         """
         x_src, x_dst, all_in_order = self._nodes(x)
         rows = x_src if x_src.is_floating_point() else x_src.unsqueeze(1)
-        edges = self._typed(resolve(edge_index, rows, x_dst.shape[0], self.flow), edge_type)
+        edges = self._typed(resolve(edge_index, rows, x_dst.shape[0], self.flow, types=edge_type), edge_type)
 
         if x_src.is_floating_point():
-            out = gnnops.rgcn(edges.graph, dense(x_src), self._matrices(), reduce=REDUCTIONS[self.aggr])
+            out = self._reduce_and_map(edges, dense(x_src))
         else:
             tables = self.weight if all_in_order else self._embeddings(x_src)
             out = reduce_embeddings(edges, tables, self.comp, REDUCTIONS[self.aggr])
@@ -156,9 +166,25 @@ class RGCNConv(Conv):
             raise TypeError(f"edge_type is a {type(edge_type).__name__}; expected a tensor")
         if edge_type.is_floating_point() or edge_type.dtype == torch.bool:
             raise UnsupportedInput(f"edge_type has type {edge_type.dtype}; expected integers")
-        if memo is None:
+        if memo is None or not is_constant(edge_type):
             return Edges(graph.with_types(edge_type, count), None)
-        return remember_for(memo, ("types", count), edge_type, lambda: Edges(graph.with_types(edge_type, count), {}))
+        typed = remember_for([edge_type], ("types", count), lambda: _with_types(graph, edge_type, count), memo)
+        return Edges(typed, memo_of(typed))
+
+    def _reduce_and_map(self, edges: Edges, x: Tensor) -> Tensor:
+        graph, count, matrices, reduce = edges.graph, self.num_relations, self._matrices(), REDUCTIONS[self.aggr]
+        fits = edges.memo is not None and _device.is_on_gpu(x) and matrices.shape[1:-1] == x.shape[1:]
+        if not (fits and policy.has_row_for_every_relation(graph.num_edges, graph.num_dst, count)):
+            return gnnops.rgcn(graph, x, matrices, reduce=reduce)
+
+        def to_pairs() -> gnnops.Graph:
+            xp = library_of(x)
+            src, dst = graph._structure.ends(xp)
+            pair = torch.add(types_of(graph, "RGCNConv").on(xp), dst, alpha=count)
+            return gnnops.Graph(src, pair, (graph.num_src, graph.num_dst * count), weight=graph.weight, validate=False)
+
+        rows = gnnops.spmm(remember(edges.memo, "to pairs", to_pairs), x, reduce=reduce)
+        return rows.view(graph.num_dst, count * x.shape[1]) @ matrices.flatten(0, 1)
 
     def _matrices(self) -> Tensor:
         if self.comp is None:
@@ -183,6 +209,20 @@ class FastRGCNConv(RGCNConv):
         """PyG copies a matrix for each edge. From half a million entries on, that outweighs making a plan."""
         return min(2**19 // (self.in_channels_l * self.out_channels), Conv._least_edges)
 
+    @property
+    def _least_edges_on_gpu(self) -> int:  # type: ignore[override]
+        return policy.least_edges_with_matrices(self.in_channels_l * self.out_channels)
+
     def _embeddings(self, nodes: Tensor) -> Tensor:
         """PyG's layer picks a source's row by its position, whatever number `x` holds there."""
         return self.weight[:, : len(nodes)]
+
+
+def _with_types(graph: gnnops.Graph, edge_type: Tensor, count: int) -> gnnops.Graph:
+    """`graph.with_types`. On a GPU it does not wait again for types that were read along with the edges."""
+    is_listed = edge_type.shape == (graph.num_edges,) and _device.name_of(edge_type.device) == graph.device
+    if graph.device != "cpu" and is_listed and graph._structure.complete and recorded() is None:
+        index = index_of(edge_type)
+        if index.fits(count):
+            return index.as_types_of(graph, count)
+    return graph.with_types(edge_type, count)

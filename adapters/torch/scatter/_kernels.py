@@ -5,7 +5,7 @@ from torch import Tensor
 
 import gnnops
 
-from .. import _capture
+from .. import _capture, _device
 
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LEAST_SIZE = 2**20  # elements
@@ -26,6 +26,8 @@ def _vector(src: Tensor, index: Tensor, dim: int, least_width: int) -> Tensor | 
 
 def sums(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor | None:
     """Each group's sum. `index` has the shape of `src`."""
+    if _device.is_on_gpu(src) and not torch.are_deterministic_algorithms_enabled():
+        return None  # PyTorch's sum is one atomic launch, and a sort takes several and a wait
     vector = _vector(src, index, dim, _LEAST_WIDTH)
     return None if vector is None else gnnops.scatter(src.movedim(dim, 0), vector, size).movedim(0, dim)
 

@@ -11,6 +11,7 @@ from gnnops._backends.cuda import policy, sorting
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.launch import CudaLaunch
 from gnnops._backends.cuda.planning import BLOCK, divide_up
+from gnnops._backends.cuda.watch import Watch
 from gnnops._graph.edge_list import Packed, SortedEdges, SortJob
 from gnnops._graph.layout import Layout
 from gnnops._operators.base import Operator
@@ -26,6 +27,11 @@ class Cuda(Backend):
 
     def bind(self, op: Operator, signature: Signature) -> Launch:
         return CudaLaunch(self._device, op, signature)
+
+    def watch(self, xp: Arrays) -> Watch:
+        if self._device.watch is None:
+            self._device.watch = Watch(xp, self._device.index)
+        return self._device.watch
 
     def pack(self, xp: Arrays, src: Array, dst: Array, sizes: tuple[int, int], read: bool) -> Packed:
         return self.pack_all(xp, [(src, dst)], sizes, read)[0]

@@ -8,6 +8,7 @@ import functools
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda import runtime
 from gnnops._backends.cuda.planning import Function
+from gnnops._backends.cuda.watch import Watch
 from gnnops._backends.variant import Variant
 
 
@@ -15,6 +16,8 @@ class Device:
     def __init__(self, index: int) -> None:
         runtime.check_device(index)
         self.index, self._cuda = index, runtime.import_cupy().cuda
+        #: Made when the first array is watched.
+        self.watch: Watch | None = None
 
     @functools.cached_property
     def l2_bytes(self) -> int:

@@ -105,19 +105,23 @@ class CudaLaunch(Launch):
         functions = self._compiled(graph) if steps else {}
         paddings, scratch_bytes = self._paddings(graph, rows, steps) if steps else ([], 0)
 
+        result_bytes = [self.span(name, rows).size for name in self.outputs]
+        heeds_alarm = bool(self.op.differentiable)  # any other operator's results are constants that a graph keeps
+
         def run(addresses: list[int], scratch: int, stream: Stream | None) -> None:
             assert stream is not None
             if not device.is_current():
                 with device.entered():
                     return run(addresses, scratch, stream)
             at = [*addresses, scratch, 0]
+            alarm = device.watch.before_launch(stream) if device.watch else 0
             for position, size in cleared:
                 device.fill(at[position], 0, size, stream)
             for name, position, packs, offset in paddings:
                 arguments = packs, at[position], scratch + offset
                 functions[name]((divide_up(packs, BLOCK),), _THREADS, arguments, stream=stream)
                 at[position] = scratch + offset
-            operands = (rows[EDGE], *operands_of(at), *scalars)
+            operands = (alarm if heeds_alarm else 0, *result_bytes, rows[EDGE], *operands_of(at), *scalars)
             for kernel, grid, fixed, places, fills, _ in steps:
                 for (base, offset), byte, size in fills:
                     device.fill(at[base] + offset, byte, size, stream)

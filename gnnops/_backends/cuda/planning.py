@@ -232,6 +232,7 @@ def variant(
 
     stored, headers = _TYPES[problem.dtype]
     defines: dict[str, int | str] = {"STORED": stored, "BLOCK": BLOCK}
+    defines["RESULTS(X)"] = " ".join(f"X({x.name})" for x in problem.op.outputs if x in problem.present)
     defines |= {name.upper(): count for name, count in geometry._asdict().items()}
     parts = (
         FOLDER / "lanes.cuh",

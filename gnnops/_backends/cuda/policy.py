@@ -47,6 +47,16 @@ def keeps_matrix_in_registers(inputs: int, outputs: int) -> bool:
     return inputs <= _MOST_MATRIX_INPUTS and inputs * outputs <= _MOST_MATRIX_ENTRIES
 
 
+def least_typed_edges(relations: int) -> int:
+    """From how many edges `RGCNConv` is fused. Reasoned: PyG's takes some 20 launches and a wait for each relation."""
+    return LEAST_FUSED_EDGES if relations < 4 else 0
+
+
+def least_edges_with_matrices(entries: int) -> int:
+    """The same for `FastRGCNConv`. Reasoned: PyG's copies a matrix of `entries` for each edge."""
+    return min(_LEAST_FUSED_ELEMENTS // entries, LEAST_FUSED_EDGES)
+
+
 def sorts_both_directions(edges: int, sources: int, targets: int) -> bool:
     """Whether the first sort of a graph also sorts it by its other end. That of a `scatter` has one source."""
     return sources > 1 and max(edges, sources, targets) <= _MOST_SORTED_TOGETHER
