@@ -9,7 +9,7 @@ from gnnops._commands._data_options import add_data_arguments, load_from_argumen
 if TYPE_CHECKING:
     from gnnops.data import Dataset
 
-_EDGE_LAYOUT = ("header", "separator", "skip_rows", "matrix", "comments", "decimal", "encoding")
+_EDGE_LAYOUT = ("header", "separator", "skip_rows", "matrix", "adjacency_lists", "comments", "decimal", "encoding")
 _MEANING = ("undirected", "reverse", "merge", "attributes", "ids")
 _LABELS = {"classify": "classes", "multilabel": "multilabel", "regress": "numbers"}  # each task's `label_kind`
 

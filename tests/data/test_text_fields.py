@@ -150,3 +150,10 @@ def test_a_remark_does_not_choose_the_separator(text, tmp_path):
 
 def test_remarks_on_every_edge_below_a_header(tmp_path):
     assert edges(load(write(tmp_path, "g.csv", "from,to\n1,2 # seen\n2,3 # heard\n"))) == [(1, 2), (2, 3)]
+
+
+def test_text_that_starts_as_ascii_is_utf_8(tmp_path, monkeypatch):
+    monkeypatch.setattr("gnnops.data._io.text._EXAMINED", 1000)
+    text = "source;target\n" + "".join(f"Film {n};Sci Fi\n" for n in range(99)) + "José;Noir\n"
+    data = load(write(tmp_path, "g.csv", text))
+    assert (edges(data)[-1], data.notes) == (("José", "Noir"), ())

@@ -14,8 +14,7 @@ from .files import File
 BLOCK = 1 << 20
 _LONGEST_LINE = 16 << 20
 _LINES_IN_A_FIELD = 10_000
-# ASCII is left out, so that it reads as UTF-8.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _EXAMINED = 4 << 20  # bytes
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
 _INVISIBLE = "\ufeff\u200b\x1a"
@@ -80,4 +79,4 @@ def _detect(file: File) -> str:
     import chardet
 
     found = chardet.detect(file.head(_EXAMINED + 1), max_bytes=_EXAMINED, include_encodings=_ENCODINGS)
-    return found["encoding"] or "utf-8"
+    return "utf-8" if found["encoding"] in ("ascii", None) else found["encoding"]
