@@ -11,15 +11,18 @@ from torch.testing import assert_close
 
 import gnnops
 from gnnops.adapters.torch import scatter as ts
+from gnnops.adapters.torch.scatter import _host
 from tests.layers.support import deterministic
 
 pytestmark = pytest.mark.usefixtures("default_torch_device", "route")
 NAN, INF = math.nan, math.inf
 
 
-@pytest.fixture(params=["pytorch", "kernels"])
-def route(request):
+@pytest.fixture(params=["pytorch", "kernels", "host loops"])
+def route(request, monkeypatch):
     torch.manual_seed(0)
+    if request.param != "host loops":
+        monkeypatch.setattr(_host, "_kernel", lambda dtype, how: None)
     with deterministic(request.param == "kernels"):
         yield request.param
 
@@ -155,10 +158,18 @@ def test_second_derivatives(name):
 def test_kernels_run_when_they_should(route, monkeypatch):
     calls, original = [], gnnops.scatter
     monkeypatch.setattr(gnnops, "scatter", lambda *args, **kwargs: calls.append(0) or original(*args, **kwargs))
-    ts.scatter_sum(torch.ones(4, 8), t(0, 1, 0, 1), 0)
+    ts.scatter_sum(torch.ones(4, 8, dtype=torch.float16), t(0, 1, 0, 1), 0)
     assert len(calls) == (route == "kernels")
-    calls.clear()
-    assert ts.scatter_sum(torch.ones(2**17, 8), torch.zeros(2**17, dtype=torch.int64), 0)[0, 0] == 2**17 and calls
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_threads_share_the_groups(reduce):
+    src, index, before = torch.randn(2, 2**13, 17), torch.randint(50, (2**13,)), gnnops.get_num_threads()
+    expected = src.new_zeros(2, 50, 17).index_reduce(1, index, src, reduce.replace("max", "amax"), include_self=False)
+    gnnops.set_num_threads(3)
+    found = ts.scatter(src, index, 1, dim_size=50, reduce=reduce)
+    gnnops.set_num_threads(before)
+    assert_close(found, expected)
 
 
 def test_errors():

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import _kernels
+from . import _host, _kernels
 
 
 def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
@@ -37,6 +37,10 @@ def spread(groups: Tensor, index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 def add(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> Tensor:
     dim = axis_of(src, dim)
+    if not torch.jit.is_scripting():
+        found = None if out is not None else _host.reduce(src, index, dim, dim_size, "sum", False)
+        if found is not None:
+            return found[0]
     shape = result_shape(src, index, dim, out, dim_size)
     index = broadcast(index, src, dim)
     if not torch.jit.is_scripting():
@@ -62,6 +66,10 @@ def count(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
 
 def mean(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, rounding: str) -> Tensor:
     """`rounding` applies to integers."""
+    if not torch.jit.is_scripting():
+        found = None if out is not None else _host.reduce(src, index, axis_of(src, dim), dim_size, "mean", False)
+        if found is not None:
+            return found[0]
     sums = add(src, index, dim, out, dim_size)
     sizes = count(src, index, dim, sums.size(dim))
     if sums.is_floating_point():
@@ -107,6 +115,10 @@ def extreme(
 ) -> tuple[Tensor, Tensor]:
     """The "max" or "min", which skips NaN, and its position. Without `with_arg` the position may be wrong."""
     dim = axis_of(src, dim)
+    if not torch.jit.is_scripting():
+        found = None if out is not None else _host.reduce(src, index, dim, dim_size, how, with_arg)
+        if found is not None:
+            return found
     shape = result_shape(src, index, dim, out, dim_size)
     if src.is_floating_point():
         src = src.masked_fill(src != src, float("-inf") if how == "max" else float("inf"))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import _groups
+from . import _groups, _host
 from ._segment_coo import gather_coo
 
 
@@ -28,6 +28,10 @@ def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: 
 
     The pointers must not decrease. They need not start at 0, or reach the end.
     """
+    if not torch.jit.is_scripting():
+        found = _host.reduce(src, indptr, 0, None, reduce, False, True)
+        if found is not None:
+            return found[0] if out is None else out.copy_(found[0])
     dim = indptr.dim() - 1
     runs = _runs(indptr, src.size(dim))
     result = _groups.reduce_by_name(src, runs, dim, None, _run_count(indptr) + 1, reduce, "trunc")
@@ -48,6 +52,10 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
 
 
 def _extreme(src: Tensor, indptr: Tensor, out: Tensor | None, how: str) -> tuple[Tensor, Tensor]:
+    if not torch.jit.is_scripting():
+        found = None if out is not None else _host.reduce(src, indptr, 0, None, how, True, True)
+        if found is not None:
+            return found
     dim = indptr.dim() - 1
     values, arg = _groups.extreme(src, _runs(indptr, src.size(dim)), dim, None, _run_count(indptr) + 1, how)
     return _without_spare(values, indptr, out), _without_spare(arg, indptr, None)
@@ -66,6 +74,8 @@ def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> t
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
     """Repeats each run's row of `src` for its members. Positions in no run keep `out`'s value, or are 0."""
     dim = indptr.dim() - 1
+    if dim == 0 and out is None and indptr.size(0) == src.size(0) + 1 and int(indptr[0]) == 0:
+        return src.index_select(0, torch.repeat_interleave(indptr.diff()))
     length = 0
     if out is not None:
         length = out.size(dim)
