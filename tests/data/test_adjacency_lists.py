@@ -47,6 +47,9 @@ def test_short_lists_are_asked_about(text, tmp_path):
 
 def test_lists_of_one_length_are_pointed_out(tmp_path):
     assert noted(load(write(tmp_path, "g.txt", "5 6 7\n6 7 5\n7 5 6\n8 5 6\n")), "--adjacency-lists")
+    path = write(tmp_path, "g.txt", "".join(f"{3 * n} {n + 1} {n + 2} {n + 3} {n + 4}\n" for n in range(25)))
+    refusal("--adjacency-lists", path)
+    assert load(path, adjacency_lists=True).num_edges == 100
 
 
 def test_text_ids_and_blanks_inside_them(tmp_path):

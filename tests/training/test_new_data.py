@@ -102,6 +102,22 @@ def test_unseen_categories_are_counted_and_a_column_of_nothing_else_is_refused()
     assert predicted("run", *letters, "--allow-unseen").shape == (80, 4)
 
 
+def test_gaps_that_training_did_not_have():
+    trained()
+    some = files(nodes=NODES | {"age": [None, None, *NODES["age"][2:]]})
+    assert "2 of 80 values of the feature 'age' are gaps" in result_of("predict", "run", *some)["notes"][-1]
+    refusal_of("predict", "run", *files(nodes=NODES | {"age": [None] * 80}), "--overwrite", cause="--allow-unseen")
+
+
+def test_typed_links_that_were_trained_reversed():
+    write_table("facts.csv", {"head": EDGES["payer"], "tail": EDGES["payee"], "relation": EDGES["weight"]})
+    result_of("train", "--data", "facts.csv", "--hidden", 32, "--epochs", 1, "--reverse", "--out", "run")
+    with pytest.raises(ValueError, match="trained with --reverse"):
+        embed("run", load("facts.csv"))
+    result_of("predict", "run", "--embeddings", "e.npy")
+    same(embed("run", load("facts.csv", reverse=True)), np.load("e.npy"))
+
+
 def test_codes_that_pandas_wrote_as_floats():
     zones = RNG.integers(1, 4, 80)
     trained("--category-columns", "zone", nodes=NODES | {"zone": zones})

@@ -181,7 +181,8 @@ def _first_two_are_doubtful(rows: list[list[str]], columns: list[int]) -> bool:
     first, second, third = ({row[c] for row in rows if c < len(row)} for c in columns[:3])
     is_uneven = len(set(map(len, rows))) > 1
     if all(map(is_number, first | second)):
-        return is_uneven and all(value.isdigit() for row in rows for value in row)
+        is_a_row_for_each_node = len(columns) > 4 and len(first) == len(rows) >= _LONG_RUN
+        return (is_uneven or is_a_row_for_each_node) and all(value.isdigit() for row in rows for value in row)
     if is_uneven and not third.isdisjoint(first | second):
         return True
     is_arrow = not any(character.isalnum() for value in second for character in value)

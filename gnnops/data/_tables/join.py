@@ -131,7 +131,7 @@ def _places(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> np.ndarray:
     advice = NO_IDS
     if per_graph and job.nodes_are_open:
         advice = f"; a collection has labels for graphs, so for those of nodes pass {option('graph_column', 'none')}"
-        unknown = "names a graph that has no edge; list its nodes in a feature table, or leave its label out"
+        unknown = "names a graph that has no edge; list its nodes in a feature table, or leave its label out" + advice
     for bad, cause in ((repeats, f"already has a row{advice}"), (place[theirs] < 0, unknown)):
         if bad.any() and rows.table:
             raise rows.table.error(f"id {both.ids[theirs[bad.argmax()]].as_py()!r} {cause}", int(bad.argmax()))

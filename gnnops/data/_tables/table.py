@@ -146,7 +146,10 @@ class Table(abc.ABC):
             self.job.check_size(size, "the table", self.file)
         # pyarrow takes its limit on threads from OMP_NUM_THREADS.
         with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
-            return list(pool.map(Keys.of, pieces))
+            columns_of_keys = list(pool.map(Keys.of, pieces))
+        pieces.clear()
+        pa.default_memory_pool().release_unused()  # NumPy takes memory next, and cannot reuse pyarrow's.
+        return columns_of_keys
 
     def numbers(self, *columns: int, gaps: bool = False, exact: bool = True) -> np.ndarray:
         """A float32 matrix or, if it must be `exact` and needs it, a float64 one. With `gaps`, those are NaN."""

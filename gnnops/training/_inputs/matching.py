@@ -1,6 +1,7 @@
 """New data against a run's record: what plainly is the same is matched, and what is not is refused."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,9 @@ def match(dataset: Dataset, saved: dict[str, Any], model: str, own_direction: bo
     if (record.get("num_left", dataset.num_left) is None) != (dataset.num_left is None):
         flag = "--bipartite" if dataset.num_left is None else "--no-bipartite"
         raise ValueError(f"only one of {dataset.name} and the graph of {model} is bipartite; pass {flag}")
-    changes = _direction(dataset, saved, model, own_direction) | _weights(dataset, record, model)
+    dataset = _direction(dataset, saved, model, own_direction)
+    _check_edges(dataset, record, model)
+    changes = _weights(dataset, record, model)
     for field in FEATURE_FIELDS:
         if field in saved["fitted"]["widths"]:
             changes |= _columns_in_order(dataset, field, record)
@@ -39,38 +42,40 @@ def match(dataset: Dataset, saved: dict[str, Any], model: str, own_direction: bo
     return dataclasses.replace(dataset, **changes)
 
 
-def _direction(dataset: Dataset, saved: dict[str, Any], model: str, own_direction: bool) -> dict[str, Any]:
+def _direction(dataset: Dataset, saved: dict[str, Any], model: str, own_direction: bool) -> Dataset:
+    """The data with its edges running as they did in training."""
     record, trained, options = saved["data"], saved["reading"], dataset.options or {}
     ends, trained_ends = ([plain(name) for name in reading.get("columns") or ()] for reading in (options, trained))
     if ends and ends[::-1] == trained_ends and (dataset.num_left or not record.get("symmetric")):
         source, target = trained["columns"]
         cause = f"{model} was trained on edges from {source!r} to {target!r}, and those of {dataset.name} run back"
         raise ValueError(f"{cause}; pass --columns {source},{target}")
-    must_turn = bool(options.get("reverse")) != bool(trained.get("reverse")) and has_direction(record)
     # A `reverse` that the user gave says how the new file is listed, and stands.
-    must_turn = must_turn and (own_direction or (dataset.options is not None and "reverse" not in options))
-    if must_turn and record["task"] == "link":
-        flag = "--reverse" if trained.get("reverse") else "--no-reverse"
-        raise ValueError(f"{model} was trained with {flag}, which gives its links their direction; pass that too")
-    edges, turned = graph_checksums(dataset, record)[:: -1 if must_turn else 1]
-    if edges != turned:
-        if turned == record["checksums"].get("edges"):
-            cause = f"{dataset.name} is the graph of {model} with every edge turned round"
-            raise ValueError(f"{cause}; give --reverse if you did not, and leave it out if you did")
-        if record.get("symmetric"):
-            cause = f"{model} was trained on edges that run both ways, and not all those of {dataset.name} do"
-            if dataset.options is not None and "undirected" not in options:
-                raise ValueError(f"{cause}; pass --undirected, or --no-undirected to go on")
-            note(cause)
-    elif record.get("symmetric") is False and options.get("undirected"):
+    is_open = own_direction or (dataset.options is not None and "reverse" not in options)
+    if not (is_open and has_direction(record)) or bool(options.get("reverse")) == bool(trained.get("reverse")):
+        return dataset
+    if record["task"] == "link":
+        raise ValueError(f"{model} was trained with --reverse, which gives its links their direction; pass that too")
+    note(f"the edges of {dataset.name} were turned round for {model}, to run as they did in its training")
+    return dataclasses.replace(dataset, src=dataset.dst, dst=dataset.src)
+
+
+def _check_edges(dataset: Dataset, record: dict[str, Any], model: str) -> None:
+    (edges, turned), options = graph_checksums(dataset, record), dataset.options or {}
+    if edges != turned == record["checksums"].get("edges"):
+        cause = f"{dataset.name} is the graph of {model} with every edge turned round"
+        raise ValueError(f"{cause}; give --reverse if you did not, and leave it out if you did")
+    if edges != turned and record.get("symmetric"):
+        cause = f"{model} was trained on edges that run both ways, and not all those of {dataset.name} do"
+        if dataset.options is not None and "undirected" not in options:
+            raise ValueError(f"{cause}; pass --undirected, or --no-undirected to go on")
+        note(cause)
+    if record.get("symmetric") is False and options.get("undirected"):
         note(f"{model} was trained on edges with a direction, and {dataset.name} was read as undirected")
     learnt_nodes = record["task"] != "graph" and not record["has_features"] and dataset.features is None
     if learnt_nodes and (dataset.num_nodes, edges) != (record["num_nodes"], record["checksums"].get("edges", edges)):
         cause = f"the data differ from {record['name']}, and {model} learnt a vector for each of its nodes"
         raise ValueError(f"{cause}, so it fits no other graph")
-    if must_turn:
-        note(f"the edges of {dataset.name} were turned round for {model}, to run as they did in its training")
-    return {"src": dataset.dst, "dst": dataset.src} if must_turn else {}
 
 
 def _weights(dataset: Dataset, record: dict[str, Any], model: str) -> dict[str, Any]:
@@ -117,18 +122,24 @@ def _types(dataset: Dataset, trained: list[str]) -> dict[str, Any]:
 
 
 def count_unseen(dataset: Dataset, encodings: dict[str, columns.Encoding], allowed: bool) -> None:
-    """Notes the categories that the model has no column for. A feature with nothing else must be `allowed`."""
+    """Notes the categories and gaps that the model has not learnt. A feature with nothing else must be `allowed`."""
     for field, encoding in encodings.items():
         table = Columns.of(dataset, field)
-        for column, known in enumerate(entry.get("categories") for entry in encoding):
-            if not known:
-                continue
-            _, codes, words = columns.categories_of(table, column)
-            if count := (is_unseen := places_of(words, known)[codes] < 0).sum():
-                cause = (
-                    f"{count:,} of {len(codes):,} values of the feature {table.title(column)} are unseen categories, "
-                    f"such as {words[codes[is_unseen.argmax()]]!r}, where the model knows such as {known[0]!r}"
-                )
-                if is_unseen.all() and not allowed:
-                    raise ValueError(f"{cause}; spell them as in training, or pass --allow-unseen to go on")
+        for column, entry in enumerate(encoding):
+            for count, total, what in _unseen(table, column, entry):
+                cause = f"{count:,} of {total:,} values of the feature {table.title(column)} are {what}"
+                if count == total and not allowed:
+                    raise ValueError(f"{cause}; give them as in training, or pass --allow-unseen to go on")
                 note(cause)
+
+
+def _unseen(table: Columns, column: int, entry: dict[str, Any]) -> Iterator[tuple[int, int, str]]:
+    """How many of a column's values are new to the model, out of how many, and what they are."""
+    may_have_gaps = not entry["gaps"] and not isinstance(table.values, np.memmap)
+    if may_have_gaps and (gaps := np.isnan(table.values[:, column])).any():
+        yield gaps.sum(), len(gaps), "gaps, of which training had none"
+    if known := entry.get("categories"):
+        _, codes, words = columns.categories_of(table, column)
+        if (is_new := places_of(words, known)[codes] < 0).any():
+            example = words[codes[is_new.argmax()]]
+            yield is_new.sum(), len(codes), f"unseen categories, such as {example!r} (a known one is {known[0]!r})"
