@@ -1,14 +1,15 @@
 """Moves existing models and functions onto the fused operators, and back."""
 
 import functools
-import sys
 import warnings
 from collections import Counter
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.utils.parametrize import type_before_parametrizations
 
-from . import _capture
+from . import _capture, _internals
+from ._pyg import private
 from .nn._base import Conv
 
 __all__ = ["accelerate", "fuse", "restore"]
@@ -18,9 +19,10 @@ Fusable = TypeVar("Fusable")
 
 
 def is_pyg_layer(module: Any) -> bool:
-    """Whether `module` is a `MessagePassing`. If PyG has not been imported, nothing is."""
-    pyg = sys.modules.get("torch_geometric.nn.conv.message_passing")
-    return pyg is not None and isinstance(module, pyg.MessagePassing)
+    """Whether `module` is a `MessagePassing`, and not one of the layers in `nn`."""
+    if isinstance(module, Conv):
+        return _capture.original_class(module) is not None and hasattr(module, "aggr_module")
+    return isinstance(module, private.message_passing() or ())
 
 
 def accelerate(model: Model) -> Model:
@@ -35,16 +37,17 @@ def accelerate(model: Model) -> Model:
     layers: list[Any] = [module for module in model.modules() if is_pyg_layer(module)]
     for layer in layers:
         if not _capture.original_class(layer):
-            from .nn._pyg import ACCELERATED
+            from ._pyg.layers import ACCELERATED
 
-            if type(layer) in ACCELERATED and "forward" not in vars(layer):
-                layer.__class__ = ACCELERATED[type(layer)]
+            ready_made = ACCELERATED.get(type_before_parametrizations(layer))
+            if ready_made and "forward" not in vars(layer):
+                _capture.set_class(layer, ready_made)
             else:
                 _capture_methods(layer, "propagate")
     scripted = Counter(
         module.original_name
         for module in model.modules()
-        if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "node_dim")
+        if isinstance(module, _internals.SCRIPTED) and hasattr(module, "node_dim")
     )
     if scripted:
         kinds = ", ".join(f"{count} {name}" for name, count in scripted.items())
@@ -59,7 +62,7 @@ def accelerate(model: Model) -> Model:
 
 def _capture_methods(module: Any, *others: str) -> None:
     entry = "__call__" if "forward" in vars(module) else "forward"  # one set on the instance hides its class's
-    module.__class__ = _capture.captured_class(module.__class__, (entry, *others))
+    _capture.set_class(module, _capture.captured_class(type_before_parametrizations(module), (entry, *others)))
 
 
 def fuse(function_or_module: Fusable) -> Fusable:
@@ -68,7 +71,7 @@ def fuse(function_or_module: Fusable) -> Fusable:
     A module is changed in place and returned. A function is wrapped, so `@fuse` decorates one, or a method.
     """
     target: Any = function_or_module
-    if isinstance(target, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+    if isinstance(target, _internals.SCRIPTED):
         raise TypeError("function_or_module is TorchScript, whose operations cannot be seen; expected Python code")
     if isinstance(target, torch.nn.Module):
         if is_pyg_layer(target):
@@ -98,10 +101,9 @@ def restore(model: Fusable) -> Fusable:
     for module in model.modules():
         if original := _capture.original_class(module):
             if isinstance(module, Conv) and is_pyg_layer(module):
-                from .nn._pyg import unpin
+                from ._pyg.layers import unpin
 
                 unpin(module)
-                vars(module).pop("_warned", None)  # which a model pickled in format 1 may hold
-            module.__class__ = original
+            _capture.set_class(module, original)
             _capture.forget(module)
     return model

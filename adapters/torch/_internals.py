@@ -65,6 +65,14 @@ def _has_address(x: Tensor) -> bool:
     return False
 
 
+def _unknown_modes() -> list[object]:
+    return [object()] if torch.overrides.has_torch_function((None,)) else []
+
+
+def _no(*args: Any) -> bool:
+    return False
+
+
 def _empty_on_host(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
@@ -72,13 +80,20 @@ def _empty_on_host(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
 #: Inductor's allocator. It skips the dispatcher, and so takes half the time of `torch.empty`.
 empty_on_host = _private("torch._C:_dynamo.guards._empty_strided_cpu", public=_empty_on_host)
 
+# TorchScript, which PyTorch is removing. Where a part is gone, nothing can be using it.
+
+_jit = getattr(torch, "jit", None)
+_jit_is_tracing = getattr(_jit, "is_tracing", _no)
+is_scripting = getattr(_jit, "is_scripting", _no)
+SCRIPTED = tuple(getattr(_jit, name) for name in ("ScriptModule", "ScriptFunction") if hasattr(_jit, name))
+
 # What is watching a call. "Yes" is safe where it only sends the call through the registered operators.
 
 transforming = _private("torch._C:_are_functorch_transforms_active", public=_yes)
 dispatch_mode_count = _private("torch._C:_len_torch_dispatch_stack", public=_yes)
 #: Negative outside `forward_ad.dual_level`.
 dual_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
-jit_tracing = _private("torch._C:_is_tracing", public=lambda: hasattr(torch, "jit") and torch.jit.is_tracing())
+jit_tracing = _private("torch._C:_is_tracing", public=_jit_is_tracing)
 export_tracing = _private(
     "torch._C:_dispatch_tls_is_dispatch_key_included",
     "torch._C:DispatchKey.PreDispatch",
@@ -87,7 +102,7 @@ export_tracing = _private(
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", public=_yes)
 #: Takes True. Gives something true inside a `checkpoint`, or under other hooks on saved tensors.
 hooks_saved_tensors = _private("torch._C._autograd:_top_saved_tensors_default_hooks", public=_yes)
-function_modes = _private("torch.overrides:_get_current_function_mode_stack")
+function_modes = _private("torch.overrides:_get_current_function_mode_stack", public=_unknown_modes)
 fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
 
@@ -136,6 +151,15 @@ saved_tensor_hooks = _private("torch._C._autograd:_top_saved_tensors_default_hoo
 tensor_without_memory = _private("torch:Tensor._make_wrapper_subclass")
 tree_leaves = _private("torch.utils._pytree:tree_leaves")
 tree_map_only = _private("torch.utils._pytree:tree_map_only")
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether calling `module` runs anything but its `forward`. True if this release keeps its hooks elsewhere."""
+    try:
+        own = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
+    except AttributeError:
+        return True
+    return bool(own)
 
 
 def redispatch_below_autograd(overload: Any, keys: Any, *args: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from gnnops._functions.graph import Graph, restore
+from gnnops._migrations.names import OLD_GRAPH_LOADER, stored
 from gnnops.adapters.torch import _device
 
 
@@ -27,10 +28,11 @@ def reduce_graph(saved: dict[str, Any]) -> tuple[Any, ...]:
     return load_graph, (_convert(saved, np.ndarray, lambda x: torch.from_numpy(x.copy())), place)
 
 
+@stored
 def load_graph(saved: dict[str, Any], place: torch.Tensor) -> Graph:
-    """Pickles name this function, so it keeps its name and its module. The graph goes where `place` went."""
+    """Unpickles a graph onto the device that the empty tensor `place` was loaded to."""
     saved = _convert(saved, torch.Tensor, lambda x: x.numpy(force=True))
     return restore({**saved, "library": "PyTorch", "device": _device.name_of(place.device)})
 
 
-torch.serialization.add_safe_globals([load_graph])
+torch.serialization.add_safe_globals([load_graph, (load_graph, OLD_GRAPH_LOADER)])

@@ -20,18 +20,18 @@ def _attend(
     kind: str,
     factor: float,
     dtype: str,
-    common: tuple[Any, Any, Any, Any],
+    common: tuple[Any, ...],
     **inputs: Array,
 ) -> Array:
-    self_loops, dropout, seed, return_attention = common
+    self_loops, dropout, seed, return_attention, masked_is_nan = common
     structure = graph._structure
-    checks.flags(self_loops=self_loops, return_attention=return_attention)
+    checks.flags(self_loops=self_loops, return_attention=return_attention, masked_is_nan=masked_is_nan)
     dropout = checks.number("dropout", dropout, 0, 1)
     if self_loops and structure.num_src != structure.num_dst:
         raise ValueError(f"self_loops is True on the bipartite {graph!r}; expected a square graph")
     inputs["seed"] = checks.seed(xp, seed, used=dropout > 0)
-    op = Attention(kind, factor, bool(self_loops), dropout, bool(return_attention))
-    if structure.gas and xp.device != "cpu" and kind == "gat":
+    op = Attention(kind, factor, bool(self_loops), dropout, bool(return_attention), False, bool(masked_is_nan))
+    if structure.gas and xp.device != "cpu" and kind == "gat" and not masked_is_nan:
         unfused = op.unfused(xp, structure, inputs)  # needs no sort
         out, attention = unfused["out"], unfused["attention"]
     else:
@@ -62,6 +62,7 @@ def gat(
     dropout: float = 0.0,
     seed: Any = None,
     return_attention: bool = False,
+    masked_is_nan: bool = False,
 ) -> Array:
     """The sum of `x[j]`, weighted by the softmax of `leaky(src_score[j] + dst_score[i] + edge_score[e])`.
 
@@ -72,6 +73,7 @@ def gat(
         dropout: the share of attention weights to drop after the softmax.
         seed: an int, a one-element array or a JAX key. By default it comes from the array library's generator.
         return_attention: also return the attention before dropout, `[E, H]`, followed by the implicit loops'.
+        masked_is_nan: a row whose scores are all -inf gives NaN, as a dense softmax does, and not zeros.
     """
     structure = structure_of(graph)
     checks.given(x=x, src_score=src_score, dst_score=dst_score)
@@ -85,7 +87,7 @@ def gat(
         checks.shape(name, scores[at], f"[{rows}, heads]", getattr(structure, rows), heads)
         scores[at] = checks.weights(xp, name, scores[at], dtype)
     slope = checks.number("negative_slope", negative_slope)
-    common = self_loops, dropout, seed, return_attention
+    common = self_loops, dropout, seed, return_attention, masked_is_nan
     return _attend(xp, graph, "gat", slope, dtype, common, q=scores[1], k=scores[0], v=x, edge_score=scores[2])
 
 
@@ -103,13 +105,14 @@ def gatv2(
     dropout: float = 0.0,
     seed: Any = None,
     return_attention: bool = False,
+    masked_is_nan: bool = False,
 ) -> Array:
     """The sum of `src_x[j]`, weighted by the softmax of `att . leaky(src_x[j] + dst_x[i] + edge_x[e])`.
 
     Args:
         src_x, dst_x, edge_x: `[num_src, H, D]`, `[num_dst, H, D]` and `[E, H, D]`.
         att: `[H, D]`.
-        self_loops, dropout, seed, return_attention: as in `gat`.
+        self_loops, dropout, seed, return_attention, masked_is_nan: as in `gat`.
     """
     structure = structure_of(graph)
     checks.given(src_x=src_x, dst_x=dst_x, att=att)
@@ -122,7 +125,7 @@ def gatv2(
     checks.shape("att", att, "[heads, width]", *tail)
     att = xp.reshape(checks.weights(xp, "att", att, dtype), (1, *tail))
     slope = checks.number("negative_slope", negative_slope)
-    common = self_loops, dropout, seed, return_attention
+    common = self_loops, dropout, seed, return_attention, masked_is_nan
     return _attend(xp, graph, "gatv2", slope, dtype, common, q=q, k=k, att=att, edge_x=edge_x)
 
 
@@ -141,6 +144,7 @@ def dot_attention(
     dropout: float = 0.0,
     seed: Any = None,
     return_attention: bool = False,
+    masked_is_nan: bool = False,
 ) -> Array:
     """The sum of `v[j] + edge_x[e]`, weighted by the softmax of `scale * q[i] . (k[j] + edge_x[e]) + edge_score[e]`.
 
@@ -149,7 +153,7 @@ def dot_attention(
         scale: `D ** -0.5` by default.
         edge_x: `[E, H, D]`. With it, `v` has width `D` too.
         edge_score: `[E, H]`.
-        self_loops, dropout, seed, return_attention: as in `gat`.
+        self_loops, dropout, seed, return_attention, masked_is_nan: as in `gat`.
     """
     structure = structure_of(graph)
     checks.given(q=q, k=k, v=v)
@@ -165,5 +169,5 @@ def dot_attention(
     checks.shape("edge_score", edge_score, "[num_edges, heads]", structure.num_edges, heads)
     edge_score = checks.weights(xp, "edge_score", edge_score, dtype)
     scale = int(width) ** -0.5 if scale is None else checks.number("scale", scale)
-    common = self_loops, dropout, seed, return_attention
+    common = self_loops, dropout, seed, return_attention, masked_is_nan
     return _attend(xp, graph, "dot", scale, dtype, common, q=q, k=k, v=v, edge_x=edge_x, edge_score=edge_score)

@@ -16,6 +16,7 @@ from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._graph.types import KnownTypes
 from gnnops._graph.weights import KnownWeights
+from gnnops._migrations.names import stored
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
@@ -199,9 +200,7 @@ def structure_of(graph: Any) -> Structure:
     return graph._structure
 
 
+@stored
 def restore(saved: dict[str, Any]) -> Graph:
     """Unpickles a graph."""
     return pickling.load(Graph, saved)
-
-
-restore.__module__ = "gnnops._conversions"  # the name that pickles hold, wherever this function lives

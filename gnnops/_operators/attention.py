@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -122,6 +123,8 @@ class Attention(_Family):
 
     attention: bool = False
     jacobian: bool = False
+    #: Whether a row that has edges, all with a score of -inf, gives NaN and not zeros.
+    masked_is_nan: bool = False
 
     kernel = "attention"
     headers = (*_SHARED_HEADERS, HEADERS / "attention.h")
@@ -148,6 +151,12 @@ class Attention(_Family):
         attend = self._pass("attend", signature, False, state_vectors=1 + self.jacobian, state_scalars=4)
         weigh = self._pass("weigh", signature, False, merges=False)
         return (attend, weigh) if self.attention else (attend,)
+
+    def scalars(self) -> dict[str, float]:
+        return {**super().scalars(), "masked_result": math.nan if self.masked_is_nan else 0}
+
+    def reference(self, edges: KeptEdges, x: Named) -> Named:
+        return attend(edges, x, self.kind, self.factor, self.self_loops, self.dropout, self.masked_is_nan)
 
     def for_gradients(self, needs: Collection[str]) -> Operator:
         # The gradient of `edge_score` takes a pass over the targets' edges anyway.

@@ -9,7 +9,9 @@ from gnnops._operators.dropout import dropout_scalars, kept_entries
 from gnnops._operators.kept_edges import KeptEdges
 
 
-def attend(edges: KeptEdges, x: Named, kind: str, factor: float, self_loops: bool, dropout: float) -> Named:
+def attend(
+    edges: KeptEdges, x: Named, kind: str, factor: float, self_loops: bool, dropout: float, masked_is_nan: bool = False
+) -> Named:
     """The results, or with `g` among the inputs the gradients. It recomputes what the kernels would save."""
     edges = edges.looped() if self_loops else edges
 
@@ -29,6 +31,8 @@ def attend(edges: KeptEdges, x: Named, kind: str, factor: float, self_loops: boo
         slope = np.where(inner > 0, 1, factor)
         scores = inner * slope if kind == "gat" else (x["att"] * inner * slope).sum(-1)
     attention, _ = edges.softmax(scores)
+    if masked_is_nan:
+        attention = np.where(edges.sum(attention)[edges.dst] == 0, np.nan, attention)
     scale = 1
     if dropout:
         scale = kept_entries(x["seed"], edges.ids, q.shape[1], dropout) * dropout_scalars(dropout)["dropout_scale"]

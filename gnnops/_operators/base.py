@@ -21,7 +21,7 @@ Named: TypeAlias = Mapping[str, Array]
 
 #: The built-in operators' headers.
 HEADERS = FOLDER / "operators"
-#: Every subclass of `Operator`, by qualified name.
+#: Every subclass of `Operator`, by its `stored_name`.
 KINDS: dict[str, type[Operator]] = {}
 
 
@@ -68,11 +68,15 @@ class Operator(metaclass=_Shared):
 
     #: Labels its compiled kernels, and names its pass unless `passes` says otherwise.
     kernel: ClassVar[str]
+    #: What exported programs call it. See `_migrations/programs.py` before you rename it or change its fields.
+    stored_name: ClassVar[str]
     #: The stems of further headers that each back end has its own version of.
     vocabulary: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        KINDS[f"{cls.__module__}.{cls.__qualname__}"] = cls
+        is_ours = cls.__module__.startswith("gnnops.")
+        cls.stored_name = cls.__qualname__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
+        KINDS[cls.stored_name] = cls
 
     # Operands.
 

@@ -5,21 +5,23 @@ import functools
 import json
 from typing import Any
 
+from gnnops._migrations.programs import current_name
 from gnnops._operators.base import KINDS, Operator
 
 
 @functools.lru_cache(maxsize=4096)
 def encode(op: Operator) -> str:
     fields = (getattr(op, field.name) for field in dataclasses.fields(op))
-    return json.dumps([f"{type(op).__module__}.{type(op).__qualname__}", *fields])
+    return json.dumps([op.stored_name, *fields])
 
 
 def decode(text: str) -> Operator:
     name, *fields = _parse(text)
+    name = current_name(name)
     if name not in KINDS:
         raise ValueError(
             f"the program holds the operator {name!r}; expected one that is defined. Import the module that "
-            "defines it, and load a program with the version of gnnops that exported it"
+            "defines it, or upgrade gnnops"
         )
     return KINDS[name](*fields)
 

@@ -105,8 +105,9 @@ struct Attend : Scoring<At> {
     if constexpr (HAS_JACOBIAN) add_scaled<V>(state.positive_numerator, factors.positive_weight, message);
   }
 
-  INLINE void finish(State& state, const Own&, int row, int) const {
-    const Cell normaliser = inverse(state.denominator);
+  INLINE void finish(State& state, const Own&, int row, int length) const {
+    const Cell if_masked = splat(LOOPS || length ? p.masked_result : 0);
+    const Cell normaliser = state.denominator == splat(0) ? if_masked : inverse(state.denominator);
     auto& out = state.numerator;
     scale<V>(out, normaliser);
     store<V>(at, p.out, row, out);

@@ -4,7 +4,6 @@ import copy
 import functools
 import io
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,10 +14,10 @@ from torch.testing import assert_close
 from gnnops import Graph
 from gnnops.adapters.torch import accelerate, describe, restore
 from gnnops.adapters.torch._capture import _calls
+from gnnops.adapters.torch._warnings import warn_of_slower_code
 from tests.layers.support import NODES, deterministic, edges, normal, same, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|slower code|legacy TorchScript)")
-STORED = Path(__file__).parents[1] / "layers"
 KINDS = [pyg.SAGEConv, pyg.LEConv]  # one that we have by hand, and one that is captured
 
 
@@ -48,7 +47,7 @@ def test_small_calls_skip_capture_but_a_large_one_does_not(monkeypatch):
 
 
 def test_one_warning_for_all_layers_of_a_class(monkeypatch):
-    monkeypatch.setattr(_calls, "_warned", set())
+    warn_of_slower_code.cache_clear()
     layers = accelerate(torch.nn.ModuleList(pyg.SimpleConv("median") for _ in range(3)))
     with warnings.catch_warnings(record=True, action="always") as caught:
         for layer in layers:
@@ -142,16 +141,3 @@ def test_a_package_needs_no_pattern_for_gnnops(kind):
     loaded = torch.package.PackageImporter(file).load_pickle("models", "layer.pkl")
     assert type(loaded) is type(fast)
     assert_close(loaded(x, index), slow(x, index))
-
-
-@pytest.mark.host_only
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_model_that_an_earlier_commit_pickled_whole(version):
-    saved = torch.load(STORED / f"version_{version}" / "accelerated.pt", weights_only=False)
-    layers, x = saved["layers"], saved["x"]
-    assert type(layers["GATConv"]) is not pyg.GATConv
-    for change in (lambda model: model, accelerate, restore):
-        for name, layer in change(layers).items():
-            index = saved["edge_index"].flip(0) if name == "cached" else saved["edge_index"]
-            found = layer(x, index, *([saved["edge_attr"]] if name == "GINEConv" else []))
-            assert_close(found, saved["results"][name])

@@ -61,6 +61,22 @@ def test_the_first_steps_on_cora(on_gpu, tmp_path, model):
     compare(on_gpu, tmp_path, "--data", data_path("planetoid/ind.cora"), "--model", model)
 
 
+@pytest.mark.emulate
+def test_the_first_sampled_steps_on_cora(on_gpu, tmp_path):
+    compare(
+        on_gpu,
+        tmp_path,
+        "--data",
+        data_path("planetoid/ind.cora"),
+        "--model",
+        "sage",
+        "--fanouts",
+        "5,5",
+        "--hidden",
+        16,
+    )
+
+
 @pytest.mark.real_gpu
 @pytest.mark.parametrize("model", ["gcn", "gat"])
 def test_the_accuracy_on_cora(on_gpu, model):

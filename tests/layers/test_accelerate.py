@@ -51,8 +51,8 @@ def test_each_layer_and_its_copies(name, builds):
     assert isinstance(fast, getattr(nn, name)) and isinstance(fast, getattr(pyg, name))
     assert repr(fast) == repr(slow)
     assert list(fast.state_dict()) == list(slow.state_dict())
-    for layer in (accelerate(fast), copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
-        agree((layer, slow), normal(NODES, 4), edges(), **required(name))
+    for seed, layer in enumerate((accelerate(fast), copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)))):
+        agree((layer, slow), normal(NODES, 4), edges(seed=seed), **required(name))
     assert len(builds) == 3
     for layer in (fast, slow):
         torch.manual_seed(3)

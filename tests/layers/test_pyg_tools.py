@@ -7,6 +7,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.utils import get_embeddings, get_num_hops
 
 from gnnops.adapters.torch import accelerate, nn
+from tests.backends.test_host import finish, start
 
 from .support import NODES, deterministic, edges, normal, same
 
@@ -32,7 +33,21 @@ def test_to_hetero_sums_the_relations():
 def test_hops_and_embeddings_are_found():
     model = Net(nn)
     assert get_num_hops(model) == len(get_embeddings(model, torch.randn(NODES, 4), edges())) == 2
-    assert model.first.__class__ is nn.SAGEConv and not isinstance(model.first, pyg.MessagePassing)
+    assert model.first.__class__ is nn.SAGEConv and accelerate(model) is model and type(model.first) is nn.SAGEConv
+
+
+@pytest.mark.host_only
+def test_layers_that_were_made_before_pyg_was_imported_are_found():
+    program = """
+import copy, sys, torch
+from gnnops.adapters.torch import nn
+model = torch.nn.Sequential(nn.SAGEConv(4, 4), nn.GCNConv(4, 4))
+text = repr(model)
+assert "torch_geometric" not in sys.modules
+from torch_geometric.utils import get_num_hops
+print(get_num_hops(model), repr(copy.deepcopy(model)) == text)
+"""
+    assert finish(start(program))[0] == "2 True"
 
 
 def test_what_needs_messages_points_to_accelerate():

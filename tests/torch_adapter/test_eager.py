@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 import gnnops
 from gnnops import Graph
 from gnnops._functions.normalisation import Normalised
+from gnnops._migrations.programs import VERSION_1
 from gnnops._operators.degree import Degree
 from gnnops._operators.encoding import decode, encode
 from gnnops._operators.reduce import EdgeMap, Reduce
@@ -59,6 +60,7 @@ def test_opcheck_passes_for_every_registered_operator():
     ]
     # The numbered ones are defined on demand, for `is_grads_batched` alone.
     registered = {name for name in torch._C._dispatch_get_all_op_names() if re.fullmatch(r"gnnops::\D+", name)}
+    registered -= {f"gnnops::{name}" for name in VERSION_1}  # which only call `apply`; see tests/stored
     assert {function.name() for function, _ in examples} == registered
     for function, args in examples:
         if function in (ops.apply.default, ops.apply_without_graph.default):

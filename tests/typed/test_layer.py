@@ -82,7 +82,7 @@ def test_accelerate(name, sharing, monkeypatch):
     assert isinstance(fast, getattr(nn, name)) and isinstance(fast, getattr(pyg, name))
     fast = pickle.loads(pickle.dumps(fast))
     monkeypatch.setattr(type(fast), "_least_edges", 0)
-    monkeypatch.setattr("gnnops.adapters.torch.nn._pyg._pygs_way", None)  # falling back would fail
+    monkeypatch.setattr("gnnops.adapters.torch._pyg.layers._pygs_way", None)  # falling back would fail
     for x in (normal(NUM_SRC, 10), *([] if "num_blocks" in sharing else [None, torch.randperm(10)])):
         same(outcome(fast, x, *edges()), outcome(theirs, x, *edges()))
 

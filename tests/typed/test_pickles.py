@@ -59,7 +59,7 @@ def test_every_version_runs_on_the_device_and_is_saved_from_there(version, torch
 
 def test_a_graph_without_types_is_still_written_as_version_1():
     written = pickle.dumps(read("numpy_1.pickle"))
-    assert written.count(b"gnnops._conversions") == 1 and b"edge_type" not in written
+    assert written.count(b"gnnops.stored") == 1 and b"edge_type" not in written
     graph = read("numpy_2.pickle")["plain"]
     assert [g.__reduce__()[1][0]["version"] for g in (graph.with_types(None), graph)] == [1, 2]
 

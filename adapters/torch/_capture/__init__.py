@@ -8,7 +8,7 @@ tensor and goes on in PyTorch (`_lazy`).
 from . import _arithmetic, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
 from ._arithmetic import is_pending
 from ._calls import TOO_SMALL, forget, obstacle, report, run, run_fused
-from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer
+from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
 from ._index import as_vector
 from ._scatters import winners
 
@@ -26,5 +26,6 @@ __all__ = [
     "run",
     "run_fused",
     "run_layer",
+    "set_class",
     "winners",
 ]

@@ -1,7 +1,6 @@
 """Decides whether a call is captured, and runs it."""
 
 import contextlib
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -9,9 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _device, _modes
+from .. import _device, _internals, _modes
 from .._edges.contents import one_call
 from .._internals import tree_map_only
+from .._warnings import warn_of_slower_code
 from . import _context, _saved, _state
 from ._gathers import Capture
 from ._lazy import Lazy, computed
@@ -58,13 +58,14 @@ class _History:
 
 
 _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
-_warned: set[tuple[str, str]] = set()
 
 
 def obstacle() -> str | None:
     """Why no call can be captured now."""
-    if torch.jit.is_tracing():
+    if _internals.jit_tracing():
         return "torch.jit or ONNX export is tracing it"
+    if _internals.no_torch_function is contextlib.nullcontext:
+        return "this release of PyTorch lacks a part that capture needs"
     if not _modes.is_direct(()):
         return "a tracer, a dispatch mode or a torch.func transform is in force"
     return "a CUDA graph is being recorded" if _device.is_capturing() else None
@@ -76,12 +77,20 @@ def report(owner: Any, fused: bool, reason: str | None = None) -> None:
         current.outcomes.setdefault(owner, []).append(Outcome(fused, reason))
 
 
+def _name_of(owner: Any) -> str:
+    return type(owner).__name__ if isinstance(owner, torch.nn.Module) else getattr(owner, "__name__", "a function")
+
+
 def warn_once(owner: Any, reason: str) -> None:
-    """Says that a call took the slower way: once for each class of layer and reason."""
-    name = getattr(owner, "__name__", type(owner).__name__)
-    if (name, reason) not in _warned and current.outcomes is None:
-        _warned.add((name, reason))
-        warnings.warn(f"gnnops left {name} to its own, slower code: {reason}", stacklevel=2)
+    """Says that a call took the slower way, unless `describe` is about to."""
+    if current.outcomes is None:
+        warn_of_slower_code(_name_of(owner), reason)
+
+
+def warn_of_compiler(owner: Any) -> None:
+    from .._compile import dynamo  # which imports Dynamo, and so must wait until that is in use
+
+    dynamo.warn_while_compiling(_name_of(owner), "torch.compile or torch.export is tracing it")
 
 
 def forget(owner: Any) -> None:
@@ -122,7 +131,10 @@ def _edge_counts(tensors: list[Tensor]) -> set[int]:
 
 def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls `function`, a method of `owner` or `owner` itself, and fuses what it can."""
-    if torch.compiler.is_compiling() or _state.is_running(owner):
+    if torch.compiler.is_compiling():
+        warn_of_compiler(owner)
+        return function(*args, **kwargs)
+    if _state.is_running(owner):
         return function(*args, **kwargs)
     outer, current.owner = current.owner, owner
     try:

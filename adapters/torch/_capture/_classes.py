@@ -10,23 +10,35 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from gnnops import Graph
 from gnnops._backends.cuda import policy
+from gnnops._migrations.names import stored
 
-from .. import _device, _internals
+from .. import _device, _internals, _modes
+from .._edges.index import register
 from .._edges.memos import memo_of, remember
-from ._calls import TOO_SMALL, report, run
+from .._pyg import private
+from ._calls import TOO_SMALL, report, run, warn_of_compiler
 from ._state import current, is_running
 
 #: On the host and on a GPU. With fewer, even deciding as `run` does would slow a layer down.
 _FEWEST_EDGES = 8192, policy.LEAST_FUSED_EDGES
-_FORMAT = 2  # of a pickled module. Format 1 has only the classes of `nn._pyg`
+_FORMAT = 2  # of a pickled module
 
 
 def original_class(module: Any) -> type | None:
     """The class that `module` had before `accelerate` or `fuse`, if either changed it."""
-    return vars(type(module)).get("_gnnops_original")
+    return vars(type_before_parametrizations(module)).get("_gnnops_original") if isinstance(module, Module) else None
+
+
+def set_class(module: Module, cls: type) -> None:
+    """A parametrized module has a class of its own on top, and `remove_parametrizations` expects it to stay there."""
+    if is_parametrized(module):
+        cls = type(type(module).__name__, (cls,), dict(vars(type(module))))
+    module.__class__ = cls
 
 
 def members_for(original: type) -> dict[str, Any]:
@@ -38,27 +50,17 @@ def members_for(original: type) -> dict[str, Any]:
             "call gnnops.adapters.torch.restore(model) first"
         )
 
-    def _set_jittable_templates(self: Any, raise_on_error: bool = False) -> None:
-        # PyG generates `propagate` for the class of each layer that it makes or copies.
-        ours, self.__class__ = type(self), original
-        try:
-            self._set_jittable_templates(raise_on_error)
-        finally:
-            self.__class__ = ours
-
     def __reduce_package__(self: Any, exporter: Any) -> Any:
         exporter.extern("gnnops.**")  # unless one of the user's patterns says otherwise
         return from_package, self.__reduce_ex__(2)[:3]
 
-    members = {
+    return {
         "_gnnops_original": original,
         "__prepare_scriptable__": __prepare_scriptable__,
         # Hidden on the class, or the exporter would call it to save the class too.
         "__reduce_package__": types.DynamicClassAttribute(lambda self: types.MethodType(__reduce_package__, self)),
+        **private.members_of_subclass(original),
     }
-    if hasattr(original, "_set_jittable_templates"):
-        members["_set_jittable_templates"] = _set_jittable_templates
-    return members
 
 
 @functools.cache
@@ -76,19 +78,23 @@ def captured_class(original: Any, methods: tuple[str, ...]) -> type:
         **{name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")},
         "__reduce_ex__": __reduce_ex__,
     }
+    if final := getattr(original, "cls_to_become", None):  # which a lazy module turns into at its first call
+        members["cls_to_become"] = captured_class(final, methods) if final is not original else None
     return type(original)(original.__name__, (original,), members)
 
 
+@stored
 def new_module(format: int, original: Any, methods: tuple[str, ...]) -> Any:
-    """Pickles name this function, so it keeps its name and its module."""
+    """An empty captured module, which pickle then fills."""
     if format > _FORMAT:
         raise ValueError(f"this model was pickled in format {format}; expected at most {_FORMAT}. Upgrade gnnops")
     cls: Any = captured_class(original, methods)
     return cls.__new__(cls)
 
 
+@stored
 def from_package(importer: Any, new: Callable[..., Any], args: Any, state: Any) -> Any:
-    """The archives of `torch.package` name this function, so it keeps its name and its module."""
+    """Loads a module from an archive of `torch.package`."""
     module = new(*args)
     module.__setstate__(state)
     return module
@@ -104,6 +110,7 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)  # PyG may have generated a new one since
         if torch.compiler.is_dynamo_compiling():
+            warn_of_compiler(self)
             return function(self, *args, **kwargs)
         outer = current.owner
         if outer is self and (not _internals.saved_tensor_hooks(True) or is_running(self)):
@@ -144,7 +151,13 @@ def _unweighted_edges(value: Any) -> Any:
 def edge_index_of(graph: Graph) -> Tensor:
     """The `[2, E]` tensor that PyG's code takes in place of `graph`."""
 
-    def make() -> Tensor:
+    def stacked() -> Tensor:
         return torch.stack([torch.as_tensor(graph.src), torch.as_tensor(graph.dst)]).long()
 
-    return remember(None if torch.compiler.is_compiling() else memo_of(graph), "edge_index", make)
+    def registered() -> Tensor:
+        edge_index = stacked()
+        if graph._structure.complete and _modes.is_direct((edge_index,)) and not _device.is_capturing():
+            register(edge_index, graph)
+        return edge_index
+
+    return stacked() if torch.compiler.is_compiling() else remember(memo_of(graph), "edge_index", registered)

@@ -26,6 +26,7 @@ from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._compile import plans
 from gnnops.adapters.torch._compile.traced import Traced
 from gnnops.adapters.torch._library import library_named
+from gnnops.adapters.torch._warnings import warn_of_slower_code
 
 _LIBRARIES = {name: library_named(name) for name in _device.names()}
 _GRAPH = "gnnops.Graph"
@@ -59,6 +60,12 @@ _COUNTS = {
 )
 def _eagerly(name: str, args: Any, kwargs: Any) -> Any:
     return FUNCTIONS[name](*args, **kwargs)
+
+
+@torch.compiler.assume_constant_result
+def warn_while_compiling(name: str, reason: str) -> None:
+    """Dynamo calls this as it traces, and leaves it out of the compiled code."""
+    warn_of_slower_code(name, reason)
 
 
 def _opaque_property(getter: Callable[[Any], Any]) -> property:

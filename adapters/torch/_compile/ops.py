@@ -16,7 +16,8 @@ from torch import Tensor
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import capturing
 from gnnops._graph.structure import Structure
-from gnnops._operators.base import Library, Operator
+from gnnops._migrations import programs
+from gnnops._operators.base import KINDS, Library, Operator
 from gnnops._operators.declarations import row_counts
 from gnnops._operators.encoding import decode, encode
 from gnnops._runtime.adapters import library_of
@@ -127,6 +128,24 @@ def _flat(inputs: int, outputs: int) -> Callable[..., Sequence[Tensor]]:
     _library.impl(name, real, "CompositeExplicitAutograd")
     overload = getattr(torch.ops.gnnops, name).default
     return overload if outputs > 1 else lambda *args: (overload(*args),)
+
+
+def _define_as_first_released(name: str, old: programs.FirstVersion) -> None:
+    """Lets the programs that version 1 exported load, and run on today's operators."""
+
+    def call(*args: Any) -> Any:
+        inputs, fields = programs.from_version_1(old, args[len(_NO_GRAPH) :])
+        xp, op, structure, _ = _parse((*args[: len(_NO_GRAPH)], inputs, encode(KINDS[old.name](*fields))))
+        outputs = [xp.empty((0,), "uint8") if y is None else y for y in xp.apply(op, structure, *inputs)]
+        return tuple(outputs) if old.outputs > 1 else outputs[0]
+
+    parameters = filter(None, (_GRAPH, *(f"Tensor? {x}" for x in old.inputs.split()), old.fields))
+    _library.define(f"{name}({', '.join(parameters)}) -> ({', '.join(['Tensor'] * old.outputs)})")
+    _library.impl(name, call, "CompositeImplicitAutograd")
+
+
+for _name, _old in programs.VERSION_1.items():
+    _define_as_first_released(_name, _old)
 
 
 # Operators on indices alone.

@@ -49,3 +49,8 @@ def __getattr__(name: str) -> Any:
     if name in ("geoGCNConv", "geoGATConv"):
         return _pyg_layer(name.removeprefix("geo"))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__  # the name that pickles hold

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnops import Graph
+from gnnops._migrations.names import stored
 
 from .. import _device
 from .._edges.memos import lasting_copy
@@ -15,6 +16,7 @@ from ..nn._edges import Edges, resolve
 from ._graphs import check_tensors
 
 
+@stored
 @dataclass
 class Structure:
     """A layer's latest graph.

@@ -22,3 +22,6 @@ __all__ = [
     "SAGEConv",
     "TransformerConv",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # the name that pickles hold

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gnnops._backends.cuda import policy
 
+from .._pyg.tools import SeenByPyG
 from ._edges import Adjacency, Edges, Size, UnsupportedInput, resolve
-from ._pyg_tools import SeenByPyG
 
 Channels = int | tuple[int, int]
 Features = Tensor | tuple[Tensor, Tensor | None]
@@ -28,6 +28,8 @@ class Conv(SeenByPyG):
 
     _reductions: tuple[str, ...] = ("sum", "mean", "max", "min")
     _node_dim = -2
+    #: Whether it stands in for a layer of PyG's, and so must keep that layer's types and its NaN.
+    _is_accelerated = False
     #: With fewer edges than this, PyG's code is faster than sorting a new graph, on two CPU cores.
     _least_edges = 8192
     _least_edges_on_gpu = policy.LEAST_FUSED_EDGES
@@ -70,6 +72,10 @@ class Conv(SeenByPyG):
         if size is not None:
             num_dst = _apply_size(size, x_src.shape[-2], num_dst)
         return x_src, x_dst, resolve(edge_index, x_src, num_dst, self.flow)
+
+    def _widened(self, h: Tensor, dtype: torch.dtype) -> Tensor:
+        """PyG multiplies messages by factors of `dtype`. Under autocast that makes its sums wider than `h`."""
+        return h.to(torch.promote_types(h.dtype, dtype)) if self._is_accelerated and h.dtype is not dtype else h
 
     def _reset_children(self) -> None:
         for child in self.children():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gnnops import Graph
 from gnnops._graph.topology import Topology
+from gnnops._migrations.names import stored
 
 from .. import _internals
 from .._edges.contents import remember_for
@@ -29,6 +30,7 @@ class UnsupportedAdjacency(UnsupportedInput, TypeError):
     """An `edge_index` of a type that only PyG may know."""
 
 
+@stored
 class Edges:
     """A layer's edges, with the flow applied.
 

@@ -1,5 +1,6 @@
 """Graph attention, in its first and second form."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,7 @@ class _LoopedAttention(Attention):
             if edge_attr is not None:
                 edge_attr = append_loop_features(edges, edge_attr, count, self.fill_value, self.flow)
         dropout = self.dropout if self.training else 0.0
+        attend = functools.partial(attend, masked_is_nan=True) if self._is_accelerated else attend
         if not return_attention:
             out = attend(graph, edge_attr, self_loops=implicit, dropout=dropout)
         else:
@@ -190,6 +192,7 @@ class GATConv(_LoopedAttention):
         edge_attr = self._edge_features(edges, edge_attr)
         batch, lin = x_src.shape[:-2], self.lin
         h_src = self._split(_maps.call(self.lin_src if lin is None else lin, x_src), batch)
+        h_src = self._widened(h_src, self.att_src.dtype)
         if x_dst is x_src and lin is not None:
             src_score, dst_score = self._both_scores(h_src)
         elif x_dst is None:
@@ -284,6 +287,7 @@ class GATv2Conv(_LoopedAttention):
         batch = x_src.shape[:-2]
         h_src = self._split(_maps.call(self.lin_l, x_src), batch)
         h_dst = h_src if self.share_weights and x_dst is x_src else self._split(_maps.call(self.lin_r, x_dst), batch)
+        h_src, h_dst = self._widened(h_src, self.att.dtype), self._widened(h_dst, self.att.dtype)
         att = weight_for(h_src, self.att[0])
         if batch:
             att = att.repeat(h_src.shape[1] // self.heads, 1)

@@ -10,6 +10,7 @@ import gnnops
 from gnnops import Graph
 from gnnops._backends.cpu.listed import Scaling
 from gnnops._graph.weights import KnownWeights
+from gnnops._migrations.names import stored
 
 from .. import _maps
 from .._edges.contents import is_constant, remember_for
@@ -20,6 +21,7 @@ from ._edges import Adjacency, Edges, as_tensor
 from ._linear import linear
 
 
+@stored
 class Pinned(NamedTuple):
     """The arguments that a layer with `cached=True` goes on using."""
 
@@ -94,6 +96,8 @@ class GCNConv(Conv):
             raise ValueError(f"x has {x.shape[-2]} rows; expected {cache.num_nodes}, the nodes of the cached graph")
         weight = edges.weights(edge_weight)
         h = rows_first(_maps.call(self.lin, x))
+        if normalize or weight is not None:
+            h = self._widened(h, (x if weight is None else weight).dtype)
         if weight is not None:
             weight = weight_for(h, weight)
         reduce = REDUCTIONS[self.aggr]

@@ -8,9 +8,13 @@ from torch.nn import Module, Parameter, UninitializedParameter
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from .. import _internals
+from gnnops._migrations.names import stored
 
-_PLAIN = {__name__, "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
+from .. import _internals
+from .._pyg import private
+
+#: The modules whose `Linear` is only a product. Ours has two names.
+_PLAIN = {__name__, "gnnops.stored", "torch.nn.modules.linear", "torch_geometric.nn.dense.linear"}
 
 
 def glorot_(tensor: Tensor) -> None:
@@ -19,6 +23,7 @@ def glorot_(tensor: Tensor) -> None:
     torch.nn.init.uniform_(tensor, -bound, bound)
 
 
+@stored
 class Linear(Module):
     """`x @ weight.T + bias`, for dense or sparse `x`."""
 
@@ -55,6 +60,7 @@ class Linear(Module):
         return f"{self.in_channels}, {self.out_channels}, bias={self.bias is not None}"
 
 
+@stored
 class LazyLinear(LazyModuleMixin, Linear):  # type: ignore[misc]
     """Becomes a `Linear` at its first call."""
 
@@ -86,14 +92,16 @@ def is_bare(lin: Module) -> bool:
 
     Hooks, pruning, quantisation and low-rank adapters all need the module itself to be called.
     """
-    has_hooks = lin._forward_pre_hooks or lin._forward_hooks or lin._backward_pre_hooks or lin._backward_hooks
-    is_linear = type(lin).__module__ in _PLAIN and type(lin).__name__.endswith("Linear")
-    return is_linear and not has_hooks and "forward" not in lin.__dict__ and not _internals.has_global_hooks()
+    cls = type(lin)
+    if cls.__module__ not in _PLAIN or not cls.__name__.endswith("Linear") or "forward" in lin.__dict__:
+        return False
+    is_replaced = getattr(cls.forward, "__module__", "") not in _PLAIN or hasattr(cls.forward, "__wrapped__")
+    return not (is_replaced or _internals.has_hooks(lin) or _internals.has_global_hooks())
 
 
 def bare_weight(lin: Module, x: Tensor) -> Tensor | None:
     """The weight that `lin` would multiply `x` by, or None unless it `is_bare`."""
-    if lin._forward_pre_hooks and (isinstance(lin, LazyLinear) or hasattr(lin, "_hook")):
+    if _internals.has_hooks(lin) and (isinstance(lin, LazyLinear) or private.is_unsized(lin)):
         # A lazy map, ours or PyG's. Sizing it now makes the first call compute as the later ones do.
         lin(torch.empty(0, x.shape[-1], dtype=x.dtype, device=x.device))
     if not is_bare(lin):

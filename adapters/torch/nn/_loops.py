@@ -53,7 +53,9 @@ def append_loop_features(edges: Edges, edge_attr: Tensor, count: int, fill_value
         slot = slot.view(-1, *[1] * (rows.dim() - 1)).expand_as(rows)
         empty = rows.new_full((count + 1, *shape[1:]), fill_value == "mul")
         loops = empty.scatter_reduce(0, slot, rows, _OTHERS[fill_value], include_self=False)[:count]
-    return batch_first(torch.cat([rows, loops]))
+    # A replaced loop's features may be NaN, as a direction of length 0 is. The gradient of their map would read them.
+    is_replaced = remember(edges.memo, ("replaced", count), lambda: edges.with_loops(count).ends()[1] < 0)
+    return batch_first(torch.cat([rows, loops]).masked_fill_(is_replaced.view(-1, *[1] * (rows.dim() - 1)), 0))
 
 
 def as_matrix(src: Tensor, dst: Tensor, values: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -125,6 +125,8 @@ class RGCNConv(Conv):
         else:
             tables = self.weight if all_in_order else self._embeddings(x_src)
             out = reduce_embeddings(edges, tables, self.comp, REDUCTIONS[self.aggr])
+        if not isinstance(self, FastRGCNConv):
+            out = self._widened(out, torch.get_default_dtype())  # PyG adds the relations to zeros of that type
         if self.root is not None:
             out = out + (x_dst @ self.root if x_dst.is_floating_point() else self.root[x_dst])
         return out if self.bias is None else out + self.bias

@@ -1,14 +1,16 @@
 """Layers that add a linear map of a node to a linear map of its reduced neighbours."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import gnnops
 
-from .. import _maps, _modes
+from .. import _device, _maps, _modes
+from .._edges.memos import remember
 from . import _listed
 from ._base import (
     REDUCTIONS,
@@ -22,11 +24,17 @@ from ._base import (
     rows_first,
     weight_for,
 )
-from ._edges import Adjacency, Edges, Size
+from ._edges import Adjacency, Edges, Size, as_tensor
 from ._linear import bare_weight, is_bare, linear
 
-#: Reduces the sources' rows into the targets'.
-Reduction = Callable[[Tensor], Tensor]
+
+class Reduction(NamedTuple):
+    #: Reduces the sources' rows into the targets'.
+    apply: Callable[[Tensor], Tensor]
+    #: None for edges that are not sorted.
+    edges: Edges | None = None
+    #: Of the edges, if they have any besides those of a `Graph`.
+    weight: Tensor | None = None
 
 
 class _TwoMaps(Conv):
@@ -38,12 +46,15 @@ class _TwoMaps(Conv):
     ) -> Tensor:
         """`lin` of the reduced neighbours, plus the root's map of the root's features."""
         matrix = bare_weight(lin, x) if REDUCTIONS[self.aggr] in ("sum", "mean") else None
-        if matrix is not None and _cheaper_mapped(x, matrix.shape[0], num_dst):
+        mapped = None
+        if matrix is not None and _cheaper_mapped(x, matrix.shape[0], num_dst) and not _may_cancel(x, reduction):
+            mapped = _mapped_first(x, matrix, reduction.edges, is_saved_anyway=root is not None and root[1] is x)
+        if mapped is not None:
             # A sum or mean commutes with the map, so the narrower rows travel.
-            out, bias = reduction(_maps.linear(x, matrix)), lin.bias
+            out, bias = reduction.apply(mapped), lin.bias
             out = out if bias is None else out + bias.to(out.dtype)
         else:
-            neighbours = reduction(x)
+            neighbours = reduction.apply(x)
             if root is not None and (both := _in_one_pass(lin, neighbours, *root)) is not None:
                 return both
             out = _maps.call(lin, neighbours)
@@ -54,7 +65,7 @@ class _TwoMaps(Conv):
         edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self))
         if edges is None:
             return None
-        return self._combine(x_src, x_dst, x_dst.shape[0], lambda rows: _listed.sum_over(edges, rows))
+        return self._combine(x_src, x_dst, x_dst.shape[0], Reduction(lambda rows: _listed.sum_over(edges, rows)))
 
 
 class SAGEConv(_TwoMaps):
@@ -167,7 +178,46 @@ def reduce_neighbours(edges: Edges, x: Tensor, weight: Tensor | None, reduce: st
 
 def _reduction(edges: Edges, edge_weight: Tensor | None, aggr: str) -> Reduction:
     weight = edges.weights(edge_weight)
-    return lambda x: reduce_neighbours(edges, x, weight, REDUCTIONS[aggr])
+    return Reduction(lambda x: reduce_neighbours(edges, x, weight, REDUCTIONS[aggr]), edges, weight)
+
+
+def _is_readable(x: Tensor) -> bool:
+    """Whether the host can look at the values without waiting or fixing them in a trace."""
+    return not torch.compiler.is_compiling() and _modes.is_direct((x,)) and not _device.is_on_gpu(x)
+
+
+def _may_cancel(x: Tensor, reduction: Reduction) -> bool:
+    """Whether the sum may be far smaller than its terms, and so than the error of mapping each term first.
+
+    Weights of both signs do that to features with a large offset. Under autocast the terms would also become halves.
+    """
+    if x.layout != torch.strided:
+        return False
+    if torch.is_autocast_enabled(x.device.type):
+        return True
+    edges, weight = reduction.edges, reduction.weight
+    if weight is not None:
+        return not _is_readable(weight) or bool((weight < 0).any())
+    if edges is None or edges.graph._weights is None:
+        return False
+    return not _is_readable(x) or remember(edges.memo, "has negative", lambda: bool((edges.graph.weight < 0).any()))
+
+
+def _mapped_first(x: Tensor, matrix: Tensor, edges: Edges | None, is_saved_anyway: bool) -> Tensor | None:
+    """The map of each source, or None where that would change the matrix's gradient.
+
+    That gradient then reads every row of `x`. So a row that no edge reads must not hold NaN, and `x` must be a copy
+    unless the root's map saves it too.
+    """
+    if x.layout != torch.strided or not (torch.is_grad_enabled() and matrix.requires_grad):
+        return _maps.linear(x, matrix)
+    if is_saved_anyway and _is_readable(x):
+        mapped = _maps.linear(x, matrix)
+        return mapped if math.isfinite(mapped.detach().sum()) else None
+    if edges is None:
+        return None
+    is_read = remember(edges.memo, "is read", lambda: as_tensor(edges.graph.out_degree).unsqueeze(1) > 0)
+    return _maps.linear(torch.where(is_read, x, 0), matrix)
 
 
 def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tensor | None:

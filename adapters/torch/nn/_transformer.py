@@ -91,14 +91,18 @@ class TransformerConv(Attention):
                 raise ValueError(f"edge_attr is None; expected edge features, since edge_dim={self.edge_dim}")
             edge_x = self._split(_maps.call(self.lin_edge, edge_attr), batch, "edge_attr")
         return_attention = isinstance(return_attention_weights, bool)
+        values = self._split(_maps.call(self.lin_value, x_src), batch)
+        if values.is_cuda and torch.is_autocast_enabled("cuda"):  # under which PyTorch sums PyG's scores in float32
+            values = self._widened(values, torch.float32)
         result = gnnops.dot_attention(
             edges.graph,
             self._split(_maps.call(self.lin_query, x_dst), batch),
             self._split(_maps.call(self.lin_key, x_src), batch),
-            self._split(_maps.call(self.lin_value, x_src), batch),
+            values,
             edge_x=edge_x,
             dropout=self.dropout if self.training else 0.0,
             return_attention=return_attention,
+            masked_is_nan=self._is_accelerated,
         )
         out = self._merge(result[0] if return_attention else result, batch)
         out = self._with_root(out, _maps.call(self.lin_skip, x_dst)) if self.root_weight else changeable(out)

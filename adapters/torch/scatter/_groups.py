@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._internals import is_scripting
 from . import _host, _kernels
 
 
@@ -37,13 +38,13 @@ def spread(groups: Tensor, index: Tensor, like: Tensor, dim: int) -> Tensor:
 
 def add(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> Tensor:
     dim = axis_of(src, dim)
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = None if out is not None else _host.reduce(src, index, dim, dim_size, "sum", False)
         if found is not None:
             return found[0]
     shape = result_shape(src, index, dim, out, dim_size)
     index = broadcast(index, src, dim)
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         fits = out is None or (list(out.shape), out.dtype) == (shape, src.dtype)
         sums = _kernels.sums(src, index, dim, shape[dim]) if fits else None
         if sums is not None:
@@ -66,7 +67,7 @@ def count(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
 
 def mean(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, rounding: str) -> Tensor:
     """`rounding` applies to integers."""
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = None if out is not None else _host.reduce(src, index, axis_of(src, dim), dim_size, "mean", False)
         if found is not None:
             return found[0]
@@ -98,7 +99,7 @@ def _search(src: Tensor, index: Tensor, dim: int, shape: list[int], how: str, wi
     if src.numel() == 0:
         zeros = src.new_zeros(shape) + src.sum()  # through which a gradient reaches src
         return zeros, index.new_full(shape, -1, dtype=torch.int64)
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = _kernels.extremes(src, index, dim, shape[dim], how, with_arg)
         if found is not None:
             return found
@@ -115,7 +116,7 @@ def extreme(
 ) -> tuple[Tensor, Tensor]:
     """The "max" or "min", which skips NaN, and its position. Without `with_arg` the position may be wrong."""
     dim = axis_of(src, dim)
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = None if out is not None else _host.reduce(src, index, dim, dim_size, how, with_arg)
         if found is not None:
             return found

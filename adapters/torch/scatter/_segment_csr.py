@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._internals import is_scripting
 from . import _groups, _host
 from ._segment_coo import gather_coo
 
@@ -28,7 +29,7 @@ def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: 
 
     The pointers must not decrease. They need not start at 0, or reach the end.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = _host.reduce(src, indptr, 0, None, reduce, False, True)
         if found is not None:
             return found[0] if out is None else out.copy_(found[0])
@@ -52,7 +53,7 @@ def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> 
 
 
 def _extreme(src: Tensor, indptr: Tensor, out: Tensor | None, how: str) -> tuple[Tensor, Tensor]:
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         found = None if out is not None else _host.reduce(src, indptr, 0, None, how, True, True)
         if found is not None:
             return found

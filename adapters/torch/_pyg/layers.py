@@ -1,11 +1,11 @@
-"""The classes that `accelerate` gives to the PyG layers that we have by hand. No other module here imports PyG.
+"""The classes that `accelerate` gives to those of PyG's layers that `nn` also has.
 
-Each inherits from our layer and from PyG's. The first supplies `forward`. The second keeps the layer
-a `MessagePassing`, and serves the calls that ours cannot. Pickled models refer to these classes by
-module and qualified name, so neither may change.
+Each inherits from our layer and from PyG's. The first supplies `forward`. The second serves the calls that ours cannot,
+or for which ours would give another result or gradient.
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,17 +16,19 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gnnops import Graph
+from gnnops._migrations.names import stored
 
 from .. import _capture, _device, _internals, _modes, nn
-from . import _listed
-from ._base import REDUCTIONS
-from ._edges import UnsupportedInput
-from ._gcn import Pinned
-from ._loops import fill_value_problem
+from ..nn import _listed
+from ..nn._base import REDUCTIONS
+from ..nn._edges import UnsupportedInput
+from ..nn._gcn import Pinned
+from ..nn._loops import fill_value_problem
+from . import private, tools
 
-_STEPS = ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-_STEP_HOOKS = tuple(f"_{step}_forward{when}_hooks" for step in _STEPS for when in ("_pre", ""))
-_METHODS = (*_STEPS, "update", "edge_updater")
+#: The functions that these layers' modules call, and that users are known to replace there.
+_HELPERS = ("gcn_norm", "softmax", "add_self_loops", "remove_self_loops")
+_SHARED_MODULES = (pyg.MessagePassing.__module__, "torch_geometric.nn.aggr.", "torch_geometric.utils.")
 _AGGREGATIONS = {
     "sum": pyg.SumAggregation,
     "mean": pyg.MeanAggregation,
@@ -39,25 +41,59 @@ _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 ACCELERATED: dict[type, type] = {}
 
 
-def _is_ordinary(layer: Any) -> bool:
+def _is_pygs_own(function: Any, name: str, original: type) -> bool:
+    """Whether `function` is what PyG defines under `name` for this class of layer."""
+    is_in_place = getattr(function, "__name__", "") == name and not hasattr(function, "__wrapped__")
+    return is_in_place and (function.__module__ or "").startswith((original.__module__, *_SHARED_MODULES))
+
+
+def _functions_of(layer: Any, original: Any) -> list[Any]:
+    """All of PyG's code that our `forward` stands in for, in the order of `_FUNCTION_NAMES`."""
+    cls, aggregation, helpers = type(layer), type(layer.aggr_module), sys.modules[original.__module__].__dict__
+    found = [original.forward, aggregation.forward, aggregation.reduce]
+    return found + [getattr(cls, name) for name in private.METHODS] + [helpers.get(name) for name in _HELPERS]
+
+
+_FUNCTION_NAMES = ("forward", "forward", "reduce", *private.METHODS, *_HELPERS)
+#: The functions that were last found to be PyG's own, by the class of layer.
+_verified: dict[type, list[Any]] = {}
+
+
+def _runs_pygs_code(layer: Any, original: type) -> bool:
+    """Whether no method was replaced on a class, nor a function in the layer's module."""
+    functions, is_eager = _functions_of(layer, original), not torch.compiler.is_compiling()
+    if is_eager and _verified.get(original) == functions:
+        return True
+    for name, function in zip(_FUNCTION_NAMES, functions):
+        if function is not None and not _is_pygs_own(function, name, original):
+            return False
+    if is_eager:
+        _verified[original] = functions
+    return True
+
+
+def _is_ordinary(layer: Any, original: type) -> bool:
     """Whether `layer` computes what our layer of its name does: nothing is hooked, replaced or unusual."""
-    if layer._explain or any(getattr(layer, name) for name in _STEP_HOOKS):
-        return False
-    if layer._unsupported(layer.aggr, None, layer.node_dim, layer.decomposed_layers):
+    if private.is_watched(layer) or layer._unsupported(layer.aggr, None, layer.node_dim, layer.decomposed_layers):
         return False
     module = layer.aggr_module  # which PyG reduces with, whatever `aggr` says
     if type(module) is not _AGGREGATIONS.get(REDUCTIONS.get(str(layer.aggr), "")):
         return False
-    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+    if _internals.has_hooks(module) or "forward" in module.__dict__ or "reduce" in module.__dict__:
         return False
-    state = layer.__dict__
-    if fill_value_problem(state.get("fill_value")):
-        return False
-    for name in _METHODS:
-        # PyG itself rebinds `propagate` when an explanation ends.
-        if name in state and getattr(state[name], "__func__", None) is not getattr(type(layer), "_jinja_propagate", 0):
-            return False
-    return True
+    return not fill_value_problem(layer.__dict__.get("fill_value")) and _runs_pygs_code(layer, original)
+
+
+def _has_other_gradient(layer: Any, edge_index: Any) -> bool:
+    """Whether a gradient may be taken, and only capture gives PyG's.
+
+    PyG shares the gradient of a max or min among the edges that tie. And its `GINEConv` saves neither `x` nor
+    `edge_attr`, so they may be overwritten before backward.
+    """
+    if not torch.is_grad_enabled() or (isinstance(edge_index, Graph) and edge_index._weights is not None):
+        return False  # PyG's code cannot take a graph with weights
+    is_eager_gine = isinstance(layer, nn.GINEConv) and not (torch.compiler.is_compiling() or _capture.obstacle())
+    return is_eager_gine or REDUCTIONS.get(str(layer.aggr)) in ("max", "min")
 
 
 def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
@@ -118,19 +154,19 @@ def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -
         layer._cached_edge_index = pinned
 
 
-def _without_sorting(layer: Any, forward: Callable[..., Any], x: Any, edge_index: Any, args: Any, kwargs: Any) -> Any:
+def _without_sorting(layer: Any, original: type, x: Any, edge_index: Any, args: Any, kwargs: Any) -> Any:
     """The result of the layer's `_without_sorting`, or None where that cannot serve."""
     given = sum(argument is not None for argument in (*args, *kwargs.values()))
-    if given != 2 or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer):
+    if given != 2 or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer, original):
         return None
-    return _capture.run_fused(layer, forward, (x, edge_index), {})
+    return _capture.run_fused(layer, type(layer)._without_sorting, (x, edge_index), {})
 
 
 def _accelerated(cls: type) -> type:
     fused: Any
     original: Any
     fused, original = cls.__bases__
-    listed = getattr(fused, "_without_sorting", None)
+    listed = hasattr(fused, "_without_sorting")
 
     @functools.wraps(fused.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -138,9 +174,9 @@ def _accelerated(cls: type) -> type:
         edge_index = args[1] if len(args) > 1 else kwargs.get("edge_index")
         if torch.compiler.is_compiling():
             recorded = torch.onnx.is_in_onnx_export()
-        elif torch.jit.is_tracing():
+        elif _internals.jit_tracing():
             recorded = True
-        elif listed and (out := _without_sorting(self, listed, x, edge_index, args, kwargs)) is not None:
+        elif listed and (out := _without_sorting(self, original, x, edge_index, args, kwargs)) is not None:
             return out
         elif _is_small(self, x, edge_index):
             _capture.report(self, False, _capture.TOO_SMALL)
@@ -148,7 +184,7 @@ def _accelerated(cls: type) -> type:
         else:
             recorded = isinstance(edge_index, Tensor) and (edge_index.is_meta or _modes.is_symbolic(edge_index))
         differs = not isinstance(edge_index, Graph) and _follows_other_rules(self, x, (*args[2:], *kwargs.values()))
-        if not recorded and not differs and _is_ordinary(self):
+        if not recorded and not differs and not _has_other_gradient(self, edge_index) and _is_ordinary(self, original):
             try:
                 return _capture.run_fused(self, fused.forward, args, kwargs)
             except (ValueError, TypeError) as error:  # PyG decides what is an error, and how it reads
@@ -159,17 +195,16 @@ def _accelerated(cls: type) -> type:
     members = {
         **_capture.members_for(original),
         "forward": forward,
-        "explain": original.explain,
-        "register_message_forward_hook": original.register_message_forward_hook,
+        **{name: getattr(original, name) for name in tools.REPLACED},
+        "_is_accelerated": True,
         "_false_returns_attention": _PYG_VERSION < (2, 8),
-        "__init__": original.__init__,
         "reset_parameters": original.reset_parameters,  # a seed draws what it did before
     }
     for name, member in members.items():
         setattr(cls, name, member)
     cls.__name__ = original.__name__
     ACCELERATED[original] = cls
-    return cls
+    return stored(cls)
 
 
 @_accelerated
