@@ -99,7 +99,7 @@ INLINE Cell within(Lane at, int k, Cell inside, Cell outside) {
   return Run<WIDTH>::has(at, k / Run<WIDTH>::PACK) ? inside : outside;
 }
 
-// All lanes of a group must call the two functions below together.
+// All lanes of a group must call the functions below together.
 INLINE unsigned group_lanes() { return (0xffffffffu >> (32 - LANES)) << (threadIdx.x % 32 / LANES * LANES); }
 
 // One element of a run, in every lane.
@@ -109,17 +109,24 @@ INLINE Cell element(const Cell* cells) {
   return LANES == 1 ? mine : __shfl_sync(group_lanes(), mine, Run<WIDTH>::lane_of(PLACE), LANES);
 }
 
-// Element n of the run `sums` is the sum of partial[n] over the lanes.
-template <int WIDTH>
-INLINE void sum_lanes(Cell* partial, Cell* sums) {
+INLINE Cell larger(Cell a, Cell b) { return fmax(a, b); }
+
+// Element n of the run `results` combines partial[n] over the lanes.
+template <int WIDTH, class F>
+INLINE void combine_lanes(Cell* partial, Cell* results, F combine) {
   using R = Run<WIDTH>;
-  each<CELLS<Lane, WIDTH>>([&](int k) { sums[k] = 0; });
+  each<CELLS<Lane, WIDTH>>([&](int k) { results[k] = 0; });
   each<WIDTH>([&](int n) {
-    Cell sum = partial[n];
+    Cell result = partial[n];
 #pragma unroll
-    for (int step = LANES / 2; step; step /= 2) sum += __shfl_xor_sync(group_lanes(), sum, step);
-    if (WIDTH == 1 || threadIdx.x % LANES == R::lane_of(n)) sums[R::cell_of(n)] = sum;
+    for (int step = LANES / 2; step; step /= 2) result = combine(result, __shfl_xor_sync(group_lanes(), result, step));
+    if (WIDTH == 1 || threadIdx.x % LANES == R::lane_of(n)) results[R::cell_of(n)] = result;
   });
 }
+
+template <int WIDTH>
+INLINE void sum_lanes(Cell* partial, Cell* sums) { combine_lanes<WIDTH>(partial, sums, [](Cell a, Cell b) { return a + b; }); }
+template <int WIDTH>
+INLINE void largest_lanes(Cell* partial, Cell* tops) { combine_lanes<WIDTH>(partial, tops, [](Cell a, Cell b) { return larger(a, b); }); }
 
 INLINE bool first_lane() { return threadIdx.x % LANES == 0; }

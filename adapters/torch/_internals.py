@@ -149,6 +149,11 @@ _keys_after_autograd = _private("torch._C:_after_autograd_keyset.__and__")
 dynamo_callback = _private("torch._C:_dynamo.eval_frame.get_eval_frame_callback", public=_yes)
 saved_tensor_hooks = _private("torch._C._autograd:_top_saved_tensors_default_hooks")
 tensor_without_memory = _private("torch:Tensor._make_wrapper_subclass")
+#: After it, asking for the tensor's address raises.
+refuse_address = _private("torch._C:_set_throw_on_mutable_data_ptr", public=_yes)
+#: The tensor that a view was taken of, or None.
+base_of = _private("torch:Tensor._base.__get__", public=lambda x: None)
+backward_hooks = _private("torch:Tensor._backward_hooks.__get__", public=_yes)
 tree_leaves = _private("torch.utils._pytree:tree_leaves")
 tree_map_only = _private("torch.utils._pytree:tree_map_only")
 
@@ -176,6 +181,25 @@ def only_inlined(handler: Callable[..., Any]) -> Callable[..., Any]:
         return disable_dynamo(handler)
     _set_strategy(handler.__code__, _skipping_strategy())
     return handler
+
+
+@functools.cache
+def unscript_for(kind: type) -> None:
+    """From now on, a scripted function that is given a tensor of this kind runs the Python that it was made from.
+
+    No mode or subclass hears of a call of such a function, so this replaces its class's `__call__`.
+    """
+    scripted: Any = getattr(torch._C, "ScriptFunction", None)
+    if scripted is None:
+        return
+    compiled_call = scripted.__call__
+
+    def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        has_kind = any(type(x) is kind for x in (*args, *kwargs.values()))
+        original = getattr(function, "_torchdynamo_inline", None) if has_kind else None
+        return original(*args, **kwargs) if original else compiled_call(function, *args, **kwargs)
+
+    scripted.__call__ = call
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -41,6 +41,8 @@ def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, on the kernel where it can."""
+    if x.dim() > 2 and _is_readable(x) and x.is_contiguous() and may_serve(rows := x.flatten(0, -2)):
+        return linear(rows, weight, bias).view(*x.shape[:-1], *weight.shape[:-1])
     out = sum_of_maps(bias, x, matrix_of(weight)) if may_serve(x) else None
     return functional.linear(x, weight, bias) if out is None else out
 

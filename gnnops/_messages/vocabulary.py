@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gnnops._compiler.expr import integers, reductions, shapes
+from gnnops._compiler.expr import axes, integers, reductions, shapes
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr.functions import FUNCTIONS
 from gnnops._compiler.expr.leaves import SEED, positions, row_number
@@ -138,9 +138,31 @@ def degree() -> Value:
     return Value(reductions.degree(DST))
 
 
-def softmax(s: Value) -> Value:
-    """Over each target's edges, for each element by itself. A score of -inf gets weight 0."""
-    return Value(reductions.softmax.node((expr_of(s),)))
+def softmax(s: Value, axis: int | None = None) -> Value:
+    """Over each target's edges, for each element by itself, where a score of -inf gets weight 0; or along `axis`."""
+    if axis is None:
+        return Value(reductions.softmax.node((expr_of(s),)))
+    return Value(axes.softmax(expr_of(s), normalize_axis_index(axis, s.ndim)))
+
+
+def layer_norm(m: Value, weight: Value | None = None, bias: Value | None = None, eps: float = 1e-5) -> Value:
+    """Centres `m` and divides it by its deviation, along the last axis. Then it scales and shifts it."""
+    normalize_axis_index(-1, m.ndim)
+    scale, shift = (None if x is None else expr_of(x) for x in (weight, bias))
+    return Value(axes.layer_norm(expr_of(m), scale, shift, expr_of(eps)))
+
+
+def cross(a: Value, b: Value, axis: int = -1) -> Value:
+    """The cross product of the 3-vectors along `axis`."""
+    count = max(a.ndim, b.ndim)
+    left, right = (shapes.with_axes(expr_of(x), count) for x in (a, b))
+    return Value(axes.cross(left, right, normalize_axis_index(axis, count)))
+
+
+def einsum(subscripts: str, *operands: Value) -> Value:
+    """NumPy's `einsum` within one edge."""
+    values = [expr_of(x) for x in operands]
+    return Value(axes.einsum(*axes.subscripts_of(subscripts, [len(x.shape) for x in values]), *values))
 
 
 def reduce(m: _Operand, how: str = "sum", initial: _Operand | None = None) -> Value:

@@ -12,6 +12,7 @@
 //   for_rows<ROWS, CELLS>(body)              the loop over a small matrix's rows
 //   element<WIDTH, PLACE>(cells)             one element, in every lane
 //   within<WIDTH>, sum_lanes<WIDTH>          the two steps of a sum along a run
+//   larger, largest_lanes<WIDTH>             the same for a maximum, which ignores NaN
 //   as_index, as_bits, as_cell               a 32-bit word travels as the bits of a cell
 //   to_number, widen, truncate               a word as a signed number; a word as 64 bits, and back
 

@@ -6,10 +6,11 @@ from torch.nn import functional as F
 
 from gnnops.adapters.torch import fuse
 from gnnops.adapters.torch import scatter as ts
-from gnnops.adapters.torch._capture import _launch
 from tests.layers.support import EDGES, NODES
 
 from .support import WIDTH, assert_same, inputs, reduced, report, total
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 
 #: Functions of the sum `a` of both ends' rows, of the source's row `s`, and of the other inputs.
 MESSAGES = {
@@ -50,6 +51,19 @@ MESSAGES = {
     "small tables": lambda a, s, g: (F.embedding(g.kind % 2, g.m[:2]) + g.y[:2][g.src % 2] + s).relu(),
     "dropout": lambda a, s, g: F.dropout(a, 0.5) * F.dropout(s, 0.5, training=False),
     "detached": lambda a, s, g: a * a.detach() * s.data.clone(),
+    "layer norm": lambda a, s, g: (
+        F.layer_norm(a, [WIDTH], g.v, g.m[0]) * F.layer_norm(a.view(-1, 2, 4), [2, 4]).flatten(1)
+    ),
+    "softmax": lambda a, s, g: a.softmax(-1) * F.log_softmax(a.view(-1, 2, 4), dim=1).flatten(1),
+    "einsum": lambda a, s, g: (
+        torch.einsum("ei,ej,jk->eki", a, g.e, g.m) + torch.einsum("ei,ei->e", a, s)[:, None, None]
+    ),
+    "a matrix for each edge": lambda a, s, g: s.view(-1, 2, 4) @ a.repeat(1, 2).view(-1, 4, 4).transpose(1, 2),
+    "cross": lambda a, s, g: torch.cross(a[:, :6].view(-1, 2, 3), g.e[:, None, :3].expand(-1, 2, -1), dim=-1),
+    "map after a transpose": lambda a, s, g: a.view(-1, 4, 2).transpose(1, 2) @ g.m[:4],
+    "powers": lambda a, s, g: (a.abs() + 1) ** 2.0 + (a.abs() + 1) ** g.e + (a * a + 1) ** -1 * a.sign() + a**0,
+    "large map": lambda a, s, g: ((a.tanh() @ g.big).sin() @ g.big.T.repeat(1, 8) / 100).tanh(),
+    "network": lambda a, s, g: g.e + F.layer_norm(F.gelu(a.repeat(1, 5) @ g.m.repeat(5, 5)) @ g.m.repeat(5, 1), [8]),
     "target alone": lambda a, s, g: g.y[g.dst] * g.e,
 }
 
@@ -80,7 +94,39 @@ def by_runs(g, how):
     return torch.segment_reduce(messages, how, lengths=lengths)
 
 
+def neighbours(g):
+    """Two graphs of five nodes, with four neighbours for each node."""
+    return g.x[:10].view(2, 5, WIDTH), (g.src[:40] % 5).view(2, 5, 4), g.e[:40].view(2, 5, 4, WIDTH)
+
+
+def gathered(x, lists):
+    return x.gather(1, lists.flatten(1)[..., None].expand(-1, -1, WIDTH)).view(*lists.shape, WIDTH)
+
+
+def dense_layer(g, batches):
+    x, lists, e = (tensor[:batches] for tensor in neighbours(g))
+    joined = torch.cat([x.unsqueeze(-2).expand(-1, -1, 4, -1), gathered(x, lists), e], -1)
+    return (F.linear(joined, g.big[:, : 3 * WIDTH]).tanh() * (lists > 0).unsqueeze(-1) * x[:, :, None]).sum(-2)
+
+
+def _scripted_sum(messages: torch.Tensor, index: torch.Tensor, rows: int) -> torch.Tensor:
+    return torch.zeros([rows, messages.shape[1]], dtype=messages.dtype, device=messages.device).index_add(
+        0, index, messages
+    )
+
+
 SCATTERS = {
+    "dense neighbours": lambda g: g.x[g.src[:40].view(10, 4)].sum(1),
+    "their mean": lambda g: (g.x[g.src[:40].view(10, 4)] - g.y[:10, None]).tanh().mean(-2, keepdim=True),
+    "their amax": lambda g: (g.x[g.src[:40].view(4, 10)] * g.y[:10]).amax(0),
+    "their max": lambda g: tuple((g.x[g.src[:40].view(10, 4)] * g.y[:10, None]).max(1)),
+    "a batch of them": lambda g: dense_layer(g, 2),
+    "a batch of one": lambda g: dense_layer(g, 1),
+    "batch and index": lambda g: neighbours(g)[0][torch.arange(2).view(2, 1, 1), neighbours(g)[1], :].sin().sum(2),
+    "expanded nodes": lambda g: (
+        torch.cat([neighbours(g)[0][:, :, None].expand(-1, -1, 4, -1), neighbours(g)[2]], -1) @ g.m.repeat(2, 1)
+    ).sum(2),
+    "scripted": lambda g: torch.jit.script(_scripted_sum)(g.x[g.src] * g.y[g.dst], g.dst, NODES),
     "index_add": lambda g: g.y.index_add(0, g.dst, g.x.index_select(0, g.src), alpha=2),
     "scatter_add_": lambda g: g.y.clone().scatter_add_(0, g.dst[:, None].repeat(1, WIDTH), g.x[g.src, :]),
     "gather": lambda g: total(g, g.x.gather(0, g.src[:, None].expand(-1, WIDTH))),
@@ -134,15 +180,3 @@ def test_a_float32_maximum_is_found_again_for_its_gradient(kernels, monkeypatch)
 
     monkeypatch.setenv("GNNOPS_BACKEND", kernels)
     torch.testing.assert_close(gradient(fuse), gradient(lambda function: function), rtol=1e-5, atol=1e-5)
-
-
-@pytest.mark.host_only
-def test_a_maximum_that_is_not_found_again_loses_no_gradient(monkeypatch):
-    original = _launch.reduce
-
-    def rounding_up(roots, dst, how):
-        results = original(roots, dst, how)
-        return [results[0] + 1e-12] if how == "max" and roots[0].args else results
-
-    monkeypatch.setattr(_launch, "reduce", rounding_up)
-    assert_same(lambda g: reduced(g, g.x[g.src] * g.w, "amax", include_self=False))

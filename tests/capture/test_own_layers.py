@@ -194,10 +194,10 @@ def test_describe():
         ("gcn", True),
         ("cheb", True),
         ("spare", False),
-        ("edge", False),
+        ("edge", True),
     ]
-    assert "not called" in report.rows[2].reason and "batch_norm" in report.rows[3].reason
-    assert "cheb   ChebConv  fused\n" in str(report) and str(report).endswith("2 of 4 fused")
+    assert "not called" in report.rows[2].reason
+    assert "cheb   ChebConv  fused\n" in str(report) and str(report).endswith("3 of 4 fused")
 
 
 def test_what_fuse_refuses():
@@ -223,3 +223,13 @@ assert describe(function).rows[0].fused and (function() == 400).all()
 def test_a_fused_module_is_described_with_its_pyg_layers_as_one():
     model = fuse(pyg.GraphSAGE(4, 4, 2).double())
     assert [(row.kind, row.fused) for row in describe(model, normal(NODES, 4), edges()).rows] == [("GraphSAGE", True)]
+
+
+def test_describe_names_the_operation_and_the_line_that_stopped_fusing():
+    def function(x, index, e):
+        messages = (x[index[0]] * e).cumsum(1)
+        return torch.zeros_like(x).index_add_(0, index[1], messages)
+
+    (row,) = describe(fuse(function), *arguments()).rows
+    line = function.__code__.co_firstlineno + 1
+    assert row.reason == f"cumsum has no fused form for these arguments, at test_own_layers.py:{line}"

@@ -1,5 +1,6 @@
 """Code that would get a wrong value or gradient from a tensor that is computed late, or never."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -10,9 +11,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+from torch.utils.dlpack import to_dlpack
 
+from gnnops._compiler.expr.nodes import walk
+from gnnops._compiler.rewrite.linear_maps import is_costly
 from gnnops.adapters.torch import fuse, nn
-from gnnops.adapters.torch._capture import _launch, _nodes
+from gnnops.adapters.torch._capture import _launch
 from tests.layers.support import EDGES, NODES
 
 from .support import WIDTH, assert_same, inputs, outcome, report, total
@@ -217,7 +221,7 @@ def an_index_for_each_column(g):
 
 @trap
 def a_narrower_type(g):
-    return total(g, both(g).half().double() + g.x[g.src].float())
+    return total(g, both(g).half().double() + g.x.detach()[g.src].float())
 
 
 @trap
@@ -327,6 +331,31 @@ def write_after_a_map_of_a_concatenation(g):
     return e.sin()
 
 
+for _change in (lambda m: m.transpose_(1, 2), lambda m: m.unsqueeze_(1), lambda m: m.detach_()):
+
+    @trap
+    def a_view_of_a_tensor_that_changes_its_shape_or_history(g, change=_change):
+        m = (g.x[g.src][:, :4, None] * g.y[g.dst][:, None, :4]).tanh() * 2
+        row = m[:, 0]
+        change(m)
+        return total(g, row), m.sum(0)
+
+
+@trap
+def memory_taken_without_asking(g):
+    holder, m = torch.empty(0, dtype=torch.float64), both(g)
+    holder.data = m
+    return holder, torch.nn.Parameter(both(g)) * 2, total(g, m * g.x[g.src])
+
+
+@trap
+def the_gradient_of_an_expanded_tensor(g):
+    expanded = g.y[:10, None].expand(-1, 4, -1)
+    expanded.retain_grad()
+    out = (g.x[g.src[:40].view(10, 4)] * expanded).sum(1)
+    return torch.autograd.grad(out.sum(), expanded, create_graph=True)
+
+
 @pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
 def test_trap(function):
     assert_same(function)
@@ -385,8 +414,8 @@ def test_a_write_after_the_scatter_in_a_checkpoint():
 @pytest.mark.parametrize("call", [lambda block, g: block(g), functools.partial(checkpoint, use_reentrant=False)])
 def test_a_write_after_the_call_is_an_error(call):
     def block(g):
-        e = g.e * 2
-        out = fuse(lambda: total(g, (g.x[g.src] + e).tanh()))()
+        e = g.e.repeat(1, 3)
+        out = fuse(lambda: total(g, (g.x.repeat(1, 3)[g.src] + e).tanh()))()
         return out.sum() + e.add_(1).sin().sum()
 
     loss = call(block, inputs())
@@ -433,6 +462,58 @@ def test_a_kept_tensor_outlasts_writes_and_copies():
     g.e.data.zero_()
     for tensor in (kept[0], copy.deepcopy(kept[0]), pickle.loads(pickle.dumps(kept[0]))):
         assert torch.equal(tensor, expected)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("is_returned", [True, False])
+def test_a_tensor_that_escapes_has_memory(is_returned):
+    def function(g, kept):
+        kept.append(both(g))
+        return total(g, kept[0].tanh()), kept[0]
+
+    g, kept = inputs(), []
+    m = fuse(function)(g, kept)[1] if is_returned else (fuse(function)(g, kept), kept[0])[1]
+    holder, parameter = torch.empty(0, dtype=torch.float64), torch.nn.Parameter(m)
+    holder.data = m
+    for tensor in (holder, parameter, torch.from_dlpack(to_dlpack(m)), torch.from_numpy(m.detach().numpy())):
+        assert torch.equal(tensor, both(g))
+    parameter.square().sum().backward()
+    torch.optim.SGD([parameter], lr=0.5).step()
+    assert isinstance(parameter, torch.nn.Parameter) and not parameter.any()
+
+
+@pytest.mark.host_only
+def test_a_tensor_that_has_no_memory_yet_gives_no_address():
+    with pytest.raises(RuntimeError, match="data pointer"):
+        fuse(lambda g: to_dlpack(both(g)))(inputs())
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("write", [lambda e: e.detach().numpy().fill(3), lambda e: e.data.zero_()])
+@pytest.mark.parametrize("copies", [1, 3], ids=["narrow", "wide"])
+def test_an_uncounted_write_before_backward_changes_no_gradient(write, copies):
+    def gradient(wrap):
+        g = inputs()
+        e = g.e.repeat(1, copies)
+        out = wrap(lambda: total(g, (g.x.repeat(1, copies)[g.src] + e).relu()))()
+        write(e)
+        return torch.autograd.grad(out.sum(), g.x)
+
+    with contextlib.nullcontext() if copies == 1 else pytest.raises(RuntimeError, match="changed in place"):
+        torch.testing.assert_close(gradient(fuse), gradient(lambda function: function))
+
+
+@pytest.mark.host_only
+def test_a_write_through_numpy_during_the_call():
+    def function(g):
+        array = g.e.detach().numpy().copy()
+        m = g.x[g.src] + torch.from_numpy(array)
+        later = g.e * 1
+        n = g.x[g.src] + later
+        array[:] = later.detach().numpy()[:] = 7
+        return total(g, (m * n).tanh())
+
+    assert_same(function)
 
 
 def test_the_gradient_of_a_tensor_that_was_fused_away_is_refused():
@@ -493,12 +574,12 @@ def test_no_wide_product_is_computed_by_two_kernels(carried, monkeypatch):
             e = e + (e @ matrix + x[g.src]).tanh() if carried else e
         return tuple(sums)
 
-    products, compiled = [], _launch._compiled
+    products, run = [], _launch.run
 
-    def counting(roots, *others):
-        products.extend(filter(_launch.is_costly, _nodes.walk(*roots)))
-        return compiled(roots, *others)
+    def counting(goals, *others):
+        products.extend(node for node in walk(goal.expr for goal in goals) if is_costly(node, on_gpu=False))
+        return run(goals, *others)
 
-    monkeypatch.setattr(_launch, "_compiled", counting)
+    monkeypatch.setattr(_launch, "run", counting)
     assert_same(layers)
-    assert len(products) == 1
+    assert len(products) == (3 if carried else 1)

@@ -57,7 +57,7 @@ MISTAKES = {
     "result": (lambda x: (x, 1), TypeError, "the message returns"),
     "too many elements": (lambda x: M.broadcast_to(x, (2**23, 4)), Unsupported, r"at most 2\^24"),
     "too many statements": (
-        lambda x: M.sin(M.broadcast_to(x[0], (40_000,)))[::2],
+        lambda x: M.sin(M.broadcast_to(x[:, None], (4, 10_000)).reshape(-1))[::2],
         Unsupported,
         "statements in one",
     ),

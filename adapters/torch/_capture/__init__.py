@@ -1,15 +1,15 @@
 """Fuses gather and scatter code while it runs.
 
-A gather gives a lazy tensor (`_gathers`). Operations on it build an expression (`_arithmetic`, `_shapes`,
-`_products`), and a scatter launches that (`_scatters`, `_launch`). Any other operation computes the
-tensor and goes on in PyTorch (`_lazy`).
+A gather gives a lazy tensor (`_gathers`, `_lazy`). Operations on it build one of the compiler's expressions
+(`_arithmetic`, `_shapes`, `_products`), and a scatter launches that (`_scatters`, `_launch`). Any other operation has
+a kernel compute the tensor, and goes on in PyTorch.
 """
 
 from . import _arithmetic, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
-from ._arithmetic import is_pending
 from ._calls import TOO_SMALL, forget, obstacle, report, run, run_fused
 from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
 from ._index import as_vector
+from ._lazy import is_pending
 from ._scatters import winners
 
 __all__ = [

@@ -1,25 +1,37 @@
 """Rules for elementwise operations on lazy tensors."""
 
+import functools
+import inspect
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from .. import _modes
-from . import _algebra, _nodes
-from ._functions import COMPARISONS, FUNCTIONS, UNARY
-from ._lazy import Lazy, assign, computed, make, pending, read
-from ._nodes import Node
+from gnnops._arrays.dtypes import rounded
+from gnnops._compiler.expr import functions, shapes
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr.leaves import read as read_array
+from gnnops._compiler.expr.nodes import Expr, Shape
+from gnnops._operators.declarations import ONE
+
+from .. import _internals, _modes
+from . import _state, _terms
+from ._frame import Frame
+from ._lazy import Lazy, assign, computed, is_pending, make, pending, read
 from ._rules import Declined, name_of, require, rule
+from ._terms import End, Term
 
-#: Two ends' values of up to this width are combined at once. They are coordinates, whose difference
-#: must be taken before any linear map and is often differentiated by name, or a few heads' scores.
+#: Two ends' values of up to this width are combined at once. They are coordinates, whose difference is often
+#: differentiated by name, or a few heads' scores.
 _NARROW = 3
-
-
-def is_pending(value: Any) -> bool:
-    return isinstance(value, Lazy) and value.is_pending()
+#: A kernel writes a statement for each row of a value that it broadcasts. This many still compile quickly.
+_MOST_ROWS = 64
+#: The most rows of a table that holds the sums of two small ones.
+_MOST_PAIRS = 1024
 
 
 def ordinary(value: Any) -> Tensor:
@@ -30,55 +42,171 @@ def ordinary(value: Any) -> Tensor:
     return tensor
 
 
-def _operand(value: Any, lead: Lazy, ndim: int, axis: int) -> tuple[Node, Any]:
-    """An operand's expression, with `ndim - 1` axes, and its like with no edges."""
-    if isinstance(value, int | float):
-        return _nodes.number(value), value
+def rows_by_position(kept: Sequence[int], frame: Frame, device: torch.device) -> End:
+    """For each edge, its place among the edges' axes that are `kept`; the others have length 1 there."""
+    places = torch.arange(math.prod(kept), device=device).view(*kept).expand(frame.edges)
+    return End(_state.scope().index(places.reshape(-1)), math.prod(kept))
+
+
+def operand(value: Any, frame: Frame, ndim: int, device: torch.device) -> tuple[Term, Any]:
+    """A tensor's term when it is broadcast to `ndim` axes, and its like with no edges."""
     if is_pending(value):
-        missing = ndim - value.ndim
-        require(value.axis + missing == axis and value.count == lead.count)
-        return _algebra.reshape(value.node, (1,) * missing + value.node.shape), value.empty()
+        require(value.frame.shifted(ndim - value.ndim) == frame)
+        pad = functools.partial(shapes.with_axes, count=ndim - len(frame.edges))
+        return _terms.combined(pad, value.term, length=0), value.empty()
     tensor = ordinary(value)
-    require(tensor.device == lead.device or not tensor.ndim)
+    require(tensor.device == device or not tensor.ndim)
     padded = tensor[(None,) * (ndim - tensor.ndim)] if tensor.ndim < ndim else tensor
-    if padded.shape[axis] == 1:
-        return _nodes.shared(padded.squeeze(axis).to(lead.device, copy=True)), tensor
-    require(padded.shape[axis] == lead.count)
-    return _nodes.edge(padded.movedim(axis, 0) if axis else padded), padded.detach().narrow(axis, 0, 0)
+    require(all(padded.shape[axis] in (1, count) for axis, count in zip(frame.axes, frame.edges)))
+    like = padded.new_empty(frame.around(frame.inner(padded.shape), [0] * len(frame.edges)))
+    rows = unexpanded(padded, frame.axes)
+    kept = tuple(rows.shape[axis] for axis in frame.axes)
+    if math.prod(kept) == 1:
+        return _terms.shared(frame.rows_of(rows)[0].to(device, copy=True)), like if tensor.ndim else tensor
+    if kept == frame.edges or math.prod(frame.inner(rows.shape)) <= _NARROW:
+        return _terms.edge(frame.rows_of(rows.expand(frame.around(frame.inner(rows.shape), frame.edges)))), like
+    return _terms.gather(frame.rows_of(rows).clone(), rows_by_position(kept, frame, device), True), like
 
 
-def record(op: str, operands: Sequence[Any], *options: Any, target: Any = None) -> Lazy:
-    """A function of `FUNCTIONS` as a new lazy tensor, or in place of `target`."""
-    lazies = [value for value in operands if is_pending(value)]
-    require(lazies and all(lazy.permuted is None for lazy in lazies))
-    if target is not None:
-        # Views must see the write, and one without gradients leaves the earlier derivative in force.
-        require(not (pending(target).viewed or target.origin) and (torch.is_grad_enabled() or target.link is None))
-    lead = lazies[0]
-    ndim = max(value.ndim for value in operands if isinstance(value, Tensor))
-    axis = lead.axis + ndim - lead.ndim
-    args, likes = zip(*(_operand(value, lead, ndim, axis) for value in operands))
+def unexpanded(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    """`tensor` with length 1 along those of `axes` that `expand` made, unless something awaits its own gradient."""
+    shape = [
+        1 if axis in axes and not step else size for axis, (size, step) in enumerate(zip(tensor.shape, tensor.stride()))
+    ]
+    base = _internals.base_of(tensor) if tensor.requires_grad else tensor
+    if (
+        shape == list(tensor.shape)
+        or base is None
+        or (base.dtype, base.requires_grad) != (tensor.dtype, tensor.requires_grad)
+    ):
+        return tensor
+    is_watched = tensor.requires_grad and (tensor.retains_grad or _internals.backward_hooks(tensor))
+    return tensor if is_watched else base.as_strided(shape, tensor.stride(), tensor.storage_offset())
+
+
+def runs_on_nodes(*terms: Term, dtype: torch.dtype) -> bool:
+    """Whether a function of these terms can be applied to their tables, ahead of one gather.
+
+    Not in float16, where a node's summed gradient could overflow before the function shrinks it.
+    """
+    ends = {_terms.end_of(term) for term in terms if term.expr.rows != ONE}
+    return len(ends) == 1 and None not in ends and not (dtype is torch.float16 and any(t.has_gradient for t in terms))
+
+
+def on_nodes(function: Callable[..., Tensor], frame: Frame, *operands: Term | Any) -> tuple[Term, Tensor]:
+    """PyTorch's own `function` of the tables, and the gather from it. It has the bits of the user's code."""
+    end = next(end for x in operands if isinstance(x, Term) and (end := _terms.end_of(x)))
+
+    def tensor(term: Term) -> Tensor:
+        rows = _terms.table_of(term, is_guarded=True) if term.expr.rows != ONE else term.leaves[term.expr].data[None]
+        return frame.tensor_of(rows, [len(rows), *[1] * (len(frame.edges) - 1)])
+
+    table = frame.rows_of(function(*[tensor(x) if isinstance(x, Term) else x for x in operands]))
+    return _terms.gather(table, end, is_all_read=True), table
+
+
+def derived(term: Term, dtype: torch.dtype, frame: Frame, *inputs: Lazy) -> Lazy:
+    """A new lazy tensor that is computed from `inputs`."""
+    result = make(term, dtype, frame, inputs[0].device)
+    for lazy in inputs:
+        read(lazy)
+    return result
+
+
+def of_each_row(lazy: Any, function: Callable[[Tensor], Tensor]) -> Lazy:
+    """Any function of one edge's value, for a tensor that is only a gather. Declines any other."""
+    require(_terms.end_of(pending(lazy).term) and lazy.permuted is None)
+    term, table = on_nodes(function, lazy.frame, lazy.term)
+    return derived(term, table.dtype, lazy.frame, lazy)
+
+
+def like_result(function: Callable[..., Tensor], *likes: Any) -> Tensor:
     try:
         with torch.no_grad():
-            like = FUNCTIONS[op].in_torch(*likes, *options)
+            return function(*likes)
     except (RuntimeError, TypeError):
         raise Declined from None  # so that the user gets PyTorch's own error
-    shape = (*like.shape[:axis], *like.shape[axis + 1 :])
-    require(like.is_floating_point() or op in COMPARISONS)
-    require(
-        all(
-            arg.op == "number" or arg.dtype.is_floating_point or arg.dtype is torch.bool or arg.width == 1
-            for arg in args
-        )
-    )
-    require(op not in COMPARISONS or all(arg.op == "number" or arg.dtype.is_floating_point for arg in args))
-    require(target is None or (shape, like.dtype) == (target.node.shape, target.dtype))
-    node = _algebra.elementwise(op, args, shape, like.dtype, *options)
-    require(node.op == "gather" or node.width > _NARROW or len({id(lazy) for lazy in lazies}) == 1)
-    result = make(node, axis, lead.count, lead.device)
-    for lazy in lazies:
-        read(lazy)
-    return result if target is None else assign(target, result.node)
+
+
+def rows_written_out(shape: Sequence[int]) -> int:
+    """How many statements a kernel takes to broadcast to this shape, or to sum along it. Declines too many."""
+    rows = math.prod(shape) // max(*shape, 1, 1)
+    require(rows <= _MOST_ROWS)
+    return rows
+
+
+def record(
+    function: Callable[..., Tensor], build: Callable[..., Expr], operands: Sequence[Any], target: Any = None
+) -> Lazy:
+    """An elementwise `function` of PyTorch's, whose expression `build` makes: a new tensor, or in `target`."""
+    lazies = [value for value in operands if is_pending(value)]
+    require(all(lazy.permuted is None for lazy in lazies))
+    require(any(shapes.unshaped(lazy.term.expr).op is not read_array for lazy in lazies))  # stored values gain nothing
+    if target is not None:
+        # Views must see the write, and one without gradients leaves the earlier derivative in force.
+        require(not (pending(target).views or target.origin) and (torch.is_grad_enabled() or target.link is None))
+    lead = lazies[0]
+    ndim = max(value.ndim for value in operands if isinstance(value, Tensor))
+    frame = lead.frame.shifted(ndim - lead.ndim)
+    given = [(x, x) if isinstance(x, int | float) else operand(x, frame, ndim, lead.device) for x in operands]
+    like = like_result(function, *[like for _, like in given])
+    shape, terms = frame.inner(like.shape), [x for x, _ in given if isinstance(x, Term)]
+    require(like.is_floating_point() or (like.dtype is torch.bool and build in _TESTS))
+    require(target is None or (shape, like.dtype) == (target.term.expr.shape, target.dtype))
+    if runs_on_nodes(*terms, dtype=lead.dtype):
+        term, _ = on_nodes(function, frame, *[x if _has_axes(like) else like for x, like in given])
+    elif function is operator.add and (pairs := _sum_of_small_tables(terms)):
+        term = pairs
+    else:
+        require(math.prod(shape) > _NARROW or len({id(lazy) for lazy in lazies}) == 1)
+        term = _in_kernel(build, given, lazies, like.dtype, shape)
+    result = derived(term, like.dtype, frame, *lazies)
+    return result if target is None else assign(target, result.term)
+
+
+def _has_axes(like: Any) -> bool:
+    return isinstance(like, Tensor) and like.ndim > 0
+
+
+def _in_kernel(
+    build: Callable[..., Expr], given: Sequence[tuple[Any, Any]], lazies: Sequence[Lazy], dtype: Any, shape: Shape
+) -> Term:
+    floats = [like.dtype for _, like in given if _has_axes(like) and like.is_floating_point()]
+    common = functools.reduce(torch.promote_types, floats or [torch.float32]) if dtype is torch.bool else dtype
+
+    def term_of(x: Any, like: Any) -> Term:
+        if isinstance(like, Tensor) and not like.ndim and like.dtype != common:
+            return _terms.shared(like.to(lazies[0].device, common))
+        if isinstance(x, Term):
+            return x
+        is_rounded = build in _TESTS and common in _terms.ROUNDINGS  # as PyTorch does before it compares
+        return _terms.number(float(rounded(x, str(common).removeprefix("torch."))) if is_rounded else x)
+
+    terms = [term_of(*pair) for pair in given]
+    # A kernel has one precision, and a float32 value that it computed in float64 would have other bits.
+    is_double = common is torch.float64
+    require(is_double or not any(term.is_double() for term in terms))
+    require(not is_double or all(lazy.term.is_double() or _terms.end_of(lazy.term) for lazy in lazies))
+    if build is ops.mul:
+        for term, other in (terms, terms[::-1]):
+            if term.expr.op is read_array and other.has_gradient:
+                term.leaves[term.expr].is_kept_by_pytorch = True
+    is_spread = any(term.expr.size not in (1, math.prod(shape)) for term in terms)
+    term = _terms.combined(build, *terms, length=rows_written_out(shape) if is_spread else 1)
+    return _terms.rounded(term, dtype)
+
+
+def _sum_of_small_tables(terms: Sequence[Term]) -> Term | None:
+    """One gather from a table with a row for each pair of rows: a bond's embedded categories, for one."""
+    ends = list(map(_terms.end_of, terms))
+    if len(ends) != 2 or ends[0] is None or ends[1] is None:
+        return None
+    first, second, rows = ends[0], ends[1], ends[0].rows * ends[1].rows
+    tables = [_terms.table_of(term) for term in terms] if rows <= min(_MOST_PAIRS, first.by.count // 8) else ()
+    if not tables or any(table.dtype is torch.float16 for table in tables):
+        return None
+    end = End(first.by.paired_with(second.by, second.rows), rows)
+    return _terms.gather((tables[0].unsqueeze(1) + tables[1]).flatten(0, 1), end)
 
 
 def _target(func: Any, first: Any, inplace: bool = False) -> Any:
@@ -89,69 +217,99 @@ def _both(*names: str) -> list[str]:
     return [*names, *(f"{name}_" for name in names)]
 
 
-def _register(op: str, *names: str, reflected: bool = False) -> None:
+def _binary(function: Any, build: Callable[..., Expr], *names: str, reflected: bool = False) -> None:
     @rule(*names)
     def binary(func: Any, input: Any, other: Any) -> Lazy:
-        return record(op, (other, input) if reflected else (input, other), target=_target(func, input))
+        return record(function, build, (other, input) if reflected else (input, other), _target(func, input))
 
 
-_register("add", *_both("add"), "radd")
-_register("sub", *_both("sub", "subtract"))
-_register("mul", *_both("mul", "multiply"), "rmul")
-_register("div", *_both("div", "divide", "true_divide", "truediv"))
-_register("sub", "rsub", reflected=True)
-_register("div", "rdiv", "rtruediv", reflected=True)
-for _name in (*COMPARISONS, "maximum", "minimum"):
-    _register(_name, _name)
+def _greater(a: Expr, b: Expr) -> Expr:
+    return ops.less(b, a)
 
 
-@rule(*_both(*UNARY))
-def _unary(func: Any, input: Any, inplace: bool = False) -> Lazy:
-    return record(name_of(func).removesuffix("_"), (input,), target=_target(func, input, inplace))
+def _at_least(a: Expr, b: Expr) -> Expr:
+    return ops.at_most(b, a)
 
 
-def _with_options(op: str, func: Any, input: Any, inplace: bool, *options: Any) -> Lazy:
-    require(all(isinstance(option, int | float | str) for option in options))
-    return record(op, (input,), *options, target=_target(func, input, inplace))
+_TESTS: dict[Any, str] = {
+    ops.less: "lt",
+    ops.at_most: "le",
+    _greater: "gt",
+    _at_least: "ge",
+    ops.equal: "eq",
+    ops.unequal: "ne",
+}
+for _build, _name in {**_TESTS, ops.maximum: "maximum", ops.minimum: "minimum"}.items():
+    _binary(getattr(torch, _name), _build, _name)
+_binary(operator.add, ops.add, *_both("add"), "radd")
+_binary(operator.sub, ops.sub, *_both("sub", "subtract"))
+_binary(operator.mul, ops.mul, *_both("mul", "multiply"), "rmul")
+_binary(operator.truediv, ops.div, *_both("div", "divide", "true_divide", "truediv"))
+_binary(operator.sub, ops.sub, "rsub", reflected=True)
+_binary(operator.truediv, ops.div, "rdiv", "rtruediv", reflected=True)
+
+_UNARY: dict[str, Any] = {
+    **functions.FUNCTIONS,
+    "neg": ops.neg,
+    "abs": ops.absolute,
+    "sign": lambda x: ops.sub(ops.less(0, x), ops.less(x, 0)),  # PyTorch's is 0 for NaN
+}
 
 
-@rule(*_both("leaky_relu"))
-def _leaky_relu(func: Any, input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Lazy:
-    return _with_options("leaky_relu", func, input, inplace, negative_slope)
+@functools.cache
+def _options_of(name: str) -> dict[str, Any]:
+    """A function's options and their defaults."""
+    parameters = (
+        [] if isinstance(_UNARY[name], ops.Elementwise) else inspect.signature(_UNARY[name]).parameters.values()
+    )
+    return {parameter.name: parameter.default for parameter in list(parameters)[1:]}
 
 
-@rule(*_both("elu"))
-def _elu(func: Any, input: Any, alpha: float = 1.0, inplace: bool = False) -> Lazy:
-    return _with_options("elu", func, input, inplace, alpha)
+@rule(*_both(*_UNARY))
+def _unary(func: Any, input: Any, *args: Any, inplace: bool = False, **kwargs: Any) -> Lazy:
+    name = name_of(func).removesuffix("_")
+    defaults, function = _options_of(name), getattr(torch, name, None) or getattr(functional, name)
+    require(len(args) <= len(defaults) and kwargs.keys() <= defaults.keys())
+    options = {key: x for key, x in (*zip(defaults, args), *kwargs.items()) if x != defaults[key]}
+    require(all(isinstance(x, int | float | str) for x in options.values()))
+    words = {key: x for key, x in options.items() if isinstance(x, str)}
+    numbers = {key: x for key, x in options.items() if key not in words}
 
+    def called(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda x, *values: function(x, **words, **dict(zip(numbers, values)))
 
-@rule("softplus")
-def _softplus(func: Any, input: Any, beta: float = 1.0, threshold: float = 20.0) -> Lazy:
-    return _with_options("softplus", func, input, False, beta, threshold)
-
-
-@rule("gelu")
-def _gelu(func: Any, input: Any, approximate: str = "none") -> Lazy:
-    return _with_options("gelu", func, input, False, approximate)
+    return record(called(function), called(_UNARY[name]), (input, *numbers.values()), _target(func, input, inplace))
 
 
 @rule(*_both("pow"))
 def _pow(func: Any, input: Any, exponent: Any) -> Lazy:
-    if isinstance(exponent, Tensor):
-        require(not _target(func, input) and exponent.numel() == 1 and exponent.ndim <= input.ndim)
-        return on_nodes(input, lambda rows: func(rows, ordinary(exponent)))
-    require(exponent != 0)
-    return _with_options("power", func, input, False, exponent)
+    if functions.is_written_out(exponent):
+        build = functools.partial(functions.power, exponent=exponent)
+        return record(lambda x: x**exponent, build, (input,), _target(func, input))
+    return record(torch.pow, functions.power, (input, exponent), _target(func, input))
+
+
+def _has_gradient_at_bound() -> bool:
+    """Whether `clamp` gives a gradient to a value that equals its bound. PyTorch 2.13 does, and 2.16 does not."""
+    with _modes.suspended(), torch.enable_grad():
+        clamped: Any = torch.zeros((), device="cpu", requires_grad=True).clamp_min(0)
+        return bool(clamped.grad_fn(torch.ones_like(clamped)))  # `backward` would start autograd's threads
+
+
+_is_below = ops.less if _has_gradient_at_bound() else ops.at_most
 
 
 @rule(*_both("clamp", "clip", "clamp_min"))
 def _clamp(func: Any, input: Any, min: Any = None, max: Any = None) -> Lazy:
-    require(not isinstance(min, Tensor) and not isinstance(max, Tensor))
-    target = _target(func, input)
-    if max is None:
-        require(min is not None)
-        return record("at_least", (input, min), target=target)
-    return record("at_most", (input if min is None else record("at_least", (input, min)), max), target=target)
+    require(not isinstance(min, Tensor) and not isinstance(max, Tensor) and (min, max) != (None, None))
+    result = pending(input)
+    if min is not None:
+        target = _target(func, input) if max is None else None
+        result = record(torch.clamp_min, lambda x, low: ops.where(_is_below(x, low), low, x), (result, min), target)
+    if max is not None:
+        target = _target(func, input)
+        result = record(torch.clamp_max, lambda x, top: ops.where(_is_below(top, x), top, x), (result, max), target)
+    return result
 
 
 @rule(*_both("clamp_max"))
@@ -163,22 +321,23 @@ def _clamp_max(func: Any, input: Any, max: Any) -> Lazy:
 def _where(func: Any, condition: Any, input: Any, other: Any) -> Lazy:
     if func is not torch.where:  # the method, whose first argument is the value
         condition, input = input, condition
-    return record("where", (condition, input, other))
+    return record(torch.where, ops.where, (condition, input, other))
 
 
 @rule(*_both("masked_fill"))
 def _masked_fill(func: Any, input: Any, mask: Any, value: Any) -> Lazy:
     require(isinstance(value, int | float) and pending(input).is_floating_point())
-    return record("where", (mask, value, input), target=_target(func, input))
+    return record(torch.where, ops.where, (mask, value, input), _target(func, input))
 
 
 @rule("dropout")
 def _dropout(func: Any, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Lazy:
-    require(func is torch.nn.functional.dropout and pending(input).is_floating_point() and 0 <= p <= 1)
+    require(func is functional.dropout and pending(input).is_floating_point() and 0 <= p <= 1)
     if not training or p == 0:
         return input
+    require(input.permuted is None)
     # PyTorch draws the mask, so a seed drops the entries that it dropped before.
-    mask = func(torch.ones(input.shape, dtype=input.dtype, device=input.device), p)
+    mask = func(torch.ones(input.shape, dtype=input.dtype, device=input.device), p, True, input.is_cpu)
     return input.mul_(mask) if inplace else input * mask
 
 
@@ -192,20 +351,11 @@ def _convert(func: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     after = func(before, *args, **kwargs)
     if after is before:
         return input
-    # A kernel keeps float32 between operations, so it would skip the rounding of a narrower type.
     require(isinstance(after, Tensor) and after.device == before.device)
-    require(torch.promote_types(before.dtype, after.dtype) == after.dtype)
-    return record("widen", (input,), after.dtype)
+    return record(lambda x: x.to(after.dtype, copy=True), lambda x: x, (input,))
 
 
-def on_nodes(lazy: Any, function: Callable[[Tensor], Tensor]) -> Lazy:
-    """A function of each edge's value alone, applied to the rows of a gather's table. Declines any other tensor."""
-    require(pending(lazy).node.op == "gather")
-    table = function(_nodes.named_rows(lazy.node).movedim(0, lazy.axis)).movedim(lazy.axis, 0)
-    return make(_nodes.gather(table, read(lazy).index, True), lazy.axis, lazy.count, lazy.device)
-
-
-@rule("selu", "celu", "mish", "hardtanh", "relu6", "hardswish", "log_sigmoid", "softsign", "tan", "atan", "sign")
+@rule("selu", "celu", "mish", "hardtanh", "relu6", "hardswish", "log_sigmoid", "softsign", "tan", "atan")
 def _without_kernel(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
     require(not kwargs.get("inplace") and not any(arg is True for arg in args))
-    return on_nodes(input, lambda rows: func(rows, *args, **kwargs))
+    return of_each_row(input, lambda rows: func(rows, *args, **kwargs))

@@ -159,6 +159,7 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any
 
 
 def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    _internals.unscript_for(Lazy)
     outer, current.scope = current.scope, scope
     try:
         with contextlib.nullcontext() if _context.in_force(Capture) else Capture():

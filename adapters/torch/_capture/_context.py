@@ -1,7 +1,8 @@
 """Questions about the state of PyTorch in which an operation runs."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -36,6 +37,16 @@ def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 def in_force(mode: type) -> bool:
     """Whether a `TorchFunctionMode` of this class sees the next call."""
     return any(isinstance(other, mode) for other in _internals.function_modes())
+
+
+@contextlib.contextmanager
+def recording(needed: bool) -> Iterator[None]:
+    """Records gradients if `needed`, whatever the mode in force: the user's operation ran in another."""
+    if needed and not torch.is_grad_enabled():
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    else:
+        yield
 
 
 def version(tensor: Tensor) -> int:

@@ -1,7 +1,9 @@
 """Rules for the calls on ordinary tensors that give lazy ones, and the mode that sees those calls."""
 
 import contextlib
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,50 +12,64 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import _internals, _maps
-from . import _context, _launch, _nodes, _state
-from ._arithmetic import ordinary
+from . import _context, _sharing, _state, _terms
+from ._arithmetic import ordinary, unexpanded
+from ._frame import Frame
 from ._index import as_vector
-from ._lazy import Lazy, make
+from ._lazy import Lazy, computed, make
 from ._products import mapped
 from ._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._scatters import rows_of_runs
-from ._shapes import spelled_out
+from ._shapes import joined, spelled_out
+from ._terms import End
 
-_NARROWEST_MAP = 16  # input features of the edges that a kernel may widen by itself
+#: On a GPU, only a map of this many edge features or fewer starts a lazy tensor. The library is as good at the others.
+_NARROWEST_MAP = 16
+#: With fewer copies than this, an `expand` is not taken for a node's neighbours.
+_FEWEST_NEIGHBOURS = 4
+#: These hand a tensor's memory to code whose writes nobody sees.
+_EXPORTS = {"numpy", "array", "dlpack", "get __cuda_array_interface__"}
 
 
-def _scope() -> _state.Scope:
-    assert _state.current.scope is not None
-    return _state.current.scope
-
-
-def _is_worth_it(table: Any, axis: int, count: int) -> bool:
-    shape = table.shape
-    return _scope().is_worth_it(count, shape[axis], math.prod(shape[:axis]) * math.prod(shape[axis + 1 :]))
+def _is_worth_it(table: Any, axes: range, count: int) -> bool:
+    rows = math.prod(table.shape[axes.start : axes.stop])
+    return _state.scope().is_worth_it(count, rows, table.numel() // max(rows, 1))
 
 
 def _gather(table: Any, dim: Any, index: Any) -> Lazy:
     """The table is copied, so that neither the expression nor its gradient minds a later write."""
     require(isinstance(table, Tensor) and table.ndim > 1 and table.is_floating_point())
-    require(isinstance(index, Tensor) and index.ndim == 1)
+    require(isinstance(index, Tensor) and index.ndim)
     axis = axis_of(dim, table.ndim)
-    require(_is_worth_it(table, axis, len(index)))
-    table, index = ordinary(table), ordinary(as_vector(index))
-    require(index.device == table.device and table.device.type in ("cpu", "cuda") and table.element_size() > 1)
-    rows = _scope().index(index)
-    require(rows.fits(table.shape[axis]))
-    copy = table.movedim(axis, 0).clone(memory_format=torch.contiguous_format)
-    return make(_nodes.gather(copy, rows), axis, rows.count, table.device)
+    require(_is_worth_it(table, range(axis, axis + 1), index.numel()))
+    table, vector = ordinary(table), ordinary(as_vector(index.flatten() if index.ndim > 1 else index))
+    require(vector.device == table.device and table.device.type in ("cpu", "cuda") and table.element_size() > 1)
+    end = End(_state.scope().index(vector), table.shape[axis])
+    require(end.by.fits(end.rows))
+    copy = (table.movedim(axis, 0) if axis else table).clone(memory_format=torch.contiguous_format)
+    shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
+    frame = Frame.within(shape, math.prod(shape[:axis]), len(vector))
+    _sharing.start_expression()
+    return make(_terms.gather(copy.view(end.rows, *frame.inner(shape)), end), table.dtype, frame, table.device)
+
+
+def _gather_in_batches(table: Tensor, batch: Tensor, index: Tensor) -> Lazy:
+    """`table[batch, index]`, as a gather from the rows of all the batches."""
+    require(table.ndim > 2 and batch.dtype == index.dtype == torch.int64 and batch.device == index.device)
+    require(_is_worth_it(table, range(2), math.prod(torch.broadcast_shapes(batch.shape, index.shape))))
+    require(_state.scope().index(ordinary(index).flatten()).fits(table.shape[1]))
+    return _gather(table.flatten(0, 1), 0, torch.add(index, batch, alpha=table.shape[1]))
 
 
 def _index_select(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
+    require(isinstance(index, Tensor) and index.ndim == 1)
     return _gather(input, dim, index)
 
 
 def _subscript(func: Any, input: Any, key: Any) -> Tensor:
     if input.dtype is torch.int64 and input.ndim == 2 and len(input) == 2:
         kept = func(input, key)  # an edge list, less its loops for one
-        _scope().edge_counts.update(kept.shape[1:] if kept.ndim == 2 else ())
+        _state.scope().edge_counts.update(kept.shape[1:] if kept.ndim == 2 else ())
         return kept
     require(isinstance(key, Tensor | tuple) and input.is_floating_point())
     chosen = [
@@ -61,6 +77,8 @@ def _subscript(func: Any, input: Any, key: Any) -> Tensor:
         for dim, item in enumerate(spelled_out(key, input.ndim))
         if not (isinstance(item, slice) and item.start is item.stop is item.step is None)
     ]
+    if [dim for dim, item in chosen if isinstance(item, Tensor)] == [0, 1] and len(chosen) == 2:
+        return _gather_in_batches(input, chosen[0][1], chosen[1][1])
     require(len(chosen) == 1)
     return _gather(input, *chosen[0])
 
@@ -69,13 +87,18 @@ def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     require(isinstance(index, Tensor) and index.ndim == input.ndim)
     axis = axis_of(dim, input.ndim)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
-    require(_is_worth_it(input, axis, index.shape[axis]))
+    if axis == 1 and len(index) > 1 and index.stride(0):  # a list of neighbours for each member of a batch
+        lists = unexpanded(index, range(2, index.ndim))
+        require(lists.numel() == len(index) * index.shape[1])
+        batch = torch.arange(len(index), device=index.device).unsqueeze(1)
+        return _gather_in_batches(input, batch, lists.reshape(index.shape[:2]))
+    require(_is_worth_it(input, range(axis, axis + 1), index.shape[axis]))
     return _gather(input, axis, as_vector(index, axis))
 
 
 def _embedding(func: Any, input: Any, weight: Any, norm_type: float = 2.0, **options: Any) -> Lazy:
     require(all(option is None or option is False for option in options.values()))
-    require(input.ndim == 1 and len(input) in _scope().edge_counts)
+    require(input.ndim == 1 and len(input) in _state.scope().edge_counts)
     return _gather(weight, 0, input)
 
 
@@ -83,38 +106,49 @@ def _repeat_interleave(func: Any, input: Any, repeats: Any, dim: Any, *, output_
     """PyG's gather for edges that are sorted by target."""
     axis = axis_of(dim, input.ndim)
     require(isinstance(repeats, Tensor) and repeats.shape == (input.shape[axis],) and type(output_size) is int)
-    require(input.ndim > 1 and _is_worth_it(input, axis, output_size))
+    require(input.ndim > 1 and _is_worth_it(input, range(axis, axis + 1), output_size))
     return _gather(input, axis, rows_of_runs(repeats, output_size))
 
 
+def _cat(func: Any, tensors: Any, dim: int = 0) -> Lazy:
+    """Joins a node's features, expanded along its neighbours, to those of its edges."""
+    require(isinstance(tensors, list | tuple) and all(type(x) is Tensor and x.layout is torch.strided for x in tensors))
+    require(tensors and tensors[0].ndim > 2 and axis_of(dim, tensors[0].ndim) == tensors[0].ndim - 1)
+    *edges, _ = tensors[0].shape
+    nodes = next((x for x in tensors if x.ndim == len(edges) + 1 and not x.stride(-2) and x.stride(-1)), None)
+    require(nodes is not None and edges[-1] >= _FEWEST_NEIGHBOURS and nodes.device.type in ("cpu", "cuda"))
+    require(_state.scope().is_worth_it(math.prod(edges), math.prod(edges[:-1]), nodes.shape[-1]))  # type: ignore[union-attr]
+    _sharing.start_expression()
+    return joined(tensors, dim, Frame.within(tensors[0].shape, 1, math.prod(edges)))
+
+
 def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
-    """A lazy map of the edges' features if it can be; or else, on a large graph, a product by the host's kernel."""
+    """A lazy map of the edges' features if it can be; or else, if it is large, a product by the host's kernel."""
     with contextlib.suppress(Declined):
-        return _widening_map(input, weight, bias)
-    require(_scope().is_large)
-    _scope().has_mapped = True
+        return _map_of_edges(input, weight, bias)
+    require(isinstance(weight, Tensor) and _state.scope().takes_product(input, weight))
     return _maps.learned_linear(input, weight, bias)
 
 
-def _widening_map(input: Any, weight: Any, bias: Any) -> Lazy:
-    """A map that widens the edges' own features."""
-    require(input.ndim == weight.ndim == 2 and len(input) in _scope().edge_counts)
-    require(
-        input.shape[1] < len(weight) and input.shape[1] <= _NARROWEST_MAP and weight.numel() <= _launch.LARGEST_MATRIX
-    )
-    require(_scope().is_worth_it(len(input), 0, len(weight)))
-    rows = ordinary(input)
-    require(rows.device.type in ("cpu", "cuda"))
-    return make(mapped(_nodes.edge(rows), rows.detach()[:0], weight, bias), 0, len(rows), rows.device)
+def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
+    scope, counts = _state.scope(), itertools.accumulate(input.shape[:-1], operator.mul)
+    count = next((count for count in counts if count in scope.edge_counts), 0)
+    require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight)))
+    require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
+    tensor, frame = ordinary(input), Frame.within(input.shape, 1, count)
+    require(tensor.device.type in ("cpu", "cuda"))
+    like = tensor.new_empty(frame.around(frame.inner(tensor.shape), [0] * len(frame.edges)))
+    _sharing.start_expression()
+    return make(*mapped(_terms.edge(frame.rows_of(tensor)), like, weight, bias), frame, tensor.device)
 
 
 def _product(func: Any, input: Any, other: Any) -> Tensor:
     """A sparse matrix's product; or, on a large graph, that of features and a parameter by the host's kernel."""
     if input.layout is not torch.strided:
         return _sparse_product(func, input, other)
-    require(_scope().is_large and type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
+    require(type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
     require(type(input) is Tensor)  # PyG's EdgeIndex has a product of its own
-    _scope().has_mapped = True
+    require(_state.scope().takes_product(input, other))
     return _maps.matmul(input, other)
 
 
@@ -126,7 +160,7 @@ def _sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> 
     require(not matrix.requires_grad and not torch.is_autocast_enabled(matrix.device.type))
     require(ordinary(other).ndim == 2 and (len(other), other.dtype) == (matrix.shape[1], matrix.dtype))
     values = matrix.values() if is_csr else matrix._values()
-    require(_is_worth_it(other, 0, len(values)))
+    require(_is_worth_it(other, range(1), len(values)))
     messages = _gather(other, 0, matrix.col_indices() if is_csr else matrix._indices()[1])
     targets = rows_of_runs(matrix.crow_indices().diff(), len(values)) if is_csr else matrix._indices()[0]
     out = other.new_zeros(len(matrix), other.shape[1]).index_add_(0, targets, messages * values.unsqueeze(1))
@@ -140,6 +174,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
+    **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
     **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), _sparse_product),
 }
@@ -160,5 +195,9 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     name = name_of(func)
     for target in written_by(name, args, kwargs):
         if not isinstance(target, Lazy):
-            _nodes.before_write(target)
+            _terms.before_write(target)
+    if name in _EXPORTS and args and not isinstance(args[0], Lazy):
+        _terms.before_write(args[0])
+    if name == "set data" and isinstance(args[1], Lazy):  # which would take its memory without asking it
+        computed(args[1], _state.reason_for(name))
     return None if args and isinstance(args[0], Lazy) else attempt(_RULES.get(name), func, args, kwargs)

@@ -1,240 +1,128 @@
-"""Runs an expression on gnnops's kernels: a ready-made operator if one fits, or else a compiled message."""
+"""Runs terms through the compiler. It says which of their indices are the sources and the targets of a graph."""
+
+from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-import gnnops
 from gnnops import Graph
-from gnnops._compiler.rewrite.linear_maps import NARROW
-from gnnops._messages import Unsupported
+from gnnops._arrays.dtypes import accumulator
+from gnnops._compiler.expr.leaves import INDEX, PLACE, REAL, STORED, lookup, read
+from gnnops._compiler.expr.nodes import TABLE, Expr, substitute, walk
+from gnnops._compiler.expr.products import store
+from gnnops._compiler.schedule.fused import plan_of
+from gnnops._compiler.schedule.steps import Context, Plan
+from gnnops._functions.graph_types import own_types, types_of
+from gnnops._operators.declarations import DST, EDGE, SRC
 
-from . import _algebra, _context, _nodes, _saved, _state
-from ._index import Index
-from ._messages import message_of
-from ._nodes import Node, data_of, walk
-
-#: A message multiplies by a matrix of up to this many elements, and again in backward. Past it, that
-#: second product would cost more than storing the first.
-LARGEST_MATRIX = 8192
-
-
-class End(NamedTuple):
-    """The sources or the targets: each edge's row, and how many rows there are."""
-
-    rows_of_edges: Index
-    num_rows: int
+from .._library import library_named
+from . import _context, _saved
+from ._terms import ROUNDINGS, End, Leaf, as_operand
 
 
-def _end(leaf: Node) -> End:
-    return End(leaf.index, len(leaf.data))
+class Goal(NamedTuple):
+    expr: Expr
+    #: EDGE, or DST for a reduction.
+    rows: int
+    dtype: torch.dtype
 
 
-def _ends(roots: Sequence[Node]) -> list[End]:
-    """What the expressions gather by, the largest table first."""
-    ends = dict.fromkeys(_end(node) for node in walk(*roots) if node.op == "gather")
-    return sorted(ends, key=lambda end: -end.num_rows)
+class Edges(NamedTuple):
+    size: int
+    device: torch.device
+    #: What a reduction goes by.
+    targets: End | None = None
 
 
-def _graph(src: End, dst: End) -> Graph:
-    return dst.rows_of_edges.graph_from(src.rows_of_edges, src.num_rows, dst.num_rows)
+def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> list[Tensor]:
+    """Each goal as `[rows, *shape]`."""
+    inputs = _inputs_of(tuple(goal.expr for goal in goals))
+    data = [leaves[node].current() for node in inputs]
+    ends = sorted(dict.fromkeys(x for x in data if isinstance(x, End)), key=lambda end: -end.rows)
+    src, dst = _source_and_target(ends, edges.targets)
+    graph = dst.by.graph_from(src.by, src.rows, dst.rows) if src and dst else _graph_of_one_node(edges)
+    others = [end for end in ends if end not in (src, dst)]
+
+    types = {x.dtype for x in data if isinstance(x, Tensor)} | {goal.dtype for goal in goals}
+    dtype = next((kind for kind in (torch.float64, *ROUNDINGS) if kind in types), torch.float32)
+    roles = [
+        (DST if x == dst else SRC if x == src else TABLE - others.index(x))
+        if isinstance(x, End)
+        else (STORED if getattr(x, "dtype", None) is dtype else REAL)
+        for x in data
+    ]
+    xp = library_named(graph.device)
+    plan = _plan(tuple((x, rows, kind is dtype) for x, rows, kind in goals), tuple(roles), xp.device != "cpu")
+    context = Context(xp, graph._structure, str(dtype).removeprefix("torch."))
+    real = accumulator(context.dtype)
+
+    def array(slot: int) -> Tensor:
+        if slot >= len(inputs):
+            return _index_array(xp, graph, others[slot - len(inputs)])
+        if not isinstance(data[slot], Tensor):
+            return xp.number(data[slot], real)
+        return as_operand(data[slot] if roles[slot] == STORED else xp.astype(data[slot], real), inputs[slot])
+
+    with xp.own_precision(), _saved.guarded([leaves[node] for node in inputs]):
+        results = plan.run(context, {slot: array(slot) for slot in plan.inputs})
+    return [x.view(len(x), *goal.expr.shape).to(goal.dtype) for x, goal in zip(results, goals)]
 
 
-def _note(reason: str, node: Node) -> None:
-    if _state.current.scope:
-        _state.current.scope.note_stored(reason, node.width)
+def _source_and_target(ends: Sequence[End], targets: End | None) -> tuple[End | None, End | None]:
+    """`ends` are those that are gathered by, the largest table first."""
+    if targets or not ends:
+        return next((end for end in ends if end != targets), targets), targets
+    src, dst = ends[0], ends[min(1, len(ends) - 1)]
+    # A checkpoint must save the same tensors in the same order twice, whatever was sorted in between.
+    return (dst, src) if _context.saving_hook() is None and src.by.has_graph_from(dst.by) else (src, dst)
 
 
-def is_costly(node: Node) -> bool:
-    """Whether `node` is a product that a message leaves to the array library."""
-    return node.op == "linear" and node.args[1].shape[0] > NARROW and node.args[1].shape[1] > 1
+def _graph_of_one_node(edges: Edges) -> Graph:
+    """For terms that gather nothing."""
+    zeros = torch.zeros(edges.size, dtype=torch.int32, device=edges.device)
+    return Graph(zeros, zeros, 1, validate=False)
 
 
-def _is_large_product(node: Node, exact: bool) -> bool:
-    if node.op != "linear":
-        return False
-    scope = _state.current.scope
-    if is_costly(node) and (exact or (scope and scope.stores_products)):
-        return True
-    return node.args[1].width > LARGEST_MATRIX or node.known_value() is not None
+def _index_array(xp: Any, graph: Graph, end: End) -> Tensor:
+    """A third index counts as the edges' types, so that they are sorted by it only once."""
+    return own_types(xp, types_of(end.by.as_types_of(graph, end.rows), "a table")).view(-1, 1, 1)
 
 
-def without_large_products(root: Node, exact: bool = False) -> Node:
-    """`root`, with each product by a large matrix computed for every edge.
+@functools.lru_cache(maxsize=4096)
+def _inputs_of(exprs: tuple[Expr, ...]) -> list[Expr]:
+    return [node for node in walk(exprs) if node.op is read]
 
-    With `exact`, two launches must give the same bits, which the array library's products do not promise.
+
+@functools.lru_cache(maxsize=4096)
+def _plan(goals: tuple[tuple[Expr, int, bool], ...], roles: tuple[int, ...], on_gpu: bool) -> Plan:
+    """Numbers the inputs in order, and after them the indices that are no end of the graph.
+
+    A goal says whether it has the features' type. The role of a tensor is its kind. That of an index is SRC or DST, or
+    for the others counts down from TABLE.
     """
-    if _is_large_product(root, exact):
-        value = root.known_value()
-        if value is None:
-            with _nodes.recording(bool(_nodes.trainable(root))):
-                value = _nodes.store(root, _saved.evaluate(root, {root.args[0]: edge_values(root.args[0])}))
-            _note("a linear map follows a function of the whole edge", root)
-        return _nodes.edge(value)
-    args = [without_large_products(arg, exact) for arg in root.args]
-    unchanged = all(new is old for new, old in zip(args, root.args))
-    return root if unchanged else Node(root.op, args, root.shape, root.dtype, *root.options)
+    exprs = tuple(expr for expr, _, _ in goals)
+    slots = {node: slot for slot, node in enumerate(_inputs_of(exprs))}
 
+    def array(node: Expr, rows: int) -> Expr:
+        return read(slots[node], rows, roles[slots[node]], node.shape)
 
-def note_repeats(roots: Sequence[Node], scope: _state.Scope | None) -> None:
-    """To be called before `roots` are computed. No costly product is fused twice, since storing it is faster."""
-    if scope and any(node.launched and is_costly(node) for node in walk(*roots)):
-        scope.stores_products = True
+    def gathered(node: Expr) -> Expr:
+        table, role = node.args[0], roles[slots[node.args[1]]]
+        if role in (SRC, DST):
+            return array(table, role)
+        return lookup(array(table, TABLE), read(len(slots) + TABLE - role, EDGE, PLACE, ()))
 
-
-def _for_launch(roots: Sequence[Node]) -> list[Node]:
-    note_repeats(roots, _state.current.scope)
-    fused = [without_large_products(root) for root in roots]
-    for node in walk(*roots):
-        node.launched = True
-    return fused
-
-
-def edge_values(node: Node) -> Tensor:
-    """`[E, *shape]`, with none of the intermediate values stored."""
-    if node.op == "reshape":
-        return edge_values(node.args[0]).reshape(-1, *node.shape)
-    with _nodes.without_autocast(_device(node)):
-        (node,) = _for_launch([node])
-        ends = _ends([node])
-        if not ends or not node.args:
-            return _saved.evaluate(node)
-        src, dst = ends[0], ends[min(1, len(ends) - 1)]
-        # A checkpoint must save the same tensors in the same order twice, whatever was sorted in between.
-        if _context.saving_hook() is None and src.rows_of_edges.has_graph_from(dst.rows_of_edges):
-            src, dst = dst, src
-        if operands := _dot_operands(node, src, dst):
-            return gnnops.sddmm(_graph(src, dst), operands[0], operands[1]).unsqueeze(-1)
-        with _saved.guarded():
-            return _compiled([node], src, dst, None)[0]
-
-
-def _device(node: Node) -> torch.device:
-    return next(leaf.data.device for leaf in walk(node) if leaf.data is not None)
-
-
-def _dot_operands(node: Node, src: End, dst: End) -> list[Tensor] | None:
-    if node.op != "sum" or node.options[0] != (len(node.shape) - 1,) or node.args[0].op != "mul":
-        return None
-    a, b = node.args[0].args
-    if a.op == b.op == "gather" and a.shape == b.shape and a.dtype.is_floating_point:
-        a, b = (a, b) if _end(a) == src else (b, a)
-        return [a.data.to(node.dtype), b.data.to(node.dtype)]
-    return None
-
-
-def reduce(roots: Sequence[Node], dst: End, how: str) -> list[Tensor]:
-    """The sum, max or min of each expression over each target's edges; 0 where there is none."""
-    if _state.current.scope:
-        _state.current.scope.launches += 1
-    with _nodes.without_autocast(dst.rows_of_edges.values.device):
-        roots = _for_launch(roots)
-        src = next((end for end in _ends(roots) if end != dst), dst)
-        with _saved.guarded():
-            if len(roots) == 1 and (result := _ready_made(roots[0], src, dst, how)) is not None:
-                return [result.reshape(dst.num_rows, *roots[0].shape)]
-            return _compiled(roots, src, dst, how)
-
-
-def _factors(node: Node) -> list[Node]:
-    return [factor for arg in node.args for factor in _factors(arg)] if node.op == "mul" else [node]
-
-
-def _ready_made(node: Node, src: End, dst: End, how: str) -> Tensor | None:
-    """The result of `spmm` or `aggregate`, which need no kernel of their own, if one of them fits."""
-    while node.op == "reshape":
-        node = node.args[0]
-    if node.op == "edge":
-        return gnnops.aggregate(_graph(src, dst), None, data_of(node), reduce=how)
-    factors = _factors(node)
-    tables = [factor for factor in factors if factor.op == "gather"]
-    weights = [factor for factor in factors if factor.op == "edge"]
-    if len(tables) != 1 or len(weights) != len(factors) - 1 or tables[0].shape != node.shape:
-        return None
-    graph, x = _graph(src, dst), tables[0].data.to(node.dtype)
-    if not weights:
-        return gnnops.spmm(graph, x, reduce=how)
-    # The weights must vary along the leading axes alone: those are the heads.
-    shape = functools.reduce(lambda a, b: tuple(map(max, a, b)), (weight.shape for weight in weights))
-    leading = max((axis + 1 for axis, size in enumerate(shape) if size > 1), default=0)
-    if how != "sum" or shape[:leading] != node.shape[:leading] or 0 < leading == len(shape):
-        return None
-    weight = math.prod(map(data_of, weights[1:]), start=data_of(weights[0]))
-    heads = math.prod(shape)
-    weight = weight.to(torch.promote_types(node.dtype, torch.float32)).reshape(-1, heads)
-    return gnnops.spmm(graph, x.reshape(len(x), heads, -1), weight)
-
-
-def _compiled(roots: Sequence[Node], src: End, dst: End, how: str | None) -> list[Tensor]:
-    nodes = walk(*roots)
-    place = {node: position for position, node in enumerate(nodes)}
-    types = {node.dtype for node in nodes if node.op not in ("number", "shared")}
-    real = torch.float64 if torch.float64 in types else torch.float32
-    # The kernel reads this type as well as `real`.
-    kept = roots[0].dtype if real is torch.float32 and roots[0].dtype.is_floating_point else real
-    graph = _graph(src, dst)
-    lookups = [end for end in _ends(roots) if end not in (src, dst)]
-    kinds = {src: "Src", dst: "Dst"}
-    if lookups:
-        first = lookups.pop(0)
-        graph, kinds[first] = first.rows_of_edges.as_types_of(graph, first.num_rows), "PerType"
-    arrays: list[Any] = [end.rows_of_edges.values for end in lookups]
-    roles: list[Any] = ["Edge"] * len(lookups)
-    steps = []
-    for node in nodes:
-        if node.args:
-            steps.append((node.op, tuple(place[arg] for arg in node.args), node.shape, node.options))
-            continue
-        steps.append(("input", (), node.shape, (len(arrays),)))
-        if node.op == "number":
-            arrays.append(float(node.options[0]))
-        else:
-            arrays.append(data_of(node) if node.dtype in (kept, real) else data_of(node).to(real))
-        if node.op == "gather":
-            end = _end(node)
-            roles.append(kinds.get(end) or lookups.index(end))
-        else:
-            roles.append("Edge" if node.op == "edge" else "Shared")
-    message = message_of(tuple(steps), tuple(place[root] for root in roots), tuple(roles), how)
-    try:
-        results = message(graph, *arrays)
-    except Unsupported as error:
-        _note(str(error), roots[0])
-        values = [_nodes.evaluate(root) for root in roots]
-        return [gnnops.aggregate(graph, None, rows, reduce=how) for rows in values] if how else values
-    return [result.to(root.dtype) for result, root in zip(results, roots)]
-
-
-def total(node: Node, dst: End, weight: Node | None = None) -> Tensor:
-    """The sum of `weight * node` over each target's edges. A last linear map is applied to the sums instead."""
-    if node.op == "mul" and weight is None:
-        for factor, other in (node.args, node.args[::-1]):
-            if factor.op == "edge" and factor.width == 1 and _ends_in_product(other):
-                return total(other, dst, _nodes.edge(data_of(factor).to(node.dtype))).to(node.dtype)
-    if node.op == "add" and _ends_in_product(node):
-        return (total(node.args[0], dst, weight) + total(node.args[1], dst, weight)).to(node.dtype)
-    if node.op != "linear" or node.known_value() is not None:
-        return reduce([node if weight is None else _algebra.binary("mul", weight, node)], dst, "sum")[0]
-    operand, matrix, *bias = node.args
-    with _nodes.without_autocast(matrix.data.device):
-        sums = total(operand, dst, weight)
-        real = torch.promote_types(sums.dtype, torch.float32)
-        out = sums.to(real) @ matrix.data.to(real)
-        if bias:
-            count = dst.rows_of_edges.degree(dst.num_rows) if weight is None else total(weight, dst)
-            out = out + count.view(-1, *[1] * len(node.shape)) * bias[0].data.to(real)
-    return out.to(node.dtype if weight is None else torch.promote_types(node.dtype, weight.dtype))
-
-
-def _ends_in_product(node: Node) -> bool:
-    if node.op == "add":
-        summable = all(
-            arg.shape == node.shape and arg.op not in ("shared", "number") and arg.dtype.is_floating_point
-            for arg in node.args
-        )
-        return summable and any(map(_ends_in_product, node.args))
-    return node.op == "linear" and node.known_value() is None
+    bound = {
+        node: gathered(node) if node.op is lookup else array(node, node.rows)
+        for node in walk(exprs, lambda node: node.op is not lookup)
+        if node.op in (lookup, read)
+    }
+    stores = [
+        store(x, rows, INDEX if x.is_word else STORED if is_stored else REAL)
+        for x, (_, rows, is_stored) in zip(substitute(exprs, bound), goals)
+    ]
+    return plan_of(tuple(stores), on_gpu)

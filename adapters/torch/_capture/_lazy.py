@@ -10,35 +10,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnops._compiler.expr.leaves import read as read_array
+from gnnops._operators.declarations import EDGE
+
 from .. import _internals
 from .._internals import tree_leaves, tree_map_only
-from . import _context, _launch, _nodes, _saved, _state
+from . import _context, _sharing, _state, _terms
+from ._frame import Frame
+from ._launch import Edges, Goal
 from ._links import Link, Redirect, Through
-from ._nodes import Node
-from ._rules import RULES, attempt, axis_of, name_of, require, written_by
+from ._rules import RULES, attempt, name_of, require, written_by
+from ._terms import Term
 
 _FACTS = {
     *(f"get {name}" for name in ("layout", "requires_grad")),
     *(f"get is_{name}" for name in ("cuda", "cpu", "sparse", "sparse_csr", "meta", "nested", "quantized", "mps")),
     *("size", "ndimension", "numel", "nelement", "len", "element_size", "is_floating_point", "is_complex"),
 }
-_LONGEST = 256  # operations in one expression
+#: The most statements and elements of one edge's value. They leave a second derivative room within a kernel's limits.
+_LONGEST, _WIDEST = 400, 2**14
 
 
 class Lazy(Tensor):
-    """Stands for `node`, with the edges along `axis`. Once it has been computed, it stands for that `value`.
+    """Stands for `term`, with the edges in `frame`. Once it has been computed, it stands for that `value`.
 
-    Nodes never change, so an operation in place gives the tensor a new node and leaves its readers alone.
+    Terms never change, so an operation in place gives the tensor a new term and leaves its readers alone.
     """
 
-    node: Any
-    axis: int
-    count: int
+    term: Any
+    frame: Frame
     scope: Any
     value: Tensor | None = None
     #: For a view: the tensor that it views, and how.
     origin: tuple[Lazy, Callable[[Tensor], Tensor]] | None = None
-    viewed = False
+    views: tuple[weakref.ref[Lazy], ...] = ()
     #: For a view whose axes are out of order in memory: a meta tensor with its strides. PyTorch's results
     #: inherit that order and a later `view` may rely on it, so PyTorch computes them.
     permuted: Tensor | None = None
@@ -51,8 +56,8 @@ class Lazy(Tensor):
     # These are asked for so often that they answer without a detour through `__torch_function__`.
     shape = property(lambda self: self.declared_shape if self.value is None else self.value.shape)
     ndim = property(lambda self: len(self.shape))
-    dtype = property(lambda self: self.declared_dtype)
-    device = property(lambda self: self.declared_device)
+    dtype = property(lambda self: self.declared_dtype if self.value is None else self.value.dtype)
+    device = property(lambda self: self.declared_device if self.value is None else self.value.device)
 
     def dim(self) -> int:
         return len(self.shape)
@@ -61,21 +66,21 @@ class Lazy(Tensor):
         """Whether nothing has been computed that it must share memory with."""
         if self.value is not None or (self.origin and not self.origin[0].is_pending()):
             return False
-        if self.scope.saving_hook is not _context.saving_hook():
+        if not self.scope.is_current():
             return False  # a checkpoint that began since will find it computed when it runs again
         with _internals.no_torch_function():
             return self.grad_fn is self.link
 
     def inner_axis(self, dim: Any) -> int:
-        """Which axis of one edge's value `dim` is. Declines the edges' own axis."""
-        axis = axis_of(dim, len(self.node.shape) + 1)
-        require(axis != self.axis)
-        return axis - (axis > self.axis)
+        return self.frame.inner_axis(dim, self.ndim)
+
+    def edges(self) -> Edges:
+        return Edges(self.frame.size, self.device)
 
     def empty(self) -> Tensor:
         """Its like with no edges, on which PyTorch works out a result's shape and type at no cost."""
-        shape = self.node.shape
-        return torch.empty((*shape[: self.axis], 0, *shape[self.axis :]), dtype=self.node.dtype, device=self.device)
+        shape = self.frame.around(self.term.expr.shape, [0] * len(self.frame.edges))
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
 
     @classmethod
     @_context.outside_dynamo
@@ -98,28 +103,43 @@ class Lazy(Tensor):
         return func(*args, **kwargs)
 
 
+def is_pending(value: Any) -> bool:
+    return isinstance(value, Lazy) and value.is_pending()
+
+
 def pending(value: Any) -> Lazy:
     """Declines anything but a lazy tensor that has not been computed."""
-    require(isinstance(value, Lazy) and value.is_pending())
+    require(is_pending(value))
     return value
 
 
 def _run_on_values(func: Any, name: str, args: Any, kwargs: Any) -> Any:
     if name in ("retain_grad", "register_hook"):
         _check_not_bypassed(args[0])
-        _nodes.before_write(computed(args[0], "its gradient is asked for"))  # no other tensor may be built on it
+        _terms.before_write(computed(args[0], "its gradient is asked for"))  # no other tensor may be built on it
     elif name in ("grad", "backward"):
         _check_not_bypassed(args[1] if name == "grad" else kwargs.get("inputs"))
-    reason = f"{name.removeprefix('get ')} has no fused form for these arguments"
+    reason = _state.reason_for(name)
+    if name == "detach_" and not args[0].origin:
+        return _detach_in_place(args[0], reason)
     plain_args, plain_kwargs = tree_map_only(Lazy, lambda lazy: computed(lazy, reason), (args, kwargs))
     for target in written_by(name, plain_args, plain_kwargs):
-        _nodes.before_write(target)
+        _terms.before_write(target)
     result = func(*plain_args, **plain_kwargs)
     for target in written_by(name, args, kwargs):
         if isinstance(target, Lazy):
             result = target if result is target.value else result
             _follow_value(target)
-    return result
+    # `nn.Parameter` wants a subclass's `detach` to give that subclass.
+    return _standing_for(result) if name == "detach" else result
+
+
+def _detach_in_place(lazy: Lazy, reason: str) -> Lazy:
+    """The value may be a view of a kernel's result, which PyTorch would refuse to detach in place."""
+    lazy.value, lazy.link = computed(lazy, reason).detach(), None
+    with _internals.no_torch_function():
+        lazy.detach_()
+    return lazy
 
 
 def _check_not_bypassed(tensors: Any) -> None:
@@ -130,46 +150,63 @@ def _check_not_bypassed(tensors: Any) -> None:
         )
 
 
-def make(node: Node, axis: int, count: int, device: torch.device) -> Lazy:
-    """A new lazy tensor, in the gradient mode that is in force."""
-    require(node.size <= _LONGEST and node.width)
-    shape = (*node.shape[:axis], count, *node.shape[axis:])
-    lazy = _internals.tensor_without_memory(Lazy, shape, dtype=node.dtype, device=device)
-    lazy.declared_shape, lazy.declared_dtype, lazy.declared_device = torch.Size(shape), node.dtype, device
-    lazy.axis, lazy.count, lazy.scope = axis, count, _state.current.scope
-    lazy.scope.lazies.append(weakref.ref(lazy))
-    # A comparison keeps its operands as they are, so that a kernel computes them once.
-    keeps_leaves = torch.is_grad_enabled() and (node.dtype is torch.bool or _nodes.has_gradient(node))
-    return assign(lazy, node if keeps_leaves else _nodes.detached(node))
-
-
-def assign(lazy: Lazy, node: Node) -> Lazy:
-    """Makes `lazy` stand for `node`."""
-    lazy.node, lazy.bypassed = node, False
-    _link(lazy, node)
+def _without_memory(shape: Any, dtype: torch.dtype, device: torch.device) -> Lazy:
+    lazy = _internals.tensor_without_memory(Lazy, shape, dtype=dtype, device=device)
+    with _internals.no_torch_function():
+        _internals.refuse_address(lazy)  # code that PyTorch does not see then gets an error, and no null pointer
+    lazy.declared_shape, lazy.declared_dtype, lazy.declared_device = torch.Size(shape), dtype, device
     return lazy
 
 
-def read(lazy: Lazy) -> Node:
-    """The expression of a pending tensor, for another to be built on."""
+def _standing_for(value: Tensor) -> Lazy:
+    lazy = _without_memory(value.shape, value.dtype, value.device)
+    _set_value(lazy, value)
+    return lazy
+
+
+def _set_value(lazy: Lazy, value: Tensor) -> None:
+    """It also takes the value's memory, for code that reads memory without asking."""
+    lazy.value = value
+    with _internals.no_torch_function():
+        lazy.data = value
+
+
+def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> Lazy:
+    """A new lazy tensor, in the gradient mode that is in force."""
+    require(term.length <= _LONGEST and 0 < term.expr.size <= _WIDEST)
+    lazy = _without_memory(frame.around(term.expr.shape, frame.edges), dtype, device)
+    lazy.frame, lazy.scope = frame, _state.current.scope
+    lazy.scope.lazies.append(weakref.ref(lazy))
+    _sharing.pending.lazies[id(lazy)] = lazy
+    return assign(lazy, term if torch.is_grad_enabled() else _terms.detached(term))
+
+
+def assign(lazy: Lazy, term: Term) -> Lazy:
+    """Makes `lazy` stand for `term`."""
+    lazy.term, lazy.bypassed = term, False
+    if term.has_gradient:
+        tracked = [node for node, leaf in term.leaves.items() if getattr(leaf.data, "requires_grad", False)]
+        with _internals.no_torch_function():
+            Link.apply(lazy, tracked, *(term.leaves[node].data for node in tracked))
+            lazy.link = lazy.grad_fn
+    return lazy
+
+
+def read(lazy: Lazy) -> Term:
+    """The term of a pending tensor, for another to be built on."""
     if torch.is_grad_enabled() and lazy.link is not None:
         lazy.bypassed = True
         if lazy.origin:
             read(lazy.origin[0])
-    return lazy.node
-
-
-def _link(lazy: Lazy, node: Node) -> None:
-    leaves = _nodes.trainable(node)
-    if leaves:
-        with _internals.no_torch_function():
-            Link.apply(lazy, node, leaves, *(leaf.data for leaf in leaves))
-            lazy.link = lazy.grad_fn
+    return lazy.term
 
 
 def _follow_value(lazy: Lazy) -> None:
     """After a write in place, leads the gradients of `lazy` and of what it views through the new values."""
-    if torch.is_grad_enabled() and lazy.value is not None and lazy.value.requires_grad:
+    if lazy.value is None:
+        return
+    _set_value(lazy, lazy.value)  # whose shape may have changed
+    if torch.is_grad_enabled() and lazy.value.requires_grad:
         with _internals.no_torch_function():
             Redirect.apply(lazy, lazy.value)
             lazy.link = lazy.grad_fn
@@ -183,46 +220,45 @@ def computed(lazy: Lazy, reason: str) -> Tensor:
         _compute(lazy, reason, unrecorded=False)
     with _internals.no_torch_function():
         if lazy.unrecorded or lazy.grad_fn is not lazy.link:  # other code has had a say in its history
-            with _nodes.recording(lazy.requires_grad):
+            with _context.recording(lazy.requires_grad):
                 lazy.value = Through.apply(lazy)
             lazy.unrecorded, lazy.link = False, lazy.grad_fn
     return lazy.value  # type: ignore[return-value]
 
 
-def _narrows(node: Node) -> bool:
-    """Whether PyTorch would keep arrays for backward that are much wider than the result."""
-    return node.known_value() is None and any(
-        inner.args and inner.width >= 4 * node.width for inner in _nodes.walk(node)
-    )
-
-
 def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
-    node, lazy.unrecorded = lazy.node, unrecorded
+    """A tensor's views are computed with it, since an operation in place may change its shape or its history later."""
+    if lazy.origin and lazy.origin[0].value is None:
+        return _compute(lazy.origin[0], reason, unrecorded)
     # A checkpoint that began after the user's operation must not count what that operation saves.
     foreign = _context.saving_hook() not in (None, lazy.scope.saving_hook)
     hooks = (
         torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x) if foreign else contextlib.nullcontext()
     )
-    with (
-        hooks,
-        _nodes.recording(lazy.link is not None),
-        _nodes.without_autocast(lazy.device),
-        _internals.no_torch_function(),
-    ):
-        if lazy.origin:
-            base, view = lazy.origin
-            if base.value is None:
-                _compute(base, reason, unrecorded)
-            with torch.set_grad_enabled(lazy.link is not None):
-                lazy.value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
-            lazy.unrecorded = unrecorded or base.unrecorded
-        else:
-            _launch.note_repeats([node], lazy.scope)
-            rows = _launch.edge_values(node) if _narrows(node) and not unrecorded else _saved.evaluate(node)
-            if node.op == "edge" or node.known_value() is not None or node.op in ("reshape", "slice"):
-                rows = rows.clone(memory_format=torch.contiguous_format)  # its memory must be its own
-            lazy.value = rows.movedim(0, lazy.axis).contiguous() if lazy.axis else rows.contiguous()
-            if not unrecorded and node.op != "edge":
-                _nodes.store(node, lazy.value.movedim(lazy.axis, 0))
-            lazy.scope.note_stored(reason, node.width)
-    lazy.node = lazy.scope = None
+    _sharing.pending.lazies.pop(id(lazy), None)
+    with hooks, _context.recording(lazy.link is not None), _internals.no_torch_function():
+        with torch.set_grad_enabled(lazy.link is not None and not unrecorded):
+            if lazy.origin:
+                base, view = lazy.origin
+                value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
+            else:
+                value = lazy.frame.tensor_of(_rows(lazy, reason)).contiguous()
+        _set_value(lazy, value)
+    lazy.unrecorded, lazy.term, lazy.scope = unrecorded, None, None
+    for reference in lazy.views:
+        if (view_of_it := reference()) is not None and view_of_it.value is None:
+            _compute(view_of_it, reason, unrecorded)
+
+
+def _rows(lazy: Lazy, reason: str) -> Tensor:
+    """`[E, *shape]`, in memory of its own."""
+    term = lazy.term
+    lazy.scope.note_stored(reason, term.expr.size)
+    if term.expr.op is read_array:
+        leaf = term.leaves[term.expr]
+        is_spare = leaf.is_private and not leaf.is_saved
+        leaf.is_private &= not is_spare
+        return leaf.current().to(lazy.dtype, copy=not is_spare)
+    if end := _terms.end_of(term):
+        return _terms.table_of(term).index_select(0, end.by.current()).to(lazy.dtype)
+    return _sharing.run([Goal(term.expr, EDGE, lazy.dtype)], term, lazy.edges(), shows_bits=True)[0]

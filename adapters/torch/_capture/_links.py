@@ -5,16 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _nodes
-from ._nodes import Node
+from gnnops._compiler.expr.nodes import Expr
+from gnnops._operators.declarations import EDGE
+
+from . import _launch
+from ._terms import Leaf
 
 
 class Link(torch.autograd.Function):
-    """Passes a lazy tensor's gradient to its expression's leaves, by computing the expression again."""
+    """Passes a lazy tensor's gradient to the leaves in `tracked`, by computing its term again."""
 
     @staticmethod
-    def forward(ctx: Any, lazy: Any, node: Node, leaves: list[Node], *data: Tensor) -> Tensor:
-        ctx.node, ctx.leaves, ctx.axis = node, leaves, lazy.axis
+    def forward(ctx: Any, lazy: Any, tracked: list[Expr], *data: Tensor) -> Tensor:
+        ctx.term, ctx.frame, ctx.tracked = lazy.term, lazy.frame, tracked
         ctx.mark_dirty(lazy)
         ctx.set_materialize_grads(False)
         return lazy
@@ -22,14 +25,15 @@ class Link(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
         if grad is None:
-            return (None,) * (3 + len(ctx.leaves))
-        higher_order = torch.is_grad_enabled()
-        with torch.enable_grad(), _nodes.without_autocast(grad.device):
+            return (None,) * (2 + len(ctx.tracked))
+        higher_order, leaves = torch.is_grad_enabled(), ctx.term.leaves
+        with torch.enable_grad():
             # Through aliases, or a leaf that another was computed from would get that one's gradient twice.
-            aliases = {leaf: _nodes.with_data(leaf, _nodes.data_of(leaf).view_as(leaf.data)) for leaf in ctx.leaves}
-            value = _nodes.evaluate(_nodes.substitute(ctx.node, aliases)).movedim(0, ctx.axis)
+            aliases = {node: Leaf(leaves[node].current().view_as(leaves[node].data)) for node in ctx.tracked}
+            goal, edges = _launch.Goal(ctx.term.expr, EDGE, grad.dtype), _launch.Edges(ctx.frame.size, grad.device)
+            value = ctx.frame.tensor_of(_launch.run([goal], {**leaves, **aliases}, edges)[0])
         inputs = [alias.data for alias in aliases.values()]
-        return None, None, None, *torch.autograd.grad(value, inputs, grad, create_graph=higher_order, allow_unused=True)
+        return None, None, *torch.autograd.grad(value, inputs, grad, create_graph=higher_order, allow_unused=True)
 
 
 class Redirect(torch.autograd.Function):

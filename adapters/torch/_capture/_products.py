@@ -1,49 +1,73 @@
 """Rules that combine the elements of one edge's value: sums, norms and linear maps."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from . import _algebra, _launch, _nodes
-from ._arithmetic import on_nodes, ordinary
-from ._lazy import Lazy, make, pending, read
-from ._nodes import Node
-from ._rules import name_of, require, rule
+from gnnops._compiler.expr import axes, shapes
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr.leaves import read as read_array
+from gnnops._compiler.expr.nodes import Expr, walk
+from gnnops._compiler.expr.products import matmul
+from gnnops._compiler.rewrite import linear_maps
+from gnnops._operators.declarations import EDGE
+
+from .. import _maps
+from . import _scatters, _terms
+from ._arithmetic import derived, like_result, of_each_row, operand, ordinary, rows_written_out, runs_on_nodes
+from ._frame import Frame
+from ._lazy import Lazy, computed, is_pending, pending
+from ._rules import Declined, axis_of, name_of, require, rule
+from ._terms import Term
 
 #: A sum over the last axis that leaves no more than this is a score for each head. It is computed at
 #: once, since a softmax would otherwise compute it three times.
 _MOST_SCORES = 16
+#: The most products that a kernel forms for one edge in an einsum. The array library is faster at more.
+_LARGEST_OUTER_PRODUCT = 4096
+
+
+def _within_edge(input: Any, function: Callable[[Tensor], Tensor], build: Callable[..., Expr], *others: Term) -> Lazy:
+    """PyTorch's `function` of each edge's value, which keeps the number of axes. `build` makes its expression."""
+    require(pending(input).is_floating_point() and input.permuted is None)
+    if runs_on_nodes(input.term, dtype=input.dtype):
+        return of_each_row(input, function)
+    require(shapes.unshaped(input.term.expr).op is not read_array)
+    dtype = like_result(function, input.empty()).dtype
+    require(all(term.is_double() == (dtype is torch.float64) for term in (input.term, *others) if term.tensors()))
+    term = _terms.combined(build, input.term, *others, length=4 * rows_written_out(input.term.expr.shape))
+    return derived(_terms.rounded(term, dtype), dtype, input.frame, input)
+
+
+def _reduced(func: Any, input: Any, dim: Any, keepdim: bool, build: Callable[[Expr, list[int]], Expr]) -> Tensor:
+    """`func(tensor, dims, keepdim)` along inner axes. `build` takes those, and keeps them with length 1."""
+    dims = list(dim) if isinstance(dim, tuple | list) else [dim]
+    inner = sorted({pending(input).inner_axis(one) for one in dims})
+    require(0 < len(inner) == len(dims))
+    result = _within_edge(input, lambda rows: func(rows, dims, True), lambda x: build(x, inner))
+    is_score = input.term.expr.shape[-1] > 1 == result.term.expr.shape[-1] and result.term.expr.size <= _MOST_SCORES
+    kept = computed(result, "") if is_score and not _terms.end_of(result.term) else result
+    return kept if keepdim else kept.squeeze(dims)
 
 
 @rule("sum", "mean")
 def _sum(func: Any, input: Any, dim: Any, keepdim: bool = False) -> Tensor:
-    dims = dim if isinstance(dim, tuple | list) else [dim]
-    axes = tuple(sorted({pending(input).inner_axis(one) for one in dims}))
-    require(0 < len(axes) == len(dims) and input.is_floating_point())
-    like = func(input.empty(), dim, keepdim)
-    summed = input.node.shape
-    count = math.prod(summed[axis] for axis in axes)
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(summed) if keepdim or axis not in axes)
-    axis = input.axis if keepdim else input.axis - sum(other < input.axis for other in axes)
-    node = _algebra.reshape(_algebra.total(read(input), axes, like.dtype), shape)
-    result: Tensor
-    if node.op != "gather" and len(summed) - 1 in axes and node.width <= _MOST_SCORES and count > 1:
-        result = _launch.edge_values(node).movedim(0, axis).contiguous()
-    else:
-        result = make(node, axis, input.count, input.device)
-    return result / count if name_of(func) == "mean" else result
+    if type(dim) is int and axis_of(dim, input.ndim) in pending(input).frame.axes:
+        return _scatters.along_neighbours(input, dim, keepdim, name_of(func))
+    return _reduced(func, input, dim, keepdim, axes.mean if name_of(func) == "mean" else shapes.sum_over)
 
 
 def _length(input: Any, order: Any, dim: Any, keepdim: bool) -> Tensor:
-    require(order in (2, "fro") and dim is not None and pending(input).is_floating_point())
-    require(input.dtype in (torch.float32, torch.float64))  # a half's square may overflow
-    for one in dim if isinstance(dim, tuple | list) else [dim]:
-        input.inner_axis(one)
-    squares = input.square().sum(dim, keepdim)
-    zero = squares == 0  # where PyTorch's gradient is 0
-    return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+    def build(x: Expr, inner: list[int]) -> Expr:
+        return ops.root(shapes.sum_over(ops.mul(x, x), inner))  # whose gradient at 0 is 0, as PyTorch's is
+
+    require(order in (2, "fro") and dim is not None)
+    return _reduced(lambda rows, dims, keep: torch.linalg.vector_norm(rows, 2, dims, keep), input, dim, keepdim, build)
 
 
 @rule("norm")
@@ -64,55 +88,116 @@ def _normalize(func: Any, input: Any, p: float = 2.0, dim: int = 1, eps: float =
 
 
 @rule("softmax", "log_softmax")
-def _softmax(func: Any, input: Any, dim: Any, **options: Any) -> Lazy:
-    pending(input).inner_axis(dim)
-    return on_nodes(input, lambda rows: func(rows, dim, **options))
+def _softmax(func: Any, input: Any, dim: Any, _stacklevel: int = 3, dtype: Any = None) -> Lazy:
+    build = getattr(axes, name_of(func))
+    axis = pending(input).inner_axis(dim)
+    return _within_edge(input, lambda rows: func(rows, dim, dtype=dtype), lambda x: build(x, axis))
 
 
 @rule("layer_norm")
-def _layer_norm(func: Any, input: Any, normalized_shape: Any, **options: Any) -> Lazy:
-    require(pending(input).axis < input.ndim - len(normalized_shape))
-    return on_nodes(input, lambda rows: func(rows, normalized_shape, **options))
+def _layer_norm(
+    func: Any, input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Lazy:
+    kept = pending(input).ndim - len(normalized_shape)
+    require(input.frame.axes.stop <= kept)
+    given = {"weight": weight, "bias": bias}
+    terms = {name: _terms.shared(ordinary(x).flatten().clone()) for name, x in given.items() if x is not None}
+
+    def build(x: Expr, eps: Expr, *parameters: Expr) -> Expr:
+        flat = shapes.reshape(x, (*x.shape[: len(x.shape) - len(normalized_shape)], math.prod(normalized_shape)))
+        return shapes.reshape(axes.layer_norm(flat, eps=eps, **dict(zip(terms, parameters))), x.shape)
+
+    function = functools.partial(func, normalized_shape=normalized_shape, eps=eps, **given)
+    return _within_edge(input, function, build, _terms.number(eps), *terms.values())
 
 
-def mapped(node: Node, like: Tensor, weight: Any, bias: Any) -> Node:
-    """`functional.linear` of an expression. `like` is its tensor with no edges."""
+_before_gather = functools.lru_cache(maxsize=4096)(linear_maps.before_gather)
+
+
+def mapped(term: Term, like: Tensor, weight: Any, bias: Any) -> tuple[Term, torch.dtype]:
+    """`functional.linear` of a term, and its type. `like` is its tensor with no edges."""
     weight, bias = ordinary(weight), None if bias is None else ordinary(bias)
-    require(weight.ndim == 2 and node.shape[-1:] == weight.shape[1:] and weight.numel())
+    require(weight.ndim == 2 and term.expr.shape[-1:] == weight.shape[1:] and weight.numel())
     require(bias is None or bias.shape == weight.shape[:1])
     require(torch.is_autocast_enabled(like.device.type) or like.dtype == weight.dtype)
     require(like.is_floating_point() and like.device == weight.device)
-    with torch.no_grad():
-        dtype = torch.nn.functional.linear(like, weight, bias).dtype
-    with _nodes.without_autocast(like.device):
-        return _algebra.linear(node, weight.to(dtype).T, None if bias is None else bias.to(dtype))
-
-
-def _follows_a_launch(result: Node, operand: Node) -> bool:
-    """Whether `result` is a costly product of values that a kernel has read before.
-
-    Those are the edges' state, passed from layer to layer. Unless it is stored, each layer repeats all before it.
-    """
-    before = _nodes.walk(operand)
-    if not any(node.launched and node.args for node in before):
-        return False
-    return any(_launch.is_costly(node) and node not in before for node in _nodes.walk(result))
+    require(term.is_double() == (weight.dtype is torch.float64))
+    dtype = like_result(functional.linear, like, weight, bias).dtype
+    if term.expr.op is read_array and weight.requires_grad:
+        term.leaves[term.expr].is_kept_by_pytorch = like.dtype == dtype
+    matrix = _terms.shared(weight.T.clone(memory_format=torch.contiguous_format))
+    rows = rows_written_out((*term.expr.shape[:-1], 2**14))
+    product = _terms.combined(lambda x, w: _before_gather(matmul(x, w)), term, matrix, length=4 * rows)
+    product = _terms.with_tables_computed(product)
+    if bias is not None:
+        product = _terms.combined(ops.add, product, _terms.shared(bias.clone()), length=rows)
+    return _terms.rounded(product, dtype), dtype
 
 
 @rule("linear")
 def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Lazy:
     pending(input).inner_axis(-1)
-    node = mapped(input.node, input.empty(), weight, bias)
-    require(not _follows_a_launch(node, input.node))
-    result = make(node, input.axis, input.count, input.device)
-    read(input)
-    return result
+    is_float16 = (
+        torch.is_autocast_enabled(input.device.type) and torch.get_autocast_dtype(input.device.type) is torch.float16
+    )
+    if input.permuted is None and not is_float16 and runs_on_nodes(input.term, dtype=input.dtype):
+        require(ordinary(weight).ndim == 2 and input.shape[-1] == weight.shape[1])
+        return of_each_row(input, lambda rows: _maps.learned_linear(rows, weight, bias))
+    return derived(*mapped(input.term, input.empty(), weight, bias), input.frame, input)
 
 
-@rule("matmul", "mm")
+@rule("matmul", "mm", "bmm")
 def _matmul(func: Any, input: Any, other: Any) -> Tensor:
+    require(name_of(func) == "matmul" or input.ndim == other.ndim == (3 if name_of(func) == "bmm" else 2))
+    if other.ndim > 2:
+        require(input.ndim > 2 and input.shape[-1] == other.shape[-2])
+        return _einsum(None, "...ik,...kj->...ij", input, other)
     matrix = ordinary(other)
-    require(matrix.ndim in (1, 2) and (name_of(func) == "matmul" or input.ndim == matrix.ndim == 2))
-    if matrix.ndim == 2:
-        return _linear(func, input, matrix.T)
-    return _linear(func, input, matrix.unsqueeze(0)).squeeze(-1)
+    require(matrix.ndim)
+    return _linear(func, input, matrix.T) if matrix.ndim == 2 else _linear(func, input, matrix[None]).squeeze(-1)
+
+
+@rule("einsum")
+def _einsum(func: Any, equation: Any, *operands: Any) -> Lazy:
+    operands = tuple(operands[0]) if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+    lazies = [x for x in operands if is_pending(x)]
+    require(isinstance(equation, str) and lazies and all(isinstance(x, Tensor) for x in operands))
+    try:
+        inputs, output = axes.subscripts_of(equation, [x.ndim for x in operands])
+    except ValueError:
+        raise Declined from None
+    lead = lazies[0]
+    letters = inputs[[x is lead for x in operands].index(True)]
+    edges = letters[lead.frame.axis : lead.frame.axes.stop]
+    require(edges in output and all(edges in x or set(edges).isdisjoint(x) for x in inputs))
+
+    def term_of(x: Tensor, letters: str) -> tuple[Term, Tensor]:
+        if edges not in letters:
+            return _terms.shared(ordinary(x).clone()), x
+        return operand(x, Frame(letters.index(edges), lead.frame.edges), x.ndim, lead.device)
+
+    terms, likes = zip(*map(term_of, operands, inputs))
+    dtype = like_result(torch.einsum, equation, *likes).dtype
+    require(dtype.is_floating_point and all(term.is_double() == (dtype is torch.float64) for term in terms))
+    inner = [letters.replace(edges, "") for letters in inputs]
+    build = functools.partial(axes.einsum, inner, output.replace(edges, ""))
+    product = _terms.combined(build, *terms)
+    made = walk([product.expr], lambda node: all(node is not term.expr for term in terms))
+    require(max(node.size for node in made if node.rows == EDGE) <= _LARGEST_OUTER_PRODUCT)
+    length = 2 * max(rows_written_out(node.shape) for node in made if node.rows == EDGE)
+    term = _terms.rounded(product._replace(length=product.length + length), dtype)
+    return derived(term, dtype, Frame(output.index(edges), lead.frame.edges), *lazies)
+
+
+@rule("cross", "linalg_cross")
+def _cross(func: Any, input: Any, other: Any, dim: Any = None) -> Lazy:
+    require((dim is not None or name_of(func) != "cross") and input.ndim == other.ndim)
+    dim, lazies = -1 if dim is None else dim, [x for x in (input, other) if is_pending(x)]
+    lead = pending(next(iter(lazies), None))
+    terms, likes = zip(*(operand(x, lead.frame, lead.ndim, lead.device) for x in (input, other)))
+    axis, dtype = lead.inner_axis(dim), like_result(functools.partial(func, dim=dim), *likes).dtype
+    require(all(term.is_double() == (dtype is torch.float64) for term in terms))
+    term = _terms.combined(
+        lambda a, b: axes.cross(a, b, axis), *terms, length=6 * rows_written_out(lead.term.expr.shape)
+    )
+    return derived(_terms.rounded(term, dtype), dtype, lead.frame, *lazies)

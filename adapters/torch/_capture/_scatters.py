@@ -1,112 +1,100 @@
-"""Rules for scatters, where an expression is launched."""
+"""Rules for scatters, where a term is launched."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import reductions
+from gnnops._compiler.expr.nodes import Expr
+from gnnops._operators.declarations import DST
+
 from .. import _internals
-from . import _algebra, _launch, _nodes, _state
-from ._arithmetic import ordinary
+from . import _sharing, _state, _terms
+from ._arithmetic import ordinary, rows_by_position
 from ._index import as_vector
-from ._launch import End
-from ._lazy import Lazy, pending, read
-from ._nodes import Node
+from ._launch import Goal
+from ._lazy import Lazy, computed, pending, read
 from ._rules import Declined, axis_of, name_of, require, rule
+from ._terms import End, Leaf, Term
 
 
 def _targets(index: Tensor | None, count: int, rows: int) -> End:
-    scope = _state.current.scope
-    assert scope is not None
     require(index is not None and len(index) == count)
-    assert index is not None
-    end = End(scope.index(index), rows)
-    require(end.rows_of_edges.fits(rows))
+    end = End(_state.scope().index(index), rows)  # type: ignore[arg-type]
+    require(end.by.fits(rows))
     return end
+
+
+def _messages(src: Lazy, is_extreme: bool) -> Term:
+    """What a scatter reduces. An extreme's gradient finds the winners by their bits, which must then not change."""
+    term, edges = src.term, src.edges()
+    must_store = not _sharing.is_reproducible(term, edges) if is_extreme else _sharing.is_stored_before_sum(term, edges)
+    if not must_store:
+        return read(src)
+    return _terms.edge(src.frame.rows_of(computed(src, "it is read again by the maximum's gradient" * is_extreme)))
+
+
+def _launch(src: Lazy, term: Term, dst: End, *results: tuple[Expr, torch.dtype], is_extreme: bool) -> list[Tensor]:
+    _state.scope().launches += 1
+    with _internals.no_torch_function():
+        goals = [Goal(expr, DST, dtype) for expr, dtype in results]
+        return _sharing.run(goals, term, src.edges()._replace(targets=dst), shows_bits=is_extreme)
+
+
+def _reduced(src: Lazy, dst: End, how: str, own: Tensor | None = None, include_self: bool = False) -> Tensor:
+    """`[targets, *shape]`. A target without edges keeps its row of `own`, or gets 0."""
+    is_extreme = how in ("amax", "amin")
+    term = _messages(src, is_extreme)
+    if own is not None and (term.has_gradient or own.requires_grad):
+        own = own.clone()  # backward reads it, after the result has been written over it
+    start = _terms.number(0) if own is None else _terms.of_leaf(Leaf(own), DST, own.shape[1:])
+    build = functools.partial(_reduction, how=how, has_own=own is not None, include_self=include_self)
+    term = _terms.combined(build, term, start)
+    return _launch(src, term, dst, (term.expr, src.dtype), is_extreme=is_extreme)[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _reduction(x: Expr, own: Expr, how: str, has_own: bool, include_self: bool) -> Expr:
+    degree = reductions.degree(DST)
+    if how in ("amax", "amin"):
+        return _extreme(x, own, how == "amax", has_own, include_self)
+    total = reductions.sum_of(DST, x)
+    if include_self:
+        return ops.div(ops.add(own, total), ops.add(degree, 1))
+    result = ops.ratio(total, degree) if how == "mean" else total
+    return ops.where(degree, result, own) if has_own else result
+
+
+def _extreme(x: Expr, own: Expr, is_max: bool, has_own: bool, include_self: bool) -> Expr:
+    """Its gradient is PyTorch's: shared evenly by all that tie, and by the row's old value even if that is left out."""
+    best = (reductions.shared_max_of if is_max else reductions.shared_min_of)(DST, x)
+    if not has_own:
+        return best
+    has_edges, (ties,) = reductions.degree(DST), reductions.companions(best)
+    contested = (ops.maximum if is_max else ops.minimum)(best, own) if include_self else best
+    result = ops.where(has_edges, contested, own)
+    edge_ties, own_ties = ops.where(ops.equal(best, result), ties, 0), ops.equal(own, result)
+    sharers = ops.add(edge_ties, own_ties)
+    own_share = ops.ratio(own_ties if include_self else ops.where(has_edges, 0, own_ties), sharers)
+    return ops.with_gradient_of(result, ops.add(ops.mul(best, ops.ratio(edge_ties, sharers)), ops.mul(own, own_share)))
 
 
 def _scatter(func: Any, input: Any, dim: Any, index: Tensor | None, src: Lazy, how: str, include_self: bool) -> Tensor:
     """Reduces `src` into `input` along `dim`, in place if `func` works in place."""
     require(not isinstance(input, Lazy) and how in ("sum", "mean", "amax", "amin"))
-    require(axis_of(dim, src.ndim) == src.axis and ordinary(input).ndim == src.ndim)
+    frame, in_place = src.frame, name_of(func).endswith("_")
+    require(list(frame.axes) == [axis_of(dim, src.ndim)] and ordinary(input).ndim == src.ndim)
     require(src.is_floating_point() and (input.dtype, input.device) == (src.dtype, src.device))
-    require(index is not None and index.device == src.device)
-    own = input.movedim(src.axis, 0)
-    require(own.shape[1:] == src.node.shape)
-    dst = _targets(index, src.count, len(own))
-    in_place = name_of(func).endswith("_")
+    require(index is not None and index.device == src.device and frame.inner(input.shape) == src.term.expr.shape)
+    dst = _targets(index, frame.size, input.shape[frame.axis])
     if how == "sum" and include_self:
-        sums = _launch.total(read(src), dst).movedim(0, src.axis)
+        sums = frame.tensor_of(_reduced(src, dst, how))
         return input.add_(sums) if in_place else (input + sums).contiguous()
-    out = _combined(own, read(src), dst, how, include_self).movedim(0, src.axis)
+    out = frame.tensor_of(_reduced(src, dst, how, frame.rows_of(input), include_self))
     return input.copy_(out) if in_place else out.contiguous()
-
-
-def _degree(dst: End, node: Node) -> Tensor:
-    return dst.rows_of_edges.degree(dst.num_rows).view(-1, *[1] * len(node.shape))
-
-
-def _combined(own: Tensor, node: Node, dst: End, how: str, include_self: bool) -> Tensor:
-    if how in ("amax", "amin"):
-        return _extreme(own, node, dst, how[1:], include_self)
-    degree, sums = _degree(dst, node), _launch.total(node, dst)
-    if include_self:
-        return (own + sums) / (degree + 1)
-    return torch.where(degree > 0, sums / degree.clamp(min=1) if how == "mean" else sums, own)
-
-
-def widened(node: Node) -> Node:
-    """`node` with a result of at least float32, which keeps every bit that a kernel computes."""
-    node = _launch.without_large_products(node, exact=True)
-    real = torch.promote_types(node.dtype, torch.float32)
-    return node if real == node.dtype else _algebra.elementwise("widen", [node], node.shape, real, real)
-
-
-def _ties(node: Node, best: Tensor, dst: End, how: str) -> Node:
-    """Whether each edge's value is its target's `best`.
-
-    It asks whether the value beats the next number, since the reference back end computes in float64
-    and rounds only its results. That number is never subnormal, which a GPU would read as 0.
-    """
-    away = -1 if how == "max" else 1
-    bound = best.nextafter(best.new_full((), away * torch.inf)) + away * torch.finfo(best.dtype).tiny
-    return Node("gt" if how == "max" else "lt", (node, _nodes.gather(bound, dst.rows_of_edges)), node.shape, torch.bool)
-
-
-def _extreme(own: Tensor, node: Node, dst: End, how: str, include_self: bool) -> Tensor:
-    """A max or min whose gradient is PyTorch's: shared evenly by all that tie, the row's old value included."""
-    dtype, node, empty = own.dtype, widened(node), _degree(dst, node) == 0
-    own = own.to(node.dtype)
-    with torch.no_grad():
-        (best,) = _launch.reduce([_nodes.detached(node)], dst, how)
-        if include_self:
-            best = torch.maximum(best, own) if how == "max" else torch.minimum(best, own)
-        best = torch.where(empty, own, best)
-    if not torch.is_grad_enabled() or not (own.requires_grad or _nodes.trainable(node)):
-        return best.to(dtype)
-    ties = _ties(node, best, dst, how)
-    tied = Node("where", (ties, node, _nodes.number(0)), node.shape, node.dtype)
-    sums, count = _launch.reduce([tied, Node("widen", (ties,), node.shape, node.dtype, node.dtype)], dst, "sum")
-    own_ties = own == best
-    sharers = count.detach() + own_ties
-    if best.is_cpu and node.args and sharers.min() == 0 and ((sharers == 0) & best.isfinite()).any():
-        # The two launches rounded differently, as they do if only one fell back on the reference back end.
-        return _extreme(own, _nodes.edge(_launch.edge_values(node)), dst, how, include_self).to(dtype)
-    if own.requires_grad:
-        sums = sums + torch.where(own_ties & (empty | include_self), own, 0)
-    return _WithGradientOf.apply(best, sums / sharers.clamp(min=1)).to(dtype)
-
-
-class _WithGradientOf(torch.autograd.Function):
-    """One tensor's values, differentiated as another that equals it but for rounding."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, other: Tensor) -> Tensor:
-        return values.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, grad
 
 
 @rule("scatter_add", "scatter_add_")
@@ -119,7 +107,7 @@ def _scatter_reduce(
     func: Any, input: Any, dim: Any, index: Any, src: Any, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     require(isinstance(index, Tensor) and index.shape == pending(src).shape)
-    return _scatter(func, input, dim, as_vector(index, src.axis), src, reduce, include_self)
+    return _scatter(func, input, dim, as_vector(index, src.frame.axis), src, reduce, include_self)
 
 
 @rule("index_add", "index_add_")
@@ -141,30 +129,54 @@ def _index_put(func: Any, input: Any, indices: Any, values: Any, accumulate: boo
     return _index_reduce(func, input, 0, indices[0], values, "sum")
 
 
-def winners(src: Any, index: Tensor, dim: int, rows: int, how: str, with_arg: bool) -> tuple[Tensor, Tensor] | None:
-    """A pending tensor's max or min, whose earliest edge takes the gradient; and that edge, or -1.
+def _neighbourhoods(src: Lazy, dim: Any) -> tuple[End, list[int]]:
+    """For one of several axes of edges: the targets that reducing along it gives, and their axes."""
+    frame, axis = src.frame, axis_of(dim, src.ndim)
+    require(len(frame.edges) > 1 and axis in frame.axes and src.is_floating_point() and src.permuted is None)
+    kept = [1 if other == axis else size for other, size in zip(frame.axes, frame.edges)]
+    return rows_by_position(kept, frame, src.device), kept
 
-    Without `with_arg` every edge is given as 0. None if the call cannot be fused.
-    """
-    real = torch.promote_types(src.dtype, torch.float32)
-    numbers_fit = src.count <= 1 / torch.finfo(real).eps  # a kernel reduces the edges' numbers as floats
-    if not (_state.active() and dim == src.axis and src.is_floating_point() and (numbers_fit or not with_arg)):
+
+def along_neighbours(src: Lazy, dim: Any, keepdim: bool, how: str) -> Tensor:
+    """The sum, mean, amax or amin along one axis of a dense list of neighbours."""
+    require(not torch.is_autocast_enabled("cuda") or src.dtype not in _terms.ROUNDINGS)  # its sums are float32
+    dst, kept = _neighbourhoods(src, dim)
+    out = src.frame.tensor_of(_reduced(src, dst, how), kept).contiguous()
+    return out if keepdim else out.squeeze(dim)
+
+
+@rule("amax", "amin")
+def _amax(func: Any, input: Any, dim: Any, keepdim: bool = False) -> Tensor:
+    return along_neighbours(pending(input), dim, keepdim, name_of(func))
+
+
+@rule("max", "min")
+def _max(func: Any, input: Any, dim: Any, keepdim: bool = False) -> Any:
+    (dst, kept), frame = _neighbourhoods(pending(input), dim), input.frame
+    best, edge = _winners(input, dst, name_of(func))
+    place = edge // frame.edges_after(dim % input.ndim) % input.shape[dim]
+    results = [frame.tensor_of(x, kept).contiguous() for x in (best, place)]
+    return getattr(torch.return_types, name_of(func))([x if keepdim else x.squeeze(dim) for x in results])
+
+
+def _winners(src: Lazy, dst: End, how: str) -> list[Tensor]:
+    """A max or min whose earliest edge takes the gradient; and that edge, or -1."""
+    term = read(src)
+    best = (reductions.max_of if how == "max" else reductions.min_of)(DST, term.expr)
+    (edge,) = reductions.companions(best)
+    return _launch(src, term, dst, (best, src.dtype), (edge, torch.int64), is_extreme=True)
+
+
+def winners(src: Any, index: Tensor, dim: int, rows: int, how: str, with_arg: bool) -> tuple[Tensor, Tensor] | None:
+    """`_winners` for torch_scatter's functions. None if the call cannot be fused."""
+    if not (_state.active() and list(src.frame.axes) == [dim] and src.is_floating_point()):
         return None
     try:
-        dst = _targets(as_vector(index, dim), src.count, rows)
+        dst = _targets(as_vector(index, dim), src.frame.size, rows)
     except Declined:
         return None
-    with _internals.no_torch_function():
-        node = widened(read(src))
-        (best,) = _launch.reduce([node], dst, how)
-        arg = torch.zeros_like(best)
-        if with_arg:
-            node = _nodes.detached(node)
-            numbers = torch.arange(src.count, dtype=real, device=best.device).view(-1, *[1] * len(node.shape))
-            choices = (_ties(node, best.detach(), dst, how), _nodes.edge(numbers), _nodes.number(src.count))
-            (arg,) = _launch.reduce([Node("where", choices, node.shape, real)], dst, "min")
-        arg = arg.long().masked_fill(_degree(dst, node) == 0, -1)
-    return best.to(src.dtype).movedim(0, dim), arg.movedim(0, dim)
+    best, edge = map(src.frame.tensor_of, _winners(src, dst, how))
+    return best, edge
 
 
 def rows_of_runs(lengths: Tensor, count: int) -> Tensor:
@@ -179,7 +191,9 @@ def _segment_reduce(
     func: Any, data: Any, reduce: str, *, lengths: Any = None, offsets: Any = None, initial: Any = None
 ) -> Tensor:
     """What PyG calls for edges that are sorted by target."""
-    require(pending(data).axis == 0 and data.is_floating_point() and (lengths is None) != (offsets is None))
+    require(
+        list(pending(data).frame.axes) == [0] and data.is_floating_point() and (lengths is None) != (offsets is None)
+    )
     lengths = ordinary(offsets).diff() if lengths is None else lengths
     how = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     # PyTorch's segments share a tie's gradient by a rule of their own.
@@ -187,7 +201,8 @@ def _segment_reduce(
         how in ("sum", "mean") or (how in ("amax", "amin") and not (data.requires_grad and torch.is_grad_enabled()))
     )
     require(initial is None or (initial == 0 and how in ("sum", "mean")))
-    dst = _targets(rows_of_runs(lengths, data.count), data.count, len(lengths))
-    nothing = {"sum": 0, "mean": torch.nan, "amax": -torch.inf, "amin": torch.inf}[how] if initial is None else 0
-    own = data.new_full((len(lengths), *data.node.shape), nothing)
-    return _combined(own, read(data), dst, how, False)
+    dst = _targets(rows_of_runs(lengths, len(data)), len(data), len(lengths))
+    if initial is not None or how == "sum":
+        return _reduced(data, dst, how)
+    nothing = {"mean": torch.nan, "amax": -torch.inf, "amin": torch.inf}[how]
+    return _reduced(data, dst, how, data.new_full((len(lengths), *data.shape[1:]), nothing))

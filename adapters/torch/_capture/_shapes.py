@@ -1,29 +1,37 @@
 """Rules that rearrange the axes of lazy tensors, or need only their shapes."""
 
+import functools
 import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _algebra, _nodes
-from ._arithmetic import is_pending, ordinary
-from ._lazy import Lazy, make, pending, read
-from ._nodes import Node
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.nodes import Expr
+
+from . import _terms
+from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
+from ._frame import Frame
+from ._lazy import Lazy, is_pending, make, pending, read
 from ._rules import Declined, axis_of, name_of, require, rule
+from ._terms import Term
 
-_MOST_COPIES = 16  # of an expression along one axis
 
-
-def _view(base: Lazy, node: Node, axis: int, how: Callable[[Tensor], Tensor], reorders: bool = False) -> Lazy:
+def _view(base: Lazy, term: Term, frame: Frame, how: Callable[[Tensor], Tensor], reorders: bool = False) -> Lazy:
     """If either tensor is ever computed, `how` makes the view again, and the two share their memory."""
-    view = make(node, axis, base.count, base.device)
-    view.origin, base.viewed = (base, how), True
+    view = make(term, base.dtype, frame, base.device)
+    view.origin, base.views = (base, how), (*base.views, weakref.ref(view))
     if reorders or base.permuted is not None:
         like = how(_shape_only(base) if base.permuted is None else base.permuted)
         view.permuted = None if like.is_contiguous() else like
     return view
+
+
+def _moved(term: Term, function: Callable[..., Expr], *settings: Any, length: int = 0) -> Term:
+    return _terms.combined(lambda x: function(x, *settings), term, length=length)
 
 
 def _shape_only(value: Any) -> Any:
@@ -44,7 +52,8 @@ def _new(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
 
 @rule("zeros_like", "ones_like", "full_like", "empty_like", "rand_like", "randn_like")
 def _like(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
-    return func(pending(input).empty().new_empty(()).expand(input.shape), *args, **kwargs)
+    require(pending(input).permuted is None)
+    return func(input.empty().new_empty(()).expand(input.shape), *args, **kwargs)
 
 
 @rule("expand_as", "view_as", "reshape_as")
@@ -55,29 +64,31 @@ def _as_other(func: Any, input: Any, other: Any) -> Tensor:
 
 @rule("contiguous")
 def _contiguous(func: Any, input: Any) -> Lazy:
-    return input if pending(input).origin is None else _view(input, input.node, input.axis, func)
+    return input if pending(input).origin is None else _view(input, input.term, input.frame, func)
 
 
 @rule("clone")
 def _clone(func: Any, input: Any) -> Lazy:
     require(pending(input).permuted is None)
-    return make(read(input), input.axis, input.count, input.device)
+    return derived(input.term, input.dtype, input.frame, input)
 
 
 @rule("detach", "get data")
 def _detach(func: Any, input: Any) -> Lazy:
-    return _view(input, _nodes.detached(pending(input).node), input.axis, func)
+    return _view(input, _terms.detached(pending(input).term), input.frame, func)
+
+
+def _reshaped(input: Lazy, term: Term, shape: Sequence[int], how: Callable[[Tensor], Tensor]) -> Lazy:
+    """The view of this shape, whose elements are those of `term` in order."""
+    frame = Frame.within(shape, math.prod(term.expr.shape[: input.frame.axis]), input.frame.size)
+    return _view(input, _moved(term, shapes.reshape, frame.inner(shape)), frame, how)
 
 
 @rule("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
 def _reshape(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
     like = _on_shapes(func, pending(input), *args, **kwargs)
     require(not any(isinstance(arg, torch.dtype) for arg in (*args, *kwargs.values())))
-    shape, before = tuple(like.shape), math.prod(input.shape[: input.axis])
-    axes = [axis for axis, size in enumerate(shape) if size == input.count and math.prod(shape[:axis]) == before]
-    require(axes)
-    node = _algebra.reshape(input.node, shape[: axes[0]] + shape[axes[0] + 1 :])
-    return _view(input, node, axes[0], lambda value: func(value, *args, **kwargs))
+    return _reshaped(input, input.term, like.shape, lambda value: func(value, *args, **kwargs))
 
 
 @rule("transpose", "permute", "movedim", "swapaxes", "t", "get T", "get mT")
@@ -85,32 +96,33 @@ def _permute(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
     # With a different length for each axis, the result's shape spells out the new order.
     marked = torch.empty(tuple(range(2, pending(input).ndim + 2)), device="meta")
     order = [size - 2 for size in _on_shapes(func, marked, *args, **kwargs).shape]
-    node, inner = input.node, [input.inner_axis(axis) for axis in order if axis != input.axis]
-    if inner != sorted(inner):
-        require(node.op == "gather")
-        node = _nodes.with_data(node, node.data.permute(0, *(axis + 1 for axis in inner)))
-    return _view(input, node, order.index(input.axis), lambda value: func(value, *args, **kwargs), reorders=True)
+    frame = Frame(order.index(input.frame.axis), input.frame.edges)
+    require(order[frame.axis : frame.axes.stop] == list(input.frame.axes))
+    inner = [input.inner_axis(axis) for axis in frame.inner(order)]
+    term = _moved(input.term, shapes.transpose, inner)
+    return _view(input, term, frame, lambda value: func(value, *args, **kwargs), reorders=True)
 
 
 @rule("expand", "broadcast_to", "repeat")
 def _repeat(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
-    shape = list(_on_shapes(func, pending(input), *args, **kwargs).shape)
-    added = len(shape) - input.ndim
-    axis = input.axis + added
-    require(shape.pop(axis) == input.count)
-    node = _algebra.reshape(input.node, (1,) * added + input.node.shape)
-    copies = [new // old for new, old in zip(shape, node.shape)]
-    require(all(copies))
-    if node.op == "gather":
-        node = _nodes.with_data(node, node.data.repeat(1, *copies))
-    else:
-        require(math.prod(copies) <= _MOST_COPIES)
-        for along, count in enumerate(copies):
-            node = _algebra.concat([node] * count, along, node.dtype)
+    shape = _on_shapes(func, pending(input), *args, **kwargs).shape
+    frame = input.frame.shifted(len(shape) - input.ndim)
+    new = frame.inner(shape)
+    require(shape == frame.around(new, frame.edges) and all(new))
+    old = (1,) * (len(shape) - input.ndim) + input.term.expr.shape
+
+    def repeated(x: Expr) -> Expr:
+        if all(length in (1, total) for length, total in zip(old, new)):
+            return shapes.broadcast(x, new)
+        # Each axis gets one in front of it, along which it is broadcast.
+        paired = shapes.reshape(x, [size for length in old for size in (1, length)])
+        spread = [size for length, total in zip(old, new) for size in (total // length, length)]
+        return shapes.reshape(shapes.broadcast(paired, spread), new)
+
+    term = _moved(input.term, repeated, length=rows_written_out([*old, math.prod(new) // math.prod(old)]))
     if name_of(func) != "repeat":
-        return _view(input, node, axis, lambda value: func(value, *args, **kwargs))
-    read(input)
-    return make(node, axis, input.count, input.device)
+        return _view(input, term, frame, lambda value: func(value, *args, **kwargs))
+    return derived(term, input.dtype, frame, input)
 
 
 def spelled_out(key: Any, ndim: int) -> list[Any]:
@@ -125,7 +137,7 @@ def spelled_out(key: Any, ndim: int) -> list[Any]:
 
 @rule("getitem")
 def _subscript(func: Any, input: Any, key: Any) -> Lazy:
-    node, dim, axis = pending(input).node, 0, 0
+    term, dim = pending(input).term, 0
     shape: list[int] = []
     for item in spelled_out(key, input.ndim):
         if item is None:
@@ -136,17 +148,15 @@ def _subscript(func: Any, input: Any, key: Any) -> Lazy:
             require(all(part is None or type(part) is int for part in (item.start, item.stop, item.step)))
             start, stop, step = item.indices(size)
             require(step == 1 and start < stop)
+            shape.append(stop - start)
         else:
             start = axis_of(item, size)
             stop = start + 1
-        if dim == input.axis:
-            require(stop - start == size)
-            axis = len(shape)
-        else:
-            node = _algebra.narrow(node, input.inner_axis(dim), start, stop - start)
-            shape += [stop - start] if isinstance(item, slice) else []
+        if stop - start != size:
+            rows = rows_written_out(term.expr.shape)
+            term = _moved(term, shapes.part, input.inner_axis(dim), start, 1, stop - start, length=rows)
         dim += 1
-    return _view(input, _algebra.reshape(node, tuple(shape)), axis, lambda value: value[key])
+    return _reshaped(input, term, shape, lambda value: value[key])
 
 
 def _along(input: Lazy, dim: Any, item: int | slice) -> Lazy:
@@ -168,7 +178,8 @@ def _narrow(func: Any, input: Any, dim: int, start: int, length: int) -> Lazy:
 
 @rule("unbind")
 def _unbind(func: Any, input: Any, dim: int = 0) -> tuple[Lazy, ...]:
-    return tuple(_along(input, dim, index) for index in range(pending(input).node.shape[input.inner_axis(dim)]))
+    pending(input).inner_axis(dim)
+    return tuple(_along(input, dim, index) for index in range(input.shape[dim]))
 
 
 @rule("split", "chunk", "split_with_sizes", "tensor_split")
@@ -186,21 +197,25 @@ def _split(func: Any, input: Any, sections: Any, dim: int = 0) -> tuple[Lazy, ..
 def _cat(func: Any, tensors: Any, dim: int = 0) -> Lazy:
     lazies = [tensor for tensor in tensors if is_pending(tensor)]
     require(lazies)
-    lead, parts, likes = lazies[0], [], []
-    along = lead.inner_axis(dim)
-    for tensor in tensors:
-        require(tensor.ndim == lead.ndim and tensor.shape[lead.axis] == lead.count and tensor.is_floating_point())
-        if is_pending(tensor):
-            require(tensor.axis == lead.axis)
-            parts.append(tensor.node)
-            likes.append(tensor.empty())
-        else:
-            parts.append(_nodes.edge(ordinary(tensor).movedim(lead.axis, 0)))
-            likes.append(tensor.detach().narrow(lead.axis, 0, 0))
-        require(parts[-1].width and tensor.device == lead.device)
-        require(_algebra.resized(parts[-1].shape, along, 1) == _algebra.resized(lead.node.shape, along, 1))
-    result = make(_algebra.concat(parts, along, torch.cat(likes, dim).dtype), lead.axis, lead.count, lead.device)
-    for lazy in lazies:
+    return joined(tensors, dim, lazies[0].frame)
+
+
+def joined(tensors: Sequence[Any], dim: int, frame: Frame) -> Lazy:
+    """`cat` along an inner axis."""
+    ndim, device = tensors[0].ndim, tensors[0].device
+    along = frame.inner_axis(dim, ndim)
+    require(all(x.ndim == ndim and x.is_floating_point() and x.device == device for x in tensors))
+    require(all(x.shape[frame.axis : frame.axes.stop] == frame.edges and x.numel() for x in tensors))
+    terms, likes = zip(*(operand(tensor, frame, ndim, device) for tensor in tensors))
+    like = like_result(functools.partial(torch.cat, dim=dim), likes)
+    if all(map(_terms.end_of, terms)) and runs_on_nodes(*terms, dtype=torch.float32):
+        term, _ = on_nodes(lambda *tables: torch.cat(tables, dim), frame, *terms)
+    else:
+        require(all(term.is_double() == (like.dtype is torch.float64) for term in terms))
+        rows = rows_written_out(terms[0].expr.shape) if along else 1
+        term = _terms.combined(lambda *parts: shapes.concat(parts, along), *terms, length=rows * len(terms))
+    result = make(term, like.dtype, frame, device)
+    for lazy in filter(is_pending, tensors):
         read(lazy)
     return result
 

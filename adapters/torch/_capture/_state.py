@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import traceback
 import weakref
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+import gnnops
 from gnnops._backends.cuda import policy
 
 from .. import _device, _modes
@@ -21,6 +25,10 @@ from . import _context
 LEAST_WORK = 1_400_000
 #: From this many edges on, a call's linear maps may run on the host's kernel. That alone repays capture.
 _LARGE = 16_384
+#: So does one linear map with this many multiplications.
+_LARGE_PRODUCT = 2**25
+#: The folders of the code that carries out a user's operation.
+_LIBRARIES = tuple(str(Path(module.__file__).parent) + os.sep for module in (torch, gnnops, _modes))  # type: ignore[arg-type]
 
 
 def is_large(edge_counts: set[int]) -> bool:
@@ -34,13 +42,12 @@ class Scope:
         owner: the layer or function.
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
-        has_mapped: whether it was large and had such a map, whose last bits may differ from PyTorch's.
+        has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
+        is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         lazies: the lazy tensors that it made and that are still alive.
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
-        stores_products: whether it needed a costly product twice. Its later ones are then stored at once, since a
-            model's layers tend to be alike.
         held: tensors that were saved under a checkpoint, and are guarded until the call ends.
         stored: why arrays were computed for every edge after all, and their widths.
     """
@@ -50,10 +57,10 @@ class Scope:
         self.is_on_gpu = any(map(_device.is_on_gpu, tensors))
         self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
         self.saving_hook = _context.saving_hook()
+        self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
         self.lazies: list[weakref.ref[Any]] = []
         self.indices: set[Index] = set()
         self.work = self.launches = 0
-        self.stores_products = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -73,6 +80,17 @@ class Scope:
             work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
+
+    def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
+        """Whether to give the product of rows and a matrix to the host's kernel."""
+        rows = x.numel() // max(x.shape[-1], 1) if x.ndim else 0
+        is_taken = self.is_large or (not self.is_on_gpu and rows * matrix.numel() >= _LARGE_PRODUCT)
+        self.has_mapped |= is_taken
+        return is_taken
+
+    def is_current(self) -> bool:
+        """Whether no checkpoint and no custom Function has begun since it did."""
+        return self.saving_hook is _context.saving_hook() and self.is_in_function == _context.inside_autograd_function()
 
     def note_stored(self, reason: str, width: int) -> None:
         self.stored[reason] = max(width, self.stored.get(reason, 0))
@@ -107,6 +125,22 @@ def active() -> Scope | None:
     run again with no scope; or under a transform or tracer.
     """
     scope = current.scope
-    if scope is None or _context.inside_autograd_function() or _context.saving_hook() is not scope.saving_hook:
-        return None
-    return scope if _modes.is_direct(()) else None
+    return scope if scope is not None and scope.is_current() and _modes.is_direct(()) else None
+
+
+def scope() -> Scope:
+    """The scope that a rule runs in."""
+    assert current.scope is not None
+    return current.scope
+
+
+def reason_for(name: str) -> str:
+    """Why the function of this name computes a lazy tensor. For `describe` it adds the line that called it."""
+    reason = name.removeprefix("get ") or "a TorchScript module"
+    if current.scope is None or current.scope.is_current():
+        reason += " has no fused form for these arguments"
+    else:
+        reason += " runs inside a checkpoint or a custom Function"
+    stack = traceback.extract_stack() if current.outcomes is not None else ()
+    callers = [line for line in stack if not line.filename.startswith(_LIBRARIES)]
+    return f"{reason}, at {Path(callers[-1].filename).name}:{callers[-1].lineno}" if callers else reason

@@ -19,6 +19,7 @@ from torch.autograd import forward_ad
 
 from gnnops._arrays.owned import Owned
 from gnnops._arrays.streams import Stream
+from gnnops._backends.base import host_view
 from gnnops._backends.cuda.watch import Comparison, Watch
 from gnnops._backends.selection import host, select
 from gnnops._runtime.adapters import library_of
@@ -138,10 +139,9 @@ def digest(tensor: Tensor) -> Hashable:
     """Equal for host tensors of equal type, shape and values."""
     import xxhash  # a program that passes only a Graph, or GPU tensors, runs without it
 
-    values: Any = tensor.contiguous()
-    if values.dtype is torch.bfloat16:  # which NumPy lacks
-        values = values.view(torch.int16)
-    return tensor.dtype, tensor.shape, xxhash.xxh3_128_intdigest(values.numpy(force=True))
+    values = tensor.resolve_neg().contiguous()
+    memory = host_view(values.data_ptr(), (values.nbytes,), "uint8")  # `numpy` would forbid resizing it for good
+    return tensor.dtype, tensor.shape, xxhash.xxh3_128_intdigest(memory)
 
 
 def _comparison(vector: Tensor, sighting: _Sighting, stream: Stream) -> Comparison | None:

@@ -110,6 +110,20 @@ INLINE void sum_lanes(Cell* partial, Cell* sums) {
   if constexpr (WIDTH % LANES != 0) sums[WIDTH / LANES] = sum_runs<WIDTH % LANES, LANES>(partial + WIDTH / LANES * LANES);
 }
 
+INLINE Cell larger(Cell a, Cell b) { return b > a ? b : a; }
+
+// Element n of the run `tops` is the largest lane of partial[n].
+template <int WIDTH>
+INLINE void largest_lanes(Cell* partial, Cell* tops) {
+  each<divide_up(WIDTH, LANES)>([&](int k) { tops[k] = splat(0); });
+  each<WIDTH>([&](int n) {
+    real top = partial[n][0];
+    each<LANES>([&](int lane) { top = partial[n][lane] > top ? partial[n][lane] : top; });
+    if (WIDTH == 1) tops[0] = splat(top);
+    else tops[n / LANES][n % LANES] = top;
+  });
+}
+
 INLINE Index first_lane() {
   Index first = {};
   first[0] = -1;

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gnnops._compiler.emit.matrices import evenly_spaced, layout
-from gnnops._compiler.emit.runs import Kind, Statement
+from gnnops._compiler.emit.runs import LARGEST, Kind, Statement
 
 _AFTER_LOOPS = 2**31
 #: Those that bring their own loop, and where in a stage they go.
@@ -101,7 +101,7 @@ class Body:
         """What goes before the loop."""
         name = self._names[statement]
         if statement.kind is Kind.PARTIAL:
-            return [f"Cell {name} = splat(0);"]
+            return [f"Cell {name} = splat({'-infinity()' if statement.text == LARGEST else 0});"]
         return [f"Cell {name}[CELLS<At, {statement.width}>];"] if statement in self.kept else []
 
     def _cell(self, statement: Statement) -> str:
@@ -126,10 +126,11 @@ class Body:
         name, args = self._names[item], [self._cell(arg) for arg in item.args]
         if item.kind is Kind.PARTIAL:
             added = f"fused({args[0]}, {args[1]}, {name})" if len(args) == 2 else f"{name} + {args[0]}"
+            added = f"larger({name}, {args[0]})" if item.text == LARGEST else added
             return f"{name} = within<{item.loop}>(at, k, {added}, {name});"
         if item.kind is Kind.SUMS:
             arrays = f"Cell {name}[CELLS<At, {item.width}>], {name}_lanes[] = {{{', '.join(args)}}};"
-            return f"{arrays} sum_lanes<{item.width}>({name}_lanes, {name});"
+            return f"{arrays} {item.text or 'sum'}_lanes<{item.width}>({name}_lanes, {name});"
         return f"{self._cell(item) if item in self.kept else f'const Cell {name}'} = {self._value(item, args)};"
 
     def _declare_factors(self, factors: tuple[Statement, ...]) -> list[str]:

@@ -47,7 +47,7 @@ def _spread(small: Shape, large: Shape) -> Any:
 
 
 def _links(node: Expr) -> list[Link]:
-    if node.op is shapes.SUM:
+    if node.op in shapes.ALONG_AXES:
         return [_sum_link(node)]
     if isinstance(node.op, Elementwise):
         return [Link(unshaped(arg), _spread(arg.shape, node.shape)) for arg in node.args]

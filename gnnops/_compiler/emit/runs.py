@@ -7,7 +7,7 @@ import enum
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gnnops._compiler.emit.cuts import Cuts, Link, is_loaded
@@ -24,6 +24,8 @@ MOST_STATEMENTS = 10_000
 #: The fewest rows for which a matrix is taken row by row.
 MATRIX_ROWS = 4
 FUSED = "fused({0}, {1}, {2})"
+#: The text of a `PARTIAL` or `SUMS` that takes the maximum in place of the sum.
+LARGEST = "largest"
 
 
 class Kind(enum.Enum):
@@ -140,6 +142,8 @@ class Lowering:
             return self._make(Kind.FIELD, stop - start, (), "", node, start)
         if node.op is shapes.SUM:
             return self._sum(links[0], start, stop)
+        if node.op is shapes.LARGEST:
+            return self._largest(links[0], start, stop)
         if isinstance(node.op, shapes.Linear):
             link = next((link for link in links if link.places[0, start] >= 0), links[0])
             return self._read(link, 0, start, stop)
@@ -173,18 +177,34 @@ class Lowering:
         pieces = [self._pieces(link, place) for place in range(start, stop)]
         return self._make(Kind.SUMS, stop - start, tuple(map(self._joined, pieces)), "", None, 0)
 
-    def _pieces(self, link: Link, place: int) -> list[Statement]:
-        """What one element of a sum along runs adds up: partial sums, and single elements."""
-        pieces = []
+    def _largest(self, link: Link, start: int, stop: int) -> Statement:
+        larger = functools.partial(self._compute, "larger({0}, {1})")
+        if link.length == 1:
+            return functools.reduce(larger, [self._read(link, term, start, stop) for term in range(len(link.places))])
+
+        def in_each_lane(place: int) -> Statement:
+            runs = self._runs_combined(link, place)
+            pieces = [x if n == 1 else self._make(Kind.PARTIAL, 1, (x,), LARGEST, None, n) for x, n in runs]
+            return functools.reduce(larger, pieces)
+
+        return self._make(Kind.SUMS, stop - start, tuple(map(in_each_lane, range(start, stop))), LARGEST, None, 0)
+
+    def _runs_combined(self, link: Link, place: int) -> Iterator[tuple[Statement, int]]:
+        """The runs that one element of a sum or a maximum is made from, each with its width."""
         for first in link.places[:, place].tolist():
             inner = [at for at in self._starts.get(link.arg, ()) if first < at < first + link.length]
             for start, stop in zip([first, *inner], [*inner, first + link.length]):
-                term = self.value(link.arg, start, stop)
-                factors = term.args if term.text == ops.mul.cpp else (term,)
-                is_dot = len(factors) == 2 and all(x.width > 1 for x in factors) and any(map(is_matrix_row, factors))
-                factors = tuple(sorted(factors, key=is_matrix_row)) if is_dot else factors
-                partial = self._make(Kind.DOT if is_dot else Kind.PARTIAL, 1, factors, "", None, stop - start)
-                pieces.append(term if stop - start == 1 else partial)
+                yield self.value(link.arg, start, stop), stop - start
+
+    def _pieces(self, link: Link, place: int) -> list[Statement]:
+        """What one element of a sum along runs adds up: partial sums, and single elements."""
+        pieces = []
+        for term, width in self._runs_combined(link, place):
+            factors = term.args if term.text == ops.mul.cpp else (term,)
+            is_dot = len(factors) == 2 and all(x.width > 1 for x in factors) and any(map(is_matrix_row, factors))
+            factors = tuple(sorted(factors, key=is_matrix_row)) if is_dot else factors
+            partial = self._make(Kind.DOT if is_dot else Kind.PARTIAL, 1, factors, "", None, width)
+            pieces.append(term if width == 1 else partial)
         return pieces
 
     def _joined(self, pieces: list[Statement]) -> Statement:

@@ -229,6 +229,9 @@ stop_gradient = Elementwise("stop_gradient", "{0}", lambda x: x)
 
 FUNCTIONS |= {row.name: row for row in (log, relu, sign)}
 
+#: The first argument, with the derivatives of the second.
+with_gradient_of = Elementwise("with_gradient_of", "((void){1}, {0})", lambda a, b: a, lambda t, y, a, b: (None, t))
+
 #: By the name of a half type: its nearest value. Derivatives pass through unrounded.
 ROUNDINGS = {
     name: Elementwise(f"to_{name}", f"to_{name}({{0}})", functools.partial(rounded, dtype=name), lambda t, y, x: [t])

@@ -19,7 +19,7 @@ class Linear(Operation):
     """`numpy(attr, *arrays)` acts on arrays with a first axis of rows; `transposed(node, g)` gives the gradients."""
 
     def __init__(
-        self, name: str, numpy: Callable[..., Any], transposed: Callable[[Expr, Expr], Sequence[Expr]]
+        self, name: str, numpy: Callable[..., Any], transposed: Callable[[Expr, Expr], Sequence[Expr | None]]
     ) -> None:
         super().__init__(name)
         self.numpy, self.transposed = numpy, transposed
@@ -67,6 +67,13 @@ class _Sum(Linear):
     def build(self, args: Sequence[Expr], attr: Shape) -> Expr:
         axes = [axis for axis in attr if args[0].shape[axis] != 1]
         return self.node(args, axes) if axes else args[0]
+
+
+class _Largest(_Sum):
+    """The largest element along the axes. It serves as the shift of a softmax, which cancels, so it is a constant."""
+
+    def push(self, node: Expr, tangents: Sequence[Expr | None]) -> Expr | None:
+        return None
 
 
 def _along(axis: int, *bounds: int) -> tuple[slice, ...]:
@@ -118,6 +125,13 @@ SUM = _Sum(
     lambda axes, x: x.sum(tuple(axis + 1 for axis in axes), keepdims=True),
     lambda node, g: [broadcast(g, node.args[0].shape)],
 )
+LARGEST = _Largest(
+    "largest",
+    lambda axes, x: np.fmax.reduce(x, tuple(axis + 1 for axis in axes), keepdims=True),
+    lambda node, g: [None],
+)
+#: Those that combine the elements along some axes.
+ALONG_AXES = (SUM, LARGEST)
 
 
 def reshape(x: Expr, shape: Sequence[int]) -> Expr:
@@ -162,6 +176,8 @@ def with_axes(x: Expr, count: int) -> Expr:
 
 
 def part(x: Expr, axis: int, start: int, step: int, count: int) -> Expr:
+    if x.op is BROADCAST and axis in broadcast_axes(x.args[0].shape, x.shape):
+        return broadcast(x.args[0], (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     whole = (start, step, count) == (0, 1, x.shape[axis])
     return x if whole else SLICE.node((x,), (axis, start, step, count))
 

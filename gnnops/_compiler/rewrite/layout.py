@@ -36,7 +36,7 @@ def _acts_on_elements(node: Expr) -> bool:
 
 def _better_order(node: Expr) -> list[int] | None:
     """The order of axes in which to compute `node`, if not its own."""
-    if node.op in (shapes.SUM, shapes.SLICE):
+    if node.op in (*shapes.ALONG_AXES, shapes.SLICE):
         shape = node.args[0].shape
     elif node.op in (shapes.CONCAT, shapes.BROADCAST) or _acts_on_elements(node):
         shape = node.shape
@@ -65,7 +65,7 @@ def _turned(node: Expr) -> Expr:
     if order is None:
         return node
     attr = node.attr
-    if node.op is shapes.SUM:
+    if node.op in shapes.ALONG_AXES:
         attr = tuple(sorted(map(order.index, attr)))
     elif node.op in (shapes.SLICE, shapes.CONCAT):
         attr = (order.index(attr[0]), *attr[1:])

@@ -14,7 +14,7 @@ from gnnops._backends.cuda import policy
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.leaves import constant, lookup
-from gnnops._compiler.expr.nodes import Expr, Unsupported, rebuilt
+from gnnops._compiler.expr.nodes import Expr, Unsupported, rebuilt, walk
 from gnnops._compiler.expr.products import edge_matmul, in_array, is_view, matmul, rows_in_use, store
 from gnnops._compiler.expr.reductions import degree, sum_of
 from gnnops._operators.declarations import DST, EDGE, ONE
@@ -22,8 +22,45 @@ from gnnops._operators.declarations import DST, EDGE, ONE
 #: The most inputs of a product that a kernel does itself.
 NARROW = 32
 _TINY = 4
+#: A CPU's kernel keeps such a matrix and its gradient in the nearest two caches.
+_MOST_ENTRIES = 2**15
 #: How many multiples and biases in a row a product is looked for behind.
 _DEPTH = 16
+
+
+def slice_first(node: Expr) -> Expr:
+    """Takes a slice of a narrow product's columns from the matrix, so that no derivative has to cover the others."""
+    if node.op is not shapes.SLICE or node.attr[0] != len(node.shape) - 1 or node.attr[2] != 1:
+        return node
+    (x,), bounds = node.args, node.attr[1:]
+
+    def enters(y: Expr) -> bool:
+        return isinstance(y.op, ops.Elementwise) and y.shape[-1:] == x.shape[-1:]
+
+    def is_narrow_product(y: Expr) -> bool:
+        return y.op is matmul and y.rows == EDGE and y.shape[-1] == x.shape[-1] and y.args[1].shape[0] <= NARROW
+
+    nodes = walk([x], lambda y: enters(y) or _keeps_last_axis(y))
+    if not any(map(is_narrow_product, nodes)):
+        return node
+    done: dict[Expr, Expr] = {}
+    for y in nodes:
+        if y.shape[-1:] != x.shape[-1:]:
+            done[y] = y
+        elif enters(y):
+            done[y] = rebuilt(y, [done[arg] for arg in y.args])
+        elif _keeps_last_axis(y):
+            done[y] = shapes.reshape(done[y.args[0]], (*y.shape[:-1], bounds[2]))
+        elif is_narrow_product(y):
+            done[y] = matmul(y.args[0], shapes.part(y.args[1], 1, *bounds))
+        else:
+            part = shapes.part(y, len(y.shape) - 1, *bounds)
+            done[y] = store(part, ONE) if y.rows == ONE and is_view(y) else part  # so that equal parts share a kernel
+    return done[x]
+
+
+def _keeps_last_axis(x: Expr) -> bool:
+    return x.op is shapes.RESHAPE and x.args[0].shape[-1:] == x.shape[-1:]
 
 
 def before_gather(node: Expr) -> Expr:
@@ -42,10 +79,10 @@ def _last_axis_parts(x: Expr) -> list[Expr]:
     last = len(x.shape) - 1
     if x.rows == EDGE and x.op is shapes.CONCAT and x.attr == (last,):
         return [part for arg in x.args for part in _last_axis_parts(arg)]
-    if x.op is shapes.RESHAPE and x.args[0].shape[-1:] == x.shape[-1:]:
+    if _keeps_last_axis(x):
         return [shapes.reshape(part, (*x.shape[:-1], part.shape[-1])) for part in _last_axis_parts(x.args[0])]
     if x.op is shapes.SLICE and x.attr[0] != last:
-        return [rebuilt(x, [part]) for part in _last_axis_parts(x.args[0])]
+        return [shapes.part(part, *x.attr) for part in _last_axis_parts(x.args[0])]
     return [x]
 
 
@@ -55,11 +92,14 @@ def _moved(x: Expr, w: Expr, depth: int = _DEPTH) -> Expr | None:
         return matmul(x, w)
     if not (depth and is_view(w)):
         return None
-    if row := _as_lookup(x):
+    if row := as_lookup(x):
         return lookup(matmul(row.args[0], w), row.args[1])
     x = ops.unrounded(x)
     if x.shape[-1] <= NARROW:
         return None
+    if _keeps_last_axis(x):
+        moved = _moved(x.args[0], w, depth - 1)
+        return moved and shapes.reshape(moved, (*x.shape[:-1], w.shape[1]))
     if x.op is matmul and x.args[0].shape[-1] <= NARROW and is_view(x.args[1]):
         return matmul(x.args[0], store(matmul(*(in_array(m, ONE) for m in (x.args[1], w))), ONE))
     if multiple := _as_multiple(x):
@@ -72,11 +112,11 @@ def _moved(x: Expr, w: Expr, depth: int = _DEPTH) -> Expr | None:
     return None
 
 
-def _as_lookup(x: Expr) -> Expr | None:
+def as_lookup(x: Expr) -> Expr | None:
     """A view of a table's row as a row of the table's view."""
     if x.op is lookup:
         return x
-    row = _as_lookup(x.args[0]) if x.op in (shapes.RESHAPE, shapes.SLICE) else None
+    row = as_lookup(x.args[0]) if x.op in (shapes.RESHAPE, shapes.SLICE, shapes.TRANSPOSE) else None
     table = row and rebuilt(x, row.args[:1])
     return lookup(table, row.args[1]) if row and table and is_view(table) else None
 
@@ -123,7 +163,9 @@ def ends_in_product(x: Expr, depth: int = _DEPTH) -> bool:
 def is_narrow(w: Expr, on_gpu: bool) -> bool:
     """Whether a kernel can multiply by this matrix itself."""
     inputs, outputs = w.shape
-    return outputs <= 1 or (inputs <= NARROW and (not on_gpu or policy.keeps_matrix_in_registers(inputs, outputs)))
+    if outputs <= 1:
+        return True
+    return policy.keeps_matrix_in_registers(inputs, outputs) if on_gpu else inputs <= NARROW and w.size <= _MOST_ENTRIES
 
 
 def is_costly(node: Expr, on_gpu: bool) -> bool:

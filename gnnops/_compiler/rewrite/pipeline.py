@@ -10,7 +10,8 @@ from gnnops._compiler.rewrite import layout, linear_maps, passes, softmax, unrea
 
 def rewrite(results: Sequence[Expr], on_gpu: bool) -> Sequence[Expr]:
     """The same `store`s, in the operations that a plan can run."""
-    for rule in (linear_maps.before_gather, linear_maps.after_sum, softmax.fuse_softmax, softmax.expand_softmax):
+    moves = linear_maps.slice_first, linear_maps.before_gather, linear_maps.after_sum
+    for rule in (*moves, softmax.fuse_softmax, softmax.expand_softmax):
         results = transform(results, rule)
     results = layout.longest_axis_last(unread_rows.guard_products(results))
     in_chunks = any(linear_maps.is_costly(node, on_gpu) for node in walk(results))

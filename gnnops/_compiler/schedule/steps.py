@@ -170,13 +170,16 @@ class LibraryCall(Step):
         self.result, self._nodes = result, walk(result.args)
         self.inputs = [node for node in self._nodes if node.op is read]
 
-    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
-        xp, given = context.xp, dict(zip(self.inputs, arrays))
-        values = {leaf: xp.reshape(x, (*x.shape[:2], *leaf.shape)) for leaf, x in given.items()}
+    def value(self, context: Context, arrays: list[Array]) -> Array:
+        """As `[rows, heads, ...]`, in the type that the library gives it."""
+        values = {leaf: context.xp.reshape(x, (*x.shape[:2], *leaf.shape)) for leaf, x in zip(self.inputs, arrays)}
         for node in self._nodes:
             if node not in values:
                 values[node] = _computed(context, node, *(values[arg] for arg in node.args))
-        value = values[self.result.args[0]]
+        return values[self.result.args[0]]
+
+    def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
+        xp, value = context.xp, self.value(context, arrays)
         flat = xp.reshape(value, (*value.shape[:2], self.result.size))
         return [xp.astype(flat, context.dtype_of(self.result.attr[1]))]
 

@@ -1,0 +1,170 @@
+"""Decides what a launch stores of the values that other lazy tensors still read.
+
+Any kernel gives an elementwise value the same bits, so most values are simply computed again. Two kinds are stored: a
+wide product, which is costly, and a sum within an edge, whose last bits may differ from kernel to kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnops._compiler.expr import operations as ops
+from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.leaves import read
+from gnnops._compiler.expr.nodes import Expr, substitute, transform, walk
+from gnnops._compiler.expr.products import matmul
+from gnnops._compiler.rewrite import linear_maps
+from gnnops._operators.declarations import EDGE
+
+from .. import _device
+from . import _context, _launch, _state, _terms
+from ._launch import Edges, Goal
+from ._terms import Term
+
+#: Up to this many elements, a costly value is stored in case it is read again. A larger one is stored only once it is.
+MOST_SPARE_ELEMENTS = 2**25
+#: Above this many entries, multiplying by a matrix again in backward takes longer than storing the product.
+_LARGEST_REPEATED = 2**16
+
+
+class _Pending(threading.local):
+    def __init__(self) -> None:
+        #: The lazy tensors that have not been computed, by their ids.
+        self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        #: The wide products that a kernel has computed for one of them.
+        self.launched: set[Expr] = set()
+
+
+pending = _Pending()
+
+
+def start_expression() -> None:
+    """To be called before the first term of a new lazy tensor is made."""
+    if not pending.lazies:
+        pending.launched.clear()
+        _terms.restart_slots()
+
+
+def _may_differ(node: Expr, on_gpu: bool) -> bool:
+    """A CPU adds up a product in one order wherever it runs. A GPU's library chooses its own."""
+    is_product = node.op is matmul and node.rows == EDGE
+    return node.op is shapes.SUM or (is_product and (on_gpu or node.shape[-1] == 1))
+
+
+@functools.lru_cache(maxsize=4096)
+def _notable(exprs: tuple[Expr, ...], on_gpu: bool) -> tuple[list[Expr], frozenset[Expr], frozenset[Expr]]:
+    """The nodes that a kernel will compute for each edge; and among them the costly ones, and those that may differ."""
+    nodes = [node for node in walk(transform(exprs, linear_maps.after_sum)) if node.rows == EDGE]
+    costly, differing = (
+        frozenset(x for x in nodes if test(x, on_gpu)) for test in (linear_maps.is_costly, _may_differ)
+    )
+    return nodes, costly, differing
+
+
+def is_reproducible(term: Term, edges: Edges) -> bool:
+    """Whether every kernel gives `term` the same bits."""
+    return not _notable((term.expr,), _device.name_of(edges.device) != "cpu")[2]
+
+
+def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> dict[Expr, list[Any]]:
+    """The first shared value after each notable node, with the lazy tensors that read it."""
+    nodes, costly, differing = _notable(exprs, _device.name_of(edges.device) != "cpu")
+    fitting = {x for x in costly if x in pending.launched or x.size * edges.size <= MOST_SPARE_ELEMENTS}
+    # After narrow results such as attention's scores, a map of the edges' features is read just once more.
+    widest = max(x.size for x in exprs)
+    fitting -= {x for x in costly - pending.launched if x.size > widest and shapes.unshaped(x.args[0]).op is read}
+    pending.launched |= costly
+    uncovered = fitting | differing if shows_bits else fitting
+    if not uncovered:
+        return {}
+    inside, readers = set(nodes), dict[Expr, list[Any]]()
+    for lazy in list(pending.lazies.values()):
+        for node in walk([lazy.term.expr], lambda node: node not in inside):
+            if node in inside:
+                readers.setdefault(node, []).append(lazy)
+    found = {}
+    for node in nodes:
+        if node in uncovered or not uncovered.isdisjoint(node.args):
+            if node in readers:
+                found[node] = readers[node]
+                uncovered.discard(node)
+            else:
+                uncovered.add(node)
+    return found
+
+
+def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[Tensor]:
+    """Launches the goals, which read the leaves of `term`, and gives shared values to the other lazy tensors.
+
+    With `shows_bits`, the user will see single values of an edge, and may compare them with what is computed later.
+    """
+    for product in _largest_products(tuple(goal.expr for goal in goals)):
+        return _run_after_storing(product, goals, term, edges, shows_bits)
+    stored = _worth_storing(tuple(goal.expr for goal in goals), edges, shows_bits)
+    if not stored:
+        return _launch.run(goals, term.leaves, edges)
+    types = {lazy.term.expr: lazy.dtype for readers in stored.values() for lazy in readers}
+    wide = torch.float64 if term.is_double() else torch.float32
+    asked = {goal.expr: goal for goal in goals if goal.rows == EDGE}
+    extras = {
+        x: Goal(x, EDGE, types[x] if types.get(x) in _terms.ROUNDINGS else wide) for x in stored if x not in asked
+    }
+    is_recorded = torch.is_grad_enabled()
+    with _context.recording(any(lazy.link is not None for readers in stored.values() for lazy in readers)):
+        made = _launch.run([*goals, *extras.values()], term.leaves, edges)
+    values = dict(zip((goal.expr for goal in (*goals, *extras.values())), made))
+    _hand_out({node: values[node] for node in stored}, extras.keys())
+    return [x if is_recorded else x.detach() for x in made[: len(goals)]]
+
+
+@functools.lru_cache(maxsize=4096)
+def _largest_products(exprs: tuple[Expr, ...]) -> list[Expr]:
+    """Those that backward would have to compute again, in order."""
+    nodes = _notable(exprs, False)[0]
+    sums = (ops.add, ops.add_parts, shapes.RESHAPE, *ops.ROUNDINGS.values())
+    read_again = set(walk([arg for node in nodes if node.op not in sums for arg in node.args]))
+    return [x for x in nodes if x.op is matmul and x.args[1].size > _LARGEST_REPEATED and x in read_again]
+
+
+def _run_after_storing(
+    product: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool
+) -> list[Tensor]:
+    note_stored("a large linear map follows a function of the whole edge", product.size)
+    with _context.recording(any(leaf.data.requires_grad for leaf in term.tensors())):
+        (rows,) = run([Goal(product, EDGE, torch.float64 if term.is_double() else torch.float32)], term, edges, False)
+    stored = _hand_out({product: rows}, [product])[product]
+    exprs = substitute([goal.expr for goal in goals], {product: stored.expr})
+    goals = [goal._replace(expr=expr) for goal, expr in zip(goals, exprs)]
+    return run(goals, term._replace(leaves={**term.leaves, **stored.leaves}), edges, shows_bits)
+
+
+def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, Term]:
+    """Makes the lazy tensors read these values. Nobody else has those in `spare`."""
+    terms = {node: _terms.edge(rows) for node, rows in values.items()}
+    leaves = {node: leaf for term in terms.values() for node, leaf in term.leaves.items()}
+    for node in spare:
+        leaves[terms[node].expr].is_private = True
+    for lazy in list(pending.lazies.values()):
+        (expr,) = substitute([lazy.term.expr], {node: term.expr for node, term in terms.items()})
+        if expr is not lazy.term.expr:
+            lazy.term = lazy.term.with_expr(expr, leaves)._replace(length=1 if expr.op is read else lazy.term.length)
+    return terms
+
+
+def is_stored_before_sum(term: Term, edges: Edges) -> bool:
+    """Whether a sum would store `term` itself. It may as well read that array, whose gradient is then whole."""
+    _, costly, _ = _notable((term.expr,), _device.name_of(edges.device) != "cpu")
+    fits = term.expr.size * edges.size <= MOST_SPARE_ELEMENTS
+    return bool(costly) and fits and not linear_maps.ends_in_product(term.expr)
+
+
+def note_stored(reason: str, width: int) -> None:
+    if _state.current.scope:
+        _state.current.scope.note_stored(reason, width)
