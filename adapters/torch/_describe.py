@@ -1,57 +1,16 @@
 """Says which layers of a model were fused, and why the others were not."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .._reports import Report, Row
 from . import _capture
 from ._accelerate import is_pyg_layer
 from ._capture._state import current
 from .nn._base import Conv
 
 __all__ = ["describe"]
-
-
-@dataclass(frozen=True)
-class Row:
-    """One layer. Its fields can also be read as `row["name"]`.
-
-    Attributes:
-        name: as in `named_modules()`, or a function's name.
-        kind: its class's name.
-        fused: whether one of its reductions over edges ran fused.
-        reason: why none did, or else None.
-        note: why a fused layer still stores a wide array for each edge, if it does.
-    """
-
-    name: str
-    kind: str
-    fused: bool
-    reason: str | None = None
-    note: str | None = None
-
-    def __getitem__(self, field: str) -> Any:
-        return vars(self)[field]
-
-
-@dataclass(frozen=True, repr=False)
-class Report:
-    """A row for each layer. It prints as a table."""
-
-    rows: list[Row]
-
-    def __repr__(self) -> str:
-        lines = [(row.name or "(the model)", row.kind, _verdict(row)) for row in self.rows]
-        names, kinds = (max((len(line[column]) for line in lines), default=0) for column in (0, 1))
-        table = [f"{name:{names}}  {kind:{kinds}}  {verdict}" for name, kind, verdict in lines]
-        return "\n".join([*table, f"{sum(row.fused for row in self.rows)} of {len(self.rows)} fused"])
-
-
-def _verdict(row: Row) -> str:
-    if not row.fused:
-        return f"not fused: {row.reason}"
-    return f"fused, but stores an array for each edge: {row.note}" if row.note else "fused"
 
 
 def describe(model: Any, *args: Any, **kwargs: Any) -> Report:

@@ -12,9 +12,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from gnnops import Graph
+from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import accelerate, describe, restore
 from gnnops.adapters.torch._capture import _calls
-from gnnops.adapters.torch._warnings import warn_of_slower_code
 from tests.layers.support import NODES, deterministic, edges, normal, same, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|slower code|legacy TorchScript)")

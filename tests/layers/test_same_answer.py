@@ -13,8 +13,8 @@ from torch_geometric.nn.conv import gat_conv, gcn_conv
 from torch_geometric.nn.dense.linear import Linear
 
 from gnnops import Graph
+from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import accelerate, describe, fuse, restore
-from gnnops.adapters.torch._warnings import warn_of_slower_code
 
 from .support import (
     ATTENTION,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._reports import warn_of_slower_code
 from .. import _device, _internals, _modes
 from .._edges.contents import one_call
 from .._internals import tree_map_only
-from .._warnings import warn_of_slower_code
 from . import _context, _saved, _state
 from ._gathers import Capture
 from ._lazy import Lazy, computed

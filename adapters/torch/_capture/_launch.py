@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,13 +10,12 @@ from torch import Tensor
 
 from gnnops import Graph
 from gnnops._arrays.dtypes import accumulator
-from gnnops._compiler.expr.leaves import INDEX, PLACE, REAL, STORED, lookup, read
-from gnnops._compiler.expr.nodes import TABLE, Expr, substitute, walk
-from gnnops._compiler.expr.products import store
-from gnnops._compiler.schedule.fused import plan_of
-from gnnops._compiler.schedule.steps import Context, Plan
+from gnnops._compiler.expr.leaves import REAL, STORED
+from gnnops._compiler.expr.nodes import TABLE, Expr
+from gnnops._compiler.schedule.roles import inputs_of, plan_with_roles
+from gnnops._compiler.schedule.steps import Context
 from gnnops._functions.graph_types import own_types, types_of
-from gnnops._operators.declarations import DST, EDGE, SRC
+from gnnops._operators.declarations import DST, SRC
 
 from .._library import library_named
 from . import _context, _saved
@@ -40,7 +38,7 @@ class Edges(NamedTuple):
 
 def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> list[Tensor]:
     """Each goal as `[rows, *shape]`."""
-    inputs = _inputs_of(tuple(goal.expr for goal in goals))
+    inputs = inputs_of(tuple(goal.expr for goal in goals))
     data = [leaves[node].current() for node in inputs]
     ends = sorted(dict.fromkeys(x for x in data if isinstance(x, End)), key=lambda end: -end.rows)
     src, dst = _source_and_target(ends, edges.targets)
@@ -56,7 +54,7 @@ def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> lis
         for x in data
     ]
     xp = library_named(graph.device)
-    plan = _plan(tuple((x, rows, kind is dtype) for x, rows, kind in goals), tuple(roles), xp.device != "cpu")
+    plan = plan_with_roles(tuple((x, rows, kind is dtype) for x, rows, kind in goals), tuple(roles), xp.device != "cpu")
     context = Context(xp, graph._structure, str(dtype).removeprefix("torch."))
     real = accumulator(context.dtype)
 
@@ -90,39 +88,3 @@ def _graph_of_one_node(edges: Edges) -> Graph:
 def _index_array(xp: Any, graph: Graph, end: End) -> Tensor:
     """A third index counts as the edges' types, so that they are sorted by it only once."""
     return own_types(xp, types_of(end.by.as_types_of(graph, end.rows), "a table")).view(-1, 1, 1)
-
-
-@functools.lru_cache(maxsize=4096)
-def _inputs_of(exprs: tuple[Expr, ...]) -> list[Expr]:
-    return [node for node in walk(exprs) if node.op is read]
-
-
-@functools.lru_cache(maxsize=4096)
-def _plan(goals: tuple[tuple[Expr, int, bool], ...], roles: tuple[int, ...], on_gpu: bool) -> Plan:
-    """Numbers the inputs in order, and after them the indices that are no end of the graph.
-
-    A goal says whether it has the features' type. The role of a tensor is its kind. That of an index is SRC or DST, or
-    for the others counts down from TABLE.
-    """
-    exprs = tuple(expr for expr, _, _ in goals)
-    slots = {node: slot for slot, node in enumerate(_inputs_of(exprs))}
-
-    def array(node: Expr, rows: int) -> Expr:
-        return read(slots[node], rows, roles[slots[node]], node.shape)
-
-    def gathered(node: Expr) -> Expr:
-        table, role = node.args[0], roles[slots[node.args[1]]]
-        if role in (SRC, DST):
-            return array(table, role)
-        return lookup(array(table, TABLE), read(len(slots) + TABLE - role, EDGE, PLACE, ()))
-
-    bound = {
-        node: gathered(node) if node.op is lookup else array(node, node.rows)
-        for node in walk(exprs, lambda node: node.op is not lookup)
-        if node.op in (lookup, read)
-    }
-    stores = [
-        store(x, rows, INDEX if x.is_word else STORED if is_stored else REAL)
-        for x, (_, rows, is_stored) in zip(substitute(exprs, bound), goals)
-    ]
-    return plan_of(tuple(stores), on_gpu)

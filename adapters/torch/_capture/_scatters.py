@@ -60,26 +60,12 @@ def _reduced(src: Lazy, dst: End, how: str, own: Tensor | None = None, include_s
 def _reduction(x: Expr, own: Expr, how: str, has_own: bool, include_self: bool) -> Expr:
     degree = reductions.degree(DST)
     if how in ("amax", "amin"):
-        return _extreme(x, own, how == "amax", has_own, include_self)
+        return reductions.extreme_with_own(x, own, how == "amax", has_own, include_self)
     total = reductions.sum_of(DST, x)
     if include_self:
         return ops.div(ops.add(own, total), ops.add(degree, 1))
     result = ops.ratio(total, degree) if how == "mean" else total
     return ops.where(degree, result, own) if has_own else result
-
-
-def _extreme(x: Expr, own: Expr, is_max: bool, has_own: bool, include_self: bool) -> Expr:
-    """Its gradient is PyTorch's: shared evenly by all that tie, and by the row's old value even if that is left out."""
-    best = (reductions.shared_max_of if is_max else reductions.shared_min_of)(DST, x)
-    if not has_own:
-        return best
-    has_edges, (ties,) = reductions.degree(DST), reductions.companions(best)
-    contested = (ops.maximum if is_max else ops.minimum)(best, own) if include_self else best
-    result = ops.where(has_edges, contested, own)
-    edge_ties, own_ties = ops.where(ops.equal(best, result), ties, 0), ops.equal(own, result)
-    sharers = ops.add(edge_ties, own_ties)
-    own_share = ops.ratio(own_ties if include_self else ops.where(has_edges, 0, own_ties), sharers)
-    return ops.with_gradient_of(result, ops.add(ops.mul(best, ops.ratio(edge_ties, sharers)), ops.mul(own, own_share)))
 
 
 def _scatter(func: Any, input: Any, dim: Any, index: Tensor | None, src: Lazy, how: str, include_self: bool) -> Tensor:

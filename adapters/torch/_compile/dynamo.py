@@ -22,11 +22,11 @@ from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched
+from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._compile import plans
 from gnnops.adapters.torch._compile.traced import Traced
 from gnnops.adapters.torch._library import library_named
-from gnnops.adapters.torch._warnings import warn_of_slower_code
 
 _LIBRARIES = {name: library_named(name) for name in _device.names()}
 _GRAPH = "gnnops.Graph"

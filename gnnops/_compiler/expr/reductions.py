@@ -207,3 +207,20 @@ _COMPANIONS: dict[Operation, Reduction] = {
 def companions(node: Expr) -> list[Expr]:
     """The other reductions that the derivative of `node` reads, which the same pass can find."""
     return [_COMPANIONS[node.op](node.rows, node.args[0])] if node.op in _COMPANIONS else []
+
+
+def extreme_with_own(x: Expr, own: Expr, is_max: bool, has_own: bool, include_self: bool) -> Expr:
+    """A scatter's maximum or minimum into an array, whose row is `own`. A target without edges keeps that.
+
+    As in PyTorch and JAX, all that tie share the gradient evenly. `own` counts among them even if it is left out.
+    """
+    best = (shared_max_of if is_max else shared_min_of)(DST, x)
+    if not has_own:
+        return best
+    has_edges, (ties,) = degree(DST), companions(best)
+    contested = (ops.maximum if is_max else ops.minimum)(best, own) if include_self else best
+    result = ops.where(has_edges, contested, own)
+    edge_ties, own_ties = ops.where(ops.equal(best, result), ties, 0), ops.equal(own, result)
+    sharers = ops.add(edge_ties, own_ties)
+    own_share = ops.ratio(own_ties if include_self else ops.where(has_edges, 0, own_ties), sharers)
+    return ops.with_gradient_of(result, ops.add(ops.mul(best, ops.ratio(edge_ties, sharers)), ops.mul(own, own_share)))
