@@ -42,13 +42,13 @@ def test_pyg_is_not_imported():
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
-def test_a_graph_serves_as_edge_index(name, flow):
+def test_a_graph_serves_as_edge_index(name, flow, place):
     ours, theirs = twins(name, flow=flow)
     x, index, extra = normal(NODES, 4), edges(), required(name)
     if name in ATTENTION:
         extra["return_attention_weights"] = True
     expected = outcome(theirs, x, index, **extra)
-    for rows in (index, index.int(), *([index.numpy()] if index.is_cpu else [])):
+    for rows in (index, index.int(), *([index.numpy()] if place == "host" else [])):
         same(outcome(ours, x, Graph.from_edge_index(rows, NODES), **extra), expected)
 
 

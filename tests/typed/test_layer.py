@@ -94,6 +94,7 @@ def test_a_seed_draws_parameters_of_pygs_size():
         assert_close(found.abs().max(), expected.abs().max(), rtol=0.02, atol=0, msg=name)
 
 
+@pytest.mark.host_only  # a GPU needs no plan for so few relations
 def test_layers_and_steps_share_one_plan_until_the_types_change(monkeypatch):
     made, make = [], relation_plan._make
     monkeypatch.setattr(relation_plan, "_make", lambda *args, exact: made.append(exact) or make(*args, exact))
