@@ -189,7 +189,7 @@ def table_of(term: Term, is_guarded: bool = False) -> Tensor:
 
 def _rows_in_use(table: Leaf, end: End) -> Tensor:
     """An edge's row stands in for each unread one, whose gradient of 0 times an infinite or NaN slope would be NaN."""
-    rows = None if table.is_all_read else end.by.stand_ins(end.rows)
+    rows = None if table.is_all_read or not torch.is_grad_enabled() else end.by.stand_ins(end.rows)
     return table.data if rows is None else table.data.index_select(0, rows)
 
 

@@ -99,14 +99,17 @@ class Chunks:
             if slot_of(self._numbers) in plan.inputs:
                 arrays[slot_of(self._numbers)] = xp.reshape(xp.arange(stop - start) + start, (stop - start, 1, 1))
             rows = {y: found[y][start:stop] for y in self._outputs if y.rows == EDGE}
-            places = {slot_of(leaf): rows[y] for y, leaf in zip(self._goals, plan.results) if y in rows}
+            free = rows if start else {y: found[y] for y in self._outputs if y.rows != TABLE} | rows
+            places = {slot_of(leaf): free[y] for y, leaf in zip(self._goals, plan.results) if y in free}
             chunk = context._replace(graph=_chunk_of(xp, graph, start, stop), destinations=places if in_place else {})
             new = dict(zip(self._goals, plan.run(chunk, arrays)))
             for goal, x in new.items():
-                if goal not in rows:
-                    _merge(xp, found, goal, as_operand(xp, x) if goal.rows == TABLE else x, new, start)
-                elif x is not rows[goal]:
+                if x is free.get(goal):
+                    continue
+                if goal in rows:
                     rows[goal][...] = x
+                else:
+                    _merge(xp, found, goal, as_operand(xp, x) if goal.rows == TABLE else x, new, start)
 
 
 def _merge(xp: Library, found: dict[Expr, Array], goal: Expr, x: Array, new: dict[Expr, Array], start: int) -> None:

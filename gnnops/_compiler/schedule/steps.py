@@ -32,6 +32,7 @@ from gnnops._graph.types import KNOWN_TYPES
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import SRC
 from gnnops._runtime.binding import bind
+from gnnops._runtime.execute import launch_for
 from gnnops._runtime.libraries import NUMPY
 
 
@@ -71,12 +72,26 @@ class Sweep(Step):
     def run(self, context: Context, arrays: list[Array]) -> Sequence[Array]:
         xp, graph = context.xp, context.graph.reverse() if self.reverse else context.graph
         operands = [as_operand(xp, x) if leaf.rows == TABLE else x for leaf, x in zip(self.inputs, arrays)]
-        made = xp.apply(self.make(context.dtype, context.heads), graph, *operands)
+        op = self.make(context.dtype, context.heads)
+        if context.destinations:
+            made = _run_into(xp, op, graph, operands, [context.destinations.get(slot_of(y)) for y in self.outputs])
+        else:
+            made = xp.apply(op, graph, *operands)
         return [as_table(xp, y, leaf.size) if leaf.rows == TABLE else y for leaf, y in zip(self.outputs, made)]
 
     def compilations(self, context: Context) -> list[Callable[[], object]]:
         op: Any = self.make(context.dtype, context.heads)
         return [bind(select("cpu"), op, op.usual_signature([1] * len(self.inputs))).compile]
+
+
+def _run_into(xp: Library, op: Operator, graph: Any, inputs: list[Array], given: list[Array]) -> Sequence[Array]:
+    """`given` has None for each output that needs a new array. Kernels write only to aligned ones."""
+    launch = launch_for(xp, op, graph, inputs)
+    outputs = [
+        xp.empty(launch.operand_shape(name), result.dtype) if y is None or xp.address(y) % 16 else y
+        for y, (name, result) in zip(given, launch.bound.outputs.items())
+    ]
+    return launch.run(graph, inputs, outputs)
 
 
 class Guard(Step):
@@ -94,7 +109,7 @@ class Guard(Step):
             graph = graph.reverse()
         if _has_no_empty_row(graph):
             return [xp.astype(x, context.dtype_of(REAL))]
-        return self.sweep.run(context._replace(graph=graph), [x])
+        return self.sweep.run(context._replace(graph=graph, destinations={}), [x])
 
 
 _NO_EMPTY_ROW: weakref.WeakKeyDictionary[EdgeList, dict[bool, bool]] = weakref.WeakKeyDictionary()
@@ -129,7 +144,7 @@ class TableSweep(Step):
         if self.targets in self.sweep.inputs:
             targets = xp.reshape(graph.ends(xp)[1], (graph.num_edges, 1, 1))
             rest.insert(self.sweep.inputs.index(self.targets), targets)
-        return self.sweep.run(context._replace(graph=grouped), rest)
+        return self.sweep.run(context._replace(graph=grouped, destinations={}), rest)
 
     def compilations(self, context: Context) -> list[Callable[[], object]]:
         return self.sweep.compilations(context)
