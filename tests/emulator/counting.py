@@ -4,9 +4,9 @@
         model(x, edge_index).sum().backward()
     assert len(counts.launches) < 100 and counts.waits == []
 
-PyTorch's operators are read from its profiler, which changes no route. Each one that is not a view or an allocation
-counts as one launch, though a few take several on a GPU. An operator waits if its result's size or a Python value
-depends on the data.
+PyTorch's operators are read from its profiler, which changes no route. Each one counts as one launch, though a few take
+several on a GPU. Views, allocations and operators with an empty result launch nothing. An operator waits if its
+result's size or a Python value depends on the data.
 
 On the emulator every tensor is the device's, with one exception: a tensor made from a NumPy array or by `pin_memory`
 is the host's until `to` uploads it. An upload counts as a launch, and as a wait too unless it is pinned and
@@ -26,6 +26,7 @@ from torch.autograd.profiler import profile, record_function
 from . import state
 
 _FREE = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize_", "set_", "_unsafe_view"}
+_FREE |= {"is_set_to"}  # which compares addresses
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "bincount", "_unique2", "unique_dim"}
 _MARK = "counted: "
 
@@ -65,6 +66,12 @@ def _waits(name, event):
     return name in _WAITING or _calls(event, "aten::nonzero")  # as indexing by a mask does
 
 
+def _has_empty_result(name, event):
+    """Whether it made a new tensor from an empty one, and needed no memory for it."""
+    shapes = [shape for given in event.structured_input_shapes for shape in (given if name == "cat" else [given])]
+    return not name.endswith("_") and not event.cpu_memory_usage and any(0 in shape for shape in shapes if shape)
+
+
 def _add(counts, event):
     name, kind = event.name.removeprefix("aten::"), _kind(event.name)
     if name.startswith(_MARK):
@@ -74,7 +81,7 @@ def _add(counts, event):
         for child in event.cpu_children:
             _add(counts, child)
     elif kind == "launch":
-        if name != "_local_scalar_dense":
+        if name != "_local_scalar_dense" and not _has_empty_result(name, event):
             counts.launches.append(name)
         if _waits(name, event):
             counts.waits.append(name)
@@ -145,7 +152,8 @@ def counted():
     with contextlib.ExitStack() as stack:
         for patch in _transfers():
             stack.enter_context(patch)
-        log, profiler = stack.enter_context(state.record()), stack.enter_context(profile())
+        log = stack.enter_context(state.record())
+        profiler = stack.enter_context(profile(record_shapes=True, profile_memory=True))
         yield counts
     for event in profiler.function_events:
         if event.cpu_parent is None:

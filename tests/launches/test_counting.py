@@ -19,6 +19,14 @@ def test_views_and_allocations_are_free():
     assert counts.waits == []
 
 
+def test_only_an_empty_result_is_free():
+    none, x = torch.empty(0, 4), torch.randn(4, 4)
+    with counted() as counts:
+        kept = [none + 1, torch.cat([none, none]), torch.nn.functional.linear(none, x, x[0]), none.sum(1)]
+        kept += [none.new_zeros(3), torch.cat([none, x]), none.sum(0), none.T @ none]
+    assert counts.launches == ["new_zeros", "cat", "sum", "mm"]
+
+
 @pytest.mark.parametrize(
     "read",
     [

@@ -3,21 +3,26 @@
 import pytest
 import torch
 
-from tests.launches.steps import CAPTURED, CASES, count, draw, fixed_and_new, models
+from tests.launches.steps import CASES, count, draw, fixed_and_new, models
 
 pytestmark = pytest.mark.usefixtures("emulated_torch")
 
 #: Layers that make a second list of edges, with loops.
 TWO_LISTS = ("APPNP", "AGNNConv")
+#: The layers that miss the aim, with their launches on fixed and on new edges as multiples of PyG's.
+MISSES = {"EGNN": (1.4, 1.55)}
+#: Without a backward pass, these spend more launches on copies of tables and parameters than fusing saves.
+COPYING = ("GENConv", "EdgeConv", "EGNN")
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("EdgeConv", "EGNN")])
+@pytest.mark.parametrize("name", CASES)
 def test_a_training_step(name):
     torch.manual_seed(0)
     ours, theirs = models(name)
-    in_pyg, (fixed, new) = count(theirs, draw(name)), fixed_and_new(ours, name)
-    assert fixed.waits == [] and len(fixed.launches) < len(in_pyg.launches)
-    assert len(new.waits) <= 1 + (name in TWO_LISTS) and len(new.launches) <= 1.25 * len(in_pyg.launches)
+    in_pyg, (fixed, new) = len(count(theirs, draw(name)).launches), fixed_and_new(ours, name)
+    assert fixed.waits == [] and len(new.waits) <= 1 + (name in TWO_LISTS)
+    most_fixed, most_new = MISSES.get(name, (1, 1.25))
+    assert len(fixed.launches) < most_fixed * in_pyg and len(new.launches) <= most_new * in_pyg
     assert fixed.launches.count("compare") == len(ours)
     assert any("by_item" in launch for launch in fixed.launches)
     with torch.inference_mode():
@@ -25,4 +30,4 @@ def test_a_training_step(name):
         count(ours, arguments)
         fixed = count(ours, arguments)
         assert fixed.waits == []
-        assert name in CAPTURED or len(fixed.launches) < len(count(theirs, arguments).launches)
+        assert name in COPYING or len(fixed.launches) < len(count(theirs, arguments).launches)

@@ -92,7 +92,9 @@ def test_nan_on_a_loop_that_is_replaced(name):
 
 
 @pytest.mark.host_only
-@pytest.mark.parametrize("make", [lambda: pyg.SAGEConv(16, 2, root_weight=False)])
+@pytest.mark.parametrize(
+    "make", [lambda: pyg.SAGEConv(16, 2, root_weight=False), lambda: pyg.GINEConv(torch.nn.Linear(16, 2))]
+)
 def test_inputs_that_pyg_does_not_save_may_be_overwritten_before_backward(make):
     gradients = []
     for layer in pair(make().double()):
