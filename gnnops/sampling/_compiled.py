@@ -35,7 +35,9 @@ class CompiledLoops:
         return slots
 
     def renumber(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = np.zeros(1 << (len(ids) * 3 // 2).bit_length(), np.int32)
+        highest = int(ids.max(initial=0))  # a table that holds every id needs no hash
+        entries = max(len(ids) * 3 // 2, highest if highest < 16 * len(ids) else 0)
+        table = np.zeros(1 << entries.bit_length(), np.int32)
         distinct, local = np.empty(len(ids), np.int64), np.empty(len(ids), np.int32)
         found = self._library.renumber(ids, len(ids), table, len(table), distinct, local)
         return distinct[:found].copy(), local

@@ -13,6 +13,17 @@ inline uint64_t mix(uint64_t z) {
     return z ^ (z >> 31);
 }
 
+// Sorts distinct places in a row. A few are ranked without a branch, which would often be mispredicted.
+void sort_places(int64_t* places, int64_t count) {
+    constexpr int FEW = 16;
+    if (count > FEW) return std::sort(places, places + count);
+    int32_t old[FEW] = {}, ranks[FEW] = {};
+    std::copy(places, places + count, old);
+    for (int64_t other = 0; other < count; ++other)
+        for (int k = 0; k < FEW; ++k) ranks[k] += old[other] < old[k];
+    for (int64_t k = 0; k < count; ++k) places[ranks[k]] = old[k];
+}
+
 }  // namespace
 
 extern "C" {
@@ -47,7 +58,7 @@ void choose_slots(const int64_t* indptr, const int64_t* targets, const int64_t* 
             slots[k] = taken[drawn] ? last : drawn;
             taken[slots[k]] = 1;
         }
-        std::sort(slots, slots + count);
+        sort_places(slots, count);
         for (int64_t k = 0; k < count; ++k) {
             taken[slots[k]] = 0;
             slots[k] += start;
@@ -60,6 +71,15 @@ void choose_slots(const int64_t* indptr, const int64_t* targets, const int64_t* 
 int64_t renumber(const int64_t* ids, int64_t count, int32_t* table, int64_t table_size, int64_t* distinct,
                  int32_t* local) {
     int32_t found = 0;
+    if (std::all_of(ids, ids + count, [&](uint64_t id) { return id < uint64_t(table_size); })) {  // no hash is needed
+        for (int64_t i = 0; i < count; ++i) {
+            const int32_t old = table[ids[i]], is_new = !old;
+            distinct[found] = ids[i];
+            found += is_new;
+            local[i] = (table[ids[i]] = old + is_new * found) - 1;
+        }
+        return found;
+    }
     for (int64_t i = 0; i < count; ++i) {
         uint64_t at = mix(uint64_t(ids[i])) & uint64_t(table_size - 1);
         while (table[at] && distinct[table[at] - 1] != ids[i]) at = (at + 1) & uint64_t(table_size - 1);
