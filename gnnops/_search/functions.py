@@ -187,7 +187,9 @@ def _graph(request: Request, given: Inputs, pbc: Any) -> Any:
     else:
         register_graph_with_jax()
         complete = capacity is None and (xp.device == "cpu" or not capturing(xp.storage))
-        structure = Topology(EdgeList(xp.storage, select(xp.device), edges, sizes, complete), False)
+        listed = EdgeList(xp.storage, select(xp.device), edges, sizes, complete)
+        listed.is_in_order = complete and request.kind == "within"
+        structure = Topology(listed, False)
     graph = Graph._of(xp, structure)
     return (graph, xp.adopt(shifts[0])) if shifts else graph
 

@@ -46,6 +46,8 @@ SUMS = ("TOTAL", "LONGEST", "STASHED")
 TILE, UNCUT, LATTICE_WORDS = 32, 64, 33
 #: Up to this many dimensions, boxes rule out most points. Beyond it, `TOGETHER` targets scan their whole group.
 FEW_DIMS, TOGETHER = 9, 4
+#: Below this many coordinates, only the steps that search repay waking a CPU's threads.
+_WORTH_THREADS, _SEARCHING = 2**17, ("list_all", "list_nearest", "choose_farthest")
 _BLOCK, _MOST_WARPS = 128, 8192
 
 
@@ -105,6 +107,9 @@ class Job:
     def run(self, step: str, tasks: int, **numbers: int) -> None:
         """`tasks` is how many workers the step could keep busy."""
         workers = min(tasks, self.most_workers) or 1
+        size = (self.numbers["sources"] + self.numbers["queries"]) * self.numbers["dims"]
+        if self.on_host and size < _WORTH_THREADS and step not in _SEARCHING:
+            workers = 1
         self.numbers.update(numbers, workers=workers)
         if self.on_host:
             getattr(_host_library(*self._choices), step)(_pack(*self.numbers.values()))

@@ -125,7 +125,8 @@ INLINE bool rank_roughly(const double* numbers, int count, F place) {
   typedef float Floats __attribute__((vector_size(8 * WIDTH)));
   typedef decltype(Floats{} < Floats{}) Ranks;
   union { Half halves[MOST / WIDTH]; Floats whole[MOST / WIDTH / 2]; float each[MOST]; } rough;
-  for (int at = 0; at < count; at += WIDTH) rough.halves[at / WIDTH] = __builtin_convertvector(load(numbers + at), Half);
+  for (int at = 0; at < count; at += WIDTH)
+    rough.halves[at / WIDTH] = __builtin_convertvector(load(numbers + at), Half);
   union { Ranks whole[MOST / WIDTH / 2]; int each[MOST]; } ranks;
   for (int pair = 0; pair * 2 * WIDTH < count; pair += 2) {
     Ranks first = {}, second = {};

@@ -63,7 +63,8 @@ STEP(choose_farthest) {
       for (long long index = group.begin >> shift; index <= (group.end - 1) >> shift; ++index) {
         FOR_PARTS {
           double* const own = state.rows(level, index) + part * WIDTH;
-          store(own, lanes_of(group.lanes(level, index) >> part * WIDTH) ? splat(HUGE_DISTANCE) : splat(Farthest::TAKEN));
+          const auto is_own = lanes_of(group.lanes(level, index) >> part * WIDTH);
+          store(own, is_own ? splat(HUGE_DISTANCE) : splat(Farthest::TAKEN));
           store(own + TILE, splat(-1));
         }
       }

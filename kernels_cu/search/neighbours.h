@@ -68,7 +68,8 @@ INLINE void list_task(const Job& job, long long task, double* scratch, long long
     }
     for (int n = count; n < TOGETHER; ++n) points[n] = points[0];
     const bool is_cut = FIXED_DIMS && group.size() > UNCUT;
-    if (group.size() && FIXED_DIMS) search(job, tree, id, group, points[0], rows[0], KEEPS && is_cut ? guess : job.bound);
+    if (!KEEPS || !is_cut) guess = job.bound;
+    if (group.size() && FIXED_DIMS) search(job, tree, id, group, points[0], rows[0], guess);
     if (group.size() && !FIXED_DIMS) scan(tree, group, points, rows, count);
     for (int n = 0; n < count; ++n, ++at)
       guess = job.growth * stash.keep(job, job.query_order[at], rows[n], !PERIODIC && !is_cut);

@@ -110,7 +110,8 @@ struct Order {
         first += low < high ? 0 : low;
         count = lesser(low, high);
       }
-      count_ranks(entries + first, count, [&](int from, int to) INLINED { sorted[first + to] = entries.keys[first + from]; });
+      const Entries range = entries + first;
+      count_ranks(range, count, [&](int from, int to) INLINED { sorted[first + to] = range.keys[from]; });
       if (!depth--) return;
     }
   }

@@ -68,7 +68,8 @@ INLINE void visit(const Tree& tree, Range group, const Probe& probe, Row<KEEPS>&
 
 // Visits every image of the group that reaches within the row's bound. As that may shrink, they come in growing boxes.
 template <bool KEEPS>
-INLINE void visit_images(const Job& job, const Tree& tree, Range group, const Lattice& lattice, Probe probe, Row<KEEPS>& row) {
+INLINE void visit_images(const Job& job, const Tree& tree, Range group, const Lattice& lattice, Probe probe,
+                         Row<KEEPS>& row) {
   constexpr double SLACK = 1e-5;  // rounding may leave a wrapped point just outside its cell
   const Vector place = lattice.dual.times(*(const Vector*)probe.point), &density = lattice.density;
   const double spacing = 1 / greater(greater(density.at[0], density.at[1]), density.at[2]);
@@ -106,7 +107,8 @@ INLINE void visit_images(const Job& job, const Tree& tree, Range group, const La
 
 // A target's nearest mostly lie within a `guess` from the last target's, and then the bound needs no tightening.
 template <bool KEEPS>
-INLINE void search(const Job& job, const Tree& tree, int id, Range group, const double* point, Row<KEEPS>& row, double guess) {
+INLINE void search(const Job& job, const Tree& tree, int id, Range group, const double* point, Row<KEEPS>& row,
+                   double guess) {
   for (double bound = lesser(guess, job.bound);; bound = job.bound) {
     row.restart(bound);
     if constexpr (PERIODIC) visit_images(job, tree, group, lattice_of(job, id), {point}, row);
@@ -124,8 +126,10 @@ INLINE void scan(const Tree& tree, Range group, const double* (&points)[TARGETS]
     Distances sums[TARGETS] = {};
     UNROLLED for (int first = 0; first < PARTS; first += AT_ONCE) {
       for (long long axis = 0; axis < tree.dims; ++axis) {
-        UNROLLED for (int n = 0; n < TARGETS; ++n) UNROLLED for (int part = first; part < first + AT_ONCE; ++part)
-          sums[n].part[part] = add_square(sums[n].part[part], load(tile + (1 + axis) * TILE + part * WIDTH) - points[n][axis]);
+        UNROLLED for (int n = 0; n < TARGETS; ++n) UNROLLED for (int part = first; part < first + AT_ONCE; ++part) {
+          const Reals gap = load(tile + (1 + axis) * TILE + part * WIDTH) - points[n][axis];
+          sums[n].part[part] = add_square(sums[n].part[part], gap);
+        }
       }
     }
     UNROLLED for (int n = 0; n < TARGETS; ++n)

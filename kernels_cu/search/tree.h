@@ -17,7 +17,8 @@ struct Range {
   INLINE Mask lanes(int level, long long tile) const {
     const int shift = TILE_BITS * (level + 1);
     if (begin >> shift < tile && tile < (end - 1) >> shift) return first_lanes(TILE);
-    const long long first = (begin >> TILE_BITS * level) - tile * TILE, last = ((end - 1) >> TILE_BITS * level) - tile * TILE;
+    const long long first = (begin >> TILE_BITS * level) - tile * TILE;
+    const long long last = ((end - 1) >> TILE_BITS * level) - tile * TILE;
     return first_lanes(lesser<long long>(last + 1, TILE)) & ~first_lanes(greater(first, 0LL));
   }
 
@@ -47,7 +48,8 @@ INLINE Range range_of(const Job& job, int group) {
 INLINE Range piece_at(const Job& job, long long place, long long span) {
   const Range group = range_of(job, job.groups ? job.groups[place] : 0);
   const long long block = place & -span;
-  return group.size() <= UNCUT ? Range{place, place} : Range{greater(group.begin, block), lesser(group.end, block + span)};
+  if (group.size() <= UNCUT) return {place, place};
+  return {greater(group.begin, block), lesser(group.end, block + span)};
 }
 
 INLINE double coordinate(const Job& job, long long place, long long axis) {
@@ -99,7 +101,8 @@ STEP(key_pieces) {
   for_items(job, job.sources, [&](long long place) {
     const Range piece = job.status[FAILURE] ? Range{place, place} : piece_at(job, place, job.span);
     const int axis = piece.size() ? widest_axis(job, piece) : 0;
-    const int bits = piece.size() ? __float_as_int(coordinate(job, place, axis) - coordinate(job, piece.begin, axis)) : 0;
+    const float offset = piece.size() ? coordinate(job, place, axis) - coordinate(job, piece.begin, axis) : 0;
+    const int bits = __float_as_int(offset);
     job.edges[place] = unsigned(bits < 0 ? ~bits : bits | 1u << 31) >> 2;  // ascends as the floats do
     job.edges[job.sources + place] = piece.begin;
   });
@@ -118,7 +121,9 @@ struct Tree {
   }
 
   INLINE long long width() const { return FIXED_DIMS ? FIXED_DIMS : dims; }
-  INLINE double* tile(int level, long long index) const { return levels[level] + index * TILE * (1 + (level ? 2 : 1) * width()); }
+  INLINE double* tile(int level, long long index) const {
+    return levels[level] + index * TILE * (1 + (level ? 2 : 1) * width());
+  }
 };
 
 // Fills one level, a tile in each task. The last tile repeats its last entry.
@@ -129,7 +134,8 @@ STEP(fill_level) {
   if (level == 0) return for_items(job, tiles_at(job, 0) * TILE, [&](long long place) INLINED {
     double* const to = tree.tile(0, place >> TILE_BITS) + (place & (TILE - 1));
     to[0] = job.order[lesser(place, last)];
-    UNROLLED for (long long axis = 0; axis < dims; ++axis) to[(1 + axis) * TILE] = coordinate(job, lesser(place, last), axis);
+    UNROLLED for (long long axis = 0; axis < dims; ++axis)
+      to[(1 + axis) * TILE] = coordinate(job, lesser(place, last), axis);
   });
   for_tasks(tiles_at(job, level), job.workers, [&](long long index, long long) {
     for (int lane = 0; lane < TILE; ++lane) {

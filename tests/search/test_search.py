@@ -131,7 +131,7 @@ def test_a_sample_that_misses_a_cluster(compiled_backend, monkeypatch):
 
 
 def test_threads_change_nothing():
-    pos, before = np.random.default_rng(0).random((20_000, 3)), gnnops.get_num_threads()
+    pos, before = np.random.default_rng(0).random((25_000, 3)), gnnops.get_num_threads()
     results = []
     for threads in (1, 3):
         gnnops.set_num_threads(threads)
@@ -188,6 +188,14 @@ def test_farthest_points(backend, kind):
 def test_a_ratio_and_a_start_for_each_group():
     pos, batch = np.arange(8.0)[:, None] * [1, 1, 1], np.array([0, 0, 0, 0, 2, 2, 2, 2])
     assert gnnops.farthest_points(pos, [0.5, 0, 0.25], batch=batch, start=1).tolist() == [1, 3, 5]
+
+
+def test_the_graph_serves_operators(backend):
+    pos = np.random.default_rng(0).random((50, 3))
+    for graph in (gnnops.radius_graph(backend.put(pos), 0.3), gnnops.knn_graph(backend.put(pos), 3)):
+        src, dst = backend.get(graph.edge_index)
+        expected = [np.lexsort((src, dst)), np.lexsort((dst, src))]
+        np.testing.assert_array_equal([backend.get(sort()[2]) for sort in (graph.csr, graph.csc)], expected)
 
 
 def test_capacity(backend):

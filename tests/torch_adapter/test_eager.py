@@ -5,6 +5,7 @@ import copy
 import gc
 import io
 import itertools
+import json
 import pickle
 import re
 import subprocess
@@ -26,6 +27,7 @@ from gnnops._operators.degree import Degree
 from gnnops._operators.encoding import decode, encode
 from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
+from gnnops._search.request import Request
 from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
@@ -56,6 +58,7 @@ def test_opcheck_passes_for_every_registered_operator():
         (ops.pack.default, (EDGES[0], EDGES[1], N, N, True)),
         (ops.pack.default, (None, EDGES[1], 1, 3, False)),
         (ops.csr.default, (packed, N, N + 1, False, True)),
+        (ops.search.default, (json.dumps(Request("nearest", most=1, capacity=N)), randn(N, 3), *[None] * 6)),
         (ops.require.default, (EDGES >= 0, "never")),
     ]
     # The numbered ones are defined on demand, for `is_grads_batched` alone.

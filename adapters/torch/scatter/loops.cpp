@@ -1,5 +1,5 @@
 // One pass over `[outer, rows, width]` numbers of type T, in order, into `[outer, groups, width]`. Nothing is sorted.
-// HOW is 0 for a sum or a mean, 1 for a max and -1 for a min. Those two skip NaN, and start from the last finite number.
+// HOW is 0 for a sum or a mean, 1 for a max and -1 for a min. Those skip NaN, and start from the last finite number.
 typedef long long Int;
 
 struct Call {
