@@ -16,6 +16,7 @@ from gnnops._backends.compiler import CompileError
 from gnnops._version import __version__
 
 _COMMANDS = {
+    "run": "run a program unchanged, with its graph code on gnnops",
     "train": "train and evaluate a model",
     "predict": "write predictions or embeddings from checkpoints",
     "info": "show back ends and versions, or a graph file's summary",
@@ -65,6 +66,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv[:1] == [name]:  # only this command is imported, to save time
             module = importlib.import_module(f"gnnops._commands.{name}")
             module.add_arguments(command)
+            if name == "run":  # its arguments are the program's, and it prints nothing of its own
+                if argv[1:2] not in ([], ["-h"], ["--help"]):
+                    module.start(argv[1:])
+                continue
             command.add_argument("--json", action="store_true", help="print one JSON object")
             command.parse_args(argv[1:], _Options(command))  # looks for repeated options
     args = parser.parse_args(argv)

@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Any
 from gnnops.adapters.torch import _register  # noqa: F401
 
 if TYPE_CHECKING:
-    from gnnops.adapters.torch import fusegnn, nn, scatter
+    from gnnops.adapters.torch import cluster, fusegnn, nn, scatter, sparse
     from gnnops.adapters.torch._accelerate import accelerate, fuse, restore
     from gnnops.adapters.torch._describe import describe
+    from gnnops.adapters.torch._extensions.install import install
 
-__all__ = ["accelerate", "describe", "fuse", "fusegnn", "nn", "restore", "scatter"]
-_HOMES = {"accelerate": "_accelerate", "fuse": "_accelerate", "restore": "_accelerate", "describe": "_describe"}
+__all__ = ["accelerate", "cluster", "describe", "fuse", "fusegnn", "install", "nn", "restore", "scatter", "sparse"]
+_HOMES = {
+    "accelerate": "_accelerate",
+    "fuse": "_accelerate",
+    "restore": "_accelerate",
+    "describe": "_describe",
+    "install": "_extensions.install",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,10 +3,9 @@
 They differ from `gnnops.scatter` in their axis, empty groups and NaN. TorchScript can compile them.
 """
 
-import importlib
 import sys
-import warnings
 
+from .._extensions.names import stand_in
 from ._composite import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
 from ._groups import broadcast
 from ._scatter import scatter, scatter_add, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_sum
@@ -73,10 +72,4 @@ def install() -> bool:
     Call it before importing code that needs torch_scatter. It lasts for this process, and writes no file.
     """
     ours = sys.modules[__name__]
-    try:
-        return importlib.import_module("torch_scatter") is ours
-    except Exception as error:  # a build for another PyTorch fails in many ways
-        if not (isinstance(error, ModuleNotFoundError) and error.name == "torch_scatter"):
-            warnings.warn(f"torch_scatter does not import ({error}), so gnnops takes its place", stacklevel=2)
-    sys.modules.update(dict.fromkeys(["torch_scatter", *(f"torch_scatter.{name}" for name in _SUBMODULES)], ours))
-    return True
+    return stand_in("torch_scatter", ours, dict.fromkeys(_SUBMODULES, ours))

@@ -1,0 +1,1 @@
+"""What the compiled extensions of PyG provide, and `install`, which puts gnnops in their place."""

@@ -1,0 +1,96 @@
+"""Fuses each model of a program under `gnnops run` when it is called, and notes what came of that."""
+
+import copyreg
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from torch.nn import Module
+
+from .._accelerate import accelerate, fuse, is_pyg_layer, restore
+from .._describe import Row, describe
+from .._internals import jit_tracing
+
+
+class _Thread(threading.local):
+    is_in_model = False
+
+
+_thread = _Thread()
+_UNSEEN = {"OptimizedModule": "torch.compile runs it; see accelerate", "RecursiveScriptModule": "it is TorchScript"}
+#: How often each outermost module has been called since it was fused.
+_calls: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
+#: For each class of model, the rows of the call in which most was fused.
+_rows: dict[str, list[Row]] = {}
+
+
+def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
+    """`module(*args, **kwargs)`. A model is the outermost module of a call that is not one of PyTorch's own."""
+    kind = type(module)
+    # A module that hashes by its state, as a metric may, cannot be remembered.
+    if _thread.is_in_model or kind.__module__.startswith("torch.") or kind.__hash__ is not Module.__hash__:
+        if reason := _UNSEEN.get(kind.__name__):
+            _rows.setdefault(kind.__name__, [Row("", kind.__name__, False, reason)])
+        return plain_call(module, *args, **kwargs)
+    if jit_tracing():
+        return call_unfused(plain_call, (module, *args), kwargs)
+    _thread.is_in_model = True
+    try:
+        count = _calls[module] = _calls.get(module, 0) + 1
+        if count == 1:
+            _fuse(module)
+        if count & (count - 1):
+            return plain_call(module, *args, **kwargs)
+        results = []  # the first calls may be too small to fuse, so calls 1, 2, 4, 8 and so on are described
+        rows = describe(lambda: results.append(plain_call(module, *args, **kwargs))).rows
+        known = _rows.get(kind.__name__, [])
+        _rows[kind.__name__] = max(rows, known, key=lambda own: (sum(row.fused for row in own), len(own)))
+        return results.pop()
+    finally:
+        _thread.is_in_model = False
+
+
+def call_unfused(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """For a function that exports a model among its arguments. The result must not need gnnops."""
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Module):
+            _restored(value)
+    was_in_model, _thread.is_in_model = _thread.is_in_model, True
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _thread.is_in_model = was_in_model
+
+
+def _fuse(model: Module) -> None:
+    before = [(module, type(module)) for module in model.modules()]
+    try:
+        if any(is_pyg_layer(module) for module, _ in before):
+            accelerate(model)
+        fuse(model)
+    except Exception as error:  # a class that refuses a subclass, for one, must not stop the program
+        name = type(model).__name__
+        _rows[name] = [Row("", name, False, f"{type(error).__name__}: {error}")]
+    for module, original in before:
+        if (fused := type(module)) is not original:
+            # What is saved, copied or scripted is the program's own model. Its next call fuses it again.
+            copyreg.pickle(fused, lambda module: _restored(module).__reduce_ex__(2))
+            fused.__prepare_scriptable__ = _restored  # type: ignore[attr-defined]
+
+
+def _restored(module: Module) -> Module:
+    _calls.clear()  # any model may hold this module
+    return restore(module)
+
+
+def report() -> str:
+    """A line for each kind of layer of each model that has graph work."""
+    lines = []
+    for model, rows in _rows.items():
+        rows = [row for row in rows if row.fused or row.kind != model] or rows  # its layers speak for it
+        for (kind, reason), count in Counter((row.kind, row.reason) for row in rows).items():
+            name = model if kind == model else f"{model}: {count} x {kind}"
+            lines.append(f"  {name}: {f'not fused: {reason}' if reason else 'fused'}")
+    return "\n".join(["gnnops run:", *(lines or ["  no model had graph work to fuse"])])

@@ -1,0 +1,1 @@
+"""The folder that `gnnops run` puts on the path, for its `sitecustomize`."""
