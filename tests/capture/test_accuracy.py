@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from gnnops._compiler.schedule.roles import plan_with_roles
 from gnnops.adapters.torch import describe, fuse
-from gnnops.adapters.torch._capture import _launch
 
 from .random_layers import Case
 
@@ -144,5 +144,13 @@ def test_a_number_that_changes_compiles_nothing(message):
     plans = []
     for p in (2.0, 1.75, 1.0, 1.25):
         assert_promise(lambda x, src, dst, p=p: summed(message(x[src] - x[dst], p), dst), torch.randn(NODES, 8))
-        plans.append(_launch._plan.cache_info().misses)
+        plans.append(plan_with_roles.cache_info().misses)
     assert plans == plans[:1] * 4
+
+
+@pytest.mark.host_only
+def test_a_wide_matrix_of_halves_on_compiled_kernels(compiled_kernels):
+    def function(x, w, src, dst):
+        return summed(F.linear((x[src] * x[dst]).relu(), w).tanh(), dst)
+
+    assert_promise(function, torch.randn(NODES, 40).bfloat16(), torch.randn(8, 40).bfloat16() / 8)

@@ -30,9 +30,9 @@ from gnnops._operators.declarations import EDGE, ONE
 def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
     """The goals with an array for each edge wherever a tile gives something to a product, a total or a reduction."""
 
-    def stored(x: Expr) -> Expr:
+    def stored(x: Expr, rows: int = EDGE) -> Expr:
         is_half = has_halves and unshaped(x).op is read and kind_of(unshaped(x)) == STORED
-        return store(x, EDGE) if is_half else in_array(x, EDGE)
+        return store(x, rows) if is_half else in_array(x, rows)
 
     def rule(node: Expr) -> Expr:
         if node.op is store and node.attr[1] == STORED and not has_halves:
@@ -40,7 +40,7 @@ def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
         if node.op is outer_total:
             return outer_total(*map(stored, node.args))
         if node.op is edge_matmul:
-            return edge_matmul(stored(node.args[0]), in_array(node.args[1], ONE))
+            return edge_matmul(stored(node.args[0]), stored(node.args[1], ONE))
         is_total = node.op is total_of and node.attr == (EDGE,)
         ends_products = (is_reduction(node) or node.op is table_total_of) and any(map(is_wide, walk(node.args)))
         if is_total or ends_products:
