@@ -19,18 +19,11 @@ from gnnops.adapters.torch._compile.traced import Traced
 _is_grad_enabled = torch.is_grad_enabled
 
 
-def _is_awaited(node: Any) -> bool:
-    try:
-        return _internals.will_execute(node)
-    except RuntimeError:  # the answer for a leaf that `autograd.grad` asked for, or outside a backward pass
-        return True
-
-
 def _awaited(ctx: Any, names: Sequence[str], needs: Sequence[str]) -> Sequence[str]:
     """Those of `needs` that this pass wants: `autograd.grad` and `backward(inputs=...)` may want fewer."""
     if len(needs) == 1:
         return needs
-    return [name for name, (node, _) in zip(names, ctx.next_functions) if name in needs and _is_awaited(node)]
+    return [name for name, (node, _) in zip(names, ctx.next_functions) if name in needs and _internals.is_awaited(node)]
 
 
 class GraphOperator(torch.autograd.Function):

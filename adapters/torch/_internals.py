@@ -103,7 +103,7 @@ export_tracing = _private(
 )
 has_global_hooks = _private("torch.nn.modules.module:_has_any_global_hook", public=_yes)
 #: Takes True. Gives something true inside a `checkpoint`, or under other hooks on saved tensors.
-hooks_saved_tensors = _private("torch._C._autograd:_top_saved_tensors_default_hooks", public=_yes)
+hooks_saved_tensors = _private("torch._C._autograd:_top_saved_tensors_default_hooks", public=lambda _: (None, None))
 function_modes = _private("torch.overrides:_get_current_function_mode_stack", public=_unknown_modes)
 fake_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.FAKE")
 proxy_mode = _private("torch._C:_get_dispatch_mode", "torch._C:_TorchDispatchModeKey.PROXY")
@@ -158,6 +158,14 @@ base_of = _private("torch:Tensor._base.__get__", public=lambda x: None)
 backward_hooks = _private("torch:Tensor._backward_hooks.__get__", public=_yes)
 tree_leaves = _private("torch.utils._pytree:tree_leaves")
 tree_map_only = _private("torch.utils._pytree:tree_map_only")
+
+
+def is_awaited(node: Any) -> bool:
+    """Whether the backward pass that is running wants the gradient that this node would take."""
+    try:
+        return will_execute(node)
+    except RuntimeError:  # the answer for a leaf that `autograd.grad` asked for, or outside a backward pass
+        return True
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

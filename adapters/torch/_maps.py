@@ -13,9 +13,12 @@ from torch.overrides import TorchFunctionMode
 from gnnops._backends.cpu import linear as kernels
 from gnnops._backends.selection import host
 from gnnops.adapters.torch import _device, _internals, _modes
+from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
 LEAST_ROWS = 1024
+#: Unless they are wide. These many rows and elements still repay the call, and the packing of the matrix.
+_FEWEST_WIDE_ROWS, _FEWEST_ELEMENTS = 256, 2**16
 #: A larger weight leaves the second cache, and needs the blocking of a BLAS.
 _MOST_ENTRIES = 2**18
 
@@ -67,7 +70,9 @@ def may_serve(x: Any) -> bool:
     """Whether `x`, and PyTorch's present state, allow `sum_of_maps`."""
     if torch.compiler.is_compiling() or not _modes.allows_shortcuts() or type(x) not in _modes.ORDINARY:
         return False
-    if x.is_nested or x.dim() != 2 or x.shape[0] < LEAST_ROWS or not _is_readable(x):
+    if x.is_nested or x.dim() != 2 or x.shape[0] < _FEWEST_WIDE_ROWS or not _is_readable(x):
+        return False
+    if x.shape[0] < LEAST_ROWS and x.numel() < _FEWEST_ELEMENTS:
         return False
     if torch.is_autocast_enabled("cpu") or any(map(_may_change_products, _internals.function_modes())):
         return False
@@ -146,12 +151,17 @@ class _Maps(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         may_launch = not torch.is_grad_enabled() and _modes.is_unobserved() and _is_readable(gradient)
         gradient, bias_needs = gradient.contiguous() if may_launch else gradient, ctx.needs_input_grad[0]
+        factors = ctx.saved_tensors
+        if not may_launch:  # as for forces, whose first backward pass wants no weight's gradient
+            nodes = [node for node, _ in ctx.next_functions[-len(factors) :]]
+            others = [node for pair in _pairs(nodes) for node in reversed(pair)]
+            factors = [x if x is not None and is_awaited(node) else None for x, node in zip(factors, others)]
         of_bias, of_operands = None, []
-        for x, matrix in _pairs(ctx.saved_tensors):
+        for x, matrix in _pairs(factors):
             is_native = may_launch and _still_fits(x, 0, gradient) and _still_fits(matrix, 1, gradient)
             of_x = of_matrix = None
             if matrix is not None:
-                of_x = _map_rows([(gradient, matrix.T)], None) if is_native else gradient @ matrix.T
+                of_x = _map_rows([(gradient, matrix.T)], None) if is_native else matmul(gradient, matrix.T)
             if x is not None and is_native:
                 of_matrix, total = _sum_products(x, gradient, bias_needs and of_bias is None)
                 of_bias = of_bias if total is None else total

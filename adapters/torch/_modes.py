@@ -38,7 +38,8 @@ def allows_shortcuts() -> bool:
 
     `checkpoint` runs code twice, perhaps only once under those, and must find the same tensors saved both times.
     """
-    return not hooks_saved_tensors(True) and is_unobserved()
+    hooks = hooks_saved_tensors(True)
+    return (not hooks or getattr(hooks[0], "allows_shortcuts", False)) and is_unobserved()
 
 
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:

@@ -74,6 +74,7 @@ STEPS = [
     (lambda g, a, b: (a.amax(-1, keepdim=True) - a).detach().sqrt() + b, None),
     (lambda g, a, b: (at_targets(g, a, "amax")[g.dst] - a).detach().sqrt() * b.tanh(), None),
     (lambda g, a, b: a.cumsum(1) * 0.2 + a, None),
+    (lambda g, a, b: F.batch_norm(a + b, None, None, training=True) * g.v, None),
     (lambda g, a, b: a.to(g.narrow).to(a.dtype) - b, None),
 ]
 #: The inputs that have gradients, and where each input's row comes from.

@@ -1,6 +1,7 @@
 """Layers written the ways that people write them, and what `accelerate`, `restore` and `describe` do to a model."""
 
 import copy
+import gc
 import pickle
 import subprocess
 import sys
@@ -164,6 +165,7 @@ def test_a_graph_serves_as_edge_index():
 
 @pytest.mark.emulate
 def test_equal_edges_are_sorted_once_and_changed_ones_again(place, monkeypatch):
+    gc.collect()  # an earlier test's layer may hold these edges
     built, original = [], EdgeList.__init__
     monkeypatch.setattr(EdgeList, "__init__", lambda *args, **kwargs: built.append(0) or original(*args, **kwargs))
     fast, slow = pair(pyg.APPNP(3, 0.1))  # which adds loops, and so makes a new tensor, at every call

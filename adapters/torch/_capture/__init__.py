@@ -5,11 +5,12 @@ A gather gives a lazy tensor (`_gathers`, `_lazy`). Operations on it build one o
 a kernel compute the tensor, and goes on in PyTorch.
 """
 
-from . import _arithmetic, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
-from ._calls import TOO_SMALL, forget, obstacle, report, run, run_fused
+from . import _arithmetic, _batch_norm, _norms, _pieces, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
+from ._calls import TOO_SMALL, obstacle, report, run, run_fused
 from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
+from ._history import forget
 from ._index import as_vector
-from ._lazy import is_pending
+from ._lazy import is_fusable
 from ._scatters import winners
 
 __all__ = [
@@ -18,7 +19,7 @@ __all__ = [
     "captured_class",
     "edge_index_of",
     "forget",
-    "is_pending",
+    "is_fusable",
     "members_for",
     "obstacle",
     "original_class",

@@ -22,7 +22,7 @@ from .. import _internals, _modes
 from . import _state, _terms
 from ._frame import Frame
 from ._lazy import Lazy, assign, computed, is_pending, make, pending, read
-from ._rules import Declined, name_of, require, rule
+from ._rules import RULES, Declined, name_of, require, rule
 from ._terms import End, Term
 
 #: Two ends' values of up to this width are combined at once. They are coordinates, whose difference is often
@@ -328,6 +328,10 @@ def _where(func: Any, condition: Any, input: Any, other: Any) -> Lazy:
 def _masked_fill(func: Any, input: Any, mask: Any, value: Any) -> Lazy:
     require(isinstance(value, int | float) and pending(input).is_floating_point())
     return record(torch.where, ops.where, (mask, value, input), _target(func, input))
+
+
+#: The names of the rules so far, all of whose tensors are broadcast together.
+ELEMENTWISE = tuple(RULES)
 
 
 @rule("dropout")

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,16 +10,20 @@ from torch import Tensor
 
 from ..._reports import warn_of_slower_code
 from .. import _device, _internals, _modes
-from .._edges.contents import one_call
+from .._edges.contents import one_call, outside_call
 from .._internals import tree_map_only
-from . import _context, _saved, _state
+from . import _context, _saved, _sharing, _state
 from ._gathers import Capture
+from ._history import Rest, edge_counts, history_of, tensors_in
 from ._lazy import Lazy, computed
-from ._norms import keeping_norms
+from ._stand_ins import standing_in, stands_in_for
 from ._state import Scope, current
 
 TOO_SMALL = "the call is too small to gain"
+_KEPT = "a per-edge result is kept or returned"
 _WIDE = 16  # a stored array of this many features or fewer is not reported
+#: Stands for the owner while one of a module's other methods runs.
+_BESIDE = object()
 
 
 class Outcome(NamedTuple):
@@ -27,37 +31,6 @@ class Outcome(NamedTuple):
 
     fused: bool
     reason: str | None
-
-
-class _Rest:
-    """After a call that fused nothing, the next hundred skip capture unless their arguments are larger."""
-
-    def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
-        growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
-        self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
-        #: Whether more edges could not bring the host's kernel for linear maps into play.
-        self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
-
-    def covers(self, tensors: list[Tensor]) -> bool:
-        """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
-        if current.outcomes is not None or torch.are_deterministic_algorithms_enabled() or _context.saving_hook():
-            return False
-        self.calls_left -= 1
-        integers, floats = _sizes(tensors)
-        if self.calls_left < 0 or integers > self.most_integers or floats > self.most_floats:
-            return False
-        return self.is_settled or not (_state.is_large({integers}) and _state.is_large(_edge_counts(tensors)))
-
-
-class _History:
-    """What the last call of each of an owner's methods left behind, in training and in evaluation."""
-
-    def __init__(self) -> None:
-        self.indices: dict[Any, Any] = {}
-        self.rests: dict[Any, _Rest | None] = {}
-
-
-_histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
 
 
 def obstacle() -> str | None:
@@ -93,85 +66,94 @@ def warn_of_compiler(owner: Any) -> None:
     dynamo.warn_while_compiling(_name_of(owner), "torch.compile or torch.export is tracing it")
 
 
-def forget(owner: Any) -> None:
-    """Frees the graphs that were kept for `owner`."""
-    _histories.pop(owner, None)
+def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_beside: bool = False) -> Any:
+    """Calls `function`, a method of `owner` or `owner` itself, and fuses what it can.
 
-
-def _tensors(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
-    """The tensors among a call's arguments, inside containers and PyG's `Data` too."""
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, dict):
-            _tensors(value.values(), found)
-        elif isinstance(value, tuple | list):
-            _tensors(value, found)
-        elif hasattr(type(value), "stores"):
-            _tensors((item for store in value.stores for item in store.values()), found)
-    return found
-
-
-def _sizes(tensors: list[Tensor]) -> tuple[int, int]:
-    integers = floats = 0
-    for tensor in tensors:
-        if tensor.is_floating_point():
-            floats += tensor.numel()
-        else:
-            integers += tensor.numel()
-    return integers, floats
-
-
-def _edge_counts(tensors: list[Tensor]) -> set[int]:
-    """The lengths of the edge lists among `tensors`, or else that of the longest index."""
-    shapes = [tensor.shape for tensor in tensors if tensor.dtype in (torch.int64, torch.int32)]
-    counts = {shape[1] for shape in shapes if len(shape) == 2 and shape[0] == 2}
-    return counts or {max((shape[0] for shape in shapes if len(shape) == 1), default=0)}
-
-
-def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Calls `function`, a method of `owner` or `owner` itself, and fuses what it can."""
+    `is_beside` is for a module's methods other than `forward`. Such a one may be a whole loop over batches, so the
+    captured calls inside it go their own way.
+    """
     if torch.compiler.is_compiling():
         warn_of_compiler(owner)
         return function(*args, **kwargs)
     if _state.is_running(owner):
         return function(*args, **kwargs)
-    outer, current.owner = current.owner, owner
+    if current.owner is _BESIDE and current.scope is not None and not _sharing.pending.lazies:
+        with _paused():
+            return run(owner, function, args, kwargs)
+    outer, current.owner = current.owner, _BESIDE if is_beside else owner
     try:
-        history = _histories.get(owner) or _histories.setdefault(owner, _History())
-        tensors = _tensors(kwargs.values(), _tensors(args, []))
+        history, tensors = history_of(owner), tensors_in(kwargs.values(), tensors_in(args, []))
         key = (function, getattr(owner, "training", False))
         if (rest := history.rests.get(key)) and rest.covers(tensors):
             return function(*args, **kwargs)
         if reason := obstacle():
             report(owner, False, reason)
-            warn_once(owner, reason)
+            if not is_beside:
+                warn_once(owner, reason)
             return function(*args, **kwargs)
-        scope = Scope(owner, tensors, _edge_counts(tensors))
-        with one_call(), keeping_norms(owner, function):
-            result = _captured(scope, function, args, kwargs)
+        scope = Scope(owner, tensors, edge_counts(tensors), history.maps(owner))
+        result = _captured(scope, function, args, kwargs)
         history.indices[key] = scope.indices
-        history.rests[key] = None if scope.launches or scope.has_mapped else _Rest(scope, tensors)
+        history.rests[key] = None if scope.has_kernels or scope.has_mapped else Rest(scope, tensors)
         _conclude(scope)
         return result
     finally:
         current.owner = outer
 
 
+@contextlib.contextmanager
+def _paused() -> Iterator[None]:
+    """Ends the capture that is running, and takes it up again afterwards."""
+    mode = next(reversed(_internals.function_modes()), None)
+    scope, current.scope = current.scope, None
+    with contextlib.ExitStack() as later, outside_call():
+        later.callback(setattr, current, "scope", scope)
+        if isinstance(mode, Capture):
+            mode.__exit__(None, None, None)
+            later.callback(mode.__enter__)
+        yield
+
+
+@stands_in_for("torch.utils.checkpoint.checkpoint")
+def _checkpoint(checkpoint: Callable[..., Any], /, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Backward runs `function` again by itself. So both times it is captured as a call of its own."""
+    outer = _state.scope()
+    owner, counts, maps, parent = outer.owner, set(outer.edge_counts), outer.maps, weakref.ref(outer)
+
+    def captured(*args: Any, **kwargs: Any) -> Any:
+        if obstacle():
+            return function(*args, **kwargs)
+        tensors = tensors_in(kwargs.values(), tensors_in(args, []))
+        scope = Scope(owner, tensors, counts | edge_counts(tensors), maps)
+        before, current.owner = current.owner, owner
+        try:
+            return _captured(scope, function, args, kwargs)
+        finally:
+            current.owner = before
+            if (whole := parent()) is not None:
+                whole.include(scope)
+
+    reason = _state.reason_for("checkpoint")
+    args = tuple(computed(x, reason) if isinstance(x, Lazy) else x for x in args)
+    return checkpoint(captured, *args, **kwargs)
+
+
 def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     _internals.unscript_for(Lazy)
+    sources = (*history_of(scope.owner).sources, getattr(function, "__module__", ""))
     outer, current.scope = current.scope, scope
     try:
-        with contextlib.nullcontext() if _context.in_force(Capture) else Capture():
-            result = function(*args, **kwargs)
-        # What outlives the call is computed now, while nothing that it reads can have changed.
-        for reference in scope.lazies:
-            if (lazy := reference()) is not None and lazy.value is None:
-                computed(lazy, "a per-edge result is kept or returned")
+        with one_call(), standing_in(sources):
+            with contextlib.nullcontext() if _context.in_force(Capture) else Capture():
+                result = function(*args, **kwargs)
+            # What outlives the call is computed now, while nothing that it reads can have changed.
+            for reference in scope.lazies.valuerefs():
+                if (lazy := reference()) is not None and lazy.value is None:
+                    computed(lazy, _KEPT)
     finally:
         current.scope = outer
         _saved.release(scope)
-    if any(reference() is not None for reference in scope.lazies):
+    if scope.lazies:
         if isinstance(scope.owner, torch.nn.Module):
             state = vars(scope.owner)
             state.update({name: _settled(value) for name, value in state.items() if isinstance(value, Lazy)})
@@ -186,16 +168,16 @@ def _settled(lazy: Lazy) -> Tensor:
 
 def _conclude(scope: Scope) -> None:
     widest = max(scope.stored, key=scope.stored.__getitem__, default=None)
-    if scope.launches:
-        report(scope.owner, True, widest if widest and scope.stored[widest] > _WIDE else None)
-    elif widest:
-        report(scope.owner, False, widest)
-        if scope.work >= _state.LEAST_WORK:
-            warn_once(scope.owner, widest)
-    elif scope.work or scope.indices:
-        report(scope.owner, False, "it scatters nothing that it gathered" if scope.indices else TOO_SMALL)
+    if scope.launches or (scope.has_kernels and widest == _KEPT):
+        return report(scope.owner, True, widest if widest and scope.stored[widest] > _WIDE else None)
+    if widest and scope.work >= _state.LEAST_WORK:
+        warn_once(scope.owner, widest)
+    if widest or scope.work or scope.indices:
+        reason = widest or ("it scatters nothing that it gathered" if scope.indices else TOO_SMALL)
     else:
-        report(scope.owner, False, "it gathers no features along edges that outnumber the nodes")
+        reason = "it gathers no features along edges that outnumber the nodes"
+    gain = "; its linear maps still run on gnnops's kernel" if scope.has_mapped else ""
+    report(scope.owner, False, reason + gain)
 
 
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:

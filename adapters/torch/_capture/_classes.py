@@ -26,6 +26,8 @@ from ._state import current, is_running
 
 #: On the host and on a GPU. With fewer, even deciding as `run` does would slow a layer down.
 _FEWEST_EDGES = 8192, policy.LEAST_FUSED_EDGES
+#: On the host, fewer edges will do if a square map of each one's features would take this many multiplications.
+_FEWEST_PRODUCTS = 2**25
 _FORMAT = 2  # of a pickled module
 
 
@@ -65,7 +67,7 @@ def members_for(original: type) -> dict[str, Any]:
 
 @functools.cache
 def captured_class(original: Any, methods: tuple[str, ...]) -> type:
-    """A subclass of the same name, in which `methods` are captured."""
+    """A subclass of the same name, in which `methods` are captured; and unless it is a PyG layer, its other ones."""
 
     def __reduce_ex__(self: Any, protocol: int) -> Any:
         reduced = original.__reduce_ex__(self, max(protocol, 2))
@@ -74,6 +76,7 @@ def captured_class(original: Any, methods: tuple[str, ...]) -> type:
 
     members = {
         **members_for(original),
+        **{name: _other_method(original, name) for name in _other_methods(original) if "propagate" not in methods},
         **{name: _captured_method(original, name) for name in methods},
         **{name: getattr(original, name) for name in ("__module__", "__qualname__", "__doc__")},
         "__reduce_ex__": __reduce_ex__,
@@ -100,6 +103,26 @@ def from_package(importer: Any, new: Callable[..., Any], args: Any, state: Any) 
     return module
 
 
+def _other_methods(original: type) -> list[str]:
+    """The public methods of a model's own code, such as a `loss`. Those of a framework that it builds on are not."""
+    package = original.__module__.partition(".")[0]
+    own = [cls for cls in original.__mro__ if "." not in cls.__module__ or cls.__module__.startswith(f"{package}.")]
+    names = {name for cls in own for name in vars(cls) if not (name.startswith("_") or hasattr(Module, name))}
+    functions = {name: inspect.getattr_static(original, name) for name in names}
+    return [name for name, x in functions.items() if inspect.isfunction(x) and not inspect.isgeneratorfunction(x)]
+
+
+def _other_method(original: type, name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(original, name))
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(original, name)
+        if torch.compiler.is_dynamo_compiling() or current.owner is not None:
+            return function(self, *args, **kwargs)
+        return run(self, function, (self, *args), kwargs, is_beside=True)
+
+    return method
+
+
 def _captured_method(original: type, name: str) -> Callable[..., Any]:
     parameters = list(inspect.signature(getattr(original, name)).parameters)
     is_layer = hasattr(original, "propagate") and "edge_index" in parameters
@@ -118,6 +141,8 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
         edge_index: Any = args[place] if place < len(args) else kwargs.get("edge_index") if is_layer else None
         is_small = type(edge_index) is Tensor and not _internals.jit_tracing()
         is_small = is_small and edge_index.numel() < 2 * _FEWEST_EDGES[_device.is_on_gpu(edge_index)]
+        if is_small and args and type(args[0]) is Tensor and args[0].is_cpu and args[0].ndim:
+            is_small = edge_index.numel() * args[0].shape[-1] ** 2 < 2 * _FEWEST_PRODUCTS
         if not is_small or torch.are_deterministic_algorithms_enabled():
             return run_layer(self, function, args, kwargs)
         if current.outcomes is not None:

@@ -133,7 +133,7 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
 def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
     scope, counts = _state.scope(), itertools.accumulate(input.shape[:-1], operator.mul)
     count = next((count for count in counts if count in scope.edge_counts), 0)
-    require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight)))
+    require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
     require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
     tensor, frame = ordinary(input), Frame.within(input.shape, 1, count)
     require(tensor.device.type in ("cpu", "cuda"))

@@ -18,13 +18,13 @@ from gnnops._functions.graph_types import own_types, types_of
 from gnnops._operators.declarations import DST, SRC
 
 from .._library import library_named
-from . import _context, _saved
+from . import _context, _saved, _state
 from ._terms import ROUNDINGS, End, Leaf, as_operand
 
 
 class Goal(NamedTuple):
     expr: Expr
-    #: EDGE, or DST for a reduction.
+    #: EDGE; or DST for a reduction, and ONE for a total.
     rows: int
     dtype: torch.dtype
 
@@ -65,6 +65,8 @@ def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> lis
             return xp.number(data[slot], real)
         return as_operand(data[slot] if roles[slot] == STORED else xp.astype(data[slot], real), inputs[slot])
 
+    if _state.current.scope:
+        _state.current.scope.has_kernels = True
     with xp.own_precision(), _saved.guarded([leaves[node] for node in inputs]):
         results = plan.run(context, {slot: array(slot) for slot in plan.inputs})
     return [x.view(len(x), *goal.expr.shape).to(goal.dtype) for x, goal in zip(results, goals)]

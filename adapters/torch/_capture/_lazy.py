@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -18,8 +18,8 @@ from .._internals import tree_leaves, tree_map_only
 from . import _context, _sharing, _state, _terms
 from ._frame import Frame
 from ._launch import Edges, Goal
-from ._links import Link, Redirect, Through
-from ._rules import RULES, attempt, name_of, require, written_by
+from ._links import Link, LinkToPieces, Redirect, Through
+from ._rules import PIECEWISE, RULES, attempt, name_of, require, written_by
 from ._terms import Term
 
 _FACTS = {
@@ -52,6 +52,9 @@ class Lazy(Tensor):
     #: Whether TorchScript or C++ code computed it, out of autograd's sight.
     unrecorded = False
     link: Any = None
+    #: In place of a term: the tensors that it is the `cat` of, along `axis`.
+    pieces: Sequence[Tensor] = ()
+    axis: int
 
     # These are asked for so often that they answer without a detour through `__torch_function__`.
     shape = property(lambda self: self.declared_shape if self.value is None else self.value.shape)
@@ -63,6 +66,13 @@ class Lazy(Tensor):
         return len(self.shape)
 
     def is_pending(self) -> bool:
+        """Whether its term still stands for it."""
+        return not self.pieces and self._is_uncomputed()
+
+    def has_pieces(self) -> bool:
+        return bool(self.pieces) and self._is_uncomputed()
+
+    def _is_uncomputed(self) -> bool:
         """Whether nothing has been computed that it must share memory with."""
         if self.value is not None or (self.origin and not self.origin[0].is_pending()):
             return False
@@ -89,7 +99,8 @@ class Lazy(Tensor):
         if name in _FACTS and args and args[0].value is None:
             with _internals.no_torch_function():
                 return func(*args, **kwargs)
-        result = attempt(RULES.get(name), func, args, kwargs)
+        has_pieces = any(isinstance(x, Lazy) and x.pieces for x in args)
+        result = attempt((PIECEWISE if has_pieces else RULES).get(name), func, args, kwargs)
         return _run_on_values(func, name, args, kwargs) if result is None else result
 
     @classmethod
@@ -105,6 +116,11 @@ class Lazy(Tensor):
 
 def is_pending(value: Any) -> bool:
     return isinstance(value, Lazy) and value.is_pending()
+
+
+def is_fusable(value: Any) -> bool:
+    """Whether a scatter of `value` by PyTorch's own functions may be fused."""
+    return isinstance(value, Lazy) and (value.is_pending() or value.has_pieces())
 
 
 def pending(value: Any) -> Lazy:
@@ -176,9 +192,21 @@ def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> 
     require(term.length <= _LONGEST and 0 < term.expr.size <= _WIDEST)
     lazy = _without_memory(frame.around(term.expr.shape, frame.edges), dtype, device)
     lazy.frame, lazy.scope = frame, _state.current.scope
-    lazy.scope.lazies.append(weakref.ref(lazy))
-    _sharing.pending.lazies[id(lazy)] = lazy
+    lazy.scope.lazies[id(lazy)] = _sharing.pending.lazies[id(lazy)] = lazy
     return assign(lazy, term if torch.is_grad_enabled() else _terms.detached(term))
+
+
+def in_pieces(pieces: Sequence[Tensor], axis: int) -> Lazy:
+    """A new lazy tensor that is the `cat` of private ones."""
+    shape = list(pieces[0].shape)
+    shape[axis] = sum(piece.shape[axis] for piece in pieces)
+    lazy = _without_memory(shape, pieces[0].dtype, pieces[0].device)
+    lazy.pieces, lazy.axis, lazy.scope = pieces, axis, _state.scope()
+    lazy.scope.lazies[id(lazy)] = lazy
+    with _internals.no_torch_function():
+        LinkToPieces.apply(lazy, *pieces)
+        lazy.link = lazy.grad_fn
+    return lazy
 
 
 def assign(lazy: Lazy, term: Term) -> Lazy:
@@ -241,10 +269,12 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
             if lazy.origin:
                 base, view = lazy.origin
                 value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
+            elif lazy.pieces:
+                value = torch.cat([computed(x, reason) if isinstance(x, Lazy) else x for x in lazy.pieces], lazy.axis)
             else:
                 value = lazy.frame.tensor_of(_rows(lazy, reason)).contiguous()
         _set_value(lazy, value)
-    lazy.unrecorded, lazy.term, lazy.scope = unrecorded, None, None
+    lazy.unrecorded, lazy.term, lazy.pieces, lazy.scope = unrecorded, None, (), None
     for reference in lazy.views:
         if (view_of_it := reference()) is not None and view_of_it.value is None:
             _compute(view_of_it, reason, unrecorded)
@@ -253,12 +283,12 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
 def _rows(lazy: Lazy, reason: str) -> Tensor:
     """`[E, *shape]`, in memory of its own."""
     term = lazy.term
-    lazy.scope.note_stored(reason, term.expr.size)
     if term.expr.op is read_array:
         leaf = term.leaves[term.expr]
         is_spare = leaf.is_private and not leaf.is_saved
         leaf.is_private &= not is_spare
         return leaf.current().to(lazy.dtype, copy=not is_spare)
+    lazy.scope.note_stored(reason, term.expr.size)
     if end := _terms.end_of(term):
         return _terms.table_of(term).index_select(0, end.by.current()).to(lazy.dtype)
     return _sharing.run([Goal(term.expr, EDGE, lazy.dtype)], term, lazy.edges(), shows_bits=True)[0]

@@ -36,6 +36,20 @@ class Link(torch.autograd.Function):
         return None, None, *torch.autograd.grad(value, inputs, grad, create_graph=higher_order, allow_unused=True)
 
 
+class LinkToPieces(torch.autograd.Function):
+    """Passes a lazy tensor's gradient to the pieces that it is the `cat` of."""
+
+    @staticmethod
+    def forward(ctx: Any, lazy: Any, *pieces: Tensor) -> Tensor:
+        ctx.lengths, ctx.axis = [piece.shape[lazy.axis] for piece in pieces], lazy.axis
+        ctx.mark_dirty(lazy)
+        return lazy
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *grad.split(ctx.lengths, ctx.axis)
+
+
 class Redirect(torch.autograd.Function):
     """Passes a lazy tensor's gradient to its value."""
 

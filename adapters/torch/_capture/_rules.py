@@ -11,6 +11,8 @@ from . import _state
 
 #: For calls with a lazy argument, by the function's name.
 RULES: dict[str, Callable[..., Any]] = {}
+#: The same for a lazy argument that is made of pieces.
+PIECEWISE: dict[str, Callable[..., Any]] = {}
 
 _IN_PLACE = {
     f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
@@ -49,11 +51,11 @@ def attempt(rule: Callable[..., Any] | None, func: Any, args: Any, kwargs: Any) 
         return None  # the rule does not take these arguments
 
 
-def rule(*names: str) -> Callable[[Any], Any]:
+def rule(*names: str, table: dict[str, Callable[..., Any]] = RULES) -> Callable[[Any], Any]:
     """Registers the rule for the functions of these names."""
 
     def register(function: Any) -> Any:
-        RULES.update(dict.fromkeys(names, function))
+        table.update(dict.fromkeys(names, function))
         return function
 
     return register

@@ -58,7 +58,9 @@ def guarded(leaves: Sequence[Leaf]) -> Iterator[None]:
     if not borrowed or not torch.is_grad_enabled():
         yield
         return
-    pack = functools.partial(_Saved, borrowed, _internals.saved_tensor_hooks(True))
+    outer = _internals.saved_tensor_hooks(True)
+    pack: Any = functools.partial(_Saved, borrowed, outer)
+    pack.allows_shortcuts = not outer
     with torch.autograd.graph.saved_tensors_hooks(pack, _Saved.unpack):
         yield
     borrowed.clear()  # autograd keeps the hook

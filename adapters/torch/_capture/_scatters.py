@@ -21,7 +21,7 @@ from ._rules import Declined, axis_of, name_of, require, rule
 from ._terms import End, Leaf, Term
 
 
-def _targets(index: Tensor | None, count: int, rows: int) -> End:
+def targets_of(index: Tensor | None, count: int, rows: int) -> End:
     require(index is not None and len(index) == count)
     end = End(_state.scope().index(index), rows)  # type: ignore[arg-type]
     require(end.by.fits(rows))
@@ -68,14 +68,19 @@ def _reduction(x: Expr, own: Expr, how: str, has_own: bool, include_self: bool) 
     return ops.where(degree, result, own) if has_own else result
 
 
+def takes(input: Any, src: Tensor, axis: int) -> bool:
+    """Whether `src` can be reduced into `input` along this axis."""
+    around = [(x.shape[:axis], x.shape[axis + 1 :], x.ndim, x.dtype, x.device) for x in (ordinary(input), src)]
+    return src.is_floating_point() and around[0] == around[1]
+
+
 def _scatter(func: Any, input: Any, dim: Any, index: Tensor | None, src: Lazy, how: str, include_self: bool) -> Tensor:
     """Reduces `src` into `input` along `dim`, in place if `func` works in place."""
     require(not isinstance(input, Lazy) and how in ("sum", "mean", "amax", "amin"))
     frame, in_place = src.frame, name_of(func).endswith("_")
-    require(list(frame.axes) == [axis_of(dim, src.ndim)] and ordinary(input).ndim == src.ndim)
-    require(src.is_floating_point() and (input.dtype, input.device) == (src.dtype, src.device))
-    require(index is not None and index.device == src.device and frame.inner(input.shape) == src.term.expr.shape)
-    dst = _targets(index, frame.size, input.shape[frame.axis])
+    require(list(frame.axes) == [axis_of(dim, src.ndim)] and takes(input, src, frame.axis))
+    require(index is not None and index.device == src.device)
+    dst = targets_of(index, frame.size, input.shape[frame.axis])
     if how == "sum" and include_self:
         sums = frame.tensor_of(_reduced(src, dst, how))
         return input.add_(sums) if in_place else (input + sums).contiguous()
@@ -155,10 +160,10 @@ def _winners(src: Lazy, dst: End, how: str) -> list[Tensor]:
 
 def winners(src: Any, index: Tensor, dim: int, rows: int, how: str, with_arg: bool) -> tuple[Tensor, Tensor] | None:
     """`_winners` for torch_scatter's functions. None if the call cannot be fused."""
-    if not (_state.active() and list(src.frame.axes) == [dim] and src.is_floating_point()):
+    if not (_state.active() and src.is_pending() and list(src.frame.axes) == [dim] and src.is_floating_point()):
         return None
     try:
-        dst = _targets(as_vector(index, dim), src.frame.size, rows)
+        dst = targets_of(as_vector(index, dim), src.frame.size, rows)
     except Declined:
         return None
     best, edge = map(src.frame.tensor_of, _winners(src, dst, how))
@@ -187,7 +192,7 @@ def _segment_reduce(
         how in ("sum", "mean") or (how in ("amax", "amin") and not (data.requires_grad and torch.is_grad_enabled()))
     )
     require(initial is None or (initial == 0 and how in ("sum", "mean")))
-    dst = _targets(rows_of_runs(lengths, len(data)), len(data), len(lengths))
+    dst = targets_of(rows_of_runs(lengths, len(data)), len(data), len(lengths))
     if initial is not None or how == "sum":
         return _reduced(data, dst, how)
     nothing = {"mean": torch.nan, "amax": -torch.inf, "amin": torch.inf}[how]

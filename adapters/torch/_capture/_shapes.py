@@ -12,11 +12,11 @@ from torch import Tensor
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
-from . import _terms
+from . import _pieces, _terms
 from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
 from ._frame import Frame
 from ._lazy import Lazy, is_pending, make, pending, read
-from ._rules import Declined, axis_of, name_of, require, rule
+from ._rules import PIECEWISE, Declined, axis_of, name_of, require, rule
 from ._terms import Term
 
 
@@ -57,6 +57,7 @@ def _like(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
 
 
 @rule("expand_as", "view_as", "reshape_as")
+@rule("expand_as", table=PIECEWISE)
 def _as_other(func: Any, input: Any, other: Any) -> Tensor:
     require(isinstance(other, Tensor))
     return getattr(input, name_of(func).removesuffix("_as"))(other.shape)
@@ -197,6 +198,8 @@ def _split(func: Any, input: Any, sections: Any, dim: int = 0) -> tuple[Lazy, ..
 def _cat(func: Any, tensors: Any, dim: int = 0) -> Lazy:
     lazies = [tensor for tensor in tensors if is_pending(tensor)]
     require(lazies)
+    if list(lazies[0].frame.axes) == [axis := axis_of(dim, lazies[0].ndim)]:
+        return _pieces.along_edges(tensors, axis)
     return joined(tensors, dim, lazies[0].frame)
 
 

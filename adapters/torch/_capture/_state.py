@@ -27,6 +27,10 @@ LEAST_WORK = 1_400_000
 _LARGE = 16_384
 #: So does one linear map with this many multiplications.
 _LARGE_PRODUCT = 2**25
+#: This many multiplications in an edge's linear map count as one of its features.
+_FEATURE_COST = 48
+#: A call may be a whole loop over batches, whose indices must not all be kept.
+_MOST_INDICES = 256
 #: The folders of the code that carries out a user's operation.
 _LIBRARIES = tuple(str(Path(module.__file__).parent) + os.sep for module in (torch, gnnops, _modes))  # type: ignore[arg-type]
 
@@ -41,6 +45,7 @@ class Scope:
     Attributes:
         owner: the layer or function.
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
+        maps: the shapes of the owner's weights.
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
@@ -48,34 +53,53 @@ class Scope:
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
         launches: how many reductions it fused.
+        has_kernels: whether it launched any term, even one for each edge.
         held: tensors that were saved under a checkpoint, and are guarded until the call ends.
         stored: why arrays were computed for every edge after all, and their widths.
     """
 
-    def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int]) -> None:
-        self.owner, self.edge_counts, self._tensors = owner, edge_counts, tensors
+    def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int], maps: set[tuple[int, int]]) -> None:
+        self.owner, self.edge_counts, self.maps, self._tensors = owner, edge_counts, maps, tensors
         self.is_on_gpu = any(map(_device.is_on_gpu, tensors))
         self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
-        self.lazies: list[weakref.ref[Any]] = []
-        self.indices: set[Index] = set()
+        self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
+        self.has_kernels = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
     def index(self, values: Tensor) -> Index:
         index = index_of(values, self._tensors)
-        self.indices.add(index)
+        self.indices[index] = None
+        if len(self.indices) > _MOST_INDICES:
+            del self.indices[next(iter(self.indices))]
         self.edge_counts.add(index.count)
         return index
 
-    def is_worth_it(self, edges: int, rows: int, width: int) -> bool:
-        """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`."""
+    def include(self, part: Scope) -> None:
+        """Takes over what a checkpoint inside it did."""
+        self.indices |= part.indices
+        self.work, self.launches = max(self.work, part.work), self.launches + part.launches
+        self.has_kernels |= part.has_kernels
+        self.has_mapped |= part.has_mapped
+        for reason, width in part.stored.items():
+            self.note_stored(reason, width)
+
+    def is_worth_it(self, edges: int, rows: int, width: int, entries: int | None = None) -> bool:
+        """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`.
+
+        `entries` are those of the edges' linear map. If it is yet to come, it is taken to be the owner's largest that
+        could take both ends' rows.
+        """
         if not 1 < edges < 2**31 or not width:
             return False
+        if entries is None:
+            entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
         # With about as many rows as edges, copying the table would cost as much as the gather.
-        work = (edges - rows) * (width + 16) if 2 * edges >= 3 * rows else 0
+        work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if 2 * edges >= 3 * rows else 0
         if self.is_on_gpu:
             work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
         self.work = max(self.work, work)
@@ -93,7 +117,8 @@ class Scope:
         return self.saving_hook is _context.saving_hook() and self.is_in_function == _context.inside_autograd_function()
 
     def note_stored(self, reason: str, width: int) -> None:
-        self.stored[reason] = max(width, self.stored.get(reason, 0))
+        if reason:
+            self.stored[reason] = max(width, self.stored.get(reason, 0))
 
 
 class _Current(threading.local):

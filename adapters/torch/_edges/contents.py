@@ -62,6 +62,8 @@ class _Call(threading.local):
 
 
 _call = _Call()
+#: A call may be a whole loop over batches, whose vectors must not all be kept.
+_MOST_CHECKED = 256
 _by_hash: weakref.WeakValueDictionary[Hashable, Contents] = weakref.WeakValueDictionary()
 #: By storage, and then by view.
 _sightings: weakref.WeakKeyDictionary[Any, weakref.WeakValueDictionary] = weakref.WeakKeyDictionary()
@@ -160,6 +162,8 @@ def _check_off(sighting: _Sighting, vector: Tensor, owner: object) -> None:
         hold(owner, vector, sighting)
     if _call.checked is not None:
         _call.checked[sighting] = vector
+        if len(_call.checked) > _MOST_CHECKED:
+            del _call.checked[next(iter(_call.checked))]
 
 
 def note(vector: Tensor, contents: Contents, owner: object = None) -> Contents:
@@ -244,3 +248,14 @@ def one_call() -> Iterator[None]:
         _call.checked = None
         if _call.watch:
             _call.watch[0].queue.entries.clear()
+
+
+@contextlib.contextmanager
+def outside_call() -> Iterator[None]:
+    """Within this, the enclosing `one_call` does not count."""
+    outer = _call.checked, _call.has_copies, _call.watch
+    _call.checked = None
+    try:
+        yield
+    finally:
+        _call.checked, _call.has_copies, _call.watch = outer

@@ -51,7 +51,8 @@ def _functions_of(layer: Any, original: Any) -> list[Any]:
     """All of PyG's code that our `forward` stands in for, in the order of `_FUNCTION_NAMES`."""
     cls, aggregation, helpers = type(layer), type(layer.aggr_module), sys.modules[original.__module__].__dict__
     found = [original.forward, aggregation.forward, aggregation.reduce]
-    return found + [getattr(cls, name) for name in private.METHODS] + [helpers.get(name) for name in _HELPERS]
+    found += [getattr(cls, name) for name in private.METHODS]
+    return found + [getattr(helper, "stands_for", helper) for helper in map(helpers.get, _HELPERS)]  # see `_stand_ins`
 
 
 _FUNCTION_NAMES = ("forward", "forward", "reduce", *private.METHODS, *_HELPERS)

@@ -19,7 +19,7 @@ def _vector(src: Tensor, index: Tensor, dim: int, least_width: int) -> Tensor | 
     is_large = src.numel() >= max(_LEAST_SIZE, least_width * src.shape[dim])
     if not (is_large or torch.are_deterministic_algorithms_enabled()) or _capture.obstacle():
         return None
-    if src.device.type not in ("cpu", "cuda") or _capture.is_pending(src):
+    if src.device.type not in ("cpu", "cuda") or _capture.is_fusable(src):
         return None
     return _capture.as_vector(index, dim)
 
@@ -34,7 +34,7 @@ def sums(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor | None:
 
 def extremes(src: Tensor, index: Tensor, dim: int, size: int, how: str, with_arg: bool) -> tuple[Tensor, Tensor] | None:
     """Each group's max or min and its first position, which is negative in an empty group."""
-    if not torch.compiler.is_compiling() and _capture.is_pending(src):
+    if not torch.compiler.is_compiling() and _capture.is_fusable(src):
         return _capture.winners(src, index, dim, size, how, with_arg)
     vector = _vector(src, index, dim, 1)
     if vector is None:

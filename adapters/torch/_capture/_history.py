@@ -1,0 +1,98 @@
+"""What is remembered of a layer or a function from one call to the next."""
+
+import math
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from . import _context, _state
+from ._state import Scope, current
+
+
+def tensors_in(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
+    """The tensors among a call's arguments, inside containers and PyG's `Data` too."""
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, dict):
+            tensors_in(value.values(), found)
+        elif isinstance(value, tuple | list):
+            tensors_in(value, found)
+        elif hasattr(type(value), "stores"):
+            tensors_in((item for store in value.stores for item in store.values()), found)
+    return found
+
+
+def edge_counts(tensors: list[Tensor]) -> set[int]:
+    """The lengths of the edge lists among `tensors`, or else the size of the largest index."""
+    shapes = [tensor.shape for tensor in tensors if tensor.dtype in (torch.int64, torch.int32)]
+    counts = {shape[1] for shape in shapes if len(shape) == 2 and shape[0] == 2}
+    return counts or {max(map(math.prod, shapes), default=0)}
+
+
+def _sizes(tensors: list[Tensor]) -> tuple[int, int]:
+    integers = floats = 0
+    for tensor in tensors:
+        if tensor.is_floating_point():
+            floats += tensor.numel()
+        else:
+            integers += tensor.numel()
+    return integers, floats
+
+
+class Rest:
+    """After a call that ran no kernel, the next hundred skip capture unless their arguments are larger."""
+
+    def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
+        growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
+        self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
+        #: Whether more edges could not bring the host's kernel for linear maps into play.
+        self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
+
+    def covers(self, tensors: list[Tensor]) -> bool:
+        """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
+        if current.outcomes is not None or torch.are_deterministic_algorithms_enabled() or _context.saving_hook():
+            return False
+        self.calls_left -= 1
+        integers, floats = _sizes(tensors)
+        if self.calls_left < 0 or integers > self.most_integers or floats > self.most_floats:
+            return False
+        return self.is_settled or not (_state.is_large({integers}) and _state.is_large(edge_counts(tensors)))
+
+
+class History:
+    def __init__(self, owner: Any) -> None:
+        #: What the last call of each method left behind, in training and in evaluation.
+        self.indices: dict[Any, Any] = {}
+        self.rests: dict[Any, Rest | None] = {}
+        parts = owner.modules() if isinstance(owner, torch.nn.Module) else ()
+        defining = {cls.__module__ for kind in set(map(type, parts)) for cls in kind.__mro__}
+        #: The names of the Python modules whose code its calls run, as far as they need stand-ins.
+        self.sources = {name for name in defining if not name.startswith("torch.")} | {"torch.utils.checkpoint"}
+        self._maps: set[tuple[int, int]] | None = None
+
+    def maps(self, owner: Any) -> set[tuple[int, int]]:
+        """The shapes of the owner's linear maps, as far as they are known yet."""
+        if self._maps is not None:
+            return self._maps
+        parts = owner.modules() if isinstance(owner, torch.nn.Module) else ()
+        weights = [x for part in parts if not isinstance(part, torch.nn.Embedding) for x in part.parameters(False)]
+        shapes = {(x.shape[0], x.shape[1]) for x in weights if not is_lazy(x) and x.ndim == 2}
+        self._maps = None if any(map(is_lazy, weights)) else shapes
+        return shapes
+
+
+_histories: weakref.WeakKeyDictionary[Any, History] = weakref.WeakKeyDictionary()
+
+
+def history_of(owner: Any) -> History:
+    return _histories.get(owner) or _histories.setdefault(owner, History(owner))
+
+
+def forget(owner: Any) -> None:
+    """Frees the graphs that were kept for `owner`."""
+    _histories.pop(owner, None)

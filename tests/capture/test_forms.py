@@ -1,0 +1,198 @@
+"""The forms that research code takes: pieces along the edges, batch normalisation, checkpoints and other methods."""
+
+import copy
+import gc
+import pickle
+
+import pytest
+import torch
+import torch.utils.checkpoint
+import torch_geometric.nn as pyg
+from torch.nn import functional as F
+from torch.overrides import _get_current_function_mode_stack
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch_geometric.utils import scatter
+
+from gnnops.adapters.torch import accelerate, describe, fuse, restore
+from gnnops.adapters.torch import scatter as ts
+from gnnops.adapters.torch._edges.index import Index
+from tests.layers.support import NODES, deterministic, edges
+
+from .support import WIDTH, assert_same, outcome, reduced, report, total
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*slower code")
+
+
+def with_loops(g):
+    return torch.cat([g.x[g.src] * g.y[g.dst], g.y]), torch.cat([g.dst, torch.arange(NODES)])
+
+
+def weighted_loops(g):
+    (m, index), weights = with_loops(g), torch.cat([g.w, g.x[:, :1]])
+    return g.x.index_add(0, index, (m * weights).tanh() * m + g.v)
+
+
+def both_directions(g):
+    m = torch.concat([g.x[g.src] * g.e, g.y[g.dst].sin()], dim=-2)
+    return ts.scatter(m**2, torch.cat([g.dst, g.src]), 0, dim_size=NODES)
+
+
+def after_a_batch_axis(g):
+    x = torch.stack([g.x, g.y])
+    m = torch.cat([x[:, g.src] * x.index_select(1, g.kind), x], 1)
+    return ts.scatter_mean(m, with_loops(g)[1], 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [weighted_loops, both_directions, after_a_batch_axis, lambda g: scatter(*with_loops(g), 0, NODES, "mean")],
+)
+def test_a_cat_along_the_edges_is_not_stored(function):
+    row = report(function)
+    assert row.fused and row.note is None
+    assert_same(function, order=2)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2
+
+
+def a_piece_changes_afterwards(g):
+    y, first = g.y.clone(), g.x[g.src] + g.e
+    m = torch.cat([first, y])
+    y.mul_(2), first.add_(1)
+    return g.x.index_add(0, with_loops(g)[1], m)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        a_piece_changes_afterwards,
+        lambda g: with_loops(g)[0],
+        lambda g: Doubled.apply(with_loops(g)[0]),
+        lambda g: with_loops(g)[0].mul_(2)[3:] @ g.m,
+        lambda g: scatter(*with_loops(g), 0, NODES, "max"),
+        lambda g: ts.scatter_max(*with_loops(g), 0)[0],
+        lambda g: with_loops(g)[0] * torch.cat([g.y, g.x[g.src]]),
+        lambda g: torch.cat([g.x[g.src], g.y.float()]),
+    ],
+)
+def test_any_other_use_of_it_is_pytorchs(function):
+    assert_same(function)
+
+
+@pytest.mark.emulate
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("message", [lambda g: g.x[g.src] * g.y[g.dst], lambda g: (g.x[g.src] + g.e) @ g.m])
+def test_batch_normalisation(message, training):
+    def function(g):
+        statistics = g.m[0].detach().clone(), g.m[1].detach().abs()
+        normalised = F.batch_norm(message(g), *statistics, g.v, g.m[2], training, 0.3)
+        return (
+            total(g, normalised.tanh()),
+            reduced(g, F.batch_norm(message(g), None, None, training=True), "mean"),
+            statistics,
+        )
+
+    row = report(function)
+    assert row.fused and row.note is None
+    assert_same(function, order=2)
+
+
+def checkpointed(g, reentrant, call):
+    def block(x, y):
+        return total(g, F.dropout(x[g.src] * y[g.dst]).tanh())
+
+    out = call(block, block(g.x, g.y), g.y, use_reentrant=reentrant)
+    (out * out).sum().backward()
+    return out.detach(), g.x.grad, g.y.grad
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+@pytest.mark.parametrize(
+    "call", [lambda *a, **k: checkpoint(*a, **k), lambda *a, **k: torch.utils.checkpoint.checkpoint(*a, **k)]
+)
+def test_a_checkpoint_is_fused_both_times(reentrant, call):
+    with torch.profiler.profile() as profile:
+        found = outcome(fuse(lambda g: checkpointed(g, reentrant, call)))
+    assert not [event for event in profile.events() if "index_add" in event.name or "index_put" in event.name]
+    assert_close(found, outcome(lambda g: checkpointed(g, reentrant, call)))
+    assert type(checkpoint) is type(torch.utils.checkpoint.checkpoint) is type(checkpointed)
+
+
+def test_a_checkpoint_alone_counts_as_fused():
+    assert report(lambda g: checkpoint(lambda x: total(g, x[g.src] * g.e), g.x, use_reentrant=False)).fused
+
+
+class Recommender(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.randn(NODES, WIDTH))
+
+    def forward(self, index):
+        self.modes = len(_get_current_function_mode_stack())
+        return self.propagated(index)
+
+    def propagated(self, index):
+        return torch.zeros_like(self.table).index_add_(0, index[1], self.table[index[0]])
+
+    def loss(self, index):
+        return self.propagated(index).square().sum()
+
+    def fit(self, batches, step):
+        return [step(self, batch).sum().item() for batch in batches]
+
+    @staticmethod
+    def name():
+        return "recommender"
+
+
+@pytest.mark.parametrize("copied", [lambda model: model, lambda model: pickle.loads(pickle.dumps(model))])
+def test_the_other_methods_of_a_fused_module(copied):
+    slow = Recommender()
+    fast = copied(fuse(copy.deepcopy(slow)))
+    assert describe(fast.loss, edges()).rows[0].fused and fast.name() == "recommender"
+    assert_close(*(torch.autograd.grad(model.loss(edges()), model.table) for model in (fast, slow)))
+    assert not describe(restore(fast).loss, edges()).rows
+
+
+def test_a_method_that_loops_over_batches_keeps_few_of_them(monkeypatch):
+    def alive():
+        gc.collect()
+        return sum(type(x) is Index for x in gc.get_objects())
+
+    monkeypatch.setattr("gnnops.adapters.torch._capture._state._MOST_INDICES", 4)
+    model, before = fuse(Recommender()), alive()
+    model.fit((edges(seed=seed) for seed in range(20)), type(model).loss)
+    assert alive() - before <= 6
+
+
+def test_a_small_forward_inside_another_method_runs_under_no_mode():
+    model, outside = fuse(Recommender()), len(_get_current_function_mode_stack())
+    with deterministic(False):
+        model.fit([edges()] * 2, type(model).__call__)
+    assert model.modes == outside == len(_get_current_function_mode_stack())
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(("width", "is_fused"), [(16, False), (300, True)])
+def test_few_edges_are_fused_if_their_maps_are_wide(width, is_fused):
+    layer = accelerate(pyg.EdgeConv(pyg.MLP([2 * width, width, width], norm=None), "sum"))
+    with deterministic(False):
+        assert describe(layer, torch.randn(1000, width), torch.randint(1000, (2, 2500))).rows[0].fused == is_fused
+
+
+@pytest.mark.host_only
+def test_describe_says_what_a_call_without_a_scatter_gains():
+    x, index, linear = torch.randn(2000, 16), torch.randint(2000, (2, 20_000)), torch.nn.Linear(16, 16)
+    (for_each_edge,) = describe(fuse(lambda index: (x[index[0]] * x[index[1]]).tanh()), index).rows
+    (for_each_node,) = describe(fuse(lambda index: linear(x)), index).rows
+    assert for_each_edge.fused and not for_each_node.fused
+    assert for_each_node.reason.endswith("its linear maps still run on gnnops's kernel")
