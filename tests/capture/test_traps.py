@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.dlpack import to_dlpack
 
+from gnnops._compiler.expr.leaves import read
 from gnnops._compiler.expr.nodes import walk
 from gnnops._compiler.rewrite.linear_maps import is_costly
 from gnnops.adapters.torch import fuse, nn
@@ -562,6 +563,25 @@ def test_errors_are_pytorchs(function):
             call(inputs())
         errors.append((caught.type, str(caught.value)))
     assert errors[0] == errors[1]
+
+
+def test_a_residual_for_each_edge_is_not_summed_from_the_start_in_every_layer(monkeypatch):
+    def layers(g):
+        x, e, sums = g.x.repeat(1, 5), g.e.repeat(1, 5), []
+        for layer in range(8):
+            e = e + x[g.src] * (g.e.repeat(1, 5) + layer)
+            sums.append(total(g, e.tanh()))
+        return tuple(sums)
+
+    arrays, run = [], _launch.run
+
+    def counting(goals, *others):
+        arrays.append(sum(node.op is read and node.size == 40 for node in walk(goal.expr for goal in goals)))
+        return run(goals, *others)
+
+    monkeypatch.setattr(_launch, "run", counting)
+    assert_same(layers)
+    assert max(arrays) <= 5
 
 
 @pytest.mark.parametrize("carried", [True, False], ids=["from layer to layer", "by several scatters"])

@@ -68,6 +68,17 @@ def _notable(exprs: tuple[Expr, ...], on_gpu: bool) -> tuple[list[Expr], frozens
     return nodes, costly, differing
 
 
+@functools.lru_cache(maxsize=4096)
+def _joining(exprs: tuple[Expr, ...]) -> frozenset[Expr]:
+    """The nodes in which two stored arrays of their own width first meet, as in a residual for each edge."""
+    arrays: dict[Expr, frozenset[Expr]] = {}
+    for node in _notable(exprs, False)[0]:
+        below = (arrays.get(arg, ()) for arg in node.args if arg.size == node.size and node.op is not matmul)
+        arrays[node] = frozenset([node] if node.op is read else ()).union(*below)
+    joined = {node for node, found in arrays.items() if len(found) > 1}
+    return frozenset(node for node in joined if node.size > linear_maps.NARROW and joined.isdisjoint(node.args))
+
+
 def is_reproducible(term: Term, edges: Edges) -> bool:
     """Whether every kernel gives `term` the same bits."""
     return not _notable((term.expr,), _device.name_of(edges.device) != "cpu")[2]
@@ -80,7 +91,8 @@ def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> d
     # After narrow results such as attention's scores, a map of the edges' features is read just once more.
     widest = max(x.size for x in exprs)
     fitting -= {x for x in costly - pending.launched if x.size > widest and shapes.unshaped(x.args[0]).op is read}
-    pending.launched |= costly
+    fitting |= _joining(exprs) & pending.launched
+    pending.launched |= costly | _joining(exprs)
     uncovered = fitting | differing if shows_bits else fitting
     if not uncovered:
         return {}
@@ -89,6 +101,10 @@ def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> d
         for node in walk([lazy.term.expr], lambda node: node not in inside):
             if node in inside:
                 readers.setdefault(node, []).append(lazy)
+    # Of a map and the sum that it goes into, the sum is the one that later code is likely to read.
+    for node in nodes:
+        if (total := ops.unrounded(node)).op is ops.add and node in readers and not shows_bits:
+            readers = {x: lazies for x, lazies in readers.items() if x not in total.args}
     found = {}
     for node in nodes:
         if node in uncovered or not uncovered.isdisjoint(node.args):
