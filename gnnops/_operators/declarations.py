@@ -126,6 +126,8 @@ class Pass(NamedTuple):
     #: What `fetch` loads for an edge.
     edge_vectors: int = 1
     edge_scalars: int = 0
+    #: About how many statements an edge takes, each as wide as the features. 0 for a few.
+    statements: int = 0
     #: How many blocks of it fit on a GPU's multiprocessor, in float32, without spilling registers.
     resident_blocks: int = 4
     #: Whether each edge only adds one gathered row to one vector, so that the time goes into waiting for rows.

@@ -45,7 +45,8 @@ def _driver() -> ctypes.CDLL:
 
 
 def parts_of(edges: int) -> int:
-    return min(-(-edges // _PART_EDGES), _MOST_PARTS)
+    """A power of two, which the usual numbers of threads share evenly."""
+    return min(1 << ((edges - 1) // _PART_EDGES).bit_length(), _MOST_PARTS, edges)
 
 
 def kernel(launch: CpuLaunch, src: Word, dst: Word, operands: Sequence[Word]) -> Stage:

@@ -47,6 +47,8 @@ def variant(problem: Problem, staged: int, wide: bool) -> Variant:
         "BY_ENTRY": passes[0].walk is Walk.ENTRIES,
         "STAGED": passes[0].staged or "",
         "STAGED_BYTES": staged,
+        "EDGE_WORK": max(passes[0].statements * problem.value_width, 1),
+        "MANY_SUMS": passes[0].state_vectors >= 16,
         "PLAIN": is_plain(problem),
         "WIDE_TILES": wide,
     }

@@ -24,9 +24,10 @@ INLINE Bits truncate(Longs x) { return __builtin_convertvector(x, Bits); }
 INLINE Cell fused(Cell a, Cell b, Cell c) { return opaque(a) * b + c; }
 
 // Unrolling keeps a state in registers. A long body gains nothing from that, and would be slow to compile.
+// So would a state of MANY_SUMS, which lives in memory anyway.
 template <int N, int STATEMENTS, class F>
 INLINE void for_cells(F body) {
-  if constexpr (N == 1 || (N <= 16 && N * STATEMENTS <= 400)) {
+  if constexpr (N == 1 || (N <= 16 && N * STATEMENTS <= (MANY_SUMS ? 16 : 400))) {
     each<N>(body);
   } else {
 #pragma GCC unroll 1
@@ -81,7 +82,9 @@ INLINE void store_run(At at, E* first, const Cell* cells) {
   constexpr int N = CELLS<At, WIDTH>, LAST = HELD<At, WIDTH> - (N - 1) * LANES;
   typedef typename Choose<same<E, int>, Index, Cell>::type Value;
   first += first_held<WIDTH>(at);
-  each<N - 1>([&](int k) { write_cell<LANES>(first + k * LANES, (Value)cells[k]); });
+  const auto write_whole = [&](int k) { write_cell<LANES>(first + k * LANES, (Value)cells[k]); };
+  if constexpr (MANY_SUMS) for_cells<N - 1, 16>(write_whole);
+  else each<N - 1>(write_whole);
   write_cell<LAST>(first + (N - 1) * LANES, (Value)cells[N - 1]);
 }
 

@@ -12,7 +12,8 @@ struct Launch {
 };
 
 constexpr int ROW_COST = 4;        // a row costs about as much as this many edges
-constexpr int TASK_COST = 2048, MOST_TASKS = 1024;
+// The longer an edge takes, the fewer make a task.
+constexpr int TASK_COST = most(128, least(2048, (1 << 23) / EDGE_WORK)), MOST_TASKS = 1024;
 // An edge of a narrow sum takes about a nanosecond. Such tasks grow to this cost, while ENOUGH_TASKS remain.
 constexpr int GROWN_COST = PLAIN ? least(16384, (1 << 20) / WIDEST) : 0, ENOUGH_TASKS = 32;
 constexpr int RUNS_A_THREAD = 16;  // of adjacent tasks, which share their cuts and keep memory streams going
@@ -232,11 +233,11 @@ bool by_item(const Launch& launch, int transposed) {
 // In the caller's edge order, with no sorted edges: for passes that only read and write rows of edges.
 template <template <class> class Step>
 bool by_edge(const Launch& launch, int transposed) {
-  constexpr long long FEATURES = 1LL * HEADS * WIDEST, TASK_EDGES = most(16, 65536 / FEATURES);
+  constexpr long long FEATURES = 1LL * HEADS * WIDEST, TASK_EDGES = most(16, least(65536 / FEATURES, (1 << 21) / EDGE_WORK));
   const long long edges = launch.operands.num_edges;
   const int* const rows = transposed ? launch.src : launch.dst;
   const int* const columns = transposed ? launch.dst : launch.src;
-  const int threads = threads_for(launch, edges * divide_up(FEATURES, LANES) * 2);
+  const int threads = threads_for(launch, edges * divide_up(most(2 * FEATURES, EDGE_WORK / 8), LANES));
   parallel_for(divide_up(edges, TASK_EDGES), threads, [&](long long task) __attribute__((flatten)) {
     const Operands operands = launch.operands;
     for_tiles([&](auto tile, int tiles) {

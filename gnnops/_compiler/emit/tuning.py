@@ -60,6 +60,7 @@ def pass_of(emitter: Emitter, dtype: str) -> Pass:
         state_scalars=state[1] + 1,
         edge_vectors=edge[0],
         edge_scalars=edge[1] + 2 * emitter.calls,
+        statements=emitter.length,
         resident_blocks=next((blocks for blocks, limit in _REGISTERS.items() if registers <= limit), 1),
         plain=only_reduces and emitter.length <= _PLAIN_STATEMENTS and not emitter.calls,
     )
