@@ -171,8 +171,8 @@ class Torch(EagerLibrary):
     def rsqrt(self, x: Array) -> Array:
         return x.rsqrt()
 
-    def concat(self, arrays: list[Array]) -> Array:
-        return torch.cat(arrays)
+    def concat(self, arrays: list[Array], axis: int = 0) -> Array:
+        return torch.cat(arrays, axis)
 
 
 #: Takes a name that `_device.name_of` gave.

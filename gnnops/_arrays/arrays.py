@@ -191,8 +191,8 @@ class Arrays:
     def rsqrt(self, x: Array) -> Array:
         return 1 / self.module.sqrt(x)
 
-    def concat(self, arrays: list[Array]) -> Array:
-        return self.module.concatenate(arrays)
+    def concat(self, arrays: list[Array], axis: int = 0) -> Array:
+        return self.module.concatenate(arrays, axis)
 
     def rows(self, x: Array, start: int, stop: int) -> Array:
         return x[start:stop]

@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -159,10 +159,36 @@ def cross(a: Value, b: Value, axis: int = -1) -> Value:
     return Value(axes.cross(left, right, normalize_axis_index(axis, count)))
 
 
-def einsum(subscripts: str, *operands: Value) -> Value:
-    """NumPy's `einsum` within one edge."""
-    values = [expr_of(x) for x in operands]
-    return Value(axes.einsum(*axes.subscripts_of(subscripts, [len(x.shape) for x in values]), *values))
+def einsum(subscripts: str, *operands: Value | np.ndarray) -> Value:
+    """NumPy's `einsum` within one edge. One operand may be a NumPy array: a constant, whose zeros cost nothing."""
+    values = tuple(_Constant.of(x) if isinstance(x, np.ndarray) else expr_of(x) for x in operands)
+    return Value(_einsum(subscripts, values))
+
+
+class _Constant(NamedTuple):
+    """A NumPy array by its contents, since the function runs again at every call."""
+
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> _Constant:
+        if x.dtype.kind not in "biuf" or not np.isfinite(x).all():
+            raise ValueError(f"the constant of an einsum has type {x.dtype} or is not finite; expected finite reals")
+        return cls(x.shape, x.astype(np.float64).tobytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _einsum(subscripts: str, operands: tuple[Any, ...]) -> Expr:
+    inputs, output = axes.subscripts_of(subscripts, [len(x.shape) for x in operands])
+    constants = [at for at, x in enumerate(operands) if isinstance(x, _Constant)]
+    if not constants:
+        return axes.einsum(inputs, output, *operands)
+    if len(constants) > 1:
+        raise ValueError(f"an einsum has {len(constants)} NumPy operands; expected one, such as their np.einsum")
+    (at,) = constants
+    table = np.frombuffer(operands[at].data).reshape(operands[at].shape)
+    return axes.sparse_einsum([inputs.pop(at), *inputs], output, table, *operands[:at], *operands[at + 1 :])
 
 
 def reduce(m: _Operand, how: str = "sum", initial: _Operand | None = None) -> Value:

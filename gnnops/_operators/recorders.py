@@ -106,7 +106,9 @@ class Recorder:
         after = x.shape[0] - stop
         return self._linear(x, lambda t: self.inner.rows(t, start, stop), lambda g: self._pad(g, start, after))
 
-    def concat(self, arrays: list[Array]) -> Variable:
+    def concat(self, arrays: list[Array], axis: int = 0) -> Variable:
+        if axis:
+            return self.moveaxis(self.concat([self.moveaxis(x, axis, 0) for x in arrays]), 0, axis)
         value, start, links = self.inner.concat([self.value(x) for x in arrays]), 0, []
         for x in arrays:
             stop = start + x.shape[0]

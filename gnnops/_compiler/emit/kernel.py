@@ -11,11 +11,12 @@ from gnnops._arrays.dtypes import WIDEST_HEAD
 from gnnops._compiler.emit import states
 from gnnops._compiler.emit.body import Sink, reachable
 from gnnops._compiler.emit.matrices import evenly_spaced
+from gnnops._compiler.emit.polynomials import written_out
 from gnnops._compiler.emit.runs import FUSED, MATRIX_ROWS, Kind, Lowering, Statement
 from gnnops._compiler.emit.states import OTHER, STATE, TOTAL, field
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.leaves import lookup
-from gnnops._compiler.expr.nodes import Expr, Unsupported, substitute, walk
+from gnnops._compiler.expr.nodes import Expr, Unsupported, substitute, transform, walk
 from gnnops._compiler.expr.reductions import degree, is_reduction, total_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 
@@ -47,6 +48,7 @@ class Kernel:
     """
 
     def __init__(self, outputs: dict[int, Expr]) -> None:
+        outputs = dict(zip(outputs, transform(list(outputs.values()), written_out)))
         by_rows = {rows: {at: y.args[0] for at, y in outputs.items() if y.rows == rows} for rows in (DST, EDGE, ONE)}
         updates, finished = _updates(list(by_rows[DST].values()))
         at_rows = dict(zip(by_rows[DST], substitute(list(by_rows[DST].values()), finished)))

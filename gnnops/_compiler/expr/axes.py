@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.contractions import Entry, contraction
+from gnnops._compiler.expr.leaves import constant
 from gnnops._compiler.expr.nodes import Expr
 from gnnops._compiler.expr.products import is_view, matmul
 from gnnops._operators.declarations import ONE
@@ -68,6 +73,42 @@ def subscripts_of(equation: str, axis_counts: Sequence[int]) -> tuple[list[str],
         if not len(letters) == len(set(letters)) == count or not set(letters) <= set("".join(inputs)):
             raise ValueError(f"subscripts is {equation!r}; expected a different letter for each axis of each operand")
     return inputs, output
+
+
+def sparse_einsum(inputs: Sequence[str], output: str, table: Any, *operands: Expr) -> Expr:
+    """An einsum whose first operand is a NumPy array. Its letters number components, and the others channels."""
+    own, sizes = inputs[0], dict(zip(inputs[0], table.shape))
+    for letter, size in (pair for letters, x in zip(inputs[1:], operands) for pair in zip(letters, x.shape)):
+        if letter in own and size != sizes[letter]:
+            raise ValueError(f"the axis {letter} has {size} elements; expected {sizes[letter]}, as in the constant")
+        sizes[letter] = size if size != 1 else sizes.get(letter, 1)
+    # An operand with new letters and none of the constant's, such as a matrix, is applied afterwards.
+    reached = set(own).union(*(letters for letters in inputs[1:] if set(letters) & set(own)))
+    inside = [(letters, x) for letters, x in zip(inputs[1:], operands) if set(letters) <= reached]
+    later = [(letters, x) for letters, x in zip(inputs[1:], operands) if not set(letters) <= reached]
+    channels = "".join(sorted(reached - set(own), key=lambda letter: (sizes[letter], letter)))
+    kept = "".join(letter for letter in dict.fromkeys(output + "".join(dict(later))) if letter in own)
+    places = dict(zip(own, np.argwhere(table).T))
+
+    def numbered(letters: str) -> list[int]:
+        """Each entry's component, with the constant's axes among `letters` flattened."""
+        flat = np.zeros(np.count_nonzero(table), int)
+        for letter in filter(own.__contains__, letters):
+            flat = flat * sizes[letter] + places[letter]
+        return flat.tolist()
+
+    def as_argument(letters: str, x: Expr) -> Expr:
+        first = "".join(filter(own.__contains__, letters))
+        x = _aligned(x, letters, first + channels)
+        return shapes.reshape(x, (math.prod(x.shape[: len(first)]), *x.shape[len(first) :]))
+
+    inside = inside or [("", constant(1))]
+    factors = zip(*(numbered(letters) for letters, _ in inside))
+    entries = map(Entry, numbered(kept), factors, table[table != 0].tolist())
+    shape = [sizes[letter] for letter in kept]
+    y = contraction(math.prod(shape), entries, [as_argument(*pair) for pair in inside])
+    y = shapes.reshape(y, (*shape, *y.shape[1:]))
+    return einsum([kept + channels, *(letters for letters, _ in later)], output, y, *(x for _, x in later))
 
 
 def einsum(inputs: Sequence[str], output: str, *operands: Expr) -> Expr:

@@ -28,7 +28,7 @@ _MOST_ENTRIES = 2**15
 _DEPTH = 16
 
 
-def slice_first(node: Expr) -> Expr:
+def slice_first(node: Expr, most_inputs: float = NARROW) -> Expr:
     """Takes a slice of a narrow product's columns from the matrix, so that no derivative has to cover the others."""
     if node.op is not shapes.SLICE or node.attr[0] != len(node.shape) - 1 or node.attr[2] != 1:
         return node
@@ -38,7 +38,7 @@ def slice_first(node: Expr) -> Expr:
         return isinstance(y.op, ops.Elementwise) and y.shape[-1:] == x.shape[-1:]
 
     def is_narrow_product(y: Expr) -> bool:
-        return y.op is matmul and y.rows == EDGE and y.shape[-1] == x.shape[-1] and y.args[1].shape[0] <= NARROW
+        return y.op is matmul and y.rows == EDGE and y.shape[-1] == x.shape[-1] and y.args[1].shape[0] <= most_inputs
 
     nodes = walk([x], lambda y: enters(y) or _keeps_last_axis(y))
     if not any(map(is_narrow_product, nodes)):

@@ -10,6 +10,7 @@ from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._backends.cuda import policy
 from gnnops._backends.selection import select
+from gnnops._compiler.expr.contractions import contractions_in
 from gnnops._compiler.expr.leaves import PLACE, kind_of, read, row_number, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, Operation, substitute, walk
 from gnnops._compiler.expr.products import is_wide, store
@@ -30,7 +31,7 @@ from gnnops._compiler.schedule.steps import Context, Plan, as_operand, as_table
 from gnnops._graph.structure import Structure
 from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
-from gnnops._operators.declarations import EDGE
+from gnnops._operators.declarations import DST, EDGE, SRC
 
 #: On a CPU, a chunk's widest array has about this many elements. A chunk has at least as many edges as the graph has
 #: nodes, since it also writes a row for each node.
@@ -57,6 +58,7 @@ class Chunks:
         # Edges keep the numbers that they have in the whole graph.
         self._numbers = read(len(inputs), EDGE, PLACE, ())
         self._plan = functools.cache(self._planned)
+        self._has_contractions = bool(contractions_in(outputs))
         #: The arguments and results of the products, which are what is stored for each edge.
         self.stored = [x for node in walk(outputs) if is_wide(node) for x in (*node.args, node) if x.rows == EDGE]
 
@@ -71,7 +73,12 @@ class Chunks:
         if not self.stored:
             return max(graph.num_edges, 1)
         elements = CHUNK_ELEMENTS if graph.device == "cpu" else policy.CHUNK_ELEMENTS
-        return max(graph.num_src, graph.num_dst, elements // max(1, *(x.size for x in self.stored)), 1)
+        nodes, widths = max(graph.num_src, graph.num_dst, 1), [x.size for x in dict.fromkeys(self.stored)]
+        if not self._has_contractions:
+            return max(nodes, elements // max(1, *widths))
+        # Their products are all held at once, and writing their wide results must not outweigh a chunk's edges.
+        written = nodes * sum(y.size for y in self._outputs if y.rows in (SRC, DST))
+        return max(nodes, max(4 * elements, 2 * written) // sum(widths))
 
     def run(self, xp: Library, graph: Topology, dtype: str, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fills `outputs`."""

@@ -15,6 +15,7 @@ from gnnops._compiler.emit.source import Emitter, emitter_of
 from gnnops._compiler.expr import reference
 from gnnops._compiler.expr.leaves import PLACE, kind_of, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr
+from gnnops._compiler.rewrite.contractions import first_pass
 from gnnops._compiler.rewrite.pipeline import rewrite
 from gnnops._compiler.schedule import chunks
 from gnnops._compiler.schedule.program_operator import ProgramOperator
@@ -30,7 +31,7 @@ from gnnops._runtime.binding import Composite
 @functools.lru_cache(maxsize=4096)
 def plan_of(results: tuple[Expr, ...], on_gpu: bool) -> Plan:
     """The plan for a front end's `store`s. Run it inside `Arrays.own_precision`."""
-    return schedule(rewrite(results, on_gpu), operator_for)
+    return schedule(rewrite(results, on_gpu), operator_for, choose=functools.partial(first_pass, on_gpu=on_gpu))
 
 
 def operator_for(chunked: bool, text: str, dtype: str, heads: int) -> Operator:

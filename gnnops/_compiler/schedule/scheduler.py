@@ -32,6 +32,8 @@ from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 #: Makes an operator from whether it runs in chunks, its program, the features' type and the heads.
 OperatorFor = Callable[[bool, str, str, int], Operator]
+#: Picks, among the `store`s that could share the next pass, those that do.
+Choice = Callable[[Sequence[Expr]], list[Expr]]
 #: Past any slot of a caller's.
 _FIRST_WORKING_SLOT = 2**16
 
@@ -47,13 +49,15 @@ class Setting(enum.Enum):
     TILES = enum.auto()
 
 
-def schedule(goals: Sequence[Expr], operator_for: OperatorFor, setting: Setting = Setting.GRAPH) -> Plan:
+def schedule(
+    goals: Sequence[Expr], operator_for: OperatorFor, setting: Setting = Setting.GRAPH, choose: Choice = list
+) -> Plan:
     """The plan for these `store`s."""
     if setting is not Setting.TILES:
         goals = passes.sum_stored(transform(goals, passes.finish_total_outside))
     if setting is not Setting.GRAPH:
         goals = transform(goals, _with_stored_arguments)
-    return _Scheduler(passes.hoist(goals), operator_for, setting).plan()
+    return _Scheduler(passes.hoist(goals), operator_for, setting).plan(choose)
 
 
 def _with_stored_arguments(node: Expr) -> Expr:
@@ -73,10 +77,10 @@ class _Scheduler:
         self._steps: list[Step] = []
         self._slots = itertools.count(_FIRST_WORKING_SLOT)
 
-    def plan(self) -> Plan:
+    def plan(self, choose: Choice) -> Plan:
         while stores := [node for node in walk(self._goals) if node.op is store]:
             waiting = containing(stores, lambda node: any(arg.op is store for arg in node.args))
-            self._advance([node for node in stores if node not in waiting])
+            self._advance(choose([node for node in stores if node not in waiting]))
         return Plan(self._steps, [unshaped(goal) for goal in self._goals])
 
     def _advance(self, ready: list[Expr]) -> None:
@@ -115,6 +119,8 @@ class _Scheduler:
             # A result has 0 for each dropped edge, and a caller's array may not.
             is_callers = any(leaf.op is read and slot_of(leaf) < _FIRST_WORKING_SLOT for leaf in walk([x]))
             return node.rows != EDGE or not is_callers or (x.op is not read and node not in self._goals)
+        if x.op is shapes.CONCAT and node.rows in (SRC, DST) and all(map(_is_view_of_result, x.args)):
+            return all(arg.rows == node.rows for arg in x.args)
         if x.op is matmul or (x.op is outer_total and self._in_chunk) or (x.op is total_of and self._in_tiles):
             return True
         return node.rows in (ONE, TABLE) and not _parts(node)
@@ -186,6 +192,12 @@ class _Scheduler:
         sweep.outputs = [_with_rows(table, DST)] * len(totals)
         step = TableSweep(sweep, table, index, targets, [leaf for leaf in sweep.inputs if leaf is not targets])
         self._replace(totals, self._add(step, [store(total, TABLE) for total in totals]))
+
+
+def _is_view_of_result(x: Expr) -> bool:
+    """Whether `x` only rearranges the floats that an earlier step made."""
+    arrays = [leaf for leaf in walk([x]) if leaf.op is read]
+    return is_view(x) and not x.is_word and all(slot_of(leaf) >= _FIRST_WORKING_SLOT for leaf in arrays)
 
 
 def _visits(node: Expr) -> bool:

@@ -232,7 +232,7 @@ def _computed(context: Context, node: Expr, *values: Array) -> Array:
             return xp.reshape(x, (1, 1, *node.shape))
         x = xp.moveaxis(xp.rows(xp.moveaxis(x, axis + 2, 0), start, start + count), 0, axis + 2)
     elif node.op is shapes.CONCAT:
-        x = xp.moveaxis(xp.concat([xp.moveaxis(x, node.attr[0] + 2, 0) for x in values]), 0, node.attr[0] + 2)
+        x = xp.concat(list(values), node.attr[0] + 2)
     elif node.op is shapes.SUM:
         for axis in reversed(node.attr):
             x = xp.sum(x, axis + 2)

@@ -17,6 +17,7 @@ from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._backends.cpu import edge_tiles, linear, pages
 from gnnops._backends.cpu.edge_tiles import TILE_EDGES, Stage, Word
 from gnnops._backends.cpu.launch import CpuLaunch
+from gnnops._compiler.expr.contractions import contractions_in
 from gnnops._compiler.expr.leaves import REAL, STORED, kind_of, read, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, transform, walk
 from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
@@ -43,7 +44,8 @@ def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
             return edge_matmul(stored(node.args[0]), stored(node.args[1], ONE))
         is_total = node.op is total_of and node.attr == (EDGE,)
         ends_products = (is_reduction(node) or node.op is table_total_of) and any(map(is_wide, walk(node.args)))
-        if is_total or ends_products:
+        # A contraction's result is far wider than the products that it reads, so its reduction computes it.
+        if is_total or (ends_products and not contractions_in(node.args)):
             return node.op.node([stored(node.args[0]), *node.args[1:]], node.attr)
         return node
 
