@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from . import _capture, _internals
+from . import _capture, _equivariant, _internals
 from ._pyg import private
 from .nn._base import Conv
 
@@ -44,6 +44,9 @@ def accelerate(model: Model) -> Model:
                 _capture.set_class(layer, ready_made)
             else:
                 _capture_methods(layer, "propagate")
+    is_equivariant = _equivariant.is_equivariant(model)
+    if is_equivariant and not _capture.original_class(model):
+        _capture_methods(model)
     scripted = Counter(
         module.original_name
         for module in model.modules()
@@ -52,7 +55,7 @@ def accelerate(model: Model) -> Model:
     if scripted:
         kinds = ", ".join(f"{count} {name}" for name, count in scripted.items())
         warnings.warn(f"accelerate left these layers as they were, since they are TorchScript: {kinds}", stacklevel=2)
-    elif not layers and not any(isinstance(module, Conv) for module in model.modules()):
+    elif not (layers or is_equivariant) and not any(isinstance(module, Conv) for module in model.modules()):
         warnings.warn(
             f"accelerate found no PyG layer in this {type(model).__name__}; fuse takes plain gather and scatter code",
             stacklevel=2,

@@ -87,6 +87,7 @@ _jit_is_tracing = getattr(_jit, "is_tracing", _no)
 is_scripting = getattr(_jit, "is_scripting", _no)
 #: Decorates a function for which TorchScript calls back into Python.
 unscripted = getattr(_jit, "ignore", lambda function: function)
+script_optimisation = getattr(_jit, "optimized_execution", contextlib.nullcontext)
 SCRIPTED = tuple(getattr(_jit, name) for name in ("ScriptModule", "ScriptFunction") if hasattr(_jit, name))
 
 # What is watching a call. "Yes" is safe where it only sends the call through the registered operators.

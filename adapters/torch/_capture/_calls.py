@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._reports import warn_of_slower_code
-from .. import _device, _internals, _modes
+from .. import _device, _equivariant, _internals, _modes
 from .._edges.contents import one_call, outside_call
 from .._internals import tree_map_only
 from . import _context, _saved, _sharing, _state
@@ -119,12 +119,14 @@ def _checkpoint(checkpoint: Callable[..., Any], /, function: Callable[..., Any],
     """Backward runs `function` again by itself. So both times it is captured as a call of its own."""
     outer = _state.scope()
     owner, counts, maps, parent = outer.owner, set(outer.edge_counts), outer.maps, weakref.ref(outer)
+    models = outer.models
 
     def captured(*args: Any, **kwargs: Any) -> Any:
         if obstacle():
             return function(*args, **kwargs)
         tensors = tensors_in(kwargs.values(), tensors_in(args, []))
         scope = Scope(owner, tensors, counts | edge_counts(tensors), maps)
+        scope.models = models
         before, current.owner = current.owner, owner
         try:
             return _captured(scope, function, args, kwargs)
@@ -143,7 +145,7 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
     sources = (*history_of(scope.owner).sources, getattr(function, "__module__", ""))
     outer, current.scope = current.scope, scope
     try:
-        with one_call(), standing_in(sources):
+        with one_call(), standing_in(sources), _equivariant.recognising(scope, function, args, kwargs):
             with contextlib.nullcontext() if _context.in_force(Capture) else Capture():
                 result = function(*args, **kwargs)
             # What outlives the call is computed now, while nothing that it reads can have changed.

@@ -133,8 +133,11 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
 def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
     scope, counts = _state.scope(), itertools.accumulate(input.shape[:-1], operator.mul)
     count = next((count for count in counts if count in scope.edge_counts), 0)
-    require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
-    require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
+    if input.ndim == weight.ndim == 2 and len(weight) in scope.mapped_widths and len(input) > 1:
+        count = len(input)
+    else:
+        require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
+        require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
     tensor, frame = ordinary(input), Frame.within(input.shape, 1, count)
     require(tensor.device.type in ("cpu", "cuda"))
     like = tensor.new_empty(frame.around(frame.inner(tensor.shape), [0] * len(frame.edges)))
@@ -146,6 +149,8 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
     """A sparse matrix's product; or, on a large graph, that of features and a parameter by the host's kernel."""
     if input.layout is not torch.strided:
         return _sparse_product(func, input, other)
+    if type(input) is Tensor and other.ndim == 2 and other.shape[1] in _state.scope().mapped_widths:
+        return _map_of_edges(input, other.T, None)
     require(type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
     require(type(input) is Tensor)  # PyG's EdgeIndex has a product of its own
     require(_state.scope().takes_product(input, other))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnops._compiler.expr.contractions import contractions_in
 from gnnops._compiler.expr.leaves import read as read_array
 from gnnops._operators.declarations import EDGE
 
@@ -189,7 +190,7 @@ def _set_value(lazy: Lazy, value: Tensor) -> None:
 
 def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> Lazy:
     """A new lazy tensor, in the gradient mode that is in force."""
-    require(term.length <= _LONGEST and 0 < term.expr.size <= _WIDEST)
+    require(term.length <= _LONGEST and (0 < term.expr.size <= _WIDEST or contractions_in([term.expr])))
     lazy = _without_memory(frame.around(term.expr.shape, frame.edges), dtype, device)
     lazy.frame, lazy.scope = frame, _state.current.scope
     lazy.scope.lazies[id(lazy)] = _sharing.pending.lazies[id(lazy)] = lazy

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
+from gnnops._compiler.expr.contractions import contraction
 from gnnops._compiler.expr.leaves import read
 from gnnops._compiler.expr.nodes import Expr, substitute, transform, walk
 from gnnops._compiler.expr.products import matmul
@@ -55,13 +56,15 @@ def start_expression() -> None:
 def _may_differ(node: Expr, on_gpu: bool) -> bool:
     """A CPU adds up a product in one order wherever it runs. A GPU's library chooses its own."""
     is_product = node.op is matmul and node.rows == EDGE
-    return node.op is shapes.SUM or (is_product and (on_gpu or node.shape[-1] == 1))
+    return node.op in (shapes.SUM, contraction) or (is_product and (on_gpu or node.shape[-1] == 1))
 
 
 @functools.lru_cache(maxsize=4096)
 def _notable(exprs: tuple[Expr, ...], on_gpu: bool) -> tuple[list[Expr], frozenset[Expr], frozenset[Expr]]:
     """The nodes that a kernel will compute for each edge; and among them the costly ones, and those that may differ."""
-    nodes = [node for node in walk(transform(exprs, linear_maps.after_sum)) if node.rows == EDGE]
+    # What a contraction reads is never worth storing: it is far narrower than its result, or one product away.
+    nodes = walk(transform(exprs, linear_maps.after_sum), lambda node: node.op is not contraction)
+    nodes = [node for node in nodes if node.rows == EDGE]
     costly, differing = (
         frozenset(x for x in nodes if test(x, on_gpu)) for test in (linear_maps.is_costly, _may_differ)
     )

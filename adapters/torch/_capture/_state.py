@@ -46,6 +46,8 @@ class Scope:
         owner: the layer or function.
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
         maps: the shapes of the owner's weights.
+        models: the modules among which equivariant ones are looked for.
+        gathered_widths, mapped_widths: of the gathers and the linear maps that are lazy however small they are.
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
@@ -64,6 +66,9 @@ class Scope:
         self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
+        self.models: list[torch.nn.Module] = []
+        self.gathered_widths: set[int] = set()
+        self.mapped_widths: set[int] = set()
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
@@ -102,6 +107,7 @@ class Scope:
         work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if 2 * edges >= 3 * rows else 0
         if self.is_on_gpu:
             work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
+        work = LEAST_WORK if width in self.gathered_widths else work
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 

@@ -1,0 +1,59 @@
+"""Fuses equivariant models: e3nn's tensor products, and MACE's symmetric contraction. Neither package is imported.
+
+For the length of a captured call, each such module has a `forward` that builds the compiler's contractions. So nothing
+of it is left in a copy or a checkpoint of the model.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.nn import Module
+
+from .._capture._state import Scope
+from . import _symmetric, _tensor_products
+
+__all__ = ["is_equivariant", "recognising"]
+
+
+def is_equivariant(model: Module) -> bool:
+    return any(map(_fused_forward, model.modules()))
+
+
+def _fused_forward(module: Module) -> Callable[..., Any] | None:
+    if _tensor_products.is_one(module):
+        return _tensor_products.forward
+    return _symmetric.forward if _symmetric.is_one(module) else None
+
+
+def _models(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Module]:
+    """The modules that a call is given, or that its function names."""
+    values = [*args, *kwargs.values(), getattr(function, "__self__", None)]
+    if inspect.isfunction(function) and not (args and isinstance(args[0], Module)):
+        with contextlib.suppress(ValueError):  # a variable of its closure has no value yet
+            names = inspect.getclosurevars(function)
+            values += [*names.nonlocals.values(), *names.globals.values()]
+    return [value for value in values if isinstance(value, Module)]
+
+
+@contextlib.contextmanager
+def recognising(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[None]:
+    """Gives the call's equivariant modules their fused `forward`, and tells `scope` which arrays they read."""
+    replaced = []
+    if not scope.models and "e3nn.o3" in sys.modules:
+        scope.models = _models(function, args, kwargs)
+    for module in (module for model in scope.models for module in model.modules()):
+        forward = _fused_forward(module)
+        if forward is _tensor_products.forward:
+            _tensor_products.expect(module, scope)
+        if forward and "forward" not in vars(module):
+            vars(module)["forward"] = functools.partial(forward, module)
+            replaced.append(module)
+    try:
+        yield
+    finally:
+        for module in replaced:
+            vars(module).pop("forward", None)
