@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
-from gnnops._bench.message_examples import EXAMPLES
+from gnnops._bench.works.message_examples import EXAMPLES
 
 ATTENTION = ("gat", "gatv2", "dot_attention")
 #: SpMM with constant weights, and without.

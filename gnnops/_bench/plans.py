@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gnnops._bench import shapes
 from gnnops._bench.cases import ATTENTION, CALLS, CAPTURED, HALVES, MODELS, OPERATORS, PEERS, SUMMING, TRAINING, Case
+from gnnops._bench.inputs import shapes
 from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gnnops._bench import plans, search
+from gnnops._bench import plans
 from gnnops._bench.cases import (
     ATTENTION,
     CALLED,
@@ -23,6 +23,7 @@ from gnnops._bench.cases import (
     by_case,
 )
 from gnnops._bench.machine import Machine
+from gnnops._bench.works import search
 
 #: Where each graph lies in the data folder.
 FILES = {

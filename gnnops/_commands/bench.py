@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from gnnops._arrays.dtypes import FLOATS
-from gnnops._bench import chart, machine, plans, report, shapes, targets
+from gnnops._bench import chart, machine, plans, report, targets
 from gnnops._bench.cases import COMPARISONS, MODELS, PEERS, WORKS, Case
-from gnnops._bench.supervisor import supervise
-from gnnops._bench.worker import Job
+from gnnops._bench.inputs import shapes
+from gnnops._bench.timing.supervisor import supervise
+from gnnops._bench.timing.worker import Job
 from gnnops._commands._data_options import _size, add_data_arguments, given_data_options, load_from_arguments
 from gnnops.data import Dataset, load
 

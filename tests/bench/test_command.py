@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gnnops._bench import supervisor
+from gnnops._bench.timing import supervisor
 from gnnops._cli import main
 
 SMALL = "bench --device cpu --threads 1 --seconds 0 --memory 256M --work spmm --passes forward --width 4"

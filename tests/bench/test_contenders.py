@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops._bench import edges, limit, machine, oracle, shapes
+from gnnops._bench import machine
 from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMMING, SUMS, WRITING_LIMIT, Case, WrongResult
-from gnnops._bench.edges import Graphs
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs import edges, oracle, shapes
+from gnnops._bench.inputs.edges import Graphs
+from gnnops._bench.inputs.problem import Problem
+from gnnops._bench.peers import limit
 from gnnops.data import Dataset
 from tests.bench.tools import BARE, WITH_DGL, assert_timed, race
 
@@ -135,7 +137,7 @@ def test_other_work(case, peers, datasets):
 
 
 def test_each_step_on_a_batch_prepares_its_graph(datasets, monkeypatch):
-    from gnnops._bench import mini_batches
+    from gnnops._bench.works import mini_batches
     from gnnops.adapters.torch import nn
 
     built, build = [], gnnops.Graph.__init__

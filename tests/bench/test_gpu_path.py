@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from gnnops._bench import cusparse, gpu, shapes
 from gnnops._bench.cases import Case, Entry, WrongResult
+from gnnops._bench.inputs import shapes
+from gnnops._bench.peers import cusparse
+from gnnops._bench.timing import gpu
 from gnnops.data import Dataset
 from tests.bench.tools import GPU, assert_timed, race
 

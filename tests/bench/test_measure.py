@@ -9,11 +9,11 @@ import threading
 import numpy as np
 import pytest
 
-from gnnops._bench import host, supervisor
 from gnnops._bench.cases import Case, Contender, Entry, Trial, WrongResult
-from gnnops._bench.host import Host
-from gnnops._bench.measure import Race, diagnose
-from gnnops._bench.worker import Job
+from gnnops._bench.timing import host, supervisor
+from gnnops._bench.timing.host import Host
+from gnnops._bench.timing.measure import Race, diagnose
+from gnnops._bench.timing.worker import Job
 from tests.bench.tools import CPU, Hasty
 
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the meter needs Linux and glibc")
@@ -128,7 +128,7 @@ def test_the_meter_sees_freed_and_reused_memory(allocate, size):
 def test_the_meter_sees_xla_scratch_in_the_worker_environment():
     script = """
 import jax, jax.numpy as jnp
-from gnnops._bench.host import Host
+from gnnops._bench.timing.host import Host
 x, product = jnp.ones((2048, 2)), jax.jit(lambda x: jnp.sin(jax.lax.optimization_barrier(x @ x.T)) @ x)
 planned = product.lower(x).compile().memory_analysis().temp_size_in_bytes
 device, run = Host(1, None), lambda: product(x).block_until_ready()

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from gnnops._bench import messages
 from gnnops._bench.cases import Case, WrongResult
-from gnnops._bench.edges import Graphs
+from gnnops._bench.inputs.edges import Graphs
+from gnnops._bench.works import messages
 
 
 @pytest.mark.usefixtures("reference_backend")

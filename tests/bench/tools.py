@@ -1,11 +1,11 @@
 """Runs single cases in this process."""
 
 from gnnops._bench import plans
-from gnnops._bench.edges import Graphs
-from gnnops._bench.host import Host
+from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.machine import Machine
-from gnnops._bench.measure import Race
-from gnnops._bench.worker import make_trial
+from gnnops._bench.timing.host import Host
+from gnnops._bench.timing.measure import Race
+from gnnops._bench.timing.worker import make_trial
 
 CPU = Machine("cpu", "a CPU", 2, 16 << 30, frozenset(["numpy", "scipy", "torch", "torch_geometric", "jax"]))
 GPU = Machine("cuda:0", "a GPU", 16, 64 << 30, frozenset(["cupy", "torch", "torch_geometric"]))

@@ -7,8 +7,8 @@ import torch
 import torch_geometric.nn as pyg
 
 import gnnops
-from gnnops._bench import message_peers
-from gnnops._bench.message_examples import EXAMPLES
+from gnnops._bench.peers import message_peers
+from gnnops._bench.works.message_examples import EXAMPLES
 from gnnops.adapters.torch import accelerate, describe, fuse, scatter
 from tests.gpu.support import NODES, assert_close, on_host, plain_gated
 from tests.layers.support import deterministic

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import gnnops
-from gnnops._bench import message_peers
-from gnnops._bench.message_examples import EXAMPLES
+from gnnops._bench.peers import message_peers
+from gnnops._bench.works.message_examples import EXAMPLES
 from gnnops._compiler.schedule import chunks
 from gnnops._functions import checks
 from gnnops._verify.trial import parts

@@ -13,7 +13,7 @@ from gnnops import messages as M
 from gnnops._backends import reference
 from gnnops._backends.cuda import planning
 from gnnops._backends.problem import Problem
-from gnnops._bench.message_examples import EXAMPLES
+from gnnops._bench.works.message_examples import EXAMPLES
 from gnnops._compiler.schedule.fused import Fused, plan_of
 from gnnops._messages import define, trace
 from gnnops._verify import graphs

@@ -5,7 +5,7 @@ import pytest
 
 import gnnops
 from gnnops import messages as M
-from gnnops._bench.message_examples import EXAMPLES
+from gnnops._bench.works.message_examples import EXAMPLES
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import reference, shapes
 from gnnops._compiler.expr.leaves import STORED, read, slot_of

@@ -10,10 +10,11 @@ import scipy.sparse
 import torch
 from torch.nn import functional
 
-from gnnops._bench import oracle, peers_torch
-from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import DENSE_LIMIT, MINI_BATCHES, Case, Contender, Entry
-from gnnops._bench.edges import Graphs
+from gnnops._bench.inputs import oracle
+from gnnops._bench.inputs.arrays import Torch
+from gnnops._bench.inputs.edges import Graphs
+from gnnops._bench.peers import peers_torch
 from gnnops.adapters.torch import accelerate, nn
 from gnnops.data import Dataset
 

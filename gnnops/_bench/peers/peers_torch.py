@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import SUMS, Contender, Entry
-from gnnops._bench.edges import Csr, Edges
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.arrays import Torch
+from gnnops._bench.inputs.edges import Csr, Edges
+from gnnops._bench.inputs.problem import Problem
 
 
 def contenders(problem: Problem) -> Iterator[Contender]:

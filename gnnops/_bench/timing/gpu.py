@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gnnops._bench.cases import Entry
-from gnnops._bench.host import Host
+from gnnops._bench.timing.host import Host
 
 _CAPTURED = 10  # calls in one graph, since launching a graph has its own cost
 

@@ -16,10 +16,10 @@ from typing import IO, Any
 from tqdm import tqdm
 
 from gnnops._bench.cases import blank_row
-from gnnops._bench.measure import diagnose
-from gnnops._bench.worker import Job
+from gnnops._bench.timing.measure import diagnose
+from gnnops._bench.timing.worker import Job
 
-_COMMAND = [sys.executable, "-P", "-c", "from gnnops._bench.worker import main; main()"]
+_COMMAND = [sys.executable, "-P", "-c", "from gnnops._bench.timing.worker import main; main()"]
 _KILLED = -9
 
 

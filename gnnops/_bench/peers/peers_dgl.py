@@ -9,10 +9,10 @@ from unittest import mock
 
 import numpy as np
 
-from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import HALVES, Contender, Entry
-from gnnops._bench.edges import Csr
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.arrays import Torch
+from gnnops._bench.inputs.edges import Csr
+from gnnops._bench.inputs.problem import Problem
 
 #: No kernel needs these parts, and they import only beside the few versions of PyTorch that DGL was built for.
 _LEFT_OUT = ("dgl.graphbolt", "dgl.distributed", "dgl.data", "dgl.data.utils")

@@ -9,7 +9,7 @@ import numpy as np
 
 import gnnops
 from gnnops._bench.cases import Case, Contender, Entry, Trial, WrongResult
-from gnnops._bench.edges import Graphs, to_host
+from gnnops._bench.inputs.edges import Graphs, to_host
 
 _MODULES = {"scipy": "scipy.spatial", "pykdtree": "pykdtree.kdtree"}
 _TRICLINIC = np.array([[1, 0, 0], [0.3, 1, 0], [0.2, 0.25, 1]])

@@ -6,30 +6,30 @@ from typing import Any
 
 import scipy.sparse
 
-from gnnops._bench import limit
 from gnnops._bench.cases import HALVES, Contender, Entry
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.problem import Problem
+from gnnops._bench.peers import limit
 
 
 def contenders(problem: Problem) -> Iterator[Contender]:
     chosen = problem.case.peers
     if "cusparse" in chosen:
-        from gnnops._bench import cusparse
+        from gnnops._bench.peers import cusparse
 
         for name, algorithm in cusparse.ALGORITHMS.items():
             yield Contender("cuSPARSE", partial(cusparse.entry, problem, algorithm), name)
     if {"torch", "pyg", "pyg-compiled"} & set(chosen):
-        from gnnops._bench import peers_torch
+        from gnnops._bench.peers import peers_torch
 
         yield from peers_torch.contenders(problem)
     if "dgl" in chosen:
-        from gnnops._bench import peers_dgl
+        from gnnops._bench.peers import peers_dgl
 
         yield from peers_dgl.contenders(problem)
     if "scipy" in chosen:
         yield Contender("SciPy", partial(_scipy, problem), "one thread")
     if "jax" in chosen:
-        from gnnops._bench import peers_jax
+        from gnnops._bench.peers import peers_jax
 
         yield from peers_jax.contenders(problem)
     if "limit" in chosen:

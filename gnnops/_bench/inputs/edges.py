@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnnops._bench import shapes
+from gnnops._bench.inputs import shapes
 from gnnops.data import Dataset
 
 CHECKED_EDGES = 100_000

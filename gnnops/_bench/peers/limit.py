@@ -17,7 +17,7 @@ from gnnops._backends.cpu import pages
 from gnnops._backends.cpu.launch import HERE, load
 from gnnops._backends.variant import Variant
 from gnnops._bench.cases import LIMIT, WRITING_LIMIT, Contender, Entry, WrongResult
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.problem import Problem
 
 _PARTS = HERE / "threads.h", Path(__file__).with_name("gather.cpp")
 #: Each variant's edges between a prefetch and its use.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gnnops._bench.cases import Case, Contender, Trial, WrongResult, blank_row
-from gnnops._bench.host import Host
+from gnnops._bench.timing.host import Host
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 41
 _TURNS = 15  # the rounds that the batches are sized for

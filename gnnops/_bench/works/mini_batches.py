@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, ModuleList, functional
 
-from gnnops._bench import shapes, steps
 from gnnops._bench.cases import Case, Trial
-from gnnops._bench.edges import Graphs, to_host
-from gnnops._bench.steps import HEADS, HIDDEN, Batch, Model
+from gnnops._bench.inputs import shapes
+from gnnops._bench.inputs.edges import Graphs, to_host
+from gnnops._bench.works import steps
+from gnnops._bench.works.steps import HEADS, HIDDEN, Batch, Model
 from gnnops.sampling import Block, NeighborSampler
 
 BATCHES = 4

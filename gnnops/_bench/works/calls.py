@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 import gnnops
-from gnnops._bench import oracle
-from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import Case, Contender, Entry, Trial
-from gnnops._bench.edges import Graphs
+from gnnops._bench.inputs import oracle
+from gnnops._bench.inputs.arrays import Torch
+from gnnops._bench.inputs.edges import Graphs
 
 _HEADS = 2
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gnnops._arrays.dtypes import ITEMSIZE
-from gnnops._bench import oracle
-from gnnops._bench.arrays import Plain, library
 from gnnops._bench.cases import HALVES, Case, Entry, WrongResult
-from gnnops._bench.edges import Csr, Edges
+from gnnops._bench.inputs import oracle
+from gnnops._bench.inputs.arrays import Plain, library
+from gnnops._bench.inputs.edges import Csr, Edges
 
 #: Each input's name, what its rows stand for, and its other axes: heads and width.
 _INPUTS = {

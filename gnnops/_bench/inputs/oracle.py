@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from gnnops._bench.cases import HALVES, WrongResult
-from gnnops._bench.edges import Sample
+from gnnops._bench.inputs.edges import Sample
 
 SLOPE = 0.2
 _TOLERANCE = {"float64": 1e-9, "float32": 1e-3, "float16": 1e-2, "bfloat16": 6e-2}

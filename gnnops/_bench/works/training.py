@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gnnops._bench import oracle, peers_torch, steps
 from gnnops._bench.cases import CAPTURED, Case, Contender, Entry, Trial
-from gnnops._bench.edges import Graphs
-from gnnops._bench.steps import HIDDEN, Batch, Model, take
+from gnnops._bench.inputs import oracle
+from gnnops._bench.inputs.edges import Graphs
+from gnnops._bench.peers import peers_torch
+from gnnops._bench.works import steps
+from gnnops._bench.works.steps import HIDDEN, Batch, Model, take
 from gnnops.adapters.torch import accelerate, nn
 
 
@@ -23,7 +25,7 @@ def step_trial(case: Case, graphs: Graphs) -> Trial:
     def make(layers: Any) -> torch.nn.Module:
         if case.model not in CAPTURED:
             return Model(layers, str(case.model), features, classes, pooled=False)
-        from gnnops._bench.pyg_models import CapturedModel
+        from gnnops._bench.works.pyg_models import CapturedModel
 
         model = CapturedModel(case.model, features, HIDDEN, classes, batch.edge_index)
         return accelerate(model) if layers is nn else model

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gnnops._bench.arrays import Jax
 from gnnops._bench.cases import SUMS, Contender, Entry
-from gnnops._bench.edges import Csr
-from gnnops._bench.oracle import SLOPE
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.arrays import Jax
+from gnnops._bench.inputs.edges import Csr
+from gnnops._bench.inputs.oracle import SLOPE
+from gnnops._bench.inputs.problem import Problem
 
 
 def differentiated(function: Callable[..., Any]) -> Callable[..., Any]:

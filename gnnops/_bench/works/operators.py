@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import gnnops
-from gnnops._bench import limit, peers
-from gnnops._bench.arrays import library
 from gnnops._bench.cases import HALVES, LIMIT, SUMS, Case, Contender, Entry, Trial
-from gnnops._bench.edges import Edges, Graphs
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.arrays import library
+from gnnops._bench.inputs.edges import Edges, Graphs
+from gnnops._bench.inputs.problem import Problem
+from gnnops._bench.peers import limit, peers
 
 REPLAY_BELOW = 10_000_000  # edges; on smaller graphs a GPU would wait for Python
 
@@ -27,7 +27,7 @@ def _entry(problem: Problem, dtype: str | None, clustered: bool) -> Entry:
     options: dict[str, Any] = {"reduce": "max"} if case.work == "max" else {}
     function = partial(operator, graph, **options)
     if case.arrays == "jax":
-        from gnnops._bench.peers_jax import differentiated, jitted
+        from gnnops._bench.peers.peers_jax import differentiated, jitted
 
         return jitted(problem, differentiated(lambda _, *values: function(*values)), (), dtype)
     if case.arrays == "torch":

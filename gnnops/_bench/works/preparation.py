@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 
 import gnnops
-from gnnops._bench import oracle
-from gnnops._bench.arrays import library
 from gnnops._bench.cases import Case, Contender, Entry, Trial
-from gnnops._bench.edges import Graphs, to_host
+from gnnops._bench.inputs import oracle
+from gnnops._bench.inputs.arrays import library
+from gnnops._bench.inputs.edges import Graphs, to_host
 
 #: What is timed, and how to read `(indptr, indices, counts)` by target and by source from its result.
 Sorter = tuple[Callable[[], Any], Callable[[Any], list[Any]]]

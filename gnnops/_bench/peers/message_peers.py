@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnnops._bench.message_examples import CUTOFF
+from gnnops._bench.works.message_examples import CUTOFF
 
 
 class EdgeTensors(NamedTuple):

@@ -10,10 +10,10 @@ import weakref
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from gnnops._bench.arrays import Plain
 from gnnops._bench.cases import Entry
-from gnnops._bench.edges import Csr
-from gnnops._bench.problem import Problem
+from gnnops._bench.inputs.arrays import Plain
+from gnnops._bench.inputs.edges import Csr
+from gnnops._bench.inputs.problem import Problem
 
 # From cusparse.h and library_types.h.
 ALGORITHMS = {"CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}

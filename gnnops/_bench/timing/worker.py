@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gnnops
-from gnnops._bench import operators, preparation, search
 from gnnops._bench.cases import CALLS, OPERATORS, TRAINING, Case, Trial, blank_row
-from gnnops._bench.edges import Graphs
-from gnnops._bench.gpu import Gpu, XlaGpu
-from gnnops._bench.host import Host
+from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.machine import Machine
-from gnnops._bench.measure import Race, diagnose
+from gnnops._bench.timing.gpu import Gpu, XlaGpu
+from gnnops._bench.timing.host import Host
+from gnnops._bench.timing.measure import Race, diagnose
+from gnnops._bench.works import operators, preparation, search
 from gnnops.data import Dataset
 
 
@@ -35,7 +35,7 @@ class Job(NamedTuple):
 
 def make_trial(case: Case, graphs: Graphs) -> Trial:
     if case.work in TRAINING:
-        from gnnops._bench import mini_batches, training
+        from gnnops._bench.works import mini_batches, training
 
         trials = {
             "step": training.step_trial,
@@ -46,11 +46,11 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         }
         return trials[case.work](case, graphs)
     if case.work == "message":
-        from gnnops._bench import messages
+        from gnnops._bench.works import messages
 
         return messages.trial(case, graphs)
     if case.work == "rgcn":
-        from gnnops._bench import relations
+        from gnnops._bench.works import relations
 
         return relations.trial(case, graphs)
     if case.work == "search":
@@ -58,7 +58,7 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
     if case.work in OPERATORS:
         return operators.trial(case, graphs)
     if case.work in CALLS:
-        from gnnops._bench import calls
+        from gnnops._bench.works import calls
 
         return calls.trial(case, graphs)
     return preparation.trial(case, graphs)

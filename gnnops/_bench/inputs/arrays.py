@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnops._bench.edges import to_host
+from gnnops._bench.inputs.edges import to_host
 
 
 class Plain:

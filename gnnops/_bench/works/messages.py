@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 import gnnops
-from gnnops._bench import message_peers
-from gnnops._bench.arrays import Torch
 from gnnops._bench.cases import HALVES, Case, Contender, Entry, Trial, WrongResult
-from gnnops._bench.edges import Edges, Graphs, with_inverses
-from gnnops._bench.message_examples import EXAMPLES
-from gnnops._bench.peers_torch import compiled
+from gnnops._bench.inputs.arrays import Torch
+from gnnops._bench.inputs.edges import Edges, Graphs, with_inverses
+from gnnops._bench.peers import message_peers
+from gnnops._bench.peers.peers_torch import compiled
+from gnnops._bench.works.message_examples import EXAMPLES
 
 #: For a graph without types of its own: as many as FB15k-237 has with its inverse edges.
 TYPES = 474

@@ -1,0 +1,1 @@
+"""What gnnops is compared with."""

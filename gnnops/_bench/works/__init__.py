@@ -1,0 +1,1 @@
+"""Turns a case of each kind of work into its contenders."""
