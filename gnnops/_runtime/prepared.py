@@ -25,7 +25,7 @@ _MOST_CALLS = 64  # that a graph keeps
 _UNSEEN = object()
 
 
-class _Step(NamedTuple):
+class _Action(NamedTuple):
     #: Takes the arrays that `pick` gives. A launch gives None for those that it does not fit after all.
     run: Callable[[Sequence[Array]], Any]
     pick: Callable[[Sequence[Array]], Sequence[Array]]
@@ -77,15 +77,15 @@ class PreparedCall:
         return tuple(self._pick_results(slots)) if self._is_tuple else self._pick_results(slots)
 
 
-def _bound(xp: EagerLibrary, rehearsal: Rehearsal, step: LibraryStep | OperatorStep) -> _Step:
+def _bound(xp: EagerLibrary, rehearsal: Rehearsal, step: LibraryStep | OperatorStep) -> _Action:
     if isinstance(step, LibraryStep):
-        return _Step(step.function, picker(step.inputs), step.output)
+        return _Action(step.function, picker(step.inputs), step.output)
     operands = {name: rehearsal.shapes[slot] for name, slot in (step.inputs | step.outputs).items()}
     shapes = {name: shape for name, shape in operands.items() if shape is not None}
     launch = prepare_launch(xp, rehearsal.backend, step.op, step.topology, step.signature, shapes)
     first = min(step.outputs.values())
     run = functools.partial(xp.launch, launch, step.topology)
-    return _Step(run, picker(list(step.inputs.values())), slice(first, first + len(step.outputs)))
+    return _Action(run, picker(list(step.inputs.values())), slice(first, first + len(step.outputs)))
 
 
 def _prepare(

@@ -41,7 +41,7 @@ class _Fill(NamedTuple):
     size: int
 
 
-class _Step(NamedTuple):
+class _KernelCall(NamedTuple):
     """One launch. Its arguments are `fixed`, then `places`, then the operands."""
 
     kernel: Kernel
@@ -160,7 +160,9 @@ class CudaLaunch(Launch):
             self._functions[choice] = compiled(planning.without_spills(self._problem, local_bytes))
         return self._functions[choice]
 
-    def _paddings(self, graph: GraphAt | None, rows: Sequence[int], steps: list[_Step]) -> tuple[list[_Padding], int]:
+    def _paddings(
+        self, graph: GraphAt | None, rows: Sequence[int], steps: list[_KernelCall]
+    ) -> tuple[list[_Padding], int]:
         """The copies, which lie in the scratch after what the steps use; and the bytes of all the scratch."""
         paddings, used = [], max(step.scratch for step in steps)
         for copy in self._copies(self._choice(graph)):
@@ -169,13 +171,13 @@ class CudaLaunch(Launch):
             used = offset + packs * padding.PACK_BYTES
         return paddings, used
 
-    def _steps(self, graph: GraphAt | None, rows: Sequence[int]) -> Iterator[_Step]:
+    def _steps(self, graph: GraphAt | None, rows: Sequence[int]) -> Iterator[_KernelCall]:
         pass_bytes, gas, padded = self._choice(graph)
         geometry = Geometry.of(self._problem, pass_bytes, padded)
         for kernel in self._kernels[gas]:
             if graph is None:
                 blocks = min(divide_up(rows[EDGE] * self._problem.heads, BLOCK), _MOST_ENTRY_BLOCKS)
-                yield _Step(kernel, (blocks, 1))
+                yield _KernelCall(kernel, (blocks, 1))
             elif kernel.step.sorted:
                 edges = graph.sorted[kernel.step.transposed]
                 assert edges is not None
@@ -183,13 +185,13 @@ class CudaLaunch(Launch):
             else:
                 yield self._unsorted_step(kernel, geometry, graph, rows)
 
-    def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _Step:
+    def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _KernelCall:
         """The scratch holds each block's total, and then each piece's state."""
         step, layout = kernel.step, edges.layout
         columns = self._problem.total_columns
         item_blocks = planning.item_blocks(layout, geometry.groups, step.total is not None)
         if kernel.driver is Driver.SUM_TOTALS:
-            return _Step(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))
+            return _KernelCall(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))
         total_bytes = _aligned(item_blocks * columns * self._real_bytes) if step.total else 0
         pieces = layout.slots if edges.has_long_row and step.merges and kernel.driver is not Driver.BY_ROW else 0
         blocks = {
@@ -200,9 +202,11 @@ class CudaLaunch(Launch):
         plan = *layout.addresses(edges.address), piece_length(layout.edges)
         states = _Place(_SCRATCH, total_bytes) if pieces else _Place()
         scratch = total_bytes + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
-        return _Step(kernel, (blocks[kernel.driver], geometry.tiles), plan, (states, _Place(_SCRATCH)), (), scratch)
+        return _KernelCall(
+            kernel, (blocks[kernel.driver], geometry.tiles), plan, (states, _Place(_SCRATCH)), (), scratch
+        )
 
-    def _unsorted_step(self, kernel: Kernel, geometry: Geometry, graph: GraphAt, rows: Sequence[int]) -> _Step:
+    def _unsorted_step(self, kernel: Kernel, geometry: Geometry, graph: GraphAt, rows: Sequence[int]) -> _KernelCall:
         """Unless sums go straight into an output, the scratch holds them, and then each row's count."""
         step, sizes = kernel.step, graph.sizes
         fixed = (graph.dst, graph.src, sizes.num_src) if step.transposed else (graph.src, graph.dst, sizes.num_dst)
@@ -211,7 +215,7 @@ class CudaLaunch(Launch):
         if kernel.driver is Driver.BY_EDGE:
             spans = ((self.span(name, rows), byte) for name, byte in step.fills)
             fills = tuple(_Fill(_Place(span.position), byte, span.size) for span, byte in spans)
-            return _Step(kernel, edge_grid, fixed, (_Place(), _Place()), fills)
+            return _KernelCall(kernel, edge_grid, fixed, (_Place(), _Place()), fills)
         columns = self._problem.heads * self._problem.value_width
         sum_bytes = step.state_vectors * row_count * columns * self._real_bytes
         count_bytes = 4 * row_count if step.reads_count else 0
@@ -220,5 +224,5 @@ class CudaLaunch(Launch):
         if kernel.driver is Driver.SCATTER_SUMS:
             fills = _Fill(sums, 0, sum_bytes), _Fill(counts, 0, count_bytes)
             scratch = 0 if step.scatter_into else _aligned(sum_bytes) + count_bytes
-            return _Step(kernel, edge_grid, fixed, (sums, counts), fills, scratch)
-        return _Step(kernel, (divide_up(row_count, geometry.groups), geometry.tiles), fixed, (sums, counts))
+            return _KernelCall(kernel, edge_grid, fixed, (sums, counts), fills, scratch)
+        return _KernelCall(kernel, (divide_up(row_count, geometry.groups), geometry.tiles), fixed, (sums, counts))

@@ -1,4 +1,4 @@
-"""Spares backward its pass by target, where forward can find all that the pass would.
+"""Lets the forward pass compute the sums over a target's edges that its gradient needs, which saves backward a pass.
 
 In `sum(sigmoid(k + q) * v)`, the gradient of `k` is the result's gradient times a sum over the target's edges. That sum
 is a *slope*. It reads no gradient, so the forward pass can add it up from the rows that it gathers anyway.
