@@ -16,6 +16,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from gnnops._backends import progress
 from gnnops._cache_root import cache_root
 
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-ffp-contract=fast", "-fno-math-errno", "-fno-exceptions")
@@ -123,7 +124,8 @@ def _build(command: tuple[str, ...], version: str, source: str, name: str) -> ct
     with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
         built = Path(folder) / entry
         arguments = [*command, "-x", "c++", "-", "-o", str(built)]
-        done = subprocess.run(arguments, input=source, capture_output=True, text=True)
+        with progress.compiling():
+            done = subprocess.run(arguments, input=source, capture_output=True, text=True)
         if done.returncode:
             raise CompileError(f"{command[0]} could not compile {name}:\n{done.stderr[-4000:]}")
         data = built.read_bytes()

@@ -1,9 +1,11 @@
 """Other compilers and systems than the usual one, played by scripts around g++, and the count of threads."""
 
+import io
 import os
 import platform
 import shutil
 import subprocess
+import uuid
 
 import pytest
 
@@ -161,3 +163,15 @@ sys.modules["torch"] = types.SimpleNamespace(get_num_threads=lambda: 2)
 print(gnnops.get_num_threads())
 """
     assert finish(start(program, OMP_NUM_THREADS=named))[0].split() == expected
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_is_told_of_a_compilation(is_terminal, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr("sys.stderr", screen)
+    source = f"// {uuid.uuid4()}"
+    compiler.load(source, "empty")
+    shown = screen.getvalue()
+    compiler.load(source, "empty")
+    assert ("gnnops: compiling kernel" in shown) == is_terminal and screen.getvalue() == shown

@@ -8,6 +8,7 @@ import types
 import warnings
 from typing import Any
 
+from gnnops._backends import progress
 from gnnops._backends.problem import Problem
 from gnnops._backends.variant import Variant
 
@@ -103,7 +104,7 @@ def _module(variant: Variant) -> Any:
 @functools.cache
 def kernel(variant: Variant, name: str, index: int) -> Any:
     """Compiles on first use. CuPy keeps the result on disk, and loads a module once for each device."""
-    with import_cupy().cuda.Device(index):
+    with import_cupy().cuda.Device(index), progress.compiling():
         try:
             return _module(variant).get_function(name)
         except Exception as error:
