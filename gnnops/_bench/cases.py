@@ -16,7 +16,7 @@ TRAINING = ("step", *MINI_BATCHES, "epoch")
 #: A tiny call that autograd records, and one that it does not; and the operators that they can be of.
 CALLS = ("call", "plain_call")
 CALLED = ("spmm", "max", "aggregate", "sddmm", "edge_softmax", "gcn", *ATTENTION)
-WORKS = (*OPERATORS, "prepare", "message", "rgcn", *CALLS, *TRAINING)
+WORKS = (*OPERATORS, "prepare", "message", "rgcn", *CALLS, *TRAINING, "research")
 #: Models of PyG's layers that `accelerate` captures.
 CAPTURED = ("appnp", "gcn2", "cheb", "tag", "lightgcn", "resgated", "gen", "pna", "ogb-gin")
 #: Models whose layers only sum their neighbours, and so can use PyTorch's sparse product.
@@ -28,15 +28,19 @@ MODELS = {
     "hetero": ("sage", "hgt"),
     "epoch": ("gcn", "gat"),
     "message": tuple(EXAMPLES),
+    "research": ("gns", "egnn", "gatedgcn", "proteinmpnn", "schnet", "painn", "lightgcn", "ultra"),
 }
+#: Research models that `torch.compile` cannot train: it has no second derivatives and no sparse tensors.
+UNCOMPILED = ("schnet", "painn", "lightgcn")
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
 
 #: Each peer's import, and the work that it can do.
 PEERS = {
     "cusparse": ("cupy", SUMS),
-    "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", "message", *CALLS)),
-    "torch-compiled": ("torch", ("message",)),
+    "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", "message", *CALLS, "research")),
+    "torch-compiled": ("torch", ("message", "research")),
+    "torch-products": ("torch", ("research",)),
     "scipy": ("scipy", (*SUMS, "prepare")),
     "dgl": ("dgl", SUMS),
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", "rgcn", *TRAINING)),

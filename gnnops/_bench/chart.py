@@ -11,6 +11,7 @@ FORMATS = (".png", ".svg", ".pdf")
 _AHEAD, _BEHIND, _INK, _FAINT = "#2a6fbb", "#c8553d", "#1f2328", "#656d76"
 #: In the chart's order: whole models first.
 _TITLES = {
+    "research": "step, in plain PyTorch",
     "step": "training step",
     "epoch": "epoch",
     "batch": "step on a new batch",

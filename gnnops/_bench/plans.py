@@ -4,7 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gnnops._bench.cases import ATTENTION, CALLS, CAPTURED, HALVES, MODELS, OPERATORS, PEERS, SUMMING, TRAINING, Case
+from gnnops._bench.cases import (
+    ATTENTION,
+    CALLS,
+    CAPTURED,
+    HALVES,
+    MODELS,
+    OPERATORS,
+    PEERS,
+    SUMMING,
+    TRAINING,
+    UNCOMPILED,
+    Case,
+)
 from gnnops._bench.inputs import shapes
 from gnnops._bench.machine import Machine
 from gnnops.data import Dataset
@@ -12,8 +24,10 @@ from gnnops.data import Dataset
 DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
 TINY, SMALL_RELATION = "ring:64", "molecules:500"
 EAGER = tuple(peer for peer in PEERS if not peer.endswith("-compiled"))
-_LAYERS = (*ATTENTION, "message", *TRAINING)
-_IN_TORCH = (*TRAINING, "message", "rgcn", *CALLS)
+#: The graph of a case that makes its own.
+GENERATED = "generated"
+_LAYERS = (*ATTENTION, "message", *TRAINING, "research")
+_IN_TORCH = (*TRAINING, "message", "rgcn", *CALLS, "research")
 _USUAL_WORK = (*OPERATORS, "prepare", "rgcn", "step", "batch", "epoch")
 _EDGES_A_THREAD, _MOST_CPU_EDGES = 500_000, 4_000_000
 
@@ -54,6 +68,10 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
         if peer == "torch" and case.work == "max" and machine.gpu:
             return False
         if peer == "pyg-csr" and case.model not in SUMMING:
+            return False
+        if peer == "torch-compiled" and case.work == "research" and case.model in UNCOMPILED:
+            return False
+        if peer == "torch-products" and machine.gpu:
             return False
         return library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
 
@@ -100,6 +118,8 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
         return "a collection of graphs, such as a TU set or the molecules shape"
     if case.work == "epoch" and not (data and data.node_ptr is None and data.features is not None and data.num_classes):
         return "one graph with features and class labels, such as Cora"
+    if case.work == "research" and case.graph != GENERATED:
+        return "the inputs that it generates itself"
     if case.work == "rgcn" and (data is None or data.edge_type is None):
         return "a graph with edge types, such as a folder of triples"
     if case.compare == "scaling" and not (kind and shapes.SHAPES[kind].communities):
@@ -110,8 +130,8 @@ def unfit(case: Case, data: Dataset | None) -> str | None:
 def _usual_graphs(work: str, compare: str, machine: Machine) -> list[str]:
     if compare in ("scaling", "ring"):
         return ["arxiv:200k" if compare == "scaling" else sized("star", machine)]
-    if work == "hetero":
-        return [SMALL_RELATION]
+    if work in ("hetero", "research"):
+        return [SMALL_RELATION if work == "hetero" else GENERATED]
     return [TINY if work in CALLS else sized("molecules" if work == "batch" else "arxiv", machine)]
 
 
@@ -140,8 +160,9 @@ def chosen(
             raise ValueError(f"--peers has {peer}, which is not installed for {machine.device}")
 
     def variants(name: str) -> Iterator[dict[str, Any]]:
-        if name in TRAINING:
-            yield from ({"model": kind} for kind in model or MODELS[name][:2] if kind in MODELS[name])
+        if name in (*TRAINING, "research"):
+            usual_models = MODELS[name] if name == "research" else MODELS[name][:2]
+            yield from ({"model": kind} for kind in model or usual_models if kind in MODELS[name])
         elif name == "prepare":
             yield {}
         else:

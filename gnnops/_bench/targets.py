@@ -48,6 +48,7 @@ _PYG = ["pyg", "pyg-compiled"]
 _MESSAGE_PEERS = {"gated": ["torch", "torch-compiled"], "egnn": ["torch"], "nbfnet": ["torch"], "spmm": [], "gat": []}
 _SCALED = ("spmm", *ATTENTION)
 NAMES = (
+    "research",
     "spmm",
     "sum",
     "attention",
@@ -67,7 +68,7 @@ NAMES = (
     "jax",
     "search",
 )
-CPU_ONLY = ("sum", "epoch", "accelerate", "capture", "jax")
+CPU_ONLY = ("research", "sum", "epoch", "accelerate", "capture", "jax")
 
 
 def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
@@ -82,6 +83,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         peers = ["cusparse"] if machine.gpu else ["dgl", "limit"] if name == "sum" else ["torch", "dgl", "limit"]
         for graph in ("Cora", "PubMed", *_LARGE):
             yield from ((Case(name, graph, w), peers) for w in _WIDTHS)
+    elif name == "research":
+        peers = ["torch", "torch-compiled", "torch-products"]
+        yield from ((Case(name, plans.GENERATED, model=model), peers) for model in MODELS[name])
     elif name == "attention":
         for graph in [plans.sized("arxiv", machine)] if machine.gpu else _LARGE:
             yield from ((Case(work, graph, backward=True, **heads), _PYG) for work in ATTENTION)
@@ -185,6 +189,16 @@ def _message_goals() -> Iterator[Goal]:
             yield Goal("messages", f"{title} PyTorch compiled / gnnops", ("PyTorch compiled",), "least", least, where)
 
 
+def _research_goals() -> Iterator[Goal]:
+    eager, title = ("PyTorch",), "research models: PyTorch / gnnops"
+    yield Goal("research", title, eager, "geometric mean", 3)
+    yield Goal("research", title, eager, "least", 1.5)
+    for model in ("gns", "egnn", "painn", "lightgcn"):
+        yield Goal("research", f"{model}: PyTorch / gnnops", eager, "least", 3, {"model": model})
+    for model in ("gns", "egnn", "schnet", "painn"):
+        yield Goal("research", f"{model}: PyTorch / gnnops, memory", eager, "least", 2, {"model": model}, "peak_bytes")
+
+
 def _typed_goals() -> Iterator[Goal]:
     rgcn, nbfnet, both = {"work": "rgcn"}, {"model": "nbfnet"}, ("PyG", "PyG FastRGCNConv")
     yield Goal("typed", "RGCNConv: PyG / gnnops", ("PyG",), "least", 40, rgcn)
@@ -213,6 +227,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
     where: dict[str, Any]
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
     peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
+    yield from _research_goals()
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, mean, bound)
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, "least", 1)
     yield Goal("sum", "SpMM without weights: DGL / gnnops", ("DGL",), mean, 2)

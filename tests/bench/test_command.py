@@ -20,7 +20,8 @@ def bench(capsys, *flags):
 
 
 def in_worker(monkeypatch, code):
-    start = "import os, signal, time, numpy, gnnops; from gnnops._bench import peers, worker"
+    start = "import os, signal, time, numpy, gnnops; from gnnops._bench.peers import peers"
+    start += "; from gnnops._bench.timing import worker"
     monkeypatch.setattr(supervisor, "_COMMAND", [sys.executable, "-c", f"{start}\n{code}\nworker.main()"])
 
 

@@ -1,17 +1,23 @@
 """Every contender gives the float64 answer, and a wrong one is caught."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 
-import gnnops
-from gnnops._bench import machine
-from gnnops._bench.cases import ATTENTION, LIMIT, OPERATORS, SUMMING, SUMS, WRITING_LIMIT, Case, WrongResult
+from gnnops._bench import machine, plans
+from gnnops._bench.cases import ATTENTION, LIMIT, MODELS, OPERATORS, SUMMING, SUMS, WRITING_LIMIT, Case, WrongResult
 from gnnops._bench.inputs import edges, oracle, shapes
 from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.inputs.problem import Problem
 from gnnops._bench.peers import limit
+from gnnops._bench.works import research
+from gnnops._graph.edge_list import EdgeList
+from gnnops.adapters.torch import describe
 from gnnops.data import Dataset
-from tests.bench.tools import BARE, WITH_DGL, assert_timed, race
+from tests.bench.tools import BARE, CPU, WITH_DGL, assert_timed, race
+from tests.layers.support import deterministic
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|CSC|invariant)")
 
@@ -140,8 +146,8 @@ def test_each_step_on_a_batch_prepares_its_graph(datasets, monkeypatch):
     from gnnops._bench.works import mini_batches
     from gnnops.adapters.torch import nn
 
-    built, build = [], gnnops.Graph.__init__
-    monkeypatch.setattr(gnnops.Graph, "__init__", lambda *a, **k: built.append(build(*a, **k)))
+    built, build = [], EdgeList.__init__
+    monkeypatch.setattr(EdgeList, "__init__", lambda *a, **k: built.append(build(*a, **k)))
     monkeypatch.setattr(nn.GATConv, "_least_edges", 0)
     trial = mini_batches.batch_trial(Case("batch", "many", model="gat"), Graphs(np, datasets, 0))
     run = trial.contenders[0].build().run
@@ -203,3 +209,23 @@ def test_a_sample_holds_whole_rows_and_the_hub(monkeypatch):
     np.testing.assert_array_equal(sample.sources[sample.src], graph.src[sample.edges])
     np.testing.assert_array_equal(sample.targets[sample.dst], graph.dst[sample.edges])
     assert np.bincount(graph.dst).argmax() in sample.targets and len(sample.edges) < 5000
+
+
+@pytest.mark.parametrize("model", MODELS["research"])
+def test_research_models(model, monkeypatch, reference_backend):
+    small = {
+        "gns": partial(research._particles, 30, 6, 30, 0),
+        "gatedgcn": partial(research._particles, 30, 6, 96, 96),
+        "proteinmpnn": lambda: {"neighbours": torch.randint(9, (1, 9, 4)), "e": torch.randn(1, 9, 4, 416)},
+        "lightgcn": lambda: {"matrix": torch.rand(9, 9).to_sparse(), "triples": torch.randint(9, (3, 4))},
+        "ultra": partial(research._queries, 9, 40),
+    }.get(model, partial(research._molecules, 2, 5, 1))
+    make = partial(research.models.LightGcn, 9) if model == "lightgcn" else research._WORK[model][0]
+    monkeypatch.setitem(research._WORK, model, (make, small, 9))
+    case = plans.with_peers(Case("research", plans.GENERATED, model=model), CPU, plans.EAGER)
+    contenders = research.trial(case, Graphs(np, {}, 0)).contenders
+    assert [contender.name for contender in contenders] == ["gnnops", "PyTorch", "PyTorch on gnnops's products"]
+    with deterministic():  # so that even these few edges are fused
+        entry = contenders[0].build()
+        (row,) = describe(lambda: entry.verify(entry.probe())).rows
+    assert row.fused

@@ -78,7 +78,8 @@ def test_every_goal_has_cases_with_their_peers(machine):
     assert all(case.peers for case in cases if case.compare == "peers" and case not in with_own_peers)
     lines = targets.summary(names, [blank_row(case, "gnnops", "skipped") for case in cases], machine.gpu)
     assert {line["target"] for line in lines} == set(names)
-    assert all(line["cases"] for line in lines) and lines[0]["cases"] == 6 * 5
+    assert all(line["cases"] for line in lines)
+    assert next(line["cases"] for line in lines if line["target"] == "spmm") == 6 * 5
 
 
 def test_the_targets_name_the_real_files():
@@ -89,7 +90,7 @@ def test_the_targets_name_the_real_files():
 def test_the_default_run_follows_the_machine():
     on_cpu, on_gpu, bare = map(plans.default, (WITH_DGL, GPU, BARE))
     assert {case.work for case in on_cpu} == {*OPERATORS, "prepare", "message", "call", "step", "batch"}
-    assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS)
+    assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS) - {"torch-products"}
     assert {case.graph for case in on_cpu} == {plans.TINY, *(f"{name}:1M" for name in plans.DEFAULT_SHAPES)}
     assert "reddit:114615892" in {case.graph for case in on_gpu}
     assert {(case.arrays, peer) for case in bare for peer in case.peers} == {("numpy", "scipy"), ("numpy", "limit")}

@@ -49,6 +49,10 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         from gnnops._bench.works import messages
 
         return messages.trial(case, graphs)
+    if case.work == "research":
+        from gnnops._bench.works import research
+
+        return research.trial(case, graphs)
     if case.work == "rgcn":
         from gnnops._bench.works import relations
 

@@ -42,12 +42,14 @@ def batch_trial(case: Case, graphs: Graphs) -> Trial:
         owner = np.repeat(np.arange(count), np.diff(np.asarray(data.node_ptr)))
     x, labels = steps.examples(data, nodes, count, rng)
     batches = []
-    for _ in range(BATCHES):
+    for turn in range(BATCHES):
         chosen = np.sort(rng.permutation(count)[:_GRAPHS])
         kept = np.isin(owner, chosen)
         number, inside = kept.cumsum() - 1, kept[src]
         parts = np.stack([number[src[inside]], number[dst[inside]]]), np.searchsorted(chosen, owner[kept])
         edge_index, place = map(torch.from_numpy, parts)
+        if data is None or count <= _GRAPHS:  # the batches' edges would be equal, and so be sorted only once
+            edge_index = edge_index.roll(turn, 1)
         batches.append(Batch(x[torch.from_numpy(kept)], edge_index, labels[torch.from_numpy(chosen)], place))
     sizes = x.shape[1], steps.num_classes(labels)
     return _trial(case, graphs, lambda layers: Model(layers, str(case.model), *sizes, pooled=True), batches)

@@ -16,6 +16,7 @@ from gnnops._bench.inputs.arrays import Torch
 from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.peers import peers_torch
 from gnnops.adapters.torch import accelerate, nn
+from gnnops.adapters.torch.nn._sage import Reduction
 from gnnops.data import Dataset
 
 HIDDEN, HEADS = 64, 8
@@ -112,7 +113,7 @@ def _without_messages(model: Any) -> Any:
 
     def forward(conv: Any, x: Any, edge_index: Any) -> torch.Tensor:
         sources, targets = x if isinstance(x, tuple) else (x, x)
-        return conv._combine(sources, targets, len(targets), lambda rows: targets)
+        return conv._combine(sources, targets, len(targets), Reduction(lambda rows: targets))
 
     for conv in accelerate(model).convs:
         conv.forward = partial(forward, conv)
@@ -150,7 +151,11 @@ def contenders(
     torch.manual_seed(graphs.seed)
     exact, first = make(nn).to(device), batches[0].to(device)
     weights = {name: value.clone() for name, value in exact.state_dict().items()}
-    answers = [take(part) for part in _gradients(exact.double(), first._replace(x=first.x.double()))]
+
+    def probe(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        return _gradients(model, batch.to(device, copy=renewed))
+
+    answers = [take(part) for part in probe(exact.double(), first._replace(x=first.x.double()))]
 
     def verify(results: Any) -> None:
         for what, got, want in zip(("the model's output", "the parameters' gradient"), results, answers):
@@ -170,7 +175,7 @@ def contenders(
                 optimizer.step()
 
         check = _verify_nothing if change is _without_messages else verify
-        return Entry(run, partial(_gradients, model, first), check, needs_warm_up=renewed)
+        return Entry(run, partial(probe, model, first), check, needs_warm_up=renewed)
 
     def unchanged(model: Any) -> Any:
         return model
