@@ -181,6 +181,8 @@ class _Softmax(Operation):
 
 
 softmax = _Softmax("softmax")
+#: A setting of `softmax`: a target whose scores are all -inf gets NaN, as from the formula written out, and not 0.
+MASKED_IS_NAN = (1,)
 total_of = _Total("total_of")
 table_total_of = _TableTotal("table_total_of")
 

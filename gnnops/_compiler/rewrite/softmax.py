@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
-from gnnops._compiler.expr.reductions import mass_of, softmax, sum_of, weight, weighted_sum_of
+from gnnops._compiler.expr.reductions import MASKED_IS_NAN, degree, mass_of, softmax, sum_of, weight, weighted_sum_of
 from gnnops._operators.declarations import DST
 
 
@@ -19,7 +21,7 @@ def fuse_softmax(node: Expr) -> Expr:
         if whole.op is softmax:
             score = shapes.reshape(whole.args[0], factor.shape)
             rest = ops.product(parts[:at] + parts[at + 1 :])
-            return ops.ratio(weighted_sum_of(DST, score, rest), mass_of(score))
+            return ops.ratio(weighted_sum_of(DST, score, rest), _divisor(score, whole))
     return node
 
 
@@ -27,7 +29,16 @@ def expand_softmax(node: Expr) -> Expr:
     """Any other softmax takes one pass for the masses, and is then recomputed where it is used."""
     if node.op is not softmax:
         return node
-    return ops.mul(weight(DST, node.args[0]), ops.ratio(1, mass_of(node.args[0])))
+    (score,) = node.args
+    return ops.mul(weight(DST, score), ops.ratio(1, _divisor(score, node)))
+
+
+def _divisor(score: Expr, node: Expr) -> Expr:
+    """The mass. Where a target's scores are all -inf that is 0, or NaN if the softmax `node` asks for it."""
+    mass = mass_of(score)
+    if node.attr != MASKED_IS_NAN:
+        return mass
+    return ops.where(ops.where(degree(DST), ops.equal(mass, 0), 0), math.nan, mass)
 
 
 def _factors_through_reshapes(x: Expr) -> list[Expr]:
