@@ -13,6 +13,7 @@ import numpy as np
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, SortedAt
+from gnnops._backends.cpu import pages
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._backends.selection import select
 from gnnops._graph.edge_list import EdgeList, SortedEdges, SortJob
@@ -23,7 +24,7 @@ from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Role, Signature, row_counts
 from gnnops._runtime.binding import Composite, bind, row_order_variant
 from gnnops._runtime.libraries import EagerLibrary, plain_library
-from gnnops.adapters.jax import _device, _known
+from gnnops.adapters.jax import _device, _known, _sorts
 
 # A graph's parts travel among an operator's operands. The dot keeps their names apart from any operand's.
 #: Its ends.
@@ -103,7 +104,8 @@ def _topology(xp: EagerLibrary, sizes: Sizes, arrays: Mapping[str, Array]) -> To
     src, dst = (arrays[name] for name in ENDS)
     if known := _known.topology_at(sizes, xp.address(src), xp.address(dst)):
         return known
-    edges = EdgeList(xp, select(xp.device), xp.module.stack([src, dst]), (sizes.num_src, sizes.num_dst), False)
+    is_complete = xp.device == "cpu" and bool(dst.min(initial=0) >= 0)  # a GPU would have to wait to tell
+    edges = EdgeList(xp, select(xp.device), xp.module.stack([src, dst]), (sizes.num_src, sizes.num_dst), is_complete)
     for by_source, name in zip((False, True), SORTED):
         if name in arrays:
             edges.sorted[by_source] = SortedEdges(xp, arrays[name], sizes.layout(xp.device, by_source))
@@ -165,8 +167,12 @@ def run(device: str, op: Operator, sizes: Sizes | None, operands: Mapping[str, A
 def _sorter(device: str, layout: Layout) -> Callable[..., None]:
     def callback(context: Any, outputs: Sequence[Any], *ends: Any) -> None:
         with entered(device, context, outputs[-1]) as (xp, stream, view):
-            src, dst, out, scratch = (xp.address(view(x)) for x in (*ends, *outputs))
-            select(xp.device).sort([SortJob(layout, src, dst, out, scratch)], stream)
+            src, dst, out, scratch = map(view, (*ends, *outputs))
+            job = SortJob(layout, xp.address(src), xp.address(dst), xp.address(out), xp.address(scratch))
+            if device != "cpu":
+                return select(xp.device).sort([job], stream)
+            pages.ask_for_huge(xp.address(out), out.nbytes)
+            _sorts.sort_or_recall(layout, src, dst, out, lambda: select(device).sort([job], stream))
 
     return callback
 
