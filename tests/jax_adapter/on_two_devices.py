@@ -11,6 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import gnnops
+from gnnops.adapters.jax import fuse
 from tests.conftest import stand_in
 from tests.emulator import xla
 from tests.jax_adapter import plain
@@ -142,3 +143,31 @@ def test_a_gpu_graph_is_built_from_arrays_on_a_mesh(spec):
         graph = gnnops.Graph(*placed[:2], 3, weight=placed[2]).with_types(placed[3])
         found = [x.tolist() for x in (graph.src, graph.dst, graph.weight, graph.edge_type)]
     assert found == [x.tolist() for x in (src, dst, weight, types)]
+
+
+@pytest.mark.parametrize("is_outside", [False, True])
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_fuse(is_outside, check_vma, fused_at_any_size):
+    def layer(w, x, ends):
+        x, (src, dst) = x[0].reshape(NODES, -1), ends[0]
+        own = jax.ops.segment_sum(jnp.tanh(x[src] * w + x[dst]), dst, NODES)
+        known = jax.ops.segment_sum(w[None].repeat(NODES, 0)[jnp.abs(ENDS[0, 0])], ENDS[0, 1], NODES)
+        return jax.lax.psum(loss(own + known), "data")
+
+    def mapped(f):
+        return jax.shard_map(f, mesh=MESH, in_specs=(P(), P("data"), P("data")), out_specs=P(), check_vma=check_vma)
+
+    fused, arguments = fuse(mapped(layer)) if is_outside else mapped(fuse(layer)), (X[0, 0].ravel(), X, ENDS)
+    assert "scatter" not in str(jax.make_jaxpr(jax.grad(fused, 1))(*arguments)).replace("scatter_of", "")
+    found, expected = (jit(jax.value_and_grad(f, (0, 1)))(*arguments) for f in (fused, mapped(layer)))
+    assert_close(found, expected)
+
+
+def test_fuse_leaves_split_arrays_to_xla(fused_at_any_size):
+    def layer(x):
+        sent, received = (x.at[end].get(out_sharding=P(None, "data")) for end in ENDS[0])
+        return (sent * received).sum(1)
+
+    with jax.set_mesh(EXPLICIT), pytest.warns(UserWarning, match=r"inside jax\.shard_map"):
+        x = jax.device_put(X[0].reshape(NODES, -1), P(None, "data"))
+        assert_close(jit(fuse(layer))(x), layer(x))

@@ -1,0 +1,100 @@
+"""What gathers and scatters go by, and JAX's meaning of an index that is out of range."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from gnnops._arrays.arrays import Array
+from gnnops.adapters.jax._capture._steps import Step, Value
+
+_Mode = jax.lax.GatherScatterMode
+#: The scatters that kernels do, and what each gives for no edges.
+IDENTITIES = {"scatter-add": 0, "scatter-max": -math.inf, "scatter-min": math.inf}
+
+
+class End(NamedTuple):
+    """Each edge's row, and how many rows there are. Unless it `clips`, a scatter drops an edge that is out of range."""
+
+    ids: Value
+    rows: int
+    clips: bool
+
+    @property
+    def edges(self) -> int:
+        return self.ids.shape[0]
+
+    def is_target_of(self, scatter: End) -> bool:
+        """Whether a gather by this end reads, for each edge that the scatter keeps, the row that the edge goes to."""
+        if scatter.clips:
+            return self == scatter
+        own, theirs = _before_narrowing(self.ids), _before_narrowing(scatter.ids)
+        is_alike = (self.rows, self.ids.dtype) == (scatter.rows, scatter.ids.dtype)
+        return is_alike and theirs in (own, _before_wrapping(own))
+
+
+class Access(NamedTuple):
+    """A gather or a scatter of whole rows."""
+
+    end: End
+    #: Of the table's rows.
+    axis: int
+    #: Of the edges, in the array that is gathered or scattered.
+    edge_axis: int
+
+
+def access_of(step: Step) -> Access | None:
+    """None unless one vector of indices picks whole slices along one axis."""
+    (table, index, *_), numbers = step.inputs, step.params["dimension_numbers"]
+    rows = step.outputs[0] if step.name == "gather" else step.inputs[2]
+    window, dropped, axes = numbers[:3]
+    if len(axes) != 1 or dropped != axes or len(index.shape) != 2 or numbers.operand_batching_dims:
+        return None
+    axis = int(axes[0])
+    if not table.aval.size or [rows.shape[at] for at in window] != [
+        size for at, size in enumerate(table.shape) if at != axis
+    ]:
+        return None
+    (edge_axis,) = set(range(len(rows.shape))) - set(window)
+    return Access(End(_bare(index), table.shape[axis], step.params["mode"] is _Mode.CLIP), axis, edge_axis)
+
+
+def _bare(index: Value) -> Value:
+    """The same indices, before an axis of length 1 was added."""
+    step = index.made_by("broadcast_in_dim", "reshape")
+    return step.inputs[0] if step and step.inputs[0].shape == index.shape[:1] else index
+
+
+def _before_narrowing(index: Value) -> Value:
+    """With 64-bit types on, JAX narrows an index just before it is used."""
+    step = index.made_by("convert_element_type")
+    return step.inputs[0] if step and (step.inputs[0].dtype, index.dtype) == ("int64", "int32") else index
+
+
+def _before_wrapping(index: Value) -> Value | None:
+    """`i`, if `index` differs from it only where `i < 0`. That is how NumPy's indexing counts from the end."""
+    choice = index.made_by("select_n")
+    test = choice and choice.inputs[0].made_by("lt")
+    if choice and test and test.inputs[0] is choice.inputs[1] and test.inputs[1].number == 0:
+        return test.inputs[0]
+    return None
+
+
+def rows_of_edges(index: Array, end: End, drops: bool) -> Array:
+    """int32. Out of range it is -1 if the edge `drops`, or else one of the two rows that `with_outer_rows` adds."""
+    index = index.reshape(-1)
+    is_above = index > index.dtype.type(min(end.rows - 1, jnp.iinfo(index.dtype).max))
+    below, above = (0, end.rows - 1) if end.clips else (-1, -1) if drops else (end.rows, end.rows + 1)
+    return jnp.where(index < 0, below, jnp.where(is_above, above, index.astype(jnp.int32))).astype(jnp.int32)
+
+
+def with_outer_rows(table: Array, gather: Step) -> Array:
+    """Adds what the gather gives below the first row and above the last. JAX passes no gradient through either."""
+    if gather.params["mode"] is _Mode.FILL_OR_DROP:
+        outer = jnp.full((2, *table.shape[1:]), gather.params["fill_value"], table.dtype)
+    else:
+        outer = jax.lax.stop_gradient(jnp.stack([table[0], table[-1]]))
+    return jnp.concatenate([table, outer])
