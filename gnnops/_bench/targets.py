@@ -66,9 +66,10 @@ NAMES = (
     "clustered",
     "halves",
     "jax",
+    "jax-fuse",
     "search",
 )
-CPU_ONLY = ("research", "sum", "epoch", "accelerate", "capture", "jax")
+CPU_ONLY = ("research", "sum", "epoch", "accelerate", "capture", "jax", "jax-fuse")
 
 
 def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
@@ -120,6 +121,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
     elif name == "search":
         yield from ((Case(name, points), []) for points in search.SEARCHES)
         yield from ((Case(name, points, compare="scaling"), []) for points in ("triclinic-100k", "cloud", "cloud-knn"))
+    elif name == "jax-fuse":
+        yield from ((Case("fuse", graph, model=model), []) for graph in _LARGE for model in ("gcn", "gat"))
+        yield Case("fuse", "PROTEINS", model="graph-network"), []
     elif name == "star":
         yield from ((shaped(w, "star:2M", 2, 8, backward=True, compare="ring"), []) for w in _SCALED)
     elif name in ("clustered", "halves"):
@@ -135,7 +139,7 @@ def cases(names: Iterable[str], machine: Machine) -> list[Case]:
     found = []
     for name in names:
         for case, peers in _cases(name, machine):
-            arrays = "jax" if name == "jax" else plans.usual_arrays(machine)
+            arrays = "jax" if name.startswith("jax") else plans.usual_arrays(machine)
             found.append(plans.with_peers(replace(case, target=name, arrays=arrays), machine, peers))
     return [case for case in found if plans.runnable(case, machine)]
 
@@ -282,6 +286,10 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         for back in (False, True):
             title = f"JAX {work}{' with backward' * back}: segment_sum / gnnops"
             yield Goal("jax", title, segment_sum, "least", least, {"work": work, "backward": back})
+    for model, bound in (("gcn", 3), ("gat", 8), ("graph-network", 1.5)):
+        yield Goal("jax-fuse", f"{model}: jax.jit / fuse", ("jax.jit",), "least", bound, {"model": model})
+    title, where = "graph-network: jax.jit / fuse, memory", {"model": "graph-network"}
+    yield Goal("jax-fuse", title, ("jax.jit",), "least", 2, where, "peak_bytes")
 
 
 def _judge(goal: Goal, groups: list[list[dict[str, Any]]]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def test_every_goal_has_cases_with_their_peers(machine):
     names = [name for name in targets.NAMES if not (machine.gpu and name in targets.CPU_ONLY)]
     cases = targets.cases(names, machine)
     beside_built_in = [case for case in cases if case.work == "message" and case.model in ("spmm", "gat")]
-    with_own_peers = [*beside_built_in, *(case for case in cases if case.work == "search")]
+    with_own_peers = [*beside_built_in, *(case for case in cases if case.work in ("search", "fuse"))]
     assert all(case.peers for case in cases if case.compare == "peers" and case not in with_own_peers)
     lines = targets.summary(names, [blank_row(case, "gnnops", "skipped") for case in cases], machine.gpu)
     assert {line["target"] for line in lines} == set(names)

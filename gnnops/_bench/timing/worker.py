@@ -57,6 +57,10 @@ def make_trial(case: Case, graphs: Graphs) -> Trial:
         from gnnops._bench.works import relations
 
         return relations.trial(case, graphs)
+    if case.work == "fuse":
+        from gnnops._bench.works import jax_models
+
+        return jax_models.trial(case, graphs)
     if case.work == "search":
         return search.trial(case, graphs)
     if case.work in OPERATORS:
