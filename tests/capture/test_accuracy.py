@@ -117,12 +117,11 @@ def test_a_summed_gradient_of_halves_is_shrunk_before_it_is_rounded():
     assert_promise(function, (torch.rand(NODES, 16) * 4000).half())
 
 
-@pytest.mark.parametrize(("offset", "dtype"), [(1e5, torch.float32), (20, torch.bfloat16), (20, torch.float16)])
-def test_batch_normalisation_centres_before_it_squares(offset, dtype):
+def test_batch_normalisation_centres_before_it_squares():
     def function(x, y, src, dst):
         return summed(F.batch_norm(x[src] + y[dst], None, None, training=True).tanh(), dst)
 
-    assert_promise(function, (torch.randn(NODES, 8) + offset).to(dtype), torch.randn(NODES, 8).to(dtype))
+    assert_promise(function, torch.randn(NODES, 8) + 1e5, torch.randn(NODES, 8))
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,54 @@ def test_batch_normalisation(message, training):
     assert_same(function, order=2)
 
 
+def neighbourhoods(g):
+    """`[2, 5, 4, WIDTH]`: two clouds of five points, each with four neighbours."""
+    return g.x[g.src[:40]].view(2, 5, 4, WIDTH) - g.y[:10].view(2, 5, 1, WIDTH)
+
+
+def edge_convolution(g, arrange=lambda m: m.permute(0, 3, 1, 2).contiguous()):
+    m = F.conv2d(arrange(neighbourhoods(g)), g.m[:5, :, None, None], g.v[:5])
+    m = F.leaky_relu(F.batch_norm(m, None, None, g.v[:5], training=True), 0.2, inplace=True)
+    return F.conv2d(m, g.m[:, :5, None, None]).tanh()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda g: tuple(edge_convolution(g).max(dim=-1)),
+        lambda g: torch.max(edge_convolution(g, lambda m: m.permute(0, 3, 2, 1)), 2)[0],
+        lambda g: edge_convolution(g, lambda m: m.movedim(3, 1)).mul(2).relu_().mean(3, keepdim=True),
+    ],
+)
+def test_channels_before_the_neighbours(function):
+    row = report(function)
+    assert row.fused and row.note is None
+    assert_same(function, order=2)
+
+
+def a_write_through_the_permuted_view(g):
+    m = neighbourhoods(g)
+    m.permute(0, 3, 1, 2).relu_()
+    return m.sum(2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        a_write_through_the_permuted_view,
+        lambda g: edge_convolution(g).view(2, WIDTH, -1),
+        lambda g: edge_convolution(g, lambda m: m.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).view(-1, WIDTH),
+        lambda g: Doubled.apply(edge_convolution(g)),
+        lambda g: edge_convolution(g).sum(1) + (edge_convolution(g) * g.v[:4]).amax(1),
+        lambda g: F.conv2d(edge_convolution(g), g.m.view(2, WIDTH, 2, 2)),
+        lambda g: F.conv2d(edge_convolution(g), g.m[..., None, None], stride=2),
+        lambda g: ts.scatter(edge_convolution(g), g.kind[:4], 3),
+    ],
+)
+def test_any_other_use_of_such_channels_is_pytorchs(function):
+    assert_same(function)
+
+
 def checkpointed(g, reentrant, call):
     def block(x, y):
         return total(g, F.dropout(x[g.src] * y[g.dst]).tanh())

@@ -52,6 +52,7 @@ def _batch_norm(
     )
     dtype = like_result(func, input.empty(), *given, training).dtype
     if training:
+        require(dtype not in _terms.ROUNDINGS)  # added to a rounded gradient, that of the statistics would be lost
         # The centre is a constant. So the second pass also finds what the mean has beyond it, with its gradient.
         with torch.no_grad():
             (centre,) = _means(input, input.term, input.term.expr)

@@ -1,6 +1,5 @@
 """What is remembered of a layer or a function from one call to the next."""
 
-import math
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -28,10 +27,10 @@ def tensors_in(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
 
 
 def edge_counts(tensors: list[Tensor]) -> set[int]:
-    """The lengths of the edge lists among `tensors`, or else the size of the largest index."""
+    """The lengths of the edge lists among `tensors`, or else that of the longest index."""
     shapes = [tensor.shape for tensor in tensors if tensor.dtype in (torch.int64, torch.int32)]
     counts = {shape[1] for shape in shapes if len(shape) == 2 and shape[0] == 2}
-    return counts or {max(map(math.prod, shapes), default=0)}
+    return counts or {max((shape[0] for shape in shapes if len(shape) == 1), default=0)}
 
 
 def _sizes(tensors: list[Tensor]) -> tuple[int, int]:

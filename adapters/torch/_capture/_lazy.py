@@ -20,7 +20,7 @@ from . import _context, _sharing, _state, _terms
 from ._frame import Frame
 from ._launch import Edges, Goal
 from ._links import Link, LinkToPieces, Redirect, Through
-from ._rules import PIECEWISE, RULES, attempt, name_of, require, written_by
+from ._rules import RULES, attempt, name_of, require, written_by
 from ._terms import Term
 
 _FACTS = {
@@ -53,9 +53,9 @@ class Lazy(Tensor):
     #: Whether TorchScript or C++ code computed it, out of autograd's sight.
     unrecorded = False
     link: Any = None
-    #: In place of a term: the tensors that it is the `cat` of, along `axis`.
+    #: In place of a term: other tensors, and the `form` that joins them, splits a gradient and has the rules.
     pieces: Sequence[Tensor] = ()
-    axis: int
+    form: Any = None
 
     # These are asked for so often that they answer without a detour through `__torch_function__`.
     shape = property(lambda self: self.declared_shape if self.value is None else self.value.shape)
@@ -100,8 +100,8 @@ class Lazy(Tensor):
         if name in _FACTS and args and args[0].value is None:
             with _internals.no_torch_function():
                 return func(*args, **kwargs)
-        has_pieces = any(isinstance(x, Lazy) and x.pieces for x in args)
-        result = attempt((PIECEWISE if has_pieces else RULES).get(name), func, args, kwargs)
+        rules = next((x.form.rules for x in args if isinstance(x, Lazy) and x.pieces), RULES)
+        result = attempt(rules.get(name), func, args, kwargs)
         return _run_on_values(func, name, args, kwargs) if result is None else result
 
     @classmethod
@@ -197,13 +197,17 @@ def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> 
     return assign(lazy, term if torch.is_grad_enabled() else _terms.detached(term))
 
 
-def in_pieces(pieces: Sequence[Tensor], axis: int) -> Lazy:
-    """A new lazy tensor that is the `cat` of private ones."""
-    shape = list(pieces[0].shape)
-    shape[axis] = sum(piece.shape[axis] for piece in pieces)
+def composite(pieces: Sequence[Tensor], form: Any, shape: Sequence[int]) -> Lazy:
+    """A new lazy tensor that `form` makes of private ones."""
     lazy = _without_memory(shape, pieces[0].dtype, pieces[0].device)
-    lazy.pieces, lazy.axis, lazy.scope = pieces, axis, _state.scope()
+    lazy.form, lazy.scope = form, _state.scope()
     lazy.scope.lazies[id(lazy)] = lazy
+    return relink(lazy, pieces)
+
+
+def relink(lazy: Lazy, pieces: Sequence[Tensor]) -> Lazy:
+    """Makes `lazy` stand for these pieces."""
+    lazy.pieces, lazy.bypassed = pieces, False
     with _internals.no_torch_function():
         LinkToPieces.apply(lazy, *pieces)
         lazy.link = lazy.grad_fn
@@ -271,7 +275,7 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
                 base, view = lazy.origin
                 value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]
             elif lazy.pieces:
-                value = torch.cat([computed(x, reason) if isinstance(x, Lazy) else x for x in lazy.pieces], lazy.axis)
+                value = lazy.form.joined([computed(x, reason) if isinstance(x, Lazy) else x for x in lazy.pieces])
             else:
                 value = lazy.frame.tensor_of(_rows(lazy, reason)).contiguous()
         _set_value(lazy, value)

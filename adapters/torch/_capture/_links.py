@@ -37,17 +37,17 @@ class Link(torch.autograd.Function):
 
 
 class LinkToPieces(torch.autograd.Function):
-    """Passes a lazy tensor's gradient to the pieces that it is the `cat` of."""
+    """Passes a lazy tensor's gradient to the pieces that it is made of."""
 
     @staticmethod
     def forward(ctx: Any, lazy: Any, *pieces: Tensor) -> Tensor:
-        ctx.lengths, ctx.axis = [piece.shape[lazy.axis] for piece in pieces], lazy.axis
+        ctx.form = lazy.form
         ctx.mark_dirty(lazy)
         return lazy
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *grad.split(ctx.lengths, ctx.axis)
+        return None, *ctx.form.split(grad)
 
 
 class Redirect(torch.autograd.Function):

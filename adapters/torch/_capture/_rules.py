@@ -11,8 +11,6 @@ from . import _state
 
 #: For calls with a lazy argument, by the function's name.
 RULES: dict[str, Callable[..., Any]] = {}
-#: The same for a lazy argument that is made of pieces.
-PIECEWISE: dict[str, Callable[..., Any]] = {}
 
 _IN_PLACE = {
     f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")

@@ -12,18 +12,22 @@ from torch import Tensor
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
-from . import _pieces, _terms
+from . import _channels, _pieces, _terms
 from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
 from ._frame import Frame
 from ._lazy import Lazy, is_pending, make, pending, read
-from ._rules import PIECEWISE, Declined, axis_of, name_of, require, rule
+from ._rules import Declined, axis_of, name_of, require, rule
 from ._terms import Term
 
 
-def _view(base: Lazy, term: Term, frame: Frame, how: Callable[[Tensor], Tensor], reorders: bool = False) -> Lazy:
+def _as_view(view: Lazy, base: Lazy, how: Callable[[Tensor], Tensor]) -> Lazy:
     """If either tensor is ever computed, `how` makes the view again, and the two share their memory."""
-    view = make(term, base.dtype, frame, base.device)
     view.origin, base.views = (base, how), (*base.views, weakref.ref(view))
+    return view
+
+
+def _view(base: Lazy, term: Term, frame: Frame, how: Callable[[Tensor], Tensor], reorders: bool = False) -> Lazy:
+    view = _as_view(make(term, base.dtype, frame, base.device), base, how)
     if reorders or base.permuted is not None:
         like = how(_shape_only(base) if base.permuted is None else base.permuted)
         view.permuted = None if like.is_contiguous() else like
@@ -57,7 +61,7 @@ def _like(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
 
 
 @rule("expand_as", "view_as", "reshape_as")
-@rule("expand_as", table=PIECEWISE)
+@rule("expand_as", table=_pieces.Appended.rules)
 def _as_other(func: Any, input: Any, other: Any) -> Tensor:
     require(isinstance(other, Tensor))
     return getattr(input, name_of(func).removesuffix("_as"))(other.shape)
@@ -98,7 +102,8 @@ def _permute(func: Any, input: Any, *args: Any, **kwargs: Any) -> Lazy:
     marked = torch.empty(tuple(range(2, pending(input).ndim + 2)), device="meta")
     order = [size - 2 for size in _on_shapes(func, marked, *args, **kwargs).shape]
     frame = Frame(order.index(input.frame.axis), input.frame.edges)
-    require(order[frame.axis : frame.axes.stop] == list(input.frame.axes))
+    if order[frame.axis : frame.axes.stop] != list(input.frame.axes):
+        return _as_view(_channels.permuted(input, order), input, lambda value: func(value, *args, **kwargs))
     inner = [input.inner_axis(axis) for axis in frame.inner(order)]
     term = _moved(input.term, shapes.transpose, inner)
     return _view(input, term, frame, lambda value: func(value, *args, **kwargs), reorders=True)
