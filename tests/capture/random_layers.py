@@ -105,7 +105,9 @@ class Case:
         usable = [step for step in STEPS if step[1] or not as_message]
         self.steps = [(usable[rng.integers(len(usable))], rng.random(2)) for _ in range(rng.integers(2, 7))]
         self.how = rng.choice(["sum", "mean"] if as_message else ["sum", "sum", "mean", "amax"])
-        self.seeds = [torch.tensor(rng.normal(size=(rows, width))).bfloat16() / 16 for rows in (NODES, EDGES)]
+        # In the narrowest type that a result may have, so that every run starts from the same gradients.
+        narrowest = self.autocast or self.dtype
+        self.seeds = [torch.tensor(rng.normal(size=(rows, width)) / 16).to(narrowest) for rows in (NODES, EDGES)]
 
     def values(self, g, form):
         pool = [g.x_i, g.x_j]
