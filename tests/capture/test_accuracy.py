@@ -49,7 +49,9 @@ def errors(function, *floats, autocast=None):
     with torch.autocast(src.device.type, autocast, enabled=bool(autocast)):
         assert describe(fuse(function), *floats, src, dst).rows[0].fused
     outcomes = zip(outcome(function, torch.float64), outcome(fuse(function)), outcome(function))
-    return [[((x.double() - exact).norm() / exact.norm()).item() for x in others] for exact, *others in outcomes]
+    return [
+        [((x.double() - exact).norm() / (exact.norm() + 1e-30)).item() for x in others] for exact, *others in outcomes
+    ]
 
 
 def assert_promise(function, *floats, **options):
@@ -115,6 +117,19 @@ def test_a_summed_gradient_of_halves_is_shrunk_before_it_is_rounded():
         return summed(x[src % 2] * 2**-12 * x[dst].detach(), dst) * 2**8
 
     assert_promise(function, (torch.rand(NODES, 16) * 4000).half())
+
+
+def test_a_saturated_softmax_passes_no_gradient():
+    def function(x, w, src, dst):
+        return summed((1e4 * (x[src] - x[dst].flip(1))).softmax(-1) * x[dst].detach() * w[:, None], dst)
+
+    assert_promise(function, torch.arange(4.0) + torch.rand(NODES, 4) / 9, torch.randn(EDGES))
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("seed", [1280, 1300])
+def test_maps_of_halves_whose_gradients_cancel(seed):
+    assert not Case(seed, as_message=False).breaches()
 
 
 def test_batch_normalisation_centres_before_it_squares():

@@ -137,10 +137,9 @@ def mapped(term: Term, like: Tensor, weight: Any, bias: Any) -> tuple[Term, torc
 @rule("linear")
 def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Lazy:
     pending(input).inner_axis(-1)
-    is_float16 = (
-        torch.is_autocast_enabled(input.device.type) and torch.get_autocast_dtype(input.device.type) is torch.float16
-    )
-    if input.permuted is None and not is_float16 and runs_on_nodes(input.term, dtype=input.dtype):
+    # A table of halves would round each node's summed gradient. `mapped` keeps it in float32.
+    is_narrow = torch.is_autocast_enabled(input.device.type) or input.dtype in _terms.ROUNDINGS
+    if input.permuted is None and not is_narrow and runs_on_nodes(input.term, dtype=input.dtype):
         require(ordinary(weight).ndim == 2 and input.shape[-1] == weight.shape[1])
         return of_each_row(input, lambda rows: _maps.learned_linear(rows, weight, bias))
     return derived(*mapped(input.term, input.empty(), weight, bias), input.frame, input)

@@ -36,8 +36,9 @@ def _shifted(x: Expr, axis: int) -> Expr:
 
 
 def softmax(x: Expr, axis: int) -> Expr:
+    """Where one element has all the weight, the gradient's two terms cancel exactly."""
     weights = ops.exp(_shifted(x, axis))
-    return ops.mul(weights, ops.div(1, shapes.sum_over(weights, [axis])))
+    return ops.sealed(ops.mul(weights, ops.div(1, shapes.sum_over(weights, [axis]))))
 
 
 def log_softmax(x: Expr, axis: int) -> Expr:

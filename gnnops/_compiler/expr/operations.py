@@ -232,6 +232,9 @@ FUNCTIONS |= {row.name: row for row in (log, relu, sign)}
 #: The first argument, with the derivatives of the second.
 with_gradient_of = Elementwise("with_gradient_of", "((void){1}, {0})", lambda a, b: a, lambda t, y, a, b: (None, t))
 
+#: Its argument. No rewrite takes its gradient's factors apart, so all that read that gradient get the same bits.
+sealed: Elementwise = Elementwise("sealed", "{0}", lambda x: x, lambda t, y, x: [sealed(t)])
+
 #: By the name of a half type: its nearest value. Derivatives pass through unrounded.
 ROUNDINGS = {
     name: Elementwise(f"to_{name}", f"to_{name}({{0}})", functools.partial(rounded, dtype=name), lambda t, y, x: [t])
