@@ -1,6 +1,7 @@
 """The device of this process, and the other processes that `torchrun` started with it."""
 
 import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,9 @@ def joined(device: torch.device) -> Iterator["Group"]:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+            # Optimisers import this module, whose default arguments would then keep the group alive. Gloo's threads
+            # would outlive `destroy_process_group`, and one that frees a tensor as Python exits aborts the process.
+            importlib.import_module("torch.distributed.nn")
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
         yield Group(device)

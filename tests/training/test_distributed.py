@@ -107,6 +107,22 @@ def test_torchrun_prints_one_result_with_one_processs_loss():
     assert all(process["row_bytes_sent"] > 0 for process in result["per_process"])
 
 
+def test_the_process_group_ends_with_the_run():
+    """Otherwise its threads run on, and now and then abort the process as it exits."""
+    program = """
+import functools, os, weakref, torch, torch.distributed as dist
+from gnnops.training._group import joined
+
+os.environ["WORLD_SIZE"] = "2"
+dist.init_process_group = functools.partial(dist.init_process_group, store=dist.HashStore(), rank=0, world_size=1)
+with joined(torch.device("cpu")):
+    group = weakref.ref(dist.group.WORLD)
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+print(group())
+"""
+    assert python("-c", program) == "None\n"
+
+
 def test_parts_are_balanced_and_keep_neighbours_together():
     ring = np.random.default_rng(0).permutation(400)
     owner = partition_nodes(ring, np.roll(ring, 1), 400, 4)
