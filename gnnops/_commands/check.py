@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-from collections.abc import Iterator
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -14,6 +16,7 @@ from gnnops._backends import versions
 from gnnops._verify import graphs
 from gnnops._verify.cases import BASIC, SCATTERED, TYPES, Case
 from gnnops._verify.devices import Device
+from gnnops._verify.search import SEARCH_TYPES, SEARCHES, check_search
 from gnnops._verify.trial import Mismatch, Trial
 
 _GRAPHS = ("no edges", "more targets", "medium with dropped edges", "hubs")
@@ -22,7 +25,7 @@ _SHOWN = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
-    operators = [case.operator for case in BASIC]
+    operators = [*(case.operator for case in BASIC), *SEARCHES]
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the host and every GPU)")
     parser.add_argument(
         "--operator",
@@ -60,6 +63,32 @@ def _cases(device: Device, operators: list[str], types: list[str]) -> Iterator[C
         yield from (case.but(dtype=types[0]) for case in SCATTERED if case.operator in operators)
 
 
+class _Check(NamedTuple):
+    device: Device
+    operator: str
+    dtype: str
+    #: Runs the check, and says what is wrong, if anything.
+    failure: Callable[[], str | None]
+
+
+def _checks(device: Device, operators: list[str], types: list[str]) -> Iterator[_Check]:
+    for case in _cases(device, operators, types):
+        yield _Check(device, case.operator, case.dtype, partial(_failure, case, device))
+    for name, dtype in itertools.product(SEARCHES, SEARCH_TYPES):
+        if name in operators and dtype in types:
+            yield _Check(device, name, dtype, partial(_search_failure, name, dtype, device))
+
+
+def _search_failure(name: str, dtype: str, device: Device) -> str | None:
+    try:
+        check_search(name, dtype, device)
+    except Mismatch as error:
+        return str(error)
+    except Exception as error:
+        return f"{name} in {dtype}: {type(error).__name__}: {error}"
+    return None
+
+
 def _failure(case: Case, device: Device) -> str | None:
     """The first thing that is wrong with this case."""
     for name in _GRAPHS:
@@ -90,11 +119,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         types.remove("bfloat16")
         notes.append(f"bfloat16 was not checked. {reason}")
     backends = {device.name: gnnops.backend(device.name) for device in devices}
-    work = [(case, device) for device in devices for case in _cases(device, args.operator, types)]
+    work = [check for device in devices for check in _checks(device, args.operator, types)]
     failures = [
-        {"device": device.name, "operator": case.operator, "dtype": case.dtype, "message": message}
-        for case, device in tqdm(work, "checking", unit="case", leave=False, disable=None)
-        if (message := _failure(case, device))
+        {"device": check.device.name, "operator": check.operator, "dtype": check.dtype, "message": message}
+        for check in tqdm(work, "checking", unit="case", leave=False, disable=None)
+        if (message := check.failure())
     ]
     passed = len(work) - len(failures)
     return {

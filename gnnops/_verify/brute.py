@@ -1,11 +1,14 @@
 """Neighbour search as its definition reads, in float64."""
 
+from __future__ import annotations
+
 import math
+from typing import Any
 
 import numpy as np
 
 
-def _shifts(difference, cell, periodic, reach):
+def _shifts(difference: Any, cell: Any, periodic: Any, reach: float) -> Any:
     """Every shift that could bring one of these differences within `reach`."""
     if not periodic.any():
         return np.zeros((1, 3), int)
@@ -17,8 +20,20 @@ def _shifts(difference, cell, periodic, reach):
     return shifts[np.linalg.norm(difference[0] + shifts @ cell, axis=1) <= reach + farthest]
 
 
-def edges(pos, radius=math.inf, most=None, *, batch=None, query=None, query_batch=None, loop=False, cell=None,
-          pbc=True, nearest_first=False, reach=None):  # fmt: skip
+def edges(
+    pos: Any,
+    radius: float = math.inf,
+    most: int | None = None,
+    *,
+    batch: Any = None,
+    query: Any = None,
+    query_batch: Any = None,
+    loop: bool = False,
+    cell: Any = None,
+    pbc: Any = True,
+    nearest_first: bool = False,
+    reach: float | None = None,
+) -> Any:
     """Rows of (source, target, three shifts). With a cell, no wanted edge may be longer than `reach`."""
     pos = np.asarray(pos, np.float64)
     targets = pos if query is None else np.asarray(query, np.float64)
@@ -45,7 +60,8 @@ def edges(pos, radius=math.inf, most=None, *, batch=None, query=None, query_batc
     return np.concatenate(rows)
 
 
-def farthest(pos, ratio, batch=None, starts=None):
+def farthest(pos: Any, ratio: float, batch: Any = None, starts: Any = None) -> Any:
+    """The rows that farthest-point sampling chooses, in order."""
     pos = np.asarray(pos, np.float64)
     batch = np.zeros(len(pos), int) if batch is None else batch
     chosen = []

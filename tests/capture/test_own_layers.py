@@ -165,11 +165,12 @@ def test_a_graph_serves_as_edge_index():
 
 @pytest.mark.emulate
 def test_equal_edges_are_sorted_once_and_changed_ones_again(place, monkeypatch):
-    gc.collect()  # an earlier test's layer may hold these edges
+    gc.collect()  # this test's layers on another back end may hold these edges
     built, original = [], EdgeList.__init__
     monkeypatch.setattr(EdgeList, "__init__", lambda *args, **kwargs: built.append(0) or original(*args, **kwargs))
     fast, slow = pair(pyg.APPNP(3, 0.1))  # which adds loops, and so makes a new tensor, at every call
     x, index, _ = arguments()
+    index = index.roll(7, 1)  # in an order that no other test has sorted
     for _ in range(2):
         same(fast(x, index.clone()), slow(x, index))
     assert len(built) == 1

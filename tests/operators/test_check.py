@@ -13,6 +13,7 @@ import gnnops
 from gnnops._cli import main
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops._verify.cases import BASIC, SCATTERED, TYPES
+from gnnops._verify.search import SEARCHES
 
 
 def check(capsys, *arguments):
@@ -22,14 +23,15 @@ def check(capsys, *arguments):
 
 def test_every_operator_has_a_case():
     others = {"Graph", "__version__", "backend", "get_num_threads", "set_num_threads", "vjp", "jvp", "messages"}
-    assert {call.operator for call in BASIC} == set(gnnops.__all__) - others
+    assert {call.operator for call in BASIC} | set(SEARCHES) == set(gnnops.__all__) - others
 
 
 def test_it_passes(backend, capsys):
     in_full = backend.backend in ("cpu", "cuda")  # the others are slow, and `test_types` has the same cases
     status, result = check(capsys, "--device", backend.name, *([] if in_full else ["--dtype", "float32"]))
     assert (status, result["failed"], result["failures"]) == (0, 0, [])
-    assert result["passed"] == len(BASIC) * (len(TYPES) if in_full else 1) + len(SCATTERED) * (backend.name != "cpu")
+    cases = len(BASIC) * len(TYPES) + len(SEARCHES) * 2 if in_full else len(BASIC) + len(SEARCHES)
+    assert result["passed"] == cases + len(SCATTERED) * (backend.name != "cpu")
     assert result["backends"] == {backend.name: backend.backend.replace("emulated", "cuda")}
 
 
@@ -75,6 +77,13 @@ def test_it_can_fail(reference_backend, capsys, monkeypatch, operator, kernel, s
     assert main(["check", *arguments]) == 1
     text = capsys.readouterr().out
     assert message in text and "1 passed and 1 failed on cpu" in text
+
+
+def test_a_wrong_search_fails(reference_backend, capsys, monkeypatch):
+    sound = gnnops.knn_graph
+    monkeypatch.setattr(gnnops, "knn_graph", lambda pos, k, batch: sound(pos, k))
+    status, result = check(capsys, "--device", "cpu", "--dtype", "float32", "--operator", "knn_graph", "radius_graph")
+    assert (status, result["passed"]) == (1, 1) and "of brute force" in result["failures"][0]["message"]
 
 
 def test_it_says_what_it_left_out(reference_backend, capsys, monkeypatch):

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import gnnops
-
-from . import brute
+from gnnops._verify import brute
 
 POS, CELL = np.random.default_rng(0).random((20, 3), np.float32) * 2, np.eye(3, dtype=np.float32) * 2
 BATCH = np.arange(20) % 2

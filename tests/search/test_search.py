@@ -7,19 +7,11 @@ import pytest
 
 import gnnops
 from gnnops._search import job, launch
+from gnnops._verify import brute
+from gnnops._verify.search import listed
 from tests import nvrtc
 from tests.datasets import require
 from tests.operators.test_streams import capture
-
-from . import brute
-
-
-def listed(backend, found):
-    """As `brute.edges` lists them."""
-    graph, shifts = found if isinstance(found, tuple) else (found, None)
-    assert shifts is None or shifts.dtype == np.int32
-    shifts = np.zeros((graph.num_edges, 3), int) if shifts is None else backend.get(shifts)
-    return np.column_stack([backend.get(graph.src), backend.get(graph.dst), shifts])
 
 
 def on(backend, options):
@@ -28,6 +20,7 @@ def on(backend, options):
 
 def check_radius(backend, pos, radius, most=None, **options):
     found = gnnops.radius_graph(backend.put(pos), radius, max_neighbors=most, **on(backend, options))
+    assert not isinstance(found, tuple) or found[1].dtype == np.int32
     np.testing.assert_array_equal(listed(backend, found), brute.edges(pos, radius, most, **options))
 
 
