@@ -92,7 +92,7 @@ def fuse(function_or_module: Fusable) -> Fusable:
 
     vars(fused)["__prepare_scriptable__"] = lambda: target
     vars(fused)["_gnnops_original"] = target
-    return fused  # type: ignore[return-value]
+    return _internals.with_own_code(fused, fused.__name__)
 
 
 def restore(model: Fusable) -> Fusable:

@@ -44,5 +44,5 @@ def _row(name: str, owner: Any, outcomes: list[Any]) -> Row:
     if outcomes:
         return Row(name, kind, False, outcomes[0].reason)
     if _capture.original_class(owner):
-        return Row(name, kind, False, "it was not called, or only in compiled code")
+        return Row(name, kind, False, "it was not called, or only in code that was compiled before")
     return Row(name, kind, True) if isinstance(owner, Conv) else Row(name, kind, False, "it is not accelerated")

@@ -26,9 +26,13 @@ def _private(path: str, *constants: str, public: Callable[..., Any] | None = Non
 
     If one is missing, this gives `public` after a warning, or else a function that raises.
     """
+    PATHS.extend((path, *constants))
+    return _resolved(path, *constants, public=public)
+
+
+def _resolved(path: str, *constants: str, public: Callable[..., Any] | None = None) -> Any:
     found = []
     for name in (path, *constants):
-        PATHS.append(name)
         try:
             found.append(pkgutil.resolve_name(name))
         except (ImportError, AttributeError):
@@ -118,7 +122,8 @@ no_transform_stack = _private("torch._functorch.pyfunctorch:temporarily_clear_in
 disable_dynamo = _private("torch:_disable_dynamo", public=torch.compiler.disable)
 _FRAMES = "torch._C:_dynamo.eval_frame"
 _set_strategy = _private(f"{_FRAMES}.set_code_exec_strategy", public=_yes)
-_skipping_strategy = _private(f"{_FRAMES}._FrameExecStrategy", *[f"{_FRAMES}._FrameAction.SKIP"] * 2, public=_yes)
+#: Takes the action for a function's callees, and gives the strategy that skips the function itself.
+_skipping = _private(f"{_FRAMES}._FrameExecStrategy", f"{_FRAMES}._FrameAction.SKIP", public=_yes)
 
 # What a tensor is.
 
@@ -160,6 +165,68 @@ backward_hooks = _private("torch:Tensor._backward_hooks.__get__", public=_yes)
 tree_leaves = _private("torch.utils._pytree:tree_leaves")
 tree_map_only = _private("torch.utils._pytree:tree_map_only")
 
+# Capture under a compiler or a transform.
+
+set_dynamo_callback = _private(f"{_FRAMES}.set_eval_frame")
+#: Those of `torch.func` that are in force, or None.
+transforms = _private("torch._C._functorch:get_interpreter_stack")
+#: Each of them runs through one of these, which takes the user's function first. A missing one is only not fused.
+TRANSFORMS = (
+    "torch._functorch.vmap.vmap_impl",
+    *(
+        f"torch._functorch.eager_transforms.{x}"
+        for x in ("grad_and_value_impl", "_vjp_with_argnums", "_jvp_with_argnums")
+    ),
+)
+
+
+def is_stand_in_type(kind: type) -> bool:
+    """Whether a tracer puts tensors of this class in the place of ordinary ones."""
+    return kind.__module__.startswith("torch._subclasses.")
+
+
+def uncompiled(module: Any) -> Any:
+    """The module that `torch.compile` wrapped in this one, or else this one."""
+    return getattr(module, "_orig_mod", module) if type(module).__name__ == "OptimizedModule" else module
+
+
+def example_of(size: Any) -> int | None:
+    return size.node.hint
+
+
+def size_from_data(least: int) -> Any:
+    """For an operator's fake: a size that only the data tell. The public way to make one causes a graph break."""
+    return _resolved("torch._library.fake_impl:allocate_size")(torch.library.get_ctx()._shape_env, least)
+
+
+def at_compile_time() -> Any:
+    """Takes a function, which Dynamo calls with a context as it traces. It imports Dynamo."""
+    return _resolved("torch._dynamo.comptime:comptime", public=_no)
+
+
+def frame_of(context: Any) -> Any:
+    """Dynamo's state for the function that it is tracing."""
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+
+
+def local_of(context: Any, name: str) -> Any:
+    """The module or function in a local variable of that function."""
+    variable = context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+    return variable.get_function() if hasattr(variable, "get_function") else variable.value
+
+
+def before_back_end(context: Any, rewrite: Callable[[Any], None]) -> None:
+    """Has Dynamo call `rewrite`, once, on the graph that it is making."""
+    output = frame_of(context).output
+    if rewrite not in output.register_finalizer_fns:
+        output.add_graph_finalizer(rewrite)
+
+
+def rebind_sizes(node: Any, result: Any) -> None:
+    """Tells the compiler that the sizes of `result` that only data can tell are those that it knows from `node`."""
+    if "unbacked_bindings" in node.meta and (mode := fake_mode()):
+        _resolved("torch.fx.experimental.symbolic_shapes:rebind_unbacked")(mode.shape_env, node, result)
+
 
 def is_awaited(node: Any) -> bool:
     """Whether the backward pass that is running wants the gradient that this node would take."""
@@ -183,15 +250,25 @@ def redispatch_below_autograd(overload: Any, keys: Any, *args: Any) -> Any:
         return overload.redispatch(_keys_after_autograd(keys), *args)
 
 
-def only_inlined(handler: Callable[..., Any]) -> Callable[..., Any]:
+def only_inlined(handler: Callable[..., Any], callees: str = "SKIP") -> Callable[..., Any]:
     """Lets Dynamo trace a mode's `__torch_function__` inside other code, but never compile it by itself.
 
     Code that was compiled for one of Tensor's methods would be run again for the others.
     """
-    if _yes in (_set_strategy, _skipping_strategy):
+    if _yes in (_set_strategy, _skipping):
         return disable_dynamo(handler)
-    _set_strategy(handler.__code__, _skipping_strategy())
+    _set_strategy(handler.__code__, _skipping(_resolved(f"{_FRAMES}._FrameAction.{callees}")))
     return handler
+
+
+#: The same for a function that all models pass through, and whose callees Dynamo may compile.
+passed_through = functools.partial(only_inlined, callees="DEFAULT")
+
+
+def with_own_code(wrapper: Any, name: str) -> Any:
+    """Dynamo keeps its compilations by code object, and allows few for each."""
+    wrapper.__code__ = wrapper.__code__.replace(co_name=name)
+    return wrapper
 
 
 @functools.cache

@@ -25,7 +25,7 @@ _MOST_ENTRIES = 2**18
 
 def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`network(x)`, whose linear layers run on the kernel where they can."""
-    if not may_serve(x):
+    if not (may_serve(x) or _is_compiled(x)):
         return network(x)
     with _OnKernel():
         return network(x)
@@ -39,11 +39,20 @@ class _OnKernel(TorchFunctionMode):
 
 def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` for users' calls. Any weight but a parameter could be data, whose every new width would be compiled."""
-    return (linear if type(weight) is torch.nn.Parameter else functional.linear)(x, weight, bias)
+    return (linear if is_learned(weight) else functional.linear)(x, weight, bias)
+
+
+def is_learned(weight: Any) -> bool:
+    """A compiler's back end sees no parameters. It keeps their sizes fixed."""
+    if type(weight) is torch.nn.Parameter:
+        return True
+    return _internals.is_stand_in_type(type(weight)) and all(type(size) is int for size in weight.shape)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, on the kernel where it can."""
+    if _is_compiled(x, weight, bias) and weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return _PRODUCT(x.flatten(0, -2), weight.T, bias).view(*x.shape[:-1], weight.shape[0])
     if x.dim() > 2 and _is_readable(x) and x.is_contiguous() and may_serve(rows := x.flatten(0, -2)):
         return linear(rows, weight, bias).view(*x.shape[:-1], *weight.shape[:-1])
     out = sum_of_maps(bias, x, matrix_of(weight)) if may_serve(x) else None
@@ -57,6 +66,12 @@ def matrix_of(weight: Tensor) -> Tensor | None:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for matrices, on the kernel if `a` is tall, or if it is the transpose of an array as tall as `b`."""
+    if _is_compiled(a, b):
+        return _PRODUCT(a, b, None)
+    return _matmul(a, b)
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if may_serve(a) and (out := sum_of_maps(None, a, b)) is not None:
         return out
     is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
@@ -77,6 +92,42 @@ def may_serve(x: Any) -> bool:
     if torch.is_autocast_enabled("cpu") or any(map(_may_change_products, _internals.function_modes())):
         return False
     return _device.name_of(x.device) == "cpu" and host().name == "cpu" and kernels.is_fast()
+
+
+def _is_compiled(x: Any, *others: Any) -> bool:
+    """Whether `torch.compile` is tracing a product of `x`, which may be tall, that the kernel could take."""
+    if not torch.compiler.is_compiling() or torch.compiler.is_exporting() or _internals.transforming():
+        return False
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # which adds no guard
+
+    for tensor in (x, *(other for other in others if other is not None)):
+        if not (_modes.is_plain(tensor) and tensor.dtype is torch.float32 and tensor.is_cpu):
+            return False
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            return False
+    if x.dim() < 2 or torch.is_autocast_enabled("cpu") or _internals.dual_level() >= 0:
+        return False
+    return not statically_known_true(x.numel() < _FEWEST_ELEMENTS)
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return _matmul(a, b).contiguous()
+    out = sum_of_maps(bias, a, b) if may_serve(a) else None
+    return torch.addmm(bias, a, b) if out is None else out
+
+
+def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
+    of_a = _PRODUCT(gradient, b.T, None) if needs[0] else None
+    return of_a, _PRODUCT(gradient.T, a, None).T if needs[1] else None, gradient.sum(0) if needs[2] else None
+
+
+_PRODUCT = torch.library.custom_op("gnnops::product", _product, mutates_args=())
+_PRODUCT.register_fake(lambda a, b, bias: (a @ b).contiguous())
+_PRODUCT.register_autograd(
+    _product_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])
+)
 
 
 def sum_of_maps(bias: Tensor | None, *operands: Any) -> Tensor | None:

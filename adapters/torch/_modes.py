@@ -51,6 +51,11 @@ def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     return is_unobserved()
 
 
+def is_plain(x: Any) -> bool:
+    """Whether `x` is a tensor of no subclass, or what a tracer puts in the place of one."""
+    return type(x) in ORDINARY or _internals.is_stand_in_type(type(x))
+
+
 def layers(x: Tensor) -> Iterator[Tensor]:
     """`x`, and what each of `torch.func`'s wrappers around it holds."""
     yield x
@@ -93,9 +98,13 @@ def is_traced(x: Tensor) -> bool:
 
 def is_symbolic(x: Tensor) -> bool:
     """Whether the values of `x` cannot be read now, or reading them would bake them into a recording."""
+    return is_wrapped(peeled(x)) or is_tracing()
+
+
+def is_tracing() -> bool:
+    """Whether the calls are being recorded, or made on tensors without values."""
     return (
-        is_wrapped(peeled(x))
-        or (dispatch_mode_count() > 0 and (_internals.fake_mode() is not None or _internals.proxy_mode() is not None))
+        (dispatch_mode_count() > 0 and (_internals.fake_mode() is not None or _internals.proxy_mode() is not None))
         or export_tracing()
         or jit_tracing()
     )

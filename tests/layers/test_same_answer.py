@@ -228,12 +228,10 @@ def test_a_lazy_module_stays_fused_when_it_changes_its_class():
 
 
 @pytest.mark.parametrize("make", [lambda: accelerate(pyg.SimpleConv()), lambda: fuse(Summing().forward)])
-def test_captured_code_says_once_that_it_steps_aside_for_the_compiler(make):
+def test_captured_code_compiles_without_a_warning(make):
     layer, x = make(), normal(NODES, 4)
     warn_of_slower_code.cache_clear()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            torch.compiler.reset()
-            same(torch.compile(layer, backend="eager", fullgraph=True)(x, edges()), Summing()(x, edges()))
-    assert sum("slower code: torch.compile" in str(warning.message) for warning in caught) == 1
+    torch.compiler.reset()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        same(torch.compile(layer, backend="eager", fullgraph=True)(x, edges()), Summing()(x, edges()))
+    assert not any("slower code" in str(warning.message) for warning in caught)

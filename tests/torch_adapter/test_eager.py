@@ -60,10 +60,12 @@ def test_opcheck_passes_for_every_registered_operator():
         (ops.csr.default, (packed, N, N + 1, False, True)),
         (ops.search.default, (json.dumps(Request("nearest", most=1, capacity=N)), randn(N, 3), *[None] * 6)),
         (ops.require.default, (EDGES >= 0, "never")),
+        (ops.product.default, tuple(torch.randn(shape, requires_grad=True) for shape in ((N, 3), (3, 2), (2,)))),
     ]
     # The numbered ones are defined on demand, for `is_grads_batched` alone.
     registered = {name for name in torch._C._dispatch_get_all_op_names() if re.fullmatch(r"gnnops::\D+", name)}
     registered -= {f"gnnops::{name}" for name in VERSION_1}  # which only call `apply`; see tests/stored
+    registered -= {"gnnops::gcn_norm", "gnnops::get_laplacian"}  # which need PyG; see tests/capture
     assert {function.name() for function, _ in examples} == registered
     for function, args in examples:
         if function in (ops.apply.default, ops.apply_without_graph.default):

@@ -19,11 +19,13 @@ from gnnops._compiler.expr.nodes import Expr, Shape
 from gnnops._operators.declarations import ONE
 
 from .. import _internals, _modes
+from .._compile.sizes import NUMBER, is_certain
 from . import _state, _terms
 from ._frame import Frame
+from ._index import End, end_by
 from ._lazy import Lazy, assign, computed, is_pending, make, pending, read
 from ._rules import RULES, Declined, name_of, require, rule
-from ._terms import End, Term
+from ._terms import Term
 
 #: Two ends' values of up to this width are combined at once. They are coordinates, whose difference is often
 #: differentiated by name, or a few heads' scores.
@@ -38,14 +40,18 @@ def ordinary(value: Any) -> Tensor:
     """A tensor that is not pending, as kernels can read it. Declines any other value."""
     require(isinstance(value, Tensor) and not is_pending(value))
     tensor = computed(value, "") if isinstance(value, Lazy) else value
-    require(_modes.is_direct((tensor,)) and tensor.layout is torch.strided and not tensor.is_complex())
+    is_readable = _modes.is_plain(tensor) if _state.scope().is_traced else _modes.is_direct((tensor,))
+    require(is_readable and tensor.layout is torch.strided and not tensor.is_complex())
     return tensor
 
 
 def rows_by_position(kept: Sequence[int], frame: Frame, device: torch.device) -> End:
     """For each edge, its place among the edges' axes that are `kept`; the others have length 1 there."""
-    places = torch.arange(math.prod(kept), device=device).view(*kept).expand(frame.edges)
-    return End(_state.scope().index(places.reshape(-1)), math.prod(kept))
+    known, key = _state.scope().positions, str((tuple(kept), frame.edges, device))
+    if key not in known:
+        places = torch.arange(math.prod(kept), device=device).view(*kept).expand(frame.edges)
+        known[key] = end_by(places.reshape(-1), math.prod(kept))
+    return known[key]
 
 
 def operand(value: Any, frame: Frame, ndim: int, device: torch.device) -> tuple[Term, Any]:
@@ -57,11 +63,12 @@ def operand(value: Any, frame: Frame, ndim: int, device: torch.device) -> tuple[
     tensor = ordinary(value)
     require(tensor.device == device or not tensor.ndim)
     padded = tensor[(None,) * (ndim - tensor.ndim)] if tensor.ndim < ndim else tensor
-    require(all(padded.shape[axis] in (1, count) for axis, count in zip(frame.axes, frame.edges)))
+    sizes = padded.shape[frame.axis : frame.axes.stop]
+    require(all(is_certain(size == 1) or size == count for size, count in zip(sizes, frame.edges)))
     like = padded.new_empty(frame.around(frame.inner(padded.shape), [0] * len(frame.edges)))
     rows = unexpanded(padded, frame.axes)
     kept = tuple(rows.shape[axis] for axis in frame.axes)
-    if math.prod(kept) == 1:
+    if is_certain(math.prod(kept) == 1):
         return _terms.shared(frame.rows_of(rows)[0].to(device, copy=True)), like if tensor.ndim else tensor
     if kept == frame.edges or math.prod(frame.inner(rows.shape)) <= _NARROW:
         return _terms.edge(frame.rows_of(rows.expand(frame.around(frame.inner(rows.shape), frame.edges)))), like
@@ -70,15 +77,14 @@ def operand(value: Any, frame: Frame, ndim: int, device: torch.device) -> tuple[
 
 def unexpanded(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     """`tensor` with length 1 along those of `axes` that `expand` made, unless something awaits its own gradient."""
-    shape = [
-        1 if axis in axes and not step else size for axis, (size, step) in enumerate(zip(tensor.shape, tensor.stride()))
-    ]
+    expanded = [axis for axis in axes if is_certain(tensor.stride(axis) == 0)]
+    if not expanded:
+        return tensor
+    if _state.scope().is_traced:  # where no gradient of `tensor` itself can be asked for
+        return tensor[tuple(slice(1 if axis in expanded else None) for axis in range(tensor.ndim))]
+    shape = [1 if axis in expanded else size for axis, size in enumerate(tensor.shape)]
     base = _internals.base_of(tensor) if tensor.requires_grad else tensor
-    if (
-        shape == list(tensor.shape)
-        or base is None
-        or (base.dtype, base.requires_grad) != (tensor.dtype, tensor.requires_grad)
-    ):
+    if base is None or (base.dtype, base.requires_grad) != (tensor.dtype, tensor.requires_grad):
         return tensor
     is_watched = tensor.requires_grad and (tensor.retains_grad or _internals.backward_hooks(tensor))
     return tensor if is_watched else base.as_strided(shape, tensor.stride(), tensor.storage_offset())
@@ -99,7 +105,7 @@ def on_nodes(function: Callable[..., Tensor], frame: Frame, *operands: Term | An
 
     def tensor(term: Term) -> Tensor:
         rows = _terms.table_of(term, is_guarded=True) if term.expr.rows != ONE else term.leaves[term.expr].data[None]
-        return frame.tensor_of(rows, [len(rows), *[1] * (len(frame.edges) - 1)])
+        return frame.tensor_of(rows, [rows.shape[0], *[1] * (len(frame.edges) - 1)])
 
     table = frame.rows_of(function(*[tensor(x) if isinstance(x, Term) else x for x in operands]))
     return _terms.gather(table, end, is_all_read=True), table
@@ -148,7 +154,7 @@ def record(
     lead = lazies[0]
     ndim = max(value.ndim for value in operands if isinstance(value, Tensor))
     frame = lead.frame.shifted(ndim - lead.ndim)
-    given = [(x, x) if isinstance(x, int | float) else operand(x, frame, ndim, lead.device) for x in operands]
+    given = [(x, x) if isinstance(x, NUMBER) else operand(x, frame, ndim, lead.device) for x in operands]
     like = like_result(function, *[like for _, like in given])
     shape, terms = frame.inner(like.shape), [x for x, _ in given if isinstance(x, Term)]
     require(like.is_floating_point() or (like.dtype is torch.bool and build in _TESTS))
@@ -202,10 +208,11 @@ def _sum_of_small_tables(terms: Sequence[Term]) -> Term | None:
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         return None
     first, second, rows = ends[0], ends[1], ends[0].rows * ends[1].rows
-    tables = [_terms.table_of(term) for term in terms] if rows <= min(_MOST_PAIRS, first.by.count // 8) else ()
+    is_small = is_certain(rows <= _MOST_PAIRS) and 8 * int(rows) <= _state.scope().example(first.by.count)
+    tables = [_terms.table_of(term) for term in terms] if is_small else ()
     if not tables or any(table.dtype is torch.float16 for table in tables):
         return None
-    end = End(first.by.paired_with(second.by, second.rows), rows)
+    end = End(first.by.paired_with(second.by, second.rows), int(rows))
     return _terms.gather((tables[0].unsqueeze(1) + tables[1]).flatten(0, 1), end)
 
 
@@ -326,7 +333,7 @@ def _where(func: Any, condition: Any, input: Any, other: Any) -> Lazy:
 
 @rule(*_both("masked_fill"))
 def _masked_fill(func: Any, input: Any, mask: Any, value: Any) -> Lazy:
-    require(isinstance(value, int | float) and pending(input).is_floating_point())
+    require(isinstance(value, NUMBER) and pending(input).is_floating_point())
     return record(torch.where, ops.where, (mask, value, input), _target(func, input))
 
 
@@ -341,7 +348,7 @@ def _dropout(func: Any, input: Any, p: float = 0.5, training: bool = True, inpla
         return input
     require(input.permuted is None)
     # PyTorch draws the mask, so a seed drops the entries that it dropped before.
-    mask = func(torch.ones(input.shape, dtype=input.dtype, device=input.device), p, True, input.is_cpu)
+    mask = func(input.new_ones(input.shape), p, True, input.is_cpu and input.grad_mode is None)
     return input.mul_(mask) if inplace else input * mask
 
 

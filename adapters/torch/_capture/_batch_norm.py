@@ -25,7 +25,7 @@ def _means(lazy: Lazy, term: Term, *values: Expr) -> list[Tensor]:
     dtype = torch.float64 if term.is_double() else torch.float32
     with _internals.no_torch_function():
         totals = _sharing.run([Goal(total_of(EDGE, x), ONE, dtype) for x in values], term, lazy.edges(), False)
-    return [total[0] / len(lazy) for total in totals]
+    return [total[0] / lazy.shape[0] for total in totals]
 
 
 def _centred(lazy: Lazy, centre: Tensor) -> Term:
@@ -59,9 +59,11 @@ def _batch_norm(
         distance = _centred(input, centre)
         excess, square = _means(input, distance, distance.expr, ops.mul(distance.expr, distance.expr))
         variance = square - excess * excess
-        for running, new in zip(given, (centre + excess, variance * (len(input) / (len(input) - 1)))):
+        for running, new in zip(given, (centre + excess, variance * (input.shape[0] / (input.shape[0] - 1)))):
             if running is not None:
-                running.data.lerp_(new.detach().to(running.dtype), momentum)
+                (running.data if input.grad_mode is None else running.detach()).lerp_(
+                    new.detach().to(running.dtype), momentum
+                )
     else:
         wide = torch.promote_types(dtype, torch.float32)
         centre, variance = running_mean.detach().to(wide, copy=True), running_var.detach().to(wide)

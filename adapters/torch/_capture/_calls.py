@@ -9,21 +9,23 @@ import torch
 from torch import Tensor
 
 from ..._reports import warn_of_slower_code
-from .. import _device, _equivariant, _internals, _modes
+from .. import _equivariant, _internals, _modes
 from .._edges.contents import one_call, outside_call
 from .._internals import tree_map_only
 from . import _context, _saved, _sharing, _state
 from ._gathers import Capture
 from ._history import Rest, edge_counts, history_of, tensors_in
-from ._lazy import Lazy, computed
+from ._lazy import Lazy, all_computed, computed
 from ._stand_ins import standing_in, stands_in_for
 from ._state import Scope, current
 
 TOO_SMALL = "the call is too small to gain"
-_KEPT = "a per-edge result is kept or returned"
+KEPT = "a per-edge result is kept or returned"
 _WIDE = 16  # a stored array of this many features or fewer is not reported
 #: Stands for the owner while one of a module's other methods runs.
 _BESIDE = object()
+#: The names of what was fused in compiled code, unless `describe` heard of it.
+FUSED_WHEN_COMPILED: set[str] = set()
 
 
 class Outcome(NamedTuple):
@@ -35,13 +37,19 @@ class Outcome(NamedTuple):
 
 def obstacle() -> str | None:
     """Why no call can be captured now."""
-    if _internals.jit_tracing():
+    if _internals.jit_tracing() or (torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()):
         return "torch.jit or ONNX export is tracing it"
     if _internals.no_torch_function is contextlib.nullcontext:
         return "this release of PyTorch lacks a part that capture needs"
-    if not _modes.is_direct(()):
-        return "a tracer, a dispatch mode or a torch.func transform is in force"
-    return "a CUDA graph is being recorded" if _device.is_capturing() else None
+    if _modes.is_unobserved():
+        return None
+    if torch.compiler.is_exporting():
+        is_plain = _context.setting() == _context.Setting()
+        return None if is_plain else "torch.export is tracing it under autocast or a transform"
+    names = [transform.key().name for transform in _internals.transforms() or ()]
+    if not names or "Functionalize" in names or _internals.dispatch_mode_count():
+        return "a tracer, a dispatch mode or forward_ad is in force"
+    return None
 
 
 def report(owner: Any, fused: bool, reason: str | None = None) -> None:
@@ -60,31 +68,45 @@ def warn_once(owner: Any, reason: str) -> None:
         warn_of_slower_code(_name_of(owner), reason)
 
 
-def warn_of_compiler(owner: Any) -> None:
-    from .._compile import dynamo  # which imports Dynamo, and so must wait until that is in use
+def run_region(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, kept: str = KEPT) -> Any:
+    """Captures a part of compiled code. `kept` is the reason for storing what outlives it."""
+    if torch.compiler.is_exporting() and (reason := obstacle()):
+        warn_once(owner, reason)
+        return function(*args, **kwargs)
+    tensors = tensors_in(kwargs.values(), tensors_in(args, []))
+    scope = Scope(owner, tensors, edge_counts(tensors), history_of(owner).maps(owner))
+    outer, current.owner = current.owner, owner
+    try:
+        result = _captured(scope, function, args, kwargs, kept)
+    finally:
+        current.owner = outer
+    if scope.launches and current.outcomes is None:
+        FUSED_WHEN_COMPILED.add(_name_of(owner))
+    _conclude(scope)
+    return result
 
-    dynamo.warn_while_compiling(_name_of(owner), "torch.compile or torch.export is tracing it")
 
-
+@_internals.passed_through
 def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_beside: bool = False) -> Any:
     """Calls `function`, a method of `owner` or `owner` itself, and fuses what it can.
 
     `is_beside` is for a module's methods other than `forward`. Such a one may be a whole loop over batches, so the
     captured calls inside it go their own way.
     """
-    if torch.compiler.is_compiling():
-        warn_of_compiler(owner)
-        return function(*args, **kwargs)
+    if torch.compiler.is_dynamo_compiling():
+        return _context.regions().call(owner, function, args, kwargs)
+    if callable(callback := _internals.dynamo_callback()):  # Dynamo met a graph break in `function`
+        return _context.regions().call_with_breaks(owner, function, args, kwargs, callback)
     if _state.is_running(owner):
         return function(*args, **kwargs)
     if current.owner is _BESIDE and current.scope is not None and not _sharing.pending.lazies:
-        with _paused():
+        with paused():
             return run(owner, function, args, kwargs)
     outer, current.owner = current.owner, _BESIDE if is_beside else owner
     try:
         history, tensors = history_of(owner), tensors_in(kwargs.values(), tensors_in(args, []))
         key = (function, getattr(owner, "training", False))
-        if (rest := history.rests.get(key)) and rest.covers(tensors):
+        if (rest := history.rests.get(key)) and not _modes.is_tracing() and rest.covers(tensors):
             return function(*args, **kwargs)
         if reason := obstacle():
             report(owner, False, reason)
@@ -93,8 +115,10 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_bes
             return function(*args, **kwargs)
         scope = Scope(owner, tensors, edge_counts(tensors), history.maps(owner))
         result = _captured(scope, function, args, kwargs)
-        history.indices[key] = scope.indices
-        history.rests[key] = None if scope.has_kernels or scope.has_mapped else Rest(scope, tensors)
+        if not scope.is_opaque:
+            history.indices[key] = scope.indices
+        if not (scope.is_traced or scope.is_opaque):
+            history.rests[key] = None if scope.has_kernels or scope.has_mapped else Rest(scope, tensors)
         _conclude(scope)
         return result
     finally:
@@ -102,7 +126,7 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_bes
 
 
 @contextlib.contextmanager
-def _paused() -> Iterator[None]:
+def paused() -> Iterator[None]:
     """Ends the capture that is running, and takes it up again afterwards."""
     mode = next(reversed(_internals.function_modes()), None)
     scope, current.scope = current.scope, None
@@ -114,15 +138,16 @@ def _paused() -> Iterator[None]:
         yield
 
 
-@stands_in_for("torch.utils.checkpoint.checkpoint")
-def _checkpoint(checkpoint: Callable[..., Any], /, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Backward runs `function` again by itself. So both times it is captured as a call of its own."""
+@stands_in_for("torch.utils.checkpoint.checkpoint", *_internals.TRANSFORMS)
+def _as_own_call(runner: Callable[..., Any], /, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`function` is captured as a call of its own. A checkpoint runs it again, and a transform wraps its tensors."""
     outer = _state.scope()
     owner, counts, maps, parent = outer.owner, set(outer.edge_counts), outer.maps, weakref.ref(outer)
     models = outer.models
 
     def captured(*args: Any, **kwargs: Any) -> Any:
-        if obstacle():
+        if reason := obstacle():
+            warn_once(owner, reason)
             return function(*args, **kwargs)
         tensors = tensors_in(kwargs.values(), tensors_in(args, []))
         scope = Scope(owner, tensors, counts | edge_counts(tensors), maps)
@@ -135,14 +160,20 @@ def _checkpoint(checkpoint: Callable[..., Any], /, function: Callable[..., Any],
             if (whole := parent()) is not None:
                 whole.include(scope)
 
-    reason = _state.reason_for("checkpoint")
-    args = tuple(computed(x, reason) if isinstance(x, Lazy) else x for x in args)
-    return checkpoint(captured, *args, **kwargs)
+    return runner(captured, *all_computed(args, "a checkpoint or a transform is given it"), **kwargs)
 
 
-def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+@stands_in_for("torch._functorch.utils.unwrap_dead_wrappers")
+def _before_custom_function(unwrap: Callable[..., Any], /, args: Any) -> Any:
+    """`Function.apply` calls this on its arguments. In a traced call, only computed ones have a gradient."""
+    return unwrap(all_computed(args, "a custom Function reads it"))
+
+
+def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any, kept: str = KEPT) -> Any:
     _internals.unscript_for(Lazy)
     sources = (*history_of(scope.owner).sources, getattr(function, "__module__", ""))
+    if scope.is_traced:
+        sources += ("torch._functorch.utils",)
     outer, current.scope = current.scope, scope
     try:
         with one_call(), standing_in(sources), _equivariant.recognising(scope, function, args, kwargs):
@@ -151,7 +182,7 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
             # What outlives the call is computed now, while nothing that it reads can have changed.
             for reference in scope.lazies.valuerefs():
                 if (lazy := reference()) is not None and lazy.value is None:
-                    computed(lazy, _KEPT)
+                    computed(lazy, kept)
     finally:
         current.scope = outer
         _saved.release(scope)
@@ -165,17 +196,17 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
 
 def _settled(lazy: Lazy) -> Tensor:
     """The ordinary tensor, unless the lazy one must stay to refuse a request for its gradient."""
-    return lazy if lazy.bypassed or lazy.value is None else computed(lazy, "")
+    return lazy if (lazy.bypassed and lazy.grad_mode is None) or lazy.value is None else computed(lazy, "")
 
 
 def _conclude(scope: Scope) -> None:
     widest = max(scope.stored, key=scope.stored.__getitem__, default=None)
-    if scope.launches or (scope.has_kernels and widest == _KEPT):
+    if scope.launches or (scope.has_kernels and widest == KEPT):
         return report(scope.owner, True, widest if widest and scope.stored[widest] > _WIDE else None)
     if widest and scope.work >= _state.LEAST_WORK:
         warn_once(scope.owner, widest)
     if widest or scope.work or scope.indices:
-        reason = widest or ("it scatters nothing that it gathered" if scope.indices else TOO_SMALL)
+        reason = widest or ("it scatters nothing that it gathered" if scope.indices or scope.opaque else TOO_SMALL)
     else:
         reason = "it gathers no features along edges that outnumber the nodes"
     gain = "; its linear maps still run on gnnops's kernel" if scope.has_mapped else ""
@@ -184,7 +215,8 @@ def _conclude(scope: Scope) -> None:
 
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls a `forward` that is already written on the operators, and so has nothing to capture."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
+        _context.regions().report_fused(layer)
         return forward(layer, *args, **kwargs)
     outer, current.scope = current.scope, None
     try:

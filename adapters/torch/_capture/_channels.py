@@ -44,7 +44,7 @@ def permuted(base: Lazy, order: Sequence[int]) -> Lazy:
 def _piece_of(value: Any) -> Lazy:
     require(isinstance(value, Lazy) and value.has_pieces() and isinstance(value.form, Permuted))
     require(is_pending(value.pieces[0]))
-    value.bypassed = torch.is_grad_enabled() and value.link is not None
+    value.bypassed = torch.is_grad_enabled() and value.has_history()
     return value.pieces[0]
 
 

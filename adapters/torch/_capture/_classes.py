@@ -21,7 +21,7 @@ from .. import _device, _internals, _modes
 from .._edges.index import register
 from .._edges.memos import memo_of, remember
 from .._pyg import private
-from ._calls import TOO_SMALL, report, run, warn_of_compiler
+from ._calls import TOO_SMALL, report, run
 from ._state import current, is_running
 
 #: On the host and on a GPU. With fewer, even deciding as `run` does would slow a layer down.
@@ -116,11 +116,11 @@ def _other_method(original: type, name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(original, name))
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)
-        if torch.compiler.is_dynamo_compiling() or current.owner is not None:
+        if not torch.compiler.is_dynamo_compiling() and current.owner is not None:
             return function(self, *args, **kwargs)
         return run(self, function, (self, *args), kwargs, is_beside=True)
 
-    return method
+    return _internals.with_own_code(method, f"{original.__name__}_{name}")
 
 
 def _captured_method(original: type, name: str) -> Callable[..., Any]:
@@ -133,8 +133,7 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         function = getattr(original, name)  # PyG may have generated a new one since
         if torch.compiler.is_dynamo_compiling():
-            warn_of_compiler(self)
-            return function(self, *args, **kwargs)
+            return run_layer(self, function, args, kwargs)
         outer = current.owner
         if outer is self and (not _internals.saved_tensor_hooks(True) or is_running(self)):
             return function(self, *args, **kwargs)
@@ -153,9 +152,10 @@ def _captured_method(original: type, name: str) -> Callable[..., Any]:
         finally:
             current.owner = outer
 
-    return method
+    return _internals.with_own_code(method, f"{original.__name__}_{name}")
 
 
+@_internals.passed_through
 def run_layer(layer: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Captures a call of a module's method. PyG's own layers may be given a `Graph` for `edge_index`."""
     is_graph = (len(args) > 1 and type(args[1]) is Graph) or type(kwargs.get("edge_index")) is Graph

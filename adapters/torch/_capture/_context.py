@@ -3,12 +3,23 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from gnnops._runtime import adapters
+
 from .. import _internals
+
+#: `_compile/regions.py`, once `_compile/dynamo.py` has entered it.
+REGIONS: list[Any] = []
+
+
+def regions() -> Any:
+    """Capture's part in `torch.compile`. It imports Dynamo, so it is loaded only once that is in use."""
+    assert adapters.compiled_call is not None  # which loads it
+    return REGIONS[0]
 
 
 def inside_autograd_function() -> bool:
@@ -20,6 +31,19 @@ def saving_hook() -> Any:
     """The function that packs the tensors saved for backward, such as a checkpoint's; None by default."""
     hooks = _internals.saved_tensor_hooks(True)
     return hooks and hooks[0]
+
+
+class Setting(NamedTuple):
+    """What a tracer records around an operation. A term must be computed in the setting in which it was built."""
+
+    transforms: int = 0
+    dual_level: int = -1
+    is_exported_with_autocast: bool = False
+
+
+def setting() -> Setting:
+    is_cast = torch.compiler.is_exporting() and any(map(torch.is_autocast_enabled, ("cpu", "cuda")))
+    return Setting(len(_internals.transforms() or ()), _internals.dual_level(), is_cast)
 
 
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gnnops._compiler.expr.nodes import Shape
 
-from ._rules import axis_of, require
+from .._compile.sizes import is_certain
+from ._rules import Declined, axis_of, require
 
 
 class Frame(NamedTuple):
@@ -25,11 +26,12 @@ class Frame(NamedTuple):
     @classmethod
     def within(cls, shape: Sequence[int], before: int, count: int) -> Frame:
         """The frame of `count` edges that come after axes with `before` elements. Declines a shape that mixes them."""
-        starts = [axis for axis, size in enumerate(shape) if size != 1 and math.prod(shape[:axis]) == before]
-        require(starts)
-        stops = [stop for stop in range(starts[0], len(shape) + 1) if math.prod(shape[starts[0] : stop]) == count]
-        require(stops)
-        return cls(starts[0], tuple(shape[starts[0] : stops[0]]))
+        starts = (axis for axis, size in enumerate(shape) if not is_certain(size == 1))
+        start = next((axis for axis in starts if is_certain(math.prod(shape[:axis]) == before)), len(shape))
+        for stop in range(start + 1, len(shape) + 1):
+            if is_certain(math.prod(shape[start:stop]) == count):
+                return cls(start, tuple(shape[start:stop]))
+        raise Declined
 
     @property
     def size(self) -> int:
@@ -50,7 +52,8 @@ class Frame(NamedTuple):
         return (*inner[: self.axis], *edges, *inner[self.axis :])
 
     def inner(self, shape: Sequence[int]) -> Shape:
-        return (*shape[: self.axis], *shape[self.axes.stop :])
+        """As numbers, since a kernel is compiled for them."""
+        return tuple(map(int, (*shape[: self.axis], *shape[self.axes.stop :])))
 
     def inner_axis(self, dim: Any, ndim: int) -> int:
         """Which inner axis `dim` is. Declines an axis of the edges."""

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import _internals, _maps
+from .. import _internals, _maps, _modes
+from .._compile.sizes import is_certain
 from . import _context, _sharing, _state, _terms
 from ._arithmetic import ordinary, unexpanded
 from ._frame import Frame
-from ._index import as_vector
+from ._index import as_vector, end_by
 from ._lazy import Lazy, computed, make
 from ._products import mapped
 from ._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._scatters import rows_of_runs
 from ._shapes import joined, spelled_out
-from ._terms import End
 
 #: On a GPU, only a map of this many edge features or fewer starts a lazy tensor. The library is as good at the others.
 _NARROWEST_MAP = 16
@@ -29,14 +29,17 @@ _NARROWEST_MAP = 16
 _FEWEST_NEIGHBOURS = 4
 #: These hand a tensor's memory to code whose writes nobody sees.
 _EXPORTS = {"numpy", "array", "dlpack", "get __cuda_array_interface__"}
+#: An exported program has a block for each, and must not compute an earlier tensor in a later block.
+_SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
 
 
 def _is_worth_it(table: Any, axes: range, count: int) -> bool:
     rows = math.prod(table.shape[axes.start : axes.stop])
-    return _state.scope().is_worth_it(count, rows, table.numel() // max(rows, 1))
+    width = math.prod((*table.shape[: axes.start], *table.shape[axes.stop :]))
+    return not is_certain(rows == 0) and _state.scope().is_worth_it(count, rows, width)
 
 
-def _gather(table: Any, dim: Any, index: Any) -> Lazy:
+def _gather(table: Any, dim: Any, index: Any, may_wrap: bool = False) -> Lazy:
     """The table is copied, so that neither the expression nor its gradient minds a later write."""
     require(isinstance(table, Tensor) and table.ndim > 1 and table.is_floating_point())
     require(isinstance(index, Tensor) and index.ndim)
@@ -44,21 +47,26 @@ def _gather(table: Any, dim: Any, index: Any) -> Lazy:
     require(_is_worth_it(table, range(axis, axis + 1), index.numel()))
     table, vector = ordinary(table), ordinary(as_vector(index.flatten() if index.ndim > 1 else index))
     require(vector.device == table.device and table.device.type in ("cpu", "cuda") and table.element_size() > 1)
-    end = End(_state.scope().index(vector), table.shape[axis])
-    require(end.by.fits(end.rows))
+    end = end_by(vector, table.shape[axis], may_wrap)
     copy = (table.movedim(axis, 0) if axis else table).clone(memory_format=torch.contiguous_format)
     shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
-    frame = Frame.within(shape, math.prod(shape[:axis]), len(vector))
+    frame = Frame.within(shape, math.prod(shape[:axis]), vector.shape[0])
     _sharing.start_expression()
     return make(_terms.gather(copy.view(end.rows, *frame.inner(shape)), end), table.dtype, frame, table.device)
 
 
-def _gather_in_batches(table: Tensor, batch: Tensor, index: Tensor) -> Lazy:
+def _gather_in_batches(table: Tensor, batch: Tensor, index: Tensor, may_wrap: bool = False) -> Lazy:
     """`table[batch, index]`, as a gather from the rows of all the batches."""
     require(table.ndim > 2 and batch.dtype == index.dtype == torch.int64 and batch.device == index.device)
     require(_is_worth_it(table, range(2), math.prod(torch.broadcast_shapes(batch.shape, index.shape))))
-    require(_state.scope().index(ordinary(index).flatten()).fits(table.shape[1]))
-    return _gather(table.flatten(0, 1), 0, torch.add(index, batch, alpha=table.shape[1]))
+    rows = table.shape[1]
+    if _state.scope().is_opaque:  # an entry that is out of range in its own batch must be so in the whole
+        index = torch.where(index < 0, index + rows, index) if may_wrap else index
+        flat = torch.where((index >= 0) & (index < rows), index + batch * rows, table.shape[0] * rows)
+    else:
+        end_by(ordinary(index).flatten(), rows)
+        flat = torch.add(index, batch, alpha=rows)
+    return _gather(table.flatten(0, 1), 0, flat, may_wrap)
 
 
 def _index_select(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
@@ -67,9 +75,9 @@ def _index_select(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
 
 
 def _subscript(func: Any, input: Any, key: Any) -> Tensor:
-    if input.dtype is torch.int64 and input.ndim == 2 and len(input) == 2:
+    if input.dtype is torch.int64 and input.ndim == 2 and is_certain(input.shape[0] == 2):
         kept = func(input, key)  # an edge list, less its loops for one
-        _state.scope().edge_counts.update(kept.shape[1:] if kept.ndim == 2 else ())
+        _state.scope().edge_counts.update(map(_state.scope().example, kept.shape[1:]) if kept.ndim == 2 else ())
         return kept
     require(isinstance(key, Tensor | tuple) and input.is_floating_point())
     chosen = [
@@ -78,19 +86,19 @@ def _subscript(func: Any, input: Any, key: Any) -> Tensor:
         if not (isinstance(item, slice) and item.start is item.stop is item.step is None)
     ]
     if [dim for dim, item in chosen if isinstance(item, Tensor)] == [0, 1] and len(chosen) == 2:
-        return _gather_in_batches(input, chosen[0][1], chosen[1][1])
+        return _gather_in_batches(input, chosen[0][1], chosen[1][1], may_wrap=True)
     require(len(chosen) == 1)
-    return _gather(input, *chosen[0])
+    return _gather(input, *chosen[0], may_wrap=True)
 
 
 def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     require(isinstance(index, Tensor) and index.ndim == input.ndim)
     axis = axis_of(dim, input.ndim)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
-    if axis == 1 and len(index) > 1 and index.stride(0):  # a list of neighbours for each member of a batch
+    if axis == 1 and index.shape[0] > 1 and index.stride(0):  # a list of neighbours for each member of a batch
         lists = unexpanded(index, range(2, index.ndim))
-        require(lists.numel() == len(index) * index.shape[1])
-        batch = torch.arange(len(index), device=index.device).unsqueeze(1)
+        require(lists.numel() == index.shape[0] * index.shape[1])
+        batch = torch.arange(index.shape[0], device=index.device).unsqueeze(1)
         return _gather_in_batches(input, batch, lists.reshape(index.shape[:2]))
     require(_is_worth_it(input, range(axis, axis + 1), index.shape[axis]))
     return _gather(input, axis, as_vector(index, axis))
@@ -98,21 +106,27 @@ def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
 
 def _embedding(func: Any, input: Any, weight: Any, norm_type: float = 2.0, **options: Any) -> Lazy:
     require(all(option is None or option is False for option in options.values()))
-    require(input.ndim == 1 and len(input) in _state.scope().edge_counts)
+    require(input.ndim == 1 and _state.scope().example(input.shape[0]) in _state.scope().edge_counts)
     return _gather(weight, 0, input)
 
 
 def _repeat_interleave(func: Any, input: Any, repeats: Any, dim: Any, *, output_size: int) -> Lazy:
     """PyG's gather for edges that are sorted by target."""
     axis = axis_of(dim, input.ndim)
-    require(isinstance(repeats, Tensor) and repeats.shape == (input.shape[axis],) and type(output_size) is int)
+    require(
+        isinstance(repeats, Tensor)
+        and repeats.shape == (input.shape[axis],)
+        and isinstance(output_size, int | torch.SymInt)
+    )
     require(input.ndim > 1 and _is_worth_it(input, range(axis, axis + 1), output_size))
     return _gather(input, axis, rows_of_runs(repeats, output_size))
 
 
 def _cat(func: Any, tensors: Any, dim: int = 0) -> Lazy:
     """Joins a node's features, expanded along its neighbours, to those of its edges."""
-    require(isinstance(tensors, list | tuple) and all(type(x) is Tensor and x.layout is torch.strided for x in tensors))
+    require(
+        isinstance(tensors, list | tuple) and all(_modes.is_plain(x) and x.layout is torch.strided for x in tensors)
+    )
     require(tensors and tensors[0].ndim > 2 and axis_of(dim, tensors[0].ndim) == tensors[0].ndim - 1)
     *edges, _ = tensors[0].shape
     nodes = next((x for x in tensors if x.ndim == len(edges) + 1 and not x.stride(-2) and x.stride(-1)), None)
@@ -132,11 +146,11 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
 
 def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
     scope, counts = _state.scope(), itertools.accumulate(input.shape[:-1], operator.mul)
-    count = next((count for count in counts if count in scope.edge_counts), 0)
-    if input.ndim == weight.ndim == 2 and len(weight) in scope.mapped_widths and len(input) > 1:
-        count = len(input)
+    count = next((count for count in counts if scope.example(count) in scope.edge_counts), 0)
+    if input.ndim == weight.ndim == 2 and len(weight) in scope.mapped_widths and not is_certain(input.shape[0] < 2):
+        count = input.shape[0]
     else:
-        require(count and weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
+        require(weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
         require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
     tensor, frame = ordinary(input), Frame.within(input.shape, 1, count)
     require(tensor.device.type in ("cpu", "cuda"))
@@ -151,8 +165,8 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
         return _sparse_product(func, input, other)
     if type(input) is Tensor and other.ndim == 2 and other.shape[1] in _state.scope().mapped_widths:
         return _map_of_edges(input, other.T, None)
-    require(type(other) is torch.nn.Parameter and input.ndim == other.ndim == 2)
-    require(type(input) is Tensor)  # PyG's EdgeIndex has a product of its own
+    require(_maps.is_learned(other) and input.ndim == other.ndim == 2)
+    require(_modes.is_plain(input))  # PyG's EdgeIndex has a product of its own
     require(_state.scope().takes_product(input, other))
     return _maps.matmul(input, other)
 
@@ -191,7 +205,10 @@ class Capture(TorchFunctionMode):
     @_internals.only_inlined
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = None if torch.compiler.is_compiling() else _intercept(func, args, kwargs)
+        if torch.compiler.is_dynamo_compiling():
+            _context.regions().mark_whole_graph()
+            return func(*args, **kwargs)
+        result = _intercept(func, args, kwargs)
         return func(*args, **kwargs) if result is None else result
 
 
@@ -203,6 +220,9 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
             _terms.before_write(target)
     if name in _EXPORTS and args and not isinstance(args[0], Lazy):
         _terms.before_write(args[0])
+    if name in _SWITCHES and torch.compiler.is_exporting():
+        for lazy in list(_sharing.pending.lazies.values()):
+            computed(lazy, "it is in use where gradients or autocast are switched")
     if name == "set data" and isinstance(args[1], Lazy):  # which would take its memory without asking it
         computed(args[1], _state.reason_for(name))
     return None if args and isinstance(args[0], Lazy) else attempt(_RULES.get(name), func, args, kwargs)

@@ -8,8 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from .._compile.sizes import example
 from . import _context, _state
 from ._state import Scope, current
+
+#: The modules through which PyTorch runs a checkpoint or a transform.
+_CALLERS = {"torch.utils.checkpoint", "torch._functorch.apis", "torch._functorch.eager_transforms"}
 
 
 def tensors_in(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
@@ -28,7 +32,7 @@ def tensors_in(values: Iterable[Any], found: list[Tensor]) -> list[Tensor]:
 
 def edge_counts(tensors: list[Tensor]) -> set[int]:
     """The lengths of the edge lists among `tensors`, or else that of the longest index."""
-    shapes = [tensor.shape for tensor in tensors if tensor.dtype in (torch.int64, torch.int32)]
+    shapes = [list(map(example, tensor.shape)) for tensor in tensors if tensor.dtype in (torch.int64, torch.int32)]
     counts = {shape[1] for shape in shapes if len(shape) == 2 and shape[0] == 2}
     return counts or {max((shape[0] for shape in shapes if len(shape) == 1), default=0)}
 
@@ -71,7 +75,7 @@ class History:
         parts = owner.modules() if isinstance(owner, torch.nn.Module) else ()
         defining = {cls.__module__ for kind in set(map(type, parts)) for cls in kind.__mro__}
         #: The names of the Python modules whose code its calls run, as far as they need stand-ins.
-        self.sources = {name for name in defining if not name.startswith("torch.")} | {"torch.utils.checkpoint"}
+        self.sources = {name for name in defining if not name.startswith("torch.")} | _CALLERS
         self._maps: set[tuple[int, int]] | None = None
 
     def maps(self, owner: Any) -> set[tuple[int, int]]:

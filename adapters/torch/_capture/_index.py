@@ -1,13 +1,46 @@
 """The indices of gathers and scatters."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .. import _modes
+from .._compile.sizes import is_certain
 from .._edges.index import Index
+from .._edges.opaque import OpaqueIndex, identity_of
+from . import _state
+from ._rules import require
 
-__all__ = ["Index", "as_vector"]
+
+class End(NamedTuple):
+    """What a gather or a scatter goes by: each edge's row, and how many rows there are."""
+
+    by: Any  # an `Index` or an `OpaqueIndex`
+    rows: int
+
+
+class _OpaqueEnd(End):
+    def __hash__(self) -> int:
+        return hash(self.by)  # which has one number of rows, and that may be a symbol
+
+
+def end_by(vector: Tensor, rows: int, may_wrap: bool = False) -> End:
+    """Declines an index that can be read and is out of range. Any other is checked when the code runs."""
+    scope = _state.scope()
+    if scope.is_opaque:
+        key = identity_of(vector), str(rows)
+        if key not in scope.opaque:
+            scope.opaque[key] = _OpaqueEnd(OpaqueIndex.of(vector, rows, may_wrap), rows)
+            scope.edge_counts.add(scope.example(vector.shape[0]))
+        scope.opaque[key].by.may_wrap &= may_wrap
+        return scope.opaque[key]
+    if scope.is_traced and _modes.is_traced(vector):
+        scope.note_stored("vmap maps over its indices", 1)
+        require(False)
+    index: Index = scope.index(vector)
+    require(index.fits(rows))
+    return End(index, rows)
 
 
 def as_vector(index: Any, axis: int = 0) -> Tensor | None:
@@ -16,13 +49,15 @@ def as_vector(index: Any, axis: int = 0) -> Tensor | None:
         return None
     if hasattr(index, "as_tensor"):  # PyG's Index
         index = index.as_tensor()
-    if type(index) is not Tensor or not index.numel():
+    if not _modes.is_plain(index) or is_certain(index.numel() == 0):
         return None
     if index.dim() == 1:
         return index
-    first = index[tuple(slice(None) if other == axis else slice(1) for other in range(index.dim()))]
+    vector = index[tuple(slice(None) if other == axis else 0 for other in range(index.dim()))]
     steps = enumerate(zip(index.shape, index.stride()))
-    expanded = all(other == axis or size == 1 or stride == 0 for other, (size, stride) in steps)
-    if expanded or torch.equal(index, first.expand_as(index)):  # one made by `repeat` has to be read
-        return first.view(-1) if first.is_contiguous() else first.squeeze()
-    return None
+    expanded = all(other == axis or is_certain((size == 1) | (stride == 0)) for other, (size, stride) in steps)
+    # One that was made by `repeat` has to be read.
+    is_same = expanded or (
+        _state.can_read(index) and torch.equal(index, vector.view(-1, *[1] * (index.dim() - axis - 1)).expand_as(index))
+    )
+    return vector if is_same else None

@@ -17,9 +17,11 @@ from gnnops._compiler.schedule.steps import Context
 from gnnops._functions.graph_types import own_types, types_of
 from gnnops._operators.declarations import DST, SRC
 
+from .._compile.sizes import example
 from .._library import library_named
 from . import _context, _saved, _state
-from ._terms import ROUNDINGS, End, Leaf, as_operand
+from ._index import End
+from ._terms import ROUNDINGS, Leaf, as_operand
 
 
 class Goal(NamedTuple):
@@ -40,7 +42,7 @@ def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> lis
     """Each goal as `[rows, *shape]`."""
     inputs = inputs_of(tuple(goal.expr for goal in goals))
     data = [leaves[node].current() for node in inputs]
-    ends = sorted(dict.fromkeys(x for x in data if isinstance(x, End)), key=lambda end: -end.rows)
+    ends = sorted(dict.fromkeys(x for x in data if isinstance(x, End)), key=lambda end: -example(end.rows))
     src, dst = _source_and_target(ends, edges.targets)
     graph = dst.by.graph_from(src.by, src.rows, dst.rows) if src and dst else _graph_of_one_node(edges)
     others = [end for end in ends if end not in (src, dst)]
@@ -69,7 +71,7 @@ def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> lis
         _state.current.scope.has_kernels = True
     with xp.own_precision(), _saved.guarded([leaves[node] for node in inputs]):
         results = plan.run(context, {slot: array(slot) for slot in plan.inputs})
-    return [x.view(len(x), *goal.expr.shape).to(goal.dtype) for x, goal in zip(results, goals)]
+    return [x.view(x.shape[0], *goal.expr.shape).to(goal.dtype) for x, goal in zip(results, goals)]
 
 
 def _source_and_target(ends: Sequence[End], targets: End | None) -> tuple[End | None, End | None]:

@@ -53,6 +53,8 @@ class Lazy(Tensor):
     #: Whether TorchScript or C++ code computed it, out of autograd's sight.
     unrecorded = False
     link: Any = None
+    #: Under a compiler or a transform, where it has no link: whether gradients were enabled when it was made.
+    grad_mode: bool | None = None
     #: In place of a term: other tensors, and the `form` that joins them, splits a gradient and has the rules.
     pieces: Sequence[Tensor] = ()
     form: Any = None
@@ -65,6 +67,10 @@ class Lazy(Tensor):
 
     def dim(self) -> int:
         return len(self.shape)
+
+    def has_history(self) -> bool:
+        """Whether a gradient may flow through it."""
+        return self.link is not None or bool(self.grad_mode)
 
     def is_pending(self) -> bool:
         """Whether its term still stands for it."""
@@ -79,6 +85,8 @@ class Lazy(Tensor):
             return False
         if not self.scope.is_current():
             return False  # a checkpoint that began since will find it computed when it runs again
+        if self.grad_mode is not None:
+            return self.grad_mode == torch.is_grad_enabled()
         with _internals.no_torch_function():
             return self.grad_fn is self.link
 
@@ -93,11 +101,21 @@ class Lazy(Tensor):
         shape = self.frame.around(self.term.expr.shape, [0] * len(self.frame.edges))
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
+    def scalar(self) -> Tensor:
+        """Its like with no axes, to make new tensors from. `vmap` maps over those if it maps over this one."""
+        like = torch.empty((), dtype=self.dtype, device=self.device)
+        if _internals.transforming():
+            for x in self.pieces or [leaf.data for leaf in self.term.tensors()]:
+                like = like + x.new_empty((), dtype=self.dtype)
+        return like
+
     @classmethod
     @_context.outside_dynamo
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, name_of(func)
         if name in _FACTS and args and args[0].value is None:
+            if name == "get requires_grad" and args[0].grad_mode:
+                return args[0].is_floating_point() and (bool(args[0].pieces) or args[0].term.has_gradient)
             with _internals.no_torch_function():
                 return func(*args, **kwargs)
         rules = next((x.form.rules for x in args if isinstance(x, Lazy) and x.pieces), RULES)
@@ -107,6 +125,11 @@ class Lazy(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         def plain(lazy: Lazy) -> Tensor:
+            if lazy.grad_mode is not None:
+                raise RuntimeError(
+                    "TorchScript or C++ code was given a fused per-edge tensor under torch.func or torch.export, "
+                    "where its gradient would be lost; expected a model passed through restore()"
+                )
             if lazy.value is None:
                 _compute(lazy, "TorchScript or C++ code reads it", unrecorded=True)
             return lazy.value  # type: ignore[return-value]
@@ -139,7 +162,7 @@ def _run_on_values(func: Any, name: str, args: Any, kwargs: Any) -> Any:
     reason = _state.reason_for(name)
     if name == "detach_" and not args[0].origin:
         return _detach_in_place(args[0], reason)
-    plain_args, plain_kwargs = tree_map_only(Lazy, lambda lazy: computed(lazy, reason), (args, kwargs))
+    plain_args, plain_kwargs = all_computed((args, kwargs), reason)
     for target in written_by(name, plain_args, plain_kwargs):
         _terms.before_write(target)
     result = func(*plain_args, **plain_kwargs)
@@ -148,14 +171,15 @@ def _run_on_values(func: Any, name: str, args: Any, kwargs: Any) -> Any:
             result = target if result is target.value else result
             _follow_value(target)
     # `nn.Parameter` wants a subclass's `detach` to give that subclass.
-    return _standing_for(result) if name == "detach" else result
+    return _standing_for(result) if name == "detach" and args[0].grad_mode is None else result
 
 
 def _detach_in_place(lazy: Lazy, reason: str) -> Lazy:
     """The value may be a view of a kernel's result, which PyTorch would refuse to detach in place."""
     lazy.value, lazy.link = computed(lazy, reason).detach(), None
-    with _internals.no_torch_function():
-        lazy.detach_()
+    if lazy.grad_mode is None:
+        with _internals.no_torch_function():
+            lazy.detach_()
     return lazy
 
 
@@ -184,8 +208,9 @@ def _standing_for(value: Tensor) -> Lazy:
 def _set_value(lazy: Lazy, value: Tensor) -> None:
     """It also takes the value's memory, for code that reads memory without asking."""
     lazy.value = value
-    with _internals.no_torch_function():
-        lazy.data = value
+    if lazy.grad_mode is None:
+        with _internals.no_torch_function():
+            lazy.data = value
 
 
 def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> Lazy:
@@ -194,6 +219,9 @@ def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> 
     lazy = _without_memory(frame.around(term.expr.shape, frame.edges), dtype, device)
     lazy.frame, lazy.scope = frame, _state.current.scope
     lazy.scope.lazies[id(lazy)] = _sharing.pending.lazies[id(lazy)] = lazy
+    if lazy.scope.is_traced:
+        lazy.grad_mode = torch.is_grad_enabled()
+        return assign(lazy, term)  # which is computed in the same mode, where forward derivatives go on
     return assign(lazy, term if torch.is_grad_enabled() else _terms.detached(term))
 
 
@@ -208,6 +236,9 @@ def composite(pieces: Sequence[Tensor], form: Any, shape: Sequence[int]) -> Lazy
 def relink(lazy: Lazy, pieces: Sequence[Tensor]) -> Lazy:
     """Makes `lazy` stand for these pieces."""
     lazy.pieces, lazy.bypassed = pieces, False
+    if lazy.scope.is_traced:
+        lazy.grad_mode = torch.is_grad_enabled()
+        return lazy
     with _internals.no_torch_function():
         LinkToPieces.apply(lazy, *pieces)
         lazy.link = lazy.grad_fn
@@ -217,7 +248,7 @@ def relink(lazy: Lazy, pieces: Sequence[Tensor]) -> Lazy:
 def assign(lazy: Lazy, term: Term) -> Lazy:
     """Makes `lazy` stand for `term`."""
     lazy.term, lazy.bypassed = term, False
-    if term.has_gradient:
+    if term.has_gradient and lazy.grad_mode is None:
         tracked = [node for node, leaf in term.leaves.items() if getattr(leaf.data, "requires_grad", False)]
         with _internals.no_torch_function():
             Link.apply(lazy, tracked, *(term.leaves[node].data for node in tracked))
@@ -227,7 +258,7 @@ def assign(lazy: Lazy, term: Term) -> Lazy:
 
 def read(lazy: Lazy) -> Term:
     """The term of a pending tensor, for another to be built on."""
-    if torch.is_grad_enabled() and lazy.link is not None:
+    if torch.is_grad_enabled() and lazy.has_history():
         lazy.bypassed = True
         if lazy.origin:
             read(lazy.origin[0])
@@ -236,7 +267,7 @@ def read(lazy: Lazy) -> Term:
 
 def _follow_value(lazy: Lazy) -> None:
     """After a write in place, leads the gradients of `lazy` and of what it views through the new values."""
-    if lazy.value is None:
+    if lazy.value is None or lazy.grad_mode is not None:
         return
     _set_value(lazy, lazy.value)  # whose shape may have changed
     if torch.is_grad_enabled() and lazy.value.requires_grad:
@@ -259,6 +290,11 @@ def computed(lazy: Lazy, reason: str) -> Tensor:
     return lazy.value  # type: ignore[return-value]
 
 
+def all_computed(values: Any, reason: str) -> Any:
+    """`values`, with ordinary tensors for the lazy ones in it."""
+    return tree_map_only(Lazy, lambda lazy: computed(lazy, reason), values)
+
+
 def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
     """A tensor's views are computed with it, since an operation in place may change its shape or its history later."""
     if lazy.origin and lazy.origin[0].value is None:
@@ -269,8 +305,9 @@ def _compute(lazy: Lazy, reason: str, unrecorded: bool) -> None:
         torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x) if foreign else contextlib.nullcontext()
     )
     _sharing.pending.lazies.pop(id(lazy), None)
-    with hooks, _context.recording(lazy.link is not None), _internals.no_torch_function():
-        with torch.set_grad_enabled(lazy.link is not None and not unrecorded):
+    has_gradient = lazy.has_history()
+    with hooks, _context.recording(has_gradient), _internals.no_torch_function():
+        with torch.set_grad_enabled(has_gradient and not unrecorded):
             if lazy.origin:
                 base, view = lazy.origin
                 value = view(base.value if unrecorded else computed(base, reason))  # type: ignore[arg-type]

@@ -54,7 +54,7 @@ def _cut(value: Any, like: Lazy, from_end: int) -> Sequence[Any]:
     lengths = like.form.lengths
     if _is_appended(value):
         require(value.form == Appended(value.ndim - from_end, lengths))
-        value.bypassed = torch.is_grad_enabled() and value.link is not None
+        value.bypassed = torch.is_grad_enabled() and value.has_history()
         return value.pieces
     if not isinstance(value, Tensor) or ordinary(value).ndim < from_end or value.shape[-from_end] == 1:
         return [value] * len(lengths)
@@ -75,7 +75,7 @@ def _elementwise(func: Any, *args: Any, **kwargs: Any) -> Lazy:
 
 @rule("new_zeros", "new_ones", "new_full", "new_empty", table=_RULES)
 def _new(func: Any, input: Lazy, *args: Any, **kwargs: Any) -> Tensor:
-    return func(torch.empty(0, dtype=input.dtype, device=input.device), *args, **kwargs)
+    return func(input.scalar(), *args, **kwargs)
 
 
 @rule("index_add", "index_add_", "scatter_add", "scatter_add_", table=_RULES)
@@ -88,7 +88,7 @@ def _sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
     require(vector is not None and _scatters.takes(input, source, source.form.axis))
     vectors = _cut(vector, source, 1)
     for part in vectors:  # so that no piece is added before a later one is found out of range
-        _scatters.targets_of(part, len(part), input.shape[dim])
+        _scatters.targets_of(part, part.shape[0], input.shape[dim])
     out = input if name_of(func).endswith("_") else input.clone()
     for part, piece in zip(vectors, _cut(source, source, source.ndim - source.form.axis)):
         out.index_add_(dim, part, piece)

@@ -43,6 +43,10 @@ def attempt(rule: Callable[..., Any] | None, func: Any, args: Any, kwargs: Any) 
         return rule(func, *args, **{name: value for name, value in kwargs.items() if name != "out"})
     except Declined:
         return None
+    except RuntimeError as error:
+        if type(error).__name__ != "GuardOnDataDependentSymNode":
+            raise
+        return None  # the rule compared a size that only the data tell
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise

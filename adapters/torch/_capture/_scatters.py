@@ -14,18 +14,16 @@ from gnnops._operators.declarations import DST
 from .. import _internals
 from . import _sharing, _state, _terms
 from ._arithmetic import ordinary, rows_by_position
-from ._index import as_vector
+from ._index import End, as_vector, end_by
 from ._launch import Goal
 from ._lazy import Lazy, computed, pending, read
 from ._rules import Declined, axis_of, name_of, require, rule
-from ._terms import End, Leaf, Term
+from ._terms import Leaf, Term
 
 
-def targets_of(index: Tensor | None, count: int, rows: int) -> End:
-    require(index is not None and len(index) == count)
-    end = End(_state.scope().index(index), rows)  # type: ignore[arg-type]
-    require(end.by.fits(rows))
-    return end
+def targets_of(index: Any, count: int, rows: int, may_wrap: bool = False) -> End:
+    require(index is not None and index.shape[0] == count)
+    return end_by(index, rows, may_wrap)
 
 
 def _messages(src: Lazy, is_extreme: bool) -> Term:
@@ -80,7 +78,7 @@ def _scatter(func: Any, input: Any, dim: Any, index: Tensor | None, src: Lazy, h
     frame, in_place = src.frame, name_of(func).endswith("_")
     require(list(frame.axes) == [axis_of(dim, src.ndim)] and takes(input, src, frame.axis))
     require(index is not None and index.device == src.device)
-    dst = targets_of(index, frame.size, input.shape[frame.axis])
+    dst = targets_of(index, frame.size, input.shape[frame.axis], name_of(func).startswith("index_put"))
     if how == "sum" and include_self:
         sums = frame.tensor_of(_reduced(src, dst, how))
         return input.add_(sums) if in_place else (input + sums).contiguous()
@@ -173,7 +171,7 @@ def winners(src: Any, index: Tensor, dim: int, rows: int, how: str, with_arg: bo
 def rows_of_runs(lengths: Tensor, count: int) -> Tensor:
     """The number of the run that each of `count` rows lies in. Declines lengths that do not add up."""
     require(ordinary(lengths).ndim == 1 and as_vector(lengths) is not None)
-    require(bool((lengths.sum() == count) & (lengths.min() >= 0)))
+    require(not _state.can_read(lengths) or bool((lengths.sum() == count) & (lengths.min() >= 0)))
     return torch.repeat_interleave(lengths, output_size=count)
 
 
@@ -192,8 +190,8 @@ def _segment_reduce(
         how in ("sum", "mean") or (how in ("amax", "amin") and not (data.requires_grad and torch.is_grad_enabled()))
     )
     require(initial is None or (initial == 0 and how in ("sum", "mean")))
-    dst = targets_of(rows_of_runs(lengths, len(data)), len(data), len(lengths))
+    dst = targets_of(rows_of_runs(lengths, data.shape[0]), data.shape[0], lengths.shape[0])
     if initial is not None or how == "sum":
         return _reduced(data, dst, how)
     nothing = {"mean": torch.nan, "amax": -torch.inf, "amin": torch.inf}[how]
-    return _reduced(data, dst, how, data.new_full((len(lengths), *data.shape[1:]), nothing))
+    return _reduced(data, dst, how, data.new_full((lengths.shape[0], *data.shape[1:]), nothing))

@@ -12,6 +12,7 @@ from torch import Tensor
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
+from .. import _internals
 from . import _channels, _pieces, _terms
 from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
 from ._frame import Frame
@@ -51,13 +52,13 @@ def _on_shapes(func: Any, *args: Any, **kwargs: Any) -> Any:
 
 @rule("new_zeros", "new_ones", "new_full", "new_empty", "new_tensor")
 def _new(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
-    return func(pending(input).empty(), *args, **kwargs)
+    return func(pending(input).scalar(), *args, **kwargs)
 
 
 @rule("zeros_like", "ones_like", "full_like", "empty_like", "rand_like", "randn_like")
 def _like(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
     require(pending(input).permuted is None)
-    return func(input.empty().new_empty(()).expand(input.shape), *args, **kwargs)
+    return func(input.scalar().expand(input.shape), *args, **kwargs)
 
 
 @rule("expand_as", "view_as", "reshape_as")
@@ -80,6 +81,7 @@ def _clone(func: Any, input: Any) -> Lazy:
 
 @rule("detach", "get data")
 def _detach(func: Any, input: Any) -> Lazy:
+    require(name_of(func) == "detach" or not _internals.transforming())  # `data` is detached from one transform only
     return _view(input, _terms.detached(pending(input).term), input.frame, func)
 
 
@@ -150,6 +152,12 @@ def _subscript(func: Any, input: Any, key: Any) -> Lazy:
             shape.append(1)
             continue
         size = input.shape[dim]
+        if type(size) is not int and dim in input.frame.axes:  # slicing would fix the symbol's value
+            require(isinstance(item, slice) and item.start is item.stop is item.step is None)
+            shape.append(size)
+            dim += 1
+            continue
+        size = int(size)
         if isinstance(item, slice):
             require(all(part is None or type(part) is int for part in (item.start, item.stop, item.step)))
             start, stop, step = item.indices(size)

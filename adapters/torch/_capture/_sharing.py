@@ -87,10 +87,15 @@ def is_reproducible(term: Term, edges: Edges) -> bool:
     return not _notable((term.expr,), _device.name_of(edges.device) != "cpu")[2]
 
 
+def _is_spare(node: Expr, edges: Edges) -> bool:
+    count = edges.size if type(edges.size) is int else _state.scope().example(edges.size)
+    return node.size * count <= MOST_SPARE_ELEMENTS
+
+
 def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> dict[Expr, list[Any]]:
     """The first shared value after each notable node, with the lazy tensors that read it."""
     nodes, costly, differing = _notable(exprs, _device.name_of(edges.device) != "cpu")
-    fitting = {x for x in costly if x in pending.launched or x.size * edges.size <= MOST_SPARE_ELEMENTS}
+    fitting = {x for x in costly if x in pending.launched or _is_spare(x, edges)}
     # After narrow results such as attention's scores, a map of the edges' features is read just once more.
     widest = max(x.size for x in exprs)
     fitting -= {x for x in costly - pending.launched if x.size > widest and shapes.unshaped(x.args[0]).op is read}
@@ -180,8 +185,7 @@ def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, T
 def is_stored_before_sum(term: Term, edges: Edges) -> bool:
     """Whether a sum would store `term` itself. It may as well read that array, whose gradient is then whole."""
     _, costly, _ = _notable((term.expr,), _device.name_of(edges.device) != "cpu")
-    fits = term.expr.size * edges.size <= MOST_SPARE_ELEMENTS
-    return bool(costly) and fits and not linear_maps.ends_in_product(term.expr)
+    return bool(costly) and _is_spare(term.expr, edges) and not linear_maps.ends_in_product(term.expr)
 
 
 def note_stored(reason: str, width: int) -> None:

@@ -32,8 +32,9 @@ class _StandIn:
     def __init__(self, function: Callable[..., Any], replacement: Callable[..., Any]) -> None:
         self.stands_for, self.replacement = function, replacement
 
+    @_internals.only_inlined
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not _state.active():
+        if torch.compiler.is_dynamo_compiling() or not _state.active():
             return self.stands_for(*args, **kwargs)
         return self.replacement(self.stands_for, *args, **kwargs)
 

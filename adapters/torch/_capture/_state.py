@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import traceback
@@ -16,6 +17,7 @@ import gnnops
 from gnnops._backends.cuda import policy
 
 from .. import _device, _modes
+from .._compile import sizes
 from .._edges.index import Index, index_of
 from . import _context
 
@@ -29,6 +31,8 @@ _LARGE = 16_384
 _LARGE_PRODUCT = 2**25
 #: This many multiplications in an edge's linear map count as one of its features.
 _FEATURE_COST = 48
+#: Code that is compiled for changing sizes is fused from this many edges on, whatever the width.
+_MANY_EDGES = 2**16
 #: A call may be a whole loop over batches, whose indices must not all be kept.
 _MOST_INDICES = 256
 #: The folders of the code that carries out a user's operation.
@@ -51,6 +55,9 @@ class Scope:
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
+        is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
+        is_opaque: whether its indices cannot be read. `opaque` then has their `End`s, by view and number of rows.
+        positions: the `End`s of dense lists of neighbours, by their shapes.
         lazies: the lazy tensors that it made and that are still alive.
         indices: kept until the next call, which then finds them sorted.
         work: that of its largest gather, as for `LEAST_WORK`.
@@ -69,6 +76,12 @@ class Scope:
         self.models: list[torch.nn.Module] = []
         self.gathered_widths: set[int] = set()
         self.mapped_widths: set[int] = set()
+        self.is_traced, self._setting = not _modes.is_unobserved(), None
+        if self.is_traced:
+            self._setting, self._tensors = _context.setting(), []
+        self.is_opaque = _modes.is_tracing() or _device.is_capturing()
+        self.opaque: dict[Any, Any] = {}
+        self.positions: dict[str, Any] = {}
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
@@ -77,12 +90,16 @@ class Scope:
         self.stored: dict[str, int] = {}
 
     def index(self, values: Tensor) -> Index:
-        index = index_of(values, self._tensors)
+        index = index_of(_modes.peeled(values) if self.is_traced else values, self._tensors)
         self.indices[index] = None
         if len(self.indices) > _MOST_INDICES:
             del self.indices[next(iter(self.indices))]
         self.edge_counts.add(index.count)
         return index
+
+    def example(self, size: int) -> int:
+        """`size` as a number. One that only the data tell is taken for that of the longest index."""
+        return size if type(size) is int else sizes.example(size, max(self.edge_counts) or 2**30)
 
     def include(self, part: Scope) -> None:
         """Takes over what a checkpoint inside it did."""
@@ -99,6 +116,8 @@ class Scope:
         `entries` are those of the edges' linear map. If it is yet to come, it is taken to be the owner's largest that
         could take both ends' rows.
         """
+        if self.is_traced and not type(edges) is type(rows) is type(width) is int:
+            return self._is_worth_it_at_any_size(edges, rows, width, entries)
         if not 1 < edges < 2**31 or not width:
             return False
         if entries is None:
@@ -111,15 +130,32 @@ class Scope:
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
 
+    def _is_worth_it_at_any_size(self, edges: int, rows: int, width: int, entries: int | None) -> bool:
+        """Either choice is right at every size, so the sizes of the call that is traced decide."""
+        now = self.example(edges), self.example(rows), self.example(width)
+        if torch.compiler.is_exporting():  # whose examples are small, and whose widths must stay symbols if they are
+            return sizes.is_certain(width == now[2]) and (type(edges) is not int or self.is_worth_it(*now, entries))
+        if self.is_worth_it(*now, entries):
+            return True
+        if 2 * now[0] < 3 * now[1] or not sizes.example(edges, 0) or sizes.is_certain(edges < _MANY_EDGES):
+            return False
+        # The last comparison has the code compiled again for many edges, which a range that the user stated forbids.
+        has_range = sizes.is_certain(edges < 2**62)
+        return type(edges) is not int and (has_range or now[0] >= _MANY_EDGES or bool(edges >= _MANY_EDGES))
+
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
         """Whether to give the product of rows and a matrix to the host's kernel."""
-        rows = x.numel() // max(x.shape[-1], 1) if x.ndim else 0
-        is_taken = self.is_large or (not self.is_on_gpu and rows * matrix.numel() >= _LARGE_PRODUCT)
+        if self.is_traced and not self.is_opaque:
+            return False
+        work = self.example(math.prod(x.shape[:-1]) * matrix.numel())
+        is_taken = self.is_large or (not self.is_on_gpu and work >= _LARGE_PRODUCT)
         self.has_mapped |= is_taken
         return is_taken
 
     def is_current(self) -> bool:
-        """Whether no checkpoint and no custom Function has begun since it did."""
+        """Whether no checkpoint and no custom Function has begun since it did; and if it is traced, no transform."""
+        if self.is_traced and self._setting != _context.setting():
+            return False
         return self.saving_hook is _context.saving_hook() and self.is_in_function == _context.inside_autograd_function()
 
     def note_stored(self, reason: str, width: int) -> None:
@@ -153,10 +189,15 @@ def active() -> Scope | None:
     """The scope that records operations now, if any.
 
     None does inside a custom Function, whose results autograd takes over; inside a checkpoint, which will
-    run again with no scope; or under a transform or tracer.
+    run again with no scope; or under a transform or tracer that began after the scope did.
     """
     scope = current.scope
-    return scope if scope is not None and scope.is_current() and _modes.is_direct(()) else None
+    return scope if scope is not None and scope.is_current() and (scope.is_traced or _modes.is_unobserved()) else None
+
+
+def can_read(x: Tensor) -> bool:
+    """Whether a rule may look at the values of `x`."""
+    return not (_modes.is_traced(x) or _device.is_capturing())
 
 
 def scope() -> Scope:

@@ -25,19 +25,14 @@ from gnnops._compiler.rewrite.linear_maps import as_lookup
 from gnnops._compiler.schedule.steps import Context, LibraryCall
 from gnnops._operators.declarations import EDGE, ONE
 
+from .. import _modes
 from .._edges import contents
 from .._library import library_of
 from . import _context
-from ._index import Index
+from ._index import End
+from ._state import current
 
 ROUNDINGS = {getattr(torch, name): rounding for name, rounding in ops.ROUNDINGS.items()}
-
-
-class End(NamedTuple):
-    """What a gather or a scatter goes by: each edge's row, and how many rows there are."""
-
-    by: Index
-    rows: int
 
 
 class Leaf:
@@ -102,8 +97,15 @@ def restart_slots() -> None:
 
 
 def of_leaf(leaf: Leaf, rows: int, shape: Shape, kind: int = REAL) -> Term:
+    has_gradient = getattr(leaf.data, "requires_grad", False)
+    if _is_traced():  # an outer transform, or a later use of an exported program, may ask for any derivative
+        shape, has_gradient = tuple(map(int, shape)), isinstance(leaf.data, Tensor) and leaf.data.is_floating_point()
     node = read(next(_state.slots), rows, kind, tuple(shape))
-    return Term(node, {node: leaf}, getattr(leaf.data, "requires_grad", False))
+    return Term(node, {node: leaf}, has_gradient)
+
+
+def _is_traced() -> bool:
+    return current.scope is not None and current.scope.is_traced
 
 
 def combined(build: Callable[..., Expr], *terms: Term, length: int = 1) -> Term:
@@ -132,6 +134,8 @@ def gather(table: Tensor, end: End, is_all_read: bool = False) -> Term:
 
 def edge(rows: Tensor) -> Term:
     """NumPy can write to a tensor that shares its memory at any time, unseen, so such a tensor is copied."""
+    if _is_traced():
+        return of_leaf(Leaf(rows.clone()), EDGE, rows.shape[1:])  # a compiler drops the copy unless it is needed
     leaf = borrowed(rows)
     if not rows.untyped_storage().resizable():
         _give_copy(leaf)
@@ -153,12 +157,15 @@ def shared(value: Tensor) -> Term:
 def number(value: float) -> Term:
     """A number is an input of the kernel, so that a new one compiles nothing."""
     is_plain = isinstance(value, int) and value in (0, 1)
-    return Term(constant(float(value)), {}) if is_plain else of_leaf(Leaf(float(value)), ONE, ())
+    return Term(constant(float(value)), {}) if is_plain else of_leaf(Leaf(torch.sym_float(value)), ONE, ())
 
 
 def before_write(target: Tensor) -> None:
     """Gives its own copy to every expression that reads the memory of `target`."""
     contents.before_write(target)
+    if current.scope and current.scope.opaque and not target.is_floating_point():
+        *_, memory = map(_context.memory, _modes.layers(target))
+        current.scope.opaque = {key: end for key, end in current.scope.opaque.items() if key[0][0] is not memory}
     if _state.borrowed and (memory := _context.memory(target)) is not None:
         for leaf in [leaf for leaf in _state.borrowed if _context.memory(leaf.data) is memory]:
             _give_copy(leaf)
@@ -189,8 +196,7 @@ def table_of(term: Term, is_guarded: bool = False) -> Tensor:
 
 def _rows_in_use(table: Leaf, end: End) -> Tensor:
     """An edge's row stands in for each unread one, whose gradient of 0 times an infinite or NaN slope would be NaN."""
-    rows = None if table.is_all_read or not torch.is_grad_enabled() else end.by.stand_ins(end.rows)
-    return table.data if rows is None else table.data.index_select(0, rows)
+    return table.data if table.is_all_read or not torch.is_grad_enabled() else end.by.with_stand_ins(table.data)
 
 
 def with_tables_computed(term: Term) -> Term:
@@ -228,4 +234,4 @@ def _by_library(table: Expr, data_of: Callable[[Expr], Tensor]) -> Tensor:
 
 def as_operand(data: Tensor, node: Expr) -> Tensor:
     """`[rows, 1, size]`, as plans take it."""
-    return data.reshape(1 if node.rows == ONE else len(data), 1, math.prod(node.shape))
+    return data.reshape(1 if node.rows == ONE else data.shape[0], 1, math.prod(node.shape))

@@ -22,9 +22,9 @@ from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
 from gnnops._graph.weights import KnownWeights, Weights
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched
-from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import _device
-from gnnops.adapters.torch._compile import plans
+from gnnops.adapters.torch._capture import _context
+from gnnops.adapters.torch._compile import plans, regions
 from gnnops.adapters.torch._compile.traced import Traced
 from gnnops.adapters.torch._library import library_named
 
@@ -60,12 +60,6 @@ _COUNTS = {
 )
 def _eagerly(name: str, args: Any, kwargs: Any) -> Any:
     return FUNCTIONS[name](*args, **kwargs)
-
-
-@torch.compiler.assume_constant_result
-def warn_while_compiling(name: str, reason: str) -> None:
-    """Dynamo calls this as it traces, and leaves it out of the compiled code."""
-    warn_of_slower_code(name, reason)
 
 
 def _opaque_property(getter: Callable[[Any], Any]) -> property:
@@ -233,3 +227,4 @@ def _as_numpy(result: Any) -> Any:
 
 
 register_compiler(call, _opaque_property(_compiler_view))
+_context.REGIONS.append(regions)

@@ -41,7 +41,8 @@ def define(
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
     _library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"gnnops::{name}", fake, lib=_library)
-    torch.library.register_vmap(f"gnnops::{name}", vmap, lib=_library)
+    if vmap:
+        torch.library.register_vmap(f"gnnops::{name}", vmap, lib=_library)
     return getattr(torch.ops.gnnops, name).default
 
 

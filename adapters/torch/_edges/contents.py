@@ -25,7 +25,7 @@ from gnnops._backends.selection import host, select
 from gnnops._runtime.adapters import library_of
 
 from .. import _device, _internals, _modes
-from .memos import Memo, lasting_copy, memo_of, recorded, remember
+from .memos import Memo, is_looking_back, lasting_copy, memo_of, recorded, remember
 
 T = TypeVar("T")
 
@@ -194,6 +194,22 @@ def remember_for(tensors: Sequence[Tensor], key: Hashable, make: Callable[[], T]
     if now not in latest and recorded() is None:
         latest.clear()
     return remember(latest, now, make)
+
+
+def from_warm_up(tensors: Sequence[Tensor], key: Hashable) -> Any:
+    """While a CUDA graph is recorded: what `remember_for` gave before, or None. A replay on other values gives NaN."""
+    token = is_looking_back.set(True)
+    try:
+        found = [find(vector) for tensor in tensors for vector in _vectors(tensor)]
+        kept = all(found) and found[0].memo.get(key, {}).get(tuple(map(weakref.ref, found)))  # type: ignore[union-attr]
+        if not kept:
+            return None
+        watch_of(tensors[0]).before_launch(library_of(tensors[0]).stream())  # type: ignore[arg-type]
+    finally:
+        is_looking_back.reset(token)
+    # Every replay reads them, and it cannot outlive the tensor.
+    memo_of(tensors[0].untyped_storage()).setdefault("recorded", {})[id(kept)] = kept, found
+    return kept
 
 
 def _vectors(tensor: Tensor) -> Sequence[Tensor]:

@@ -69,8 +69,9 @@ class Index:
 
         return remember(self._memo, ("degree", rows), make)
 
-    def stand_ins(self, rows: int) -> Tensor | None:
-        """Each row's own number, but a named row's for those that are never named. None if the host sees none."""
+    def with_stand_ins(self, table: Tensor) -> Tensor:
+        """`table`, with a named row in the place of those that are never named."""
+        rows = len(table)
 
         def make() -> Tensor | None:
             is_named = self.degree(rows) > 0
@@ -78,7 +79,8 @@ class Index:
                 return None
             return torch.where(is_named, torch.arange(rows, device=is_named.device), self.values[0])
 
-        return remember(self._memo, ("stand-ins", rows), make)
+        chosen = remember(self._memo, ("stand-ins", rows), make)
+        return table if chosen is None else table.index_select(0, chosen)
 
     def paired_with(self, other: Index, other_rows: int) -> Index:
         """Each edge's row in a table that has one for every pair of rows."""

@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -17,6 +18,8 @@ Memo = dict[Hashable, Any]
 _memos: dict[int, tuple[weakref.ref, Memo]] = {}
 #: The `recorded` memo, by the number of its capture.
 _recorded: dict[int, Memo] = {}
+#: True within `contents.from_warm_up`.
+is_looking_back: ContextVar[bool] = ContextVar("is_looking_back", default=False)
 
 
 def memo_of(owner: object) -> Memo:
@@ -31,6 +34,8 @@ def memo_of(owner: object) -> Memo:
 def recorded() -> Memo | None:
     """The memo for the CUDA graph that is being captured, if any. Its tensors hold values only in that graph."""
     capture = _device.capture_id()
+    if capture and is_looking_back.get():
+        return None
     if capture not in _recorded:
         _recorded.clear()
     return _recorded.setdefault(capture, {}) if capture else None

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch.nn import Module
 
+from ..._reports import warn_of_slower_code
 from .._capture._state import Scope
 from . import _symmetric, _tensor_products
 
@@ -47,6 +48,9 @@ def recognising(scope: Scope, function: Callable[..., Any], args: Any, kwargs: A
         scope.models = _models(function, args, kwargs)
     for module in (module for model in scope.models for module in model.modules()):
         forward = _fused_forward(module)
+        if forward and scope.is_traced:
+            warn_of_slower_code(type(module).__name__, "torch.export or torch.func is tracing it")
+            continue
         if forward is _tensor_products.forward:
             _tensor_products.expect(module, scope)
         if forward and "forward" not in vars(module):

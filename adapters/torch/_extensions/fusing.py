@@ -9,9 +9,10 @@ from typing import Any
 
 from torch.nn import Module
 
+from .. import _capture
 from .._accelerate import accelerate, fuse, is_pyg_layer, restore
 from .._describe import Row, describe
-from .._internals import jit_tracing
+from .._internals import jit_tracing, uncompiled
 
 
 class _Thread(threading.local):
@@ -19,7 +20,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_UNSEEN = {"OptimizedModule": "torch.compile runs it; see accelerate", "RecursiveScriptModule": "it is TorchScript"}
 #: How often each outermost module has been called since it was fused.
 _calls: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
 #: For each class of model, the rows of the call in which most was fused.
@@ -28,19 +28,19 @@ _rows: dict[str, list[Row]] = {}
 
 def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
     """`module(*args, **kwargs)`. A model is the outermost module of a call that is not one of PyTorch's own."""
-    kind = type(module)
-    # A module that hashes by its state, as a metric may, cannot be remembered.
-    if _thread.is_in_model or kind.__module__.startswith("torch.") or kind.__hash__ is not Module.__hash__:
-        if reason := _UNSEEN.get(kind.__name__):
-            _rows.setdefault(kind.__name__, [Row("", kind.__name__, False, reason)])
+    model = uncompiled(module)
+    kind = type(model)
+    if not _is_model(kind):
+        if kind.__name__ == "RecursiveScriptModule":
+            _rows.setdefault(kind.__name__, [Row("", kind.__name__, False, "it is TorchScript")])
         return plain_call(module, *args, **kwargs)
     if jit_tracing():
         return call_unfused(plain_call, (module, *args), kwargs)
     _thread.is_in_model = True
     try:
-        count = _calls[module] = _calls.get(module, 0) + 1
+        count = _calls[model] = _calls.get(model, 0) + 1
         if count == 1:
-            _fuse(module)
+            _fuse(model)
         if count & (count - 1):
             return plain_call(module, *args, **kwargs)
         results = []  # the first calls may be too small to fuse, so calls 1, 2, 4, 8 and so on are described
@@ -50,6 +50,18 @@ def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any)
         return results.pop()
     finally:
         _thread.is_in_model = False
+
+
+def _is_model(kind: type) -> bool:
+    # A module that hashes by its state, as a metric may, cannot be remembered.
+    return not (_thread.is_in_model or kind.__module__.startswith("torch.")) and kind.__hash__ is Module.__hash__
+
+
+def call_while_compiling(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
+    """`call` inside a compiled function, where no class can change. The model is captured whole."""
+    if not _is_model(type(module)):
+        return plain_call(module, *args, **kwargs)
+    return _capture.run(module, plain_call, (module, *args), kwargs)
 
 
 def call_unfused(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -93,4 +105,5 @@ def report() -> str:
         for (kind, reason), count in Counter((row.kind, row.reason) for row in rows).items():
             name = model if kind == model else f"{model}: {count} x {kind}"
             lines.append(f"  {name}: {f'not fused: {reason}' if reason else 'fused'}")
+    lines += [f"  {name}: fused in a compiled function" for name in sorted(_capture.FUSED_WHEN_COMPILED - {*_rows})]
     return "\n".join(["gnnops run:", *(lines or ["  no model had graph work to fuse"])])

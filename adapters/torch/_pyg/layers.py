@@ -55,6 +55,8 @@ def _functions_of(layer: Any, original: Any) -> list[Any]:
     return found + [getattr(helper, "stands_for", helper) for helper in map(helpers.get, _HELPERS)]  # see `_stand_ins`
 
 
+#: Dynamo cannot look at this function, since `_compile/norms.py` substitutes for it.
+_OWN_NORM = gcn_norm if _is_pygs_own(gcn_norm, "gcn_norm", pyg.GCNConv) else None
 _FUNCTION_NAMES = ("forward", "forward", "reduce", *private.METHODS, *_HELPERS)
 #: The functions that were last found to be PyG's own, by the class of layer.
 _verified: dict[type, list[Any]] = {}
@@ -66,7 +68,7 @@ def _runs_pygs_code(layer: Any, original: type) -> bool:
     if is_eager and _verified.get(original) == functions:
         return True
     for name, function in zip(_FUNCTION_NAMES, functions):
-        if function is not None and not _is_pygs_own(function, name, original):
+        if function is not None and function is not _OWN_NORM and not _is_pygs_own(function, name, original):
             return False
     if is_eager:
         _verified[original] = functions
@@ -143,6 +145,7 @@ def unpin(layer: Any) -> None:
             layer._cached_edge_index = gcn_norm(edge_index, weight, num_nodes, *options)
 
 
+@_internals.passed_through
 def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Runs PyG's own code, captured where it can be."""
     if not _is_pinned(layer):
@@ -195,7 +198,7 @@ def _accelerated(cls: type) -> type:
 
     members = {
         **_capture.members_for(original),
-        "forward": forward,
+        "forward": _internals.with_own_code(forward, original.__name__),
         **{name: getattr(original, name) for name in tools.REPLACED},
         "_is_accelerated": True,
         "_false_returns_attention": _PYG_VERSION < (2, 8),

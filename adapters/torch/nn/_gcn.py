@@ -1,5 +1,6 @@
 """The graph convolution of Kipf and Welling."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import torch
@@ -8,13 +9,18 @@ from torch.nn import Parameter
 
 import gnnops
 from gnnops import Graph
+from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cpu.listed import Scaling
+from gnnops._functions.normalisation import Normalised
+from gnnops._graph.topology import Topology
 from gnnops._graph.weights import KnownWeights
 from gnnops._migrations.names import stored
+from gnnops._runtime.adapters import library_of
+from gnnops._runtime.entry import entry
 
 from .. import _maps
 from .._edges.contents import is_constant, remember_for
-from .._edges.memos import lasting_copy, remember
+from .._edges.memos import lasting_copy, memo_of, remember
 from . import _listed
 from ._base import REDUCTIONS, Conv, batch_first, channel_pair, check_positive, rows_first, weight_for
 from ._edges import Adjacency, Edges, as_tensor
@@ -103,6 +109,8 @@ class GCNConv(Conv):
         reduce = REDUCTIONS[self.aggr]
         if not normalize:
             out = gnnops.spmm(edges.graph, h, weight, reduce=reduce)
+        elif reduce == "sum" and edges.adj_t is None and weight is None and self._is_compiled(edges):
+            out = _gcn_with_single_loops(edges.graph, h)
         elif reduce == "sum" and edges.adj_t is None:
             graph, weight, improved = self._operands(edges, weight, h)
             out = gnnops.gcn(graph, h, weight, self_loops=self.add_self_loops, improved=improved)
@@ -113,6 +121,11 @@ class GCNConv(Conv):
         out = batch_first(out)
         bias = self.bias
         return out if bias is None else out + bias
+
+    def _is_compiled(self, edges: Edges) -> bool:
+        """Whether `torch.compile` is tracing the usual case: loops, on edges without weights."""
+        is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        return is_compiling and self.add_self_loops and edges.graph._weights is None
 
     def _without_sorting(self, x: Any, edge_index: Any) -> Tensor | None:
         is_usual = self.normalize and self.add_self_loops and _listed.scaling_of(self) is Scaling.SUM
@@ -217,6 +230,27 @@ def _repeated_loops(edges: Edges) -> Tensor | None:
     last.scatter_reduce_(0, node, torch.where(is_loop, position, -1), "amax")
     repeats = is_loop & (last[node] != position)
     return None if may_look and not repeats.any() else repeats
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithSingleLoops(Normalised):
+    """Finds the repeated loops when it is launched, and so only once for each graph."""
+
+    def run(self, xp: Any, topology: Topology, inputs: Any, outputs: Any) -> None:
+        def single_loops() -> Any:
+            graph = Graph._of(xp, Topology(topology.edges, False))
+            repeats = _repeated_loops(Edges(graph, {}))
+            return None if repeats is None else _with_weight(graph, _own_weights(graph, repeats))._weights
+
+        weights = remember(memo_of(topology.edges), "single loops", single_loops)
+        super().run(xp, topology, {**inputs, "weight": weights and xp.constant(weights.constant)}, outputs)
+
+
+@entry
+def _gcn_with_single_loops(graph: Graph, x: Tensor) -> Tensor:
+    xp = library_of(x)
+    op = _WithSingleLoops((True, False, "in", accumulator(xp.dtype(x))), check=False, aggregates=True)
+    return xp.apply(op, graph._structure, x.reshape(x.shape[0], 1, -1), None)[0].view(x.shape)
 
 
 def _with_weight(graph: Graph, weight: Tensor) -> Graph:

@@ -93,7 +93,7 @@ def _within_limits(values: Tensor, how: str) -> Tensor:
     return values > -half - half if how == "max" else values < half - 1 + half
 
 
-def _search(src: Tensor, index: Tensor, dim: int, shape: list[int], how: str, with_arg: bool) -> tuple[Tensor, Tensor]:
+def search(src: Tensor, index: Tensor, dim: int, shape: list[int], how: str, with_arg: bool) -> tuple[Tensor, Tensor]:
     """Each group's best value and its first position, which is negative in an empty group."""
     length = src.size(dim)
     if src.numel() == 0:
@@ -123,7 +123,7 @@ def extreme(
     shape = result_shape(src, index, dim, out, dim_size)
     if src.is_floating_point():
         src = src.masked_fill(src != src, float("-inf") if how == "max" else float("inf"))
-    values, arg = _search(src, broadcast(index, src, dim), dim, shape, how, with_arg)
+    values, arg = search(src, broadcast(index, src, dim), dim, shape, how, with_arg)
     if out is None:
         lost = (arg < 0) | ~_within_limits(values, how)
         out = values.masked_fill(lost, 0).contiguous()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import gnnops
 
-from .. import _capture, _device
+from .. import _capture, _device, _modes
 
 _TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LEAST_SIZE = 2**20  # elements
@@ -18,6 +18,8 @@ def _vector(src: Tensor, index: Tensor, dim: int, least_width: int) -> Tensor | 
         return None
     is_large = src.numel() >= max(_LEAST_SIZE, least_width * src.shape[dim])
     if not (is_large or torch.are_deterministic_algorithms_enabled()) or _capture.obstacle():
+        return None
+    if not _modes.is_unobserved() or _device.is_capturing():
         return None
     if src.device.type not in ("cpu", "cuda") or _capture.is_fusable(src):
         return None
@@ -34,7 +36,7 @@ def sums(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor | None:
 
 def extremes(src: Tensor, index: Tensor, dim: int, size: int, how: str, with_arg: bool) -> tuple[Tensor, Tensor] | None:
     """Each group's max or min and its first position, which is negative in an empty group."""
-    if not torch.compiler.is_compiling() and _capture.is_fusable(src):
+    if not torch.compiler.is_dynamo_compiling() and _capture.is_fusable(src):
         return _capture.winners(src, index, dim, size, how, with_arg)
     vector = _vector(src, index, dim, 1)
     if vector is None:

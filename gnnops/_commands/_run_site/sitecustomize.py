@@ -53,7 +53,9 @@ def _load_and_watch(load: Any, torch: Any) -> None:
 
     def __call__(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
-            return plain_call(module, *args, **kwargs)
+            from gnnops.adapters.torch._extensions import fusing  # Dynamo cannot trace `importlib`
+
+            return fusing.call_while_compiling(plain_call, module, args, kwargs)
         return _fusing().call(plain_call, module, args, kwargs)
 
     torch.nn.Module.__call__ = __call__

@@ -1,0 +1,176 @@
+"""Captured calls under `torch.compile`. Imported only while Dynamo traces, since it imports Dynamo.
+
+Dynamo traces the user's code as it always does, and `call` marks the nodes that it makes. Before the graph goes to the
+back end, each run of marked nodes is replaced by one call that runs them as a captured call. The back end traces that
+call in its turn, and finds gnnops's operators in place of the gathers and scatters.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import fx
+
+from .. import _equivariant, _internals
+from .._capture import _calls, _state
+from .._capture._lazy import all_computed
+from ..scatter import _groups
+from . import norms
+
+_at_compile_time = _internals.at_compile_time()
+#: In a node's `meta`: a weak reference to the layer or function that made it, and why its results would be stored.
+_OWNER = "gnnops_owner"
+_AT_BREAK = "a per-edge result leaves a compiled graph, as at a graph break"
+#: The Python modules of the nodes that enter or leave a transform, which no lazy tensor may outlast.
+_TRANSFORMS = ("torch._C._functorch", "torch._functorch", "torch.autograd.forward_ad")
+#: Those of the nodes that ask a lazy tensor before they read it.
+_OPERATIONS = {
+    *("_operator", "torch", "torch._tensor", "torch.functional", "torch.nn.functional", _groups.__name__),
+    *("torch._C._nn", "torch._C._linalg", "torch._C._special"),
+}
+#: For each `call` that is being traced, the nodes that were there before it.
+_earlier: weakref.WeakKeyDictionary[Any, set[fx.Node]] = weakref.WeakKeyDictionary()
+
+torch.compiler.allow_in_graph(_groups.search)  # which has a fused form that PyTorch's own functions cannot spell
+
+
+def call(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """What Dynamo traces in place of a captured call."""
+    _at_compile_time(_begin)
+    result = function(*args, **kwargs)
+    _at_compile_time(_end)
+    return result
+
+
+@torch.compiler.disable
+def call_with_breaks(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, callback: Any) -> Any:
+    """An eager captured call, within which Dynamo compiles what it can. The capture's mode marks those graphs."""
+
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        before = _internals.set_dynamo_callback(callback)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _internals.set_dynamo_callback(before)
+
+    if _state.is_running(owner):
+        return compiled(*args, **kwargs)
+    if isinstance(owner, torch.nn.Module) and _equivariant.is_equivariant(owner):
+        _calls.warn_once(owner, "it is fused but not compiled, since its tensor products can be only one of the two")
+        return _calls.run(owner, function, args, kwargs)
+    compiled.__module__ = function.__module__
+    return _calls.run_region(owner, compiled, args, kwargs)
+
+
+def report_fused(owner: Any) -> None:
+    _at_compile_time(lambda context: _calls.report(_internals.local_of(context, "owner"), True))
+
+
+def mark_whole_graph() -> None:
+    _at_compile_time(_mark_whole_graph)
+
+
+@torch.compiler.assume_constant_result
+def _is_captured() -> bool:
+    """Whether Dynamo is tracing a captured call."""
+    return bool(_earlier) or _state.current.scope is not None
+
+
+def _begin(context: Any) -> None:
+    norms.substitute(_is_captured)
+    _earlier[_internals.frame_of(context)] = set(context.graph().nodes)
+
+
+def _end(context: Any) -> None:
+    earlier, owner = _earlier.pop(_internals.frame_of(context)), _internals.local_of(context, "owner")
+    if isinstance(owner, torch.nn.Module) and _equivariant.is_equivariant(owner):
+        _calls.warn_once(owner, "its tensor products are compiled in one graph")
+    if not torch.onnx.is_in_onnx_export():
+        _mark((node for node in context.graph().nodes if node not in earlier), (weakref.ref(owner), _calls.KEPT))
+        _internals.before_back_end(context, _outline)
+
+
+def _mark_whole_graph(context: Any) -> None:
+    _internals.before_back_end(context, _outline_whole)
+
+
+def _mark(nodes: Iterable[fx.Node], owner: Any) -> None:
+    for node in nodes:
+        node.meta[_OWNER] = owner
+
+
+def _module_of(target: Any) -> str:
+    return getattr(target, "__module__", None) or "torch"
+
+
+def _outline_whole(module: fx.GraphModule) -> None:
+    scope = _state.current.scope
+    _mark(module.graph.nodes, (weakref.ref(scope.owner if scope else call), _AT_BREAK))
+    _outline(module)
+
+
+def _outline(module: fx.GraphModule) -> None:
+    """Replaces each run of marked nodes, in the bodies of checkpoints and custom Functions too."""
+    nodes = [node for node in module.graph.nodes if node.op in ("call_function", "call_method")]
+    last = {id(node.meta.get(_OWNER)): node for node in nodes}
+    owners, unfinished = {}, None
+    for node in nodes:
+        if _OWNER in node.meta and "checkpoint" in str(node.target):
+            _mark(getattr(module, node.args[0].target).graph.nodes, node.meta[_OWNER])
+        owner = node.meta.pop(_OWNER, unfinished)  # Dynamo adds checks of sizes after the marking
+        unfinished = None if last.get(id(owner)) is node else owner
+        owners[node] = None if _module_of(node.target).startswith(_TRANSFORMS) else owner
+    for owner, run in itertools.groupby(nodes, owners.get):
+        if owner is not None:
+            _replace(module.graph, list(run), *owner)
+    module.recompile()
+    for body in module.children():
+        if isinstance(body, fx.GraphModule):
+            _outline(body)
+
+
+def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> None:
+    inside, body = set(nodes), fx.Graph()
+    inputs = list(dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside))
+    outputs = [node for node in nodes if not inside.issuperset(node.users)]
+    copies = {x: body.placeholder(x.name) for x in inputs}
+    for node in nodes:
+        copies[node] = body.node_copy(node, copies.__getitem__)
+    body.output(tuple(copies[node] for node in outputs))
+
+    # PyTorch's cache of traced graphs knows no such function, and so passes over a graph that calls it.
+    def gnnops_region(*args: Any) -> Any:
+        interpreter = _Interpreter(torch.nn.Module(), graph=body)
+        return _calls.run_region(owner() or gnnops_region, interpreter.run, args, {}, kept)
+
+    with graph.inserting_before(nodes[-1].next):
+        results: Any = fx.Proxy(graph.call_function(gnnops_region, tuple(inputs)))
+        results.node.meta["example_value"] = tuple(node.meta.get("example_value") for node in outputs)
+        for at, node in enumerate(outputs):
+            result = results[at].node
+            result.meta["example_value"] = node.meta.get("example_value")
+            node.replace_all_uses_with(result, lambda user: user not in inside)
+    fx.node.has_side_effect(gnnops_region)
+    for node in reversed(nodes):
+        graph.erase_node(node)
+
+
+class _Interpreter(fx.Interpreter):
+    def run_node(self, node: fx.Node) -> Any:
+        self.extra_traceback = False
+        result = super().run_node(node)
+        _internals.rebind_sizes(node, result)
+        if any(user.target is torch.autograd.grad for user in node.users):  # which may ask for its gradient
+            result = all_computed(result, "its gradient is asked for")
+        return result if node.users or node.op == "output" else None
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if _module_of(target) in _OPERATIONS:
+            return target(*args, **kwargs)
+        args, kwargs = all_computed((args, kwargs), _state.reason_for(target.__name__))
+        with _calls.paused():
+            return target(*args, **kwargs)

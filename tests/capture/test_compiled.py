@@ -1,0 +1,228 @@
+"""Captured code under `torch.compile`, `torch.export` and `torch.func`: it stays fused, and gives the same answers."""
+
+import copy
+import io
+import os
+import warnings
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.nn import functional
+from torch.testing import assert_close
+
+from gnnops._runtime.execute import PreparedLaunch
+from gnnops.adapters._reports import warn_of_slower_code
+from gnnops.adapters.torch import accelerate, describe, fuse
+from tests.layers.support import NODES, deterministic, edges, flatten, normal, seeded
+
+from . import census, support, test_traps
+
+pytestmark = pytest.mark.host_only
+
+SLOW = bool(os.environ.get("GNNOPS_SLOW_TESTS"))
+SAMPLE = ["APPNP", "GENConv", "EdgeConv"]
+#: PyG's own code for these has graph breaks.
+WITH_BREAKS = ("DynamicEdgeConv", "GravNetConv", "HEATConv", "NeighborEmbedding")
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_compiled_or_said_yet():
+    torch.compiler.reset()
+    warn_of_slower_code.cache_clear()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The operators that have run."""
+    found, run_at = [], PreparedLaunch.run_at
+    monkeypatch.setattr(PreparedLaunch, "run_at", lambda self, *args: found.append(self.op) or run_at(self, *args))
+    return found
+
+
+def compiled(function, backend="aot_eager", **options):
+    return torch.compile(function, backend=backend, **{"fullgraph": True, **options})
+
+
+class Arguments:
+    """A namespace that Dynamo can build."""
+
+    def __init__(self, values):
+        for name, value in values.items():
+            setattr(self, name, value)
+
+
+class Called(torch.nn.Module):
+    """A layer of the census with its call."""
+
+    def __init__(self, name, layer):
+        super().__init__()
+        self.layer, self.call = layer, census.LAYERS[name][1]
+
+    def forward(self, given):
+        return [result for result in flatten(self.call(self.layer, Arguments(given))) if result is not None]
+
+
+def outcome(model, count=60, dtype=torch.float64):
+    given = vars(census.inputs(count, dtype))
+    leaves = [*(x.requires_grad_() for x in given.values() if x.is_floating_point()), *model.parameters()]
+    torch.manual_seed(1)
+    results, generator = model(given), seeded(2)
+    loss = sum((result * torch.randn(result.shape, generator=generator)).sum() for result in results)
+    return [*results, *(torch.autograd.grad(loss, leaves, materialize_grads=True) if loss.requires_grad else ())]
+
+
+def gated(x, edge_index):
+    src, dst = edge_index[0], edge_index[1]
+    return torch.zeros_like(x).index_add_(0, dst, (x[src] + x[dst]).sigmoid() * x[src])
+
+
+@pytest.mark.parametrize("name", [name for name in census.LAYERS if name != "MeshCNNConv"] if SLOW else SAMPLE)
+def test_a_layer_stays_fused_as_its_edges_change(name, launches):
+    fast, slow = (Called(name, layer) for layer in census.pair(name))
+    fast = compiled(fast, dynamic=True, fullgraph=name not in WITH_BREAKS)
+    for count in (60, 72, 100):
+        launches.clear()
+        assert_close(outcome(fast, count), outcome(slow, count), rtol=1e-8, atol=1e-8)
+        assert launches
+
+
+@pytest.mark.parametrize("name", SAMPLE if SLOW else ["ResGatedGraphConv"])
+def test_the_default_back_end_keeps_the_promise_of_accuracy(name, launches, compiled_kernels):
+    fast, slow = (Called(name, layer) for layer in census.pair(name, torch.float32))
+    found, own = (outcome(model, dtype=torch.float32) for model in (compiled(fast, "inductor"), slow))
+    assert launches
+    for ours, theirs, exact in zip(found, own, outcome(slow.double())):
+        assert (ours - exact).norm() <= 4 * (theirs - exact).norm() + 8 * 2**-24 * exact.norm()
+
+
+@pytest.mark.parametrize("layer", [pyg.GCNConv(4, 4), pyg.ChebConv(4, 4, 2)], ids=["GCNConv", "ChebConv"])
+def test_normalised_edges_follow_writes_in_place(layer):
+    x, index = normal(NODES, 4), edges()
+    slow = layer.double()
+    fast = compiled(accelerate(copy.deepcopy(slow)))
+    for write in (lambda: None, lambda: index[1, :5].copy_(index[0, :5]), lambda: index.numpy()[0, 9:20].fill(2)):
+        write()
+        assert_close(fast(x, index), slow(x, index))
+
+
+@pytest.mark.parametrize("trap", test_traps.TRAPS if SLOW else [test_traps.write_to_the_index])
+def test_traps(trap):
+    def called(function):
+        return lambda given: compiled(lambda values: function(Arguments(values)), fullgraph=False)(vars(given))
+
+    found = support.outcome(called(fuse(trap)))
+    torch.compiler.reset()
+    assert_close(found, support.outcome(called(trap)), equal_nan=True)
+
+
+def test_indices_are_checked_when_the_code_runs():
+    x, index, fast = normal(NODES, 8), edges(), compiled(fuse(gated))
+    index[0, 0] = -2  # which counts from the end
+    assert_close(fast(x, index), gated(x, index))
+    for row, entry in ((0, NODES), (0, -NODES - 1), (1, -1)):
+        wrong = index.clone()
+        wrong[row, 3] = entry
+        with pytest.raises(ValueError, match="expected"):
+            fast(x, wrong)
+
+
+def test_dropout_follows_the_seed_and_the_mode(launches):
+    class Dropping(torch.nn.Module):
+        def forward(self, x, index):
+            messages = functional.dropout(x[index[0]] * x[index[1]], 0.5, self.training)
+            return torch.zeros_like(x).index_add(0, index[1], messages)
+
+    x, index, fast, slow = normal(NODES, 8), edges(), compiled(fuse(Dropping())), Dropping()
+    for seed, training in enumerate((True, False, True)):
+        launches.clear()
+        results = [torch.manual_seed(seed) and model.train(training)(x, index) for model in (fast, slow)]
+        assert_close(*results)
+        assert launches
+
+
+def test_code_that_was_compiled_for_few_edges_is_fused_for_many(launches):
+    x, fast = torch.randn(NODES, 8), compiled(fuse(gated), dynamic=True)
+    with deterministic(False):
+        for count, is_fused in ((50, False), (70_000, True)):
+            assert_close(fast(x, edges(count=count)), gated(x, edges(count=count)), rtol=1e-3, atol=1e-3)
+            assert bool(launches) == is_fused
+
+
+def energy(position, x, index):
+    distance = (position[index[0]] - position[index[1]]).square().sum(1, keepdim=True)
+    return torch.zeros_like(x).index_add(0, index[1], x[index[0]] * torch.exp(-distance)).tanh().sum()
+
+
+def forces_by_autograd(energy, position, *others):
+    return torch.autograd.grad(energy(position, *others), position)[0]
+
+
+def forces_by_transform(energy, position, *others):
+    return torch.func.grad(energy)(position, *others)
+
+
+@pytest.mark.parametrize("forces", [forces_by_autograd, forces_by_transform])
+def test_forces(forces, launches):
+    """PyTorch can train on compiled forces only if they come from `torch.func`."""
+    position, x, is_trained = normal(NODES, 3).requires_grad_(), normal(NODES, 8), forces is forces_by_transform
+    x.requires_grad_(is_trained)
+    found = compiled(forces, fullgraph=is_trained)(fuse(energy), position, x, edges())
+    expected = forces(energy, position, x, edges())
+    assert_close(found, expected)
+    assert launches
+    if is_trained:
+        assert_close(*(torch.autograd.grad(result.square().sum(), x) for result in (found, expected)))
+
+
+def test_a_graph_break_before_the_sum_says_so_once():
+    def broken(x, index):
+        messages = x[index[0]] * x[index[1]]
+        torch._dynamo.graph_break()
+        return torch.zeros_like(x).index_add(0, index[1], messages)
+
+    x, index, fast = normal(NODES, 64), edges(count=40_000), compiled(fuse(broken), fullgraph=False)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(2):
+            assert_close(fast(x, index), broken(x, index))
+    (message,) = [str(warning.message) for warning in caught if "gnnops" in str(warning.message)]
+    assert "broken" in message and "graph break" in message
+
+
+def test_describe_reports_on_a_model_as_it_is_compiled():
+    (row,) = describe(compiled(accelerate(pyg.SimpleConv())), normal(NODES, 8), edges()).rows
+    assert row.fused
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_fused_after_loading(strict, launches):
+    fast, slow = census.pair("FeaStConv")
+    given, file, auto = census.inputs(), io.BytesIO(), torch.export.Dim.AUTO
+    program = torch.export.export(fast, (given.x, given.index), dynamic_shapes=({0: auto}, {1: auto}), strict=strict)
+    torch.export.save(program, file)
+    file.seek(0)
+    x, index = normal(20, census.D).requires_grad_(), edges(20, 20, 90)
+    launches.clear()
+    results = [layer(x, index) for layer in (torch.export.load(file).module(), slow)]
+    assert launches
+    assert_close(*([result, *torch.autograd.grad(result.square().sum(), x)] for result in results))
+
+
+TRANSFORMS = {
+    "grad": lambda f, x: torch.func.grad(lambda x: f(x).sin().sum())(x),
+    "jvp": lambda f, x: torch.func.jvp(f, (x,), (x.cos(),)),
+    "vmap of grad": lambda f, x: torch.vmap(torch.func.grad(lambda x: f(x).sin().sum()))(torch.stack([x, -x])),
+    "hessian": lambda f, x: torch.func.hessian(lambda x: f(x).sin().sum())(x),
+}
+
+
+@pytest.mark.parametrize("is_inside", [False, True], ids=["around the fused call", "inside it"])
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms(name, is_inside, launches):
+    def transformed(function, x, index):
+        return TRANSFORMS[name](lambda x: function(x, index), x)
+
+    x, index = normal(NODES, 5), edges()
+    found = fuse(transformed)(gated, x, index) if is_inside else transformed(fuse(gated), x, index)
+    assert launches
+    assert_close(found, transformed(gated, x, index))
