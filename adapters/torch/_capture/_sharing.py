@@ -100,7 +100,6 @@ def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> d
     widest = max(x.size for x in exprs)
     fitting -= {x for x in costly - pending.launched if x.size > widest and shapes.unshaped(x.args[0]).op is read}
     fitting |= _joining(exprs) & pending.launched
-    pending.launched |= costly | _joining(exprs)
     uncovered = fitting | differing if shows_bits else fitting
     if not uncovered:
         return {}
@@ -111,7 +110,7 @@ def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> d
                 readers.setdefault(node, []).append(lazy)
     # Of a map and the sum that it goes into, the sum is the one that later code is likely to read.
     for node in nodes:
-        if (total := ops.unrounded(node)).op is ops.add and node in readers and not shows_bits:
+        if (total := ops.unrounded(node)).op is ops.add and node in readers and not (shows_bits and differing):
             readers = {x: lazies for x, lazies in readers.items() if x not in total.args}
     found = {}
     for node in nodes:
@@ -131,7 +130,9 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
     """
     for product in _largest_products(tuple(goal.expr for goal in goals)):
         return _run_after_storing(product, goals, term, edges, shows_bits)
-    stored = _worth_storing(tuple(goal.expr for goal in goals), edges, shows_bits)
+    exprs = tuple(goal.expr for goal in goals)
+    stored = _worth_storing(exprs, edges, shows_bits)
+    pending.launched |= _notable(exprs, _device.name_of(edges.device) != "cpu")[1] | _joining(exprs)
     if not stored:
         return _launch.run(goals, term.leaves, edges)
     types = {lazy.term.expr: lazy.dtype for readers in stored.values() for lazy in readers}
@@ -184,8 +185,7 @@ def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, T
 
 def is_stored_before_sum(term: Term, edges: Edges) -> bool:
     """Whether a sum would store `term` itself. It may as well read that array, whose gradient is then whole."""
-    _, costly, _ = _notable((term.expr,), _device.name_of(edges.device) != "cpu")
-    return bool(costly) and _is_spare(term.expr, edges) and not linear_maps.ends_in_product(term.expr)
+    return not linear_maps.ends_in_product(term.expr) and term.expr in _worth_storing((term.expr,), edges, False)
 
 
 def note_stored(reason: str, width: int) -> None:
