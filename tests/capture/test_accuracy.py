@@ -176,3 +176,12 @@ def test_a_wide_matrix_of_halves_on_compiled_kernels(compiled_kernels):
         return summed(F.linear((x[src] * x[dst]).relu(), w).tanh(), dst)
 
     assert_promise(function, torch.randn(NODES, 40).bfloat16(), torch.randn(8, 40).bfloat16() / 8)
+
+
+@pytest.mark.host_only
+def test_a_parameters_gradient_over_many_edges(compiled_kernels):
+    """Equal terms round the same way every time, so one long sum would drift."""
+    src, dst = torch.randint(NODES, (2, 1_000_000))
+    x, on_edges, bias = torch.rand(NODES, 4), torch.rand(len(src), 4), torch.ones(4, requires_grad=True)
+    fuse(lambda: summed((x[src] + on_edges + bias).relu(), dst))().backward(torch.full_like(x, 0.1))
+    torch.testing.assert_close(bias.grad, torch.full((4,), 100_000.0), rtol=16 * 2**-23, atol=0)

@@ -18,6 +18,8 @@ constexpr int TASK_COST = most(128, least(2048, (1 << 23) / EDGE_WORK)), MOST_TA
 constexpr int GROWN_COST = PLAIN ? least(16384, (1 << 20) / WIDEST) : 0, ENOUGH_TASKS = 32;
 constexpr int RUNS_A_THREAD = 16;  // of adjacent tasks, which share their cuts and keep memory streams going
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
+// A total over the graph starts from zero again after this many edges, which rounds far less than one long sum.
+constexpr int TOTAL_EDGES = 64;
 
 // A tile fills half of the registers: with whole heads where it can, or else with a part of one. Attention's may
 // spill, which costs less than a second walk over the edges. So may WIDE_TILES (tuning.py).
@@ -110,7 +112,8 @@ struct Sweep {
     const int* const order = rows.header[0] ? rows.order : nullptr;
     const Walk<Op, At> walk = {op, at, rows, to.edge};
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
-    long long e = from.edge;
+    long long e = from.edge, next_subtotal = e + TOTAL_EDGES;
+    if constexpr (Op::SUMS_TOTAL) left.total.clear();
     for (long long place = from.place; place < stop; ++place) {
       if constexpr (PLAIN) {
         // All the whole rows go at once, which leaves at most the start of a split row to this loop.
@@ -131,13 +134,20 @@ struct Sweep {
       state.clear();
       if constexpr (Op::WALKS) {
         if (opens) op.open(state, own, row);
+        if constexpr (Op::SUMS_TOTAL) {
+          for (; next_subtotal < end; e = next_subtotal, next_subtotal += TOTAL_EDGES) {
+            walk.take(state, own, e, next_subtotal);
+            left.total.add(op.total);
+            op.total.clear();
+          }
+        }
         walk.take(state, own, e, end);
       }
       e = end;
       if (__builtin_expect(opens && closes, 1)) op.finish(state, own, row, full_end - begin);
       else if (Op::MERGES) keep(opens ? left.last : left.first, state);
     }
-    if constexpr (Op::SUMS_TOTAL) left.total = op.total;
+    if constexpr (Op::SUMS_TOTAL) left.total.add(op.total);
   }
 
   // Copies by merging, cell by cell. After a plain assignment the compiler keeps `state` in memory, not in registers.
@@ -162,7 +172,9 @@ struct Sweep {
       if (to.edge > rows.indptr[to.place] && !(continues && to.place == from.place)) state = left[task].last;
     }
     if constexpr (Op::SUMS_TOTAL) {
-      for (long long task = 0; task < tasks; ++task) op.total.add(left[task].total);
+      for (long long gap = 1; gap < tasks; gap *= 2)  // in pairs, and then in pairs of those
+        for (long long task = 0; task + gap < tasks; task += 2 * gap) left[task].total.add(left[task + gap].total);
+      if (tasks) op.total.add(left[0].total);
       op.store_total(Op::total_array(launch.operands), 0);
     }
   }
