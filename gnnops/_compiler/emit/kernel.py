@@ -17,6 +17,7 @@ from gnnops._compiler.emit.states import OTHER, STATE, TOTAL, field
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.leaves import lookup
 from gnnops._compiler.expr.nodes import Expr, Unsupported, substitute, transform, walk
+from gnnops._compiler.expr.operations import with_gradient_of
 from gnnops._compiler.expr.reductions import degree, is_reduction, total_of
 from gnnops._operators.declarations import DST, EDGE, ONE
 
@@ -48,7 +49,7 @@ class Kernel:
     """
 
     def __init__(self, outputs: dict[int, Expr]) -> None:
-        outputs = dict(zip(outputs, transform(list(outputs.values()), written_out)))
+        outputs = dict(zip(outputs, transform(transform(list(outputs.values()), _value_alone), written_out)))
         by_rows = {rows: {at: y.args[0] for at, y in outputs.items() if y.rows == rows} for rows in (DST, EDGE, ONE)}
         updates, finished = _updates(list(by_rows[DST].values()))
         at_rows = dict(zip(by_rows[DST], substitute(list(by_rows[DST].values()), finished)))
@@ -182,6 +183,11 @@ def _updates(roots: Sequence[Expr]) -> tuple[list[_Update], dict[Expr, Expr]]:
         updates += map(_Update, mine, other, accumulator.empty, merged, taken)
         finished |= accumulator.finish(mine)
     return updates, finished
+
+
+def _value_alone(node: Expr) -> Expr:
+    """Leaves out what only a derivative reads."""
+    return shapes.broadcast(node.args[0], node.shape) if node.op is with_gradient_of else node
 
 
 def _total_updates(joined: Expr) -> list[tuple[Expr, Expr]]:
