@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -89,6 +92,13 @@ def rows_of_edges(index: Array, end: End, drops: bool) -> Array:
     is_above = index > index.dtype.type(min(end.rows - 1, jnp.iinfo(index.dtype).max))
     below, above = (0, end.rows - 1) if end.clips else (-1, -1) if drops else (end.rows, end.rows + 1)
     return jnp.where(index < 0, below, jnp.where(is_above, above, index.astype(jnp.int32))).astype(jnp.int32)
+
+
+def joined(indices: Sequence[Array]) -> Array:
+    """`jnp.concatenate`, as for adding loops. On several threads, XLA's own can take longer than all the kernels."""
+    stops = list(itertools.accumulate(map(len, indices)))
+    padded = (jnp.pad(part, (stop - len(part), stops[-1] - stop)) for part, stop in zip(indices, stops))
+    return functools.reduce(jnp.add, padded)
 
 
 def with_outer_rows(table: Array, gather: Step) -> Array:
