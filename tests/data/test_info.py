@@ -31,7 +31,7 @@ def bare_command(*arguments):
 def test_summary(tmp_path):
     graph = write(tmp_path, "g.csv", "Calls\nfrom,to\na,b\na,b\nc,b\nc,c\n")
     labels = write(tmp_path, "l.csv", "id,y\na,x\nb,\x1b[2J\nd,x\n")
-    result = info.run(parse(graph, "--labels", labels))
+    result = info.run(parse(graph, "--labels", labels, "--encoding", "utf-8"))
     expected = {"num_nodes": 4, "num_edges": 4, "max_in_degree": 3, "max_out_degree": 2, "self_loops": 1}
     expected |= {"repeated_edges": 1, "isolated_nodes": 1, "symmetric": False, "num_labelled": 3}
     assert json.loads(json.dumps(result)).items() >= expected.items()

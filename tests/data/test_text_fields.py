@@ -129,7 +129,8 @@ def test_a_line_is_found_far_into_a_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 def test_a_file_that_ends_in_ctrl_z(encoding, tmp_path):
-    assert edges(load(write(tmp_path, "g.csv", "from,to\nJosé,a\n\x1a".encode(encoding)))) == [("José", "a")]
+    text = "from,to\n" + "José,a\n" * 20 + "\x1a"
+    assert edges(load(write(tmp_path, "g.csv", text.encode(encoding)))) == [("José", "a")] * 20
 
 
 @pytest.mark.parametrize("remark", [" # seen", " #seen", " // seen", " % seen", "\t#seen"])

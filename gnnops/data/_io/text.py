@@ -15,10 +15,12 @@ BLOCK = 1 << 20
 _LONGEST_LINE = 16 << 20
 _LINES_IN_A_FIELD = 10_000
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_EXAMINED = 4 << 20  # bytes
+# chardet's limit, in bytes. On a whole file it would take three times the file's size in memory.
+_EXAMINED = 4 << 20
+_ADVICE = f"name its encoding with {option('encoding')}, such as utf-8, cp1252 or utf-16-le"
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
 _INVISIBLE = "\ufeff\u200b\x1a"
-# A zero, or a byte that did not decode.
+# A zero, or a byte that did not decode, which Python keeps in place so that its line can be named.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -50,8 +52,7 @@ class Text:
             yield from ((number, line) for number, line in enumerate(block.split("\n"), first) if line.strip())
 
     def _read_block(self, text: io.TextIOWrapper, line: int) -> str:
-        advice = f"name its encoding with {option('encoding')}, such as cp1252 or utf-16-le"
-        invalid = f"the text is not valid {self.encoding}; {advice}"
+        invalid = f"is binary data, or not valid {self.encoding}; {_ADVICE}"
         try:
             parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
             # A quoted field may hold line breaks, and must stay in one block.
@@ -66,8 +67,7 @@ class Text:
             cause = f"the line is longer than the limit of {_LONGEST_LINE:,} characters"
             raise DataError(cause, self.file, line + block.count("\n", 0, -1))
         if ("\0" in block or not block.isascii()) and (bad := _NOT_TEXT.search(block)):
-            cause = f"found a zero byte; if this is text and no binary data, {advice}" if bad[0] == "\0" else invalid
-            raise DataError(cause, self.file, line + block.count("\n", 0, bad.start()))
+            raise DataError(invalid, self.file, line + block.count("\n", 0, bad.start()))
         for character in _INVISIBLE:
             block = block.replace(character, "")
         # macOS writes an accent apart from its letter, which must not make a second node.
@@ -79,4 +79,6 @@ def _detect(file: File) -> str:
     import chardet
 
     found = chardet.detect(file.head(_EXAMINED + 1), max_bytes=_EXAMINED, include_encodings=_ENCODINGS)
-    return "utf-8" if found["encoding"] in ("ascii", None) else found["encoding"]
+    if found["encoding"] is None:
+        raise DataError(f"looks like binary data; if it is text, {_ADVICE}", file)
+    return found["encoding"].replace("ascii", "utf-8")  # of which ASCII is a part
