@@ -67,6 +67,11 @@ def test_ogb_with_node_labels_and_two_splits(tmp_path):
     assert (data.train.tolist(), data.val.tolist(), data.test.tolist()) == ([0], [2], [1, 3])
 
 
+def test_ogb_labels_that_end_in_a_separator(tmp_path):
+    write_all(tmp_path, {**TINY_OGB, "raw/node-label.csv": "1,\n0,\n,\n1,\n"})
+    assert load(tmp_path).labels.tolist() == [1, 0, -1, 1]
+
+
 def test_ogb_targets_with_gaps(tmp_path):
     counts = {"num-node-list.csv": "2\n1\n1\n", "num-edge-list.csv": "1\n0\n0\n"}
     write_all(tmp_path, {**counts, "edge.csv": "0,1\n", "graph-label.csv": ",1,1\n,,\n0,1,\n"})
@@ -89,6 +94,7 @@ def test_ogb_targets_with_gaps(tmp_path):
         ("raw/num-node-list.csv", "2000000000\n", None, "past the limit"),
         ("raw/num-node-list.csv", "-4\n", 1, "a count"),
         ("raw/node-feat.csv", '1,2\n3,4\n5,6\n7,"8,5"\n', 4, "'8,5'"),
+        ("raw/node-feat.csv", "1,5;2\n3,5;4\n5,5;6\n7,5;8\n", 1, "'1,5'"),
         ("split/time/test.csv", "1\n4\n", 2, "from 0 to 3"),
     ],
 )

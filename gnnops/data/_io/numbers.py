@@ -18,7 +18,7 @@ from .files import File
 from .text import Text
 
 _COMMENT = re.compile(rf"(?!{CELL_ERROR.pattern})[#%].*")
-_FIELD = re.compile(r'(?:^|\s*[,;]\s*|\s+)(?:"([^"]*)"|([^\s,;]*))')
+_FIELD = r'(?:^|\s*{0}\s*|\s+)(?:"([^"]*)"|([^\s{0}]*))'
 _TOLERANCE = 1e-4  # the rounding that float32 may add to a column, in standard deviations
 
 
@@ -38,7 +38,8 @@ def read_numbers(
         if part is None or part.shape[1] != (width or part.shape[1]) or not np.isfinite(part).all():
             parsed = []
             for line, row in _rows([(first, block)], missing):
-                fields = [(quoted or bare).strip() for quoted, bare in _FIELD.findall(row)]
+                pattern = _FIELD.format(";" if ";" in row else ",")  # Between semicolons, 1,5 is not two numbers.
+                fields = [(quoted or bare).strip() for quoted, bare in re.findall(pattern, row)]
                 width = width or len(fields)
                 if len(fields) != width:
                     raise DataError(f"expected {width} numbers, found {quote(' '.join(fields))}", file, line)
@@ -52,7 +53,8 @@ def read_numbers(
     if rows is not None and len(values) != rows:
         extra, _ = next(itertools.islice(_rows(text.blocks(start), missing), rows, None), (None, ""))
         raise DataError(f"expected {rows:,} rows of numbers, found {len(values):,}", file, extra)
-    return values
+    # A separator at the end of every line makes no column.
+    return values[:, :-1] if missing and width == 2 and np.isnan(values[:, 1]).all() else values
 
 
 def narrow_floats(values: np.ndarray) -> np.ndarray:
