@@ -1,6 +1,7 @@
 """Lines of a node and all its neighbours."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gnnops.data import load
@@ -24,6 +25,7 @@ FORMS = {
     "arrow": spell("{} -> ", ", "),
     "header": spell("{},", ",", "user,items\n"),
     "a list in a field": spell('{},"[', ", ", "user,items\n", end=']"'),
+    "a data frame's numbers": ",0,1,2,3,4\n" + "".join(f"0,{line}\n" for line in spell("{},", ",").split()),
     "tab and commas": spell("{}\t", ","),
 }
 
@@ -61,6 +63,32 @@ def test_text_ids_and_blanks_inside_them(tmp_path):
     assert edges(load(path, adjacency_lists=True, separator="comma"))[1:] == [("Oslo", "New York"), ("Oslo", "Rome")]
     path = write(tmp_path, "g.txt", "ann\ttea jam\n")
     assert edges(load(path, adjacency_lists=True, separator="space")) == [("ann", "tea"), ("ann", "jam")]
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("name", [int, "n{}".format, "nabcdefghi".__getitem__])
+def test_a_data_frame_with_a_column_of_lists(name, index, tmp_path):
+    frame = pd.DataFrame({"source": map(name, LISTS), "target": [list(map(name, row)) for row in LISTS.values()]})
+    frame.to_csv(tmp_path / "g.csv", index=index)
+    refusal("--adjacency-lists", tmp_path / "g.csv")
+    assert edges(load(tmp_path / "g.csv", adjacency_lists=True)) == [(name(a), name(b)) for a, b in EDGES]
+
+
+@pytest.mark.parametrize("name", ["g.csv", "g.parquet"])
+def test_lists_that_are_no_lines_of_ids_must_be_exploded(name, tmp_path):
+    frame, path = pd.DataFrame({"source": LISTS.keys(), "target": LISTS.values(), "age": 30}), tmp_path / name
+    save = pd.DataFrame.to_csv if name == "g.csv" else pd.DataFrame.to_parquet
+    save(frame, path)
+    assert "--adjacency-lists" not in refusal("explode", path).cause
+    save(frame.explode("target").dropna(), path)
+    assert edges(load(path)) == EDGES
+
+
+def test_lists_in_a_spreadsheet(tmp_path):
+    rows = [dict(enumerate([node, *others])) for node, others in LISTS.items()]
+    pd.DataFrame(rows).to_excel(tmp_path / "g.xlsx", header=False, index=False)
+    refusal("--adjacency-lists", tmp_path / "g.xlsx")
+    assert edges(load(tmp_path / "g.xlsx", adjacency_lists=True)) == EDGES
 
 
 def test_users_and_items_in_a_folder_with_a_split(tmp_path):

@@ -110,7 +110,10 @@ def test_a_title_that_could_be_the_header(read):
     assert read(text, "labels", table_skip_rows=1).labels.tolist() == [0, 1] * 30
 
 
-@pytest.mark.parametrize("header", ["head_id:token\trelation_id:token\ttail_id:token", "h\tr\tt", "S\tP\tO"])
+@pytest.mark.parametrize(
+    "header",
+    ["head_id:token\trelation_id:token\ttail_id:token", "h\tr\tt", "S\tP\tO", "h_id\tr_id\tt_id", "sub\tpred\tobj"],
+)
 @pytest.mark.parametrize("rows", ["a\tlikes\tb\nb\tknows\tc\n", "10\t1\t11\n11\t0\t12\n"])
 def test_usual_names_of_triples(header, rows, tmp_path):
     data = load(write(tmp_path, "g.kg", f"{header}\n{rows}"))

@@ -143,6 +143,66 @@ def test_pajeks_two_kinds_of_vertex(links, tmp_path):
     assert (ids(data), data.num_left, edges(data)) == (["u v", "w", "i", "j"], 2, [("u v", "i"), ("w", "i")])
 
 
+def test_pajeks_two_kinds_are_one_where_an_arc_runs_back(tmp_path):
+    data = load(write(tmp_path, "g.net", "*Vertices 3 1\n*Arcs\n1 2\n3 1\n"))
+    assert (edges(data), data.num_left) == ([(1, 2), (3, 1)], None)
+    assert noted(data, "one kind")
+
+
+def test_pajeks_times_are_no_weights(tmp_path):
+    data = load(write(tmp_path, "g.net", "*Vertices 3\n*Arcs\n1 2 5 [1-3]\n2 3 [4]\n"))
+    assert data.weight.tolist() == [5, 1]
+
+
+def test_a_file_named_net_is_told_by_its_contents(tmp_path):
+    assert edges(load(write(tmp_path, "g.net", "1 2\n2 3\n"))) == [(1, 2), (2, 3)]
+    text = "% a long remark\n" * 100 + "*Vertices 3\n*Arcs\n1 2\n"
+    assert ids(load(write(tmp_path, "g.net", text.encode("utf-16")))) == [1, 2, 3]
+
+
+GEPHI = {
+    "g.graphml": """<graphml><key attr.name="label" for="node" id="label"/><key attr.name="team" for="node" id="team"/>
+<key attr.name="weight" for="edge" id="weight"/><graph edgedefault="directed">
+<node id="Ann Lee"><data key="label">Ann</data><data key="team">red</data></node>
+<node id="Jose\u0301"><data key="label">Jo</data><data key="team">blue</data></node>
+<edge source="Ann Lee" target="Jose\u0301" type="undirected"><data key="weight">3.0</data></edge></graph></graphml>""",
+    "g.gexf": """<gexf><graph><attributes class="node"><attribute id="team" title="team"/></attributes>
+<attributes class="edge" mode="dynamic"><attribute id="weight" title="Weight"/></attributes><nodes>
+<node id="Ann Lee" label="Ann"><attvalues><attvalue for="team" value="red"/></attvalues></node>
+<node id="Jose\u0301" label="Jo"><attvalues><attvalue for="team" value="blue"/></attvalues></node></nodes><edges>
+<edge source="Ann Lee" target="Jose\u0301" weight="1.0"><attvalues><attvalue for="weight" value="3.0" start="1"/>
+</attvalues></edge></edges></graph></gexf>""",
+    "g.gml": 'graph\n[\n  Creator "Gephi"\n  node\n  [\n    id Ann Lee\n    team "red"\n  ]\n'
+    '  node\n  [\n    id Jose\u0301\n    team "blue"\n  ]\n'
+    "  edge\n  [\n    id 0\n    source Ann Lee\n    target Jose\u0301\n    value 3.0\n  ]\n]\n",
+}
+
+
+@pytest.mark.parametrize("name", GEPHI)
+def test_gephis_captions_directions_weights_and_ids(name, tmp_path):
+    path = write(tmp_path, name, GEPHI[name])
+    data = load(path, labels=path)
+    assert (edges(data), data.weight.tolist()) == ([("Ann Lee", "Jos\u00e9"), ("Jos\u00e9", "Ann Lee")], [3, 3])
+    assert labels_by_id(data) == {"Ann Lee": "red", "Jos\u00e9": "blue"}
+
+
+def test_gephis_tables_with_their_empty_columns(tmp_path):
+    graph = write(tmp_path, "e.csv", "Source,Target,Type,Id,Label,timeset,Weight\n0,1,Directed,0,,,2\n")
+    data = load(graph, features=write(tmp_path, "n.csv", "Id,Label,timeset,degree\n0,Ann,,1\n1,Bob,,2\n"))
+    assert (data.feature_names, data.features.tolist(), data.weight.tolist()) == (("degree",), [[1], [2]], [2])
+    assert noted(data, "'timeset'")
+
+
+def test_an_absent_weight_is_1_under_any_name(tmp_path):
+    text = "graph [ directed 1 node [ id 0 ] edge [ source 0 target 0 Weight 4 ] edge [ source 0 target 0 ] ]"
+    assert load(write(tmp_path, "g.gml", text)).weight.tolist() == [4, 1]
+
+
+def test_only_whole_entities_are_spelt_out(tmp_path):
+    text = 'graph [ node [ id 0 label "?a&copy=2" ] node [ id 1 label "R&amp;D" ] edge [ source 0 target 1 ] ]'
+    assert ids(load(write(tmp_path, "g.gml", text))) == ["?a&copy=2", "R&D"]
+
+
 def test_pajeks_relations(tmp_path):
     data = load(write(tmp_path, "g.net", '*Vertices 2\n*Arcs :1 "likes"\n1 2\n*Arcs :2 "knows"\n2 1\n'))
     assert (data.type_names, data.edge_type.tolist()) == (("knows", "likes"), [1, 0])
@@ -162,9 +222,8 @@ def test_a_listed_node_may_be_a_word_among_numbers(tmp_path):
         ("g.net", "*Vertices 2\n*Arcs\n1\n", "line 3: .* a field is missing"),
         ("g.net", "*Vertices 2\n*Arcs\n1 2\n*Network b\n*Vertices 2\n", "line 5: .* a second"),
         ("g.net", "*Vertices 2\n*Arcs\n1 2\n*Arks\n2 1\n", "line 4: .* no section"),
-        ("g.net", "*Vertices 3 1\n*Edges\n2 3\n", "first kind of vertex"),
         ("g.net", "*Vertices 2000000000\n*Arcs\n1 2\n", "past the limit"),
-        ("g.net", "1 2\n", r"\*Vertices"),
+        ("g.net", "1 2\n*Vertices 2\n", r"line 1: .* \*Vertices"),
         ("g.gml", "graph [ node [ id 1 ] edge [ source 1 target 2 ] ]", "node '2', which is not listed"),
         ("g.gml", "graph [ node [ id 1 ] node [ id 1 ] ]", "the same id"),
         ("g.gml", "graph [ node [ id 1 ] edge [ source 1 ] ]", "lacks its 'target'"),

@@ -66,7 +66,7 @@ def read_edges(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys] |
     data = _read_ends(table, roles, name, lone or {})
     fields: dict[str, Any] = {}
     if roles.weight:
-        fields["weight"] = _read_weights(table, roles.weight[0])
+        fields["weight"] = _read_weights(table, roles.weight[0], roles.may_lack_weights)
     if roles.relation:
         types = number(table.keys(*roles.relation))
         names = own_ids(types.ids)
@@ -75,7 +75,7 @@ def read_edges(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys] |
         if job.peek("type_column") is None:
             job.note(f"edge types were taken from column {table.titles(*roles.relation)}; see {option('type_column')}")
     if roles.features:
-        fields.update(read_values(table, roles.features, "edge_"))
+        fields.update(read_values(table, list(roles.features), "edge_"))
     if parts is not None:
         fields["edge_split"] = parts.argmax(0).astype(np.int8)
         if count := (~parts.any(0)).sum():
@@ -117,16 +117,20 @@ def _read_ends(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys]) 
     return replace(data, num_left=int(group_ptr[1]), side_names=names)
 
 
-def _read_weights(table: Table, column: int) -> np.ndarray:
-    if not holds_weight_attribute(table, column):
-        return table.numbers(column, exact=False)[:, 0]
-    (keys,) = table.keys(column)
-    found = pc.extract_regex(keys.values, r"'weight': (?:np\.\w+\()?(?P<weight>[^,)}]*)").flatten()[0]
-    if count := found.is_null().to_numpy(zero_copy_only=False)[keys.codes].sum():
-        table.job.note(f"{count:,} edges have no weight among their attributes, and were given 1")
-    weights = table.to_floats(found.fill_null("1"))
-    table.refuse(keys, is_bad_number(weights), "expected a finite weight, found {}")
-    return weights.astype(np.float32)[keys.codes]
+def _read_weights(table: Table, column: int, may_lack: bool) -> np.ndarray:
+    """Where a weight is one of an edge's attributes, it may be absent."""
+    if holds_weight_attribute(table, column):
+        (keys,) = table.keys(column)
+        found = pc.extract_regex(keys.values, r"'weight': (?:np\.\w+\()?(?P<weight>[^,)}]*)").flatten()[0]
+        weights = table.to_floats(found.fill_null(""))
+        table.refuse(keys, is_bad_number(weights) & np.asarray(found.is_valid()), "expected a finite weight, found {}")
+        weights = weights.astype(np.float32)[keys.codes]
+    else:
+        weights = table.numbers(column, gaps=may_lack, exact=False)[:, 0]
+    if (absent := np.isnan(weights)).any():
+        table.job.note(f"{absent.sum():,} edges have no weight among their attributes, and were given 1")
+        weights[absent] = 1
+    return weights
 
 
 def _follow_directions(data: Dataset, table: Table, column: int) -> Dataset:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .._dataset import DataError, Dataset
-from .._io.fields import is_missing, to_integer
+from .._io.fields import to_integer
 from .._io.files import File
 from .._io.graph_files import read_graph_file
 from .._io.network import Edge, Network
@@ -26,11 +27,6 @@ def read_network(file: File, job: Job) -> Dataset:
     edges, nodes = _by_source(network), [node.strip() for node in network.nodes]
     if not edges:
         raise DataError("holds no edges", file)
-    unweighted = [edge for edge in edges if is_missing(edge.attributes.get("weight", ""))]
-    if unweighted and any("weight" in edge.attributes for edge in edges):
-        job.note(f"{len(unweighted):,} edges have no weight, and were given 1")
-        for edge in unweighted:
-            edge.attributes["weight"] = "1"
     if names := dict.fromkeys(quote(name) for attributes in network.nodes.values() for name in attributes):
         job.note(f"nodes have the attributes {', '.join(list(names)[:8])}; give this file as --features or --labels")
     if network.num_left:
@@ -42,8 +38,8 @@ def read_network(file: File, job: Job) -> Dataset:
     rows = (([*edge[:2], "directed" if edge.is_directed else "undirected"], edge.attributes) for edge in edges)
     table = from_records(file, job, _COLUMNS, rows)
     sides = [nodes[: network.num_left], nodes[network.num_left or len(nodes) :]]
-    lone = {side: Keys.of([pa.array(ids)]) for side, ids in enumerate(sides) if ids}
-    roles = replace(choose_roles(table, ends=[0, 1]), graph=[], direction=[2])
+    lone = {side: Keys.of([pc.utf8_normalize(pa.array(ids), "NFC")]) for side, ids in enumerate(sides) if ids}
+    roles = replace(choose_roles(table, ends=[0, 1]), graph=[], direction=[2], may_lack_weights=True)
     return read_edges(table, roles, file.stem, lone)
 
 

@@ -10,6 +10,7 @@ from .._dataset import DataError, Dataset
 from .._io.files import File, as_file, beside, is_parquet_folder, is_zip, list_folder, list_zip
 from .._io.graph_files import is_graph_file
 from .._io.npy import is_npy
+from .._io.spreadsheets import is_spreadsheet
 from .._job import Job
 from .._tables.sources import is_typed_table
 from . import planetoid, tu
@@ -116,6 +117,8 @@ def refuse_foreign(file: File) -> None:
 def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
     """Read a graph that is all in one file."""
     refuse_foreign(file)
+    if is_spreadsheet(file) and job.take("adjacency_lists"):
+        return read_lists({0: file}, file.stem, job)
     if is_typed_table(file):
         return read_edge_list(file, job)
     if is_graph_file(file):

@@ -35,8 +35,8 @@ def find_parts(files: list[File]) -> dict[int, File]:
 
 def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job) -> Dataset:
     """One graph of all the parts' edges, with the part that each came from."""
-    train, declared = parts[0], [_declared_rows(file, job) for file in parts.values()]
-    table = Stacked([open_table(file, job, is_triples=True) for file in parts.values()])
+    train, declared = parts[0], {part: _declared_rows(file, job) for part, file in parts.items()}
+    table = Stacked({part: open_table(file, job, is_triples=True) for part, file in parts.items()})
     is_openke = "2id" in train.name.lower() and declared[0] is not None
     relation = None
     if table.width == 3 and table.names is None and job.peek("type_column") is None and job.peek("columns") is None:
@@ -45,11 +45,10 @@ def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job)
         raise DataError(f"{option('graph_column')} does not apply to a folder of triples", train.path.parent)
     # A column of graphs or of directions would reorder the edges, whose order tells which file each came from.
     data = read_edges(table, replace(choose_roles(table, relation=relation), graph=[], direction=[]), name)
-    counts = np.diff([*table.starts, data.num_edges])
-    for file, rows, count in zip(parts.values(), declared, counts):
-        if rows not in (None, count):
-            raise DataError(f"declares {rows:,} triples, but holds {count:,}", file, 1)
-    data = replace(data, edge_split=np.repeat(np.array(list(parts), np.int8), counts))
+    for part, count in table.counts.items():
+        if declared[part] not in (None, count):
+            raise DataError(f"declares {declared[part]:,} triples, but holds {count:,}", parts[part], 1)
+    data = replace(data, edge_split=table.split())
     folder = beside(train, files) if is_openke else {}
     if data.num_types and (names := folder.get("relation2id.txt")):
         data = replace(data, type_names=tuple(_look_up(names, data.type_names or range(data.num_types), job)))

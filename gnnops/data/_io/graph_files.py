@@ -1,12 +1,15 @@
 """GraphML, GEXF and GML as plain lists of nodes and edges, whose attributes are text.
 
-NetworkX's readers refuse much that the formats allow, such as repeated edges, mixed directions, times and GEXF 1.0,
-and igraph has none for GEXF. So ElementTree parses the XML, and GML's four kinds of token take one pattern.
+ElementTree parses the XML, and GML's four kinds of token take one pattern. No graph library reads these files rightly:
+
+- NetworkX 3.6 refuses GEXF 1.0, times of day, a key without a name, GML that is not ASCII, and a repeated edge in GML.
+  It reads `weight 1e-05`, as igraph writes it, as a weight of 1.
+- igraph 1.0 has no reader for GEXF, refuses Gephi's unquoted ids in GML, and drops the edges of nested GraphML.
+- Neither keeps a graph that has edges with a direction and edges without.
 """
 
 from __future__ import annotations
 
-import html
 import re
 from typing import Any
 from xml.etree import ElementTree
@@ -15,11 +18,14 @@ from .._dataset import DataError
 from .._job import Job, quote
 from .fields import is_number
 from .files import File
-from .network import Attributes, Edge, Network, named_by_labels
+from .network import Attributes, Edge, Network, named_by_labels, unescape
 from .pajek import is_pajek, read_pajek
 from .text import Text
 
 _GML_TOKEN = re.compile(r'"[^"]*"|#.*|[\[\]]|[^\s\[\]]+')
+# Gephi writes an id bare on a line of its own, even if it has blanks.
+_GEPHI = re.compile(r'\s*graph\s*\[\s*Creator "?Gephi')
+_BARE_ID = re.compile(r'^( *(?:id|source|target)) ([^"\n]+)$', re.MULTILINE)
 
 
 def is_graph_file(file: File) -> bool:
@@ -68,11 +74,21 @@ def _read_graphml(root: ElementTree.Element, graph: ElementTree.Element) -> Netw
 
     edges = []
     for inner in graph.iter("graph"):  # A node can hold a graph, which has a default direction of its own.
-        usual = str(inner.get("edgedefault") == "directed")
+        usual = inner.get("edgedefault", "undirected")
         for edge in inner.findall("edge"):
-            is_directed = edge.get("directed", usual).lower() in ("true", "1")
+            stated = edge.get("directed") or edge.get("type") or usual  # Gephi says type.
+            is_directed = stated.lower() in ("true", "1", "directed")
             edges.append(Edge(edge.attrib["source"], edge.attrib["target"], is_directed, attributes(edge)))
-    return Network({node.attrib["id"]: attributes(node) for node in graph.iter("node")}, edges)
+    nodes = {node.attrib["id"]: attributes(node) for node in graph.iter("node")}
+    return Network(_without_captions(nodes) if names.get("label") == "label" else nodes, edges)  # Gephi's own key
+
+
+def _without_captions(nodes: dict[str, Attributes]) -> dict[str, Attributes]:
+    """A label that no two nodes share is only a caption, and must not pass for their class."""
+    labels = [attributes["label"] for attributes in nodes.values() if "label" in attributes]
+    for attributes in nodes.values() if len(set(labels)) == len(labels) else ():
+        attributes.pop("label", None)
+    return nodes
 
 
 def _read_gexf(graph: ElementTree.Element, job: Job) -> Network:
@@ -81,7 +97,8 @@ def _read_gexf(graph: ElementTree.Element, job: Job) -> Network:
     for group in graph.findall("attributes"):
         owner = group.get("class", "node")
         for declared in group.findall("attribute"):
-            name = names[owner, declared.get("id", "")] = declared.get("title") or declared.get("id", "")
+            key = declared.get("id", "")
+            name = names[owner, key] = key if key == "weight" else declared.get("title") or key  # Gephi's is Weight.
             if (default := declared.findtext("default")) is not None:
                 defaults.setdefault(owner, {})[name] = default
 
@@ -93,18 +110,16 @@ def _read_gexf(graph: ElementTree.Element, job: Job) -> Network:
         given = {names.get((element.tag, key), key): value.get("value", "") for key, value in zip(keys, listed)}
         return defaults[element.tag] | {name: element.attrib[name] for name in own if name in element.attrib} | given
 
-    nodes = list(graph.iter("node"))
-    # A label that no two nodes share is only a caption, and must not pass for their class.
-    label = ["label"] * (len({node.get("label") for node in nodes}) < len(nodes))
-    edges = []
+    nodes, edges = {node.attrib["id"]: attributes(node, "label") for node in graph.iter("node")}, []
     for edge in graph.iter("edge"):
         is_directed = edge.get("type", graph.get("defaultedgetype", "")).lower() in ("directed", "dir")
         own = attributes(edge, "weight", "label", "kind", "start", "end", "timestamp")
         edges.append(Edge(edge.attrib["source"], edge.attrib["target"], is_directed, own))
-    return Network({node.attrib["id"]: attributes(node, *label) for node in nodes}, edges)
+    return Network(_without_captions(nodes), edges)
 
 
 def _read_gml(text: str) -> Network:
+    text = _BARE_ID.sub(r'\1 "\2"', text) if _GEPHI.match(text) else text
     graph = _only(_parse_gml(text).get("graph", []))
     graph = graph if isinstance(graph, dict) else {}
     listed = {kind: [_gml_attributes(entry) for entry in graph.get(kind, [])] for kind in ("node", "edge")}
@@ -133,7 +148,7 @@ def _parse_gml(text: str) -> dict[str, list[Any]]:
         if value == "]" or not key[0][0].isalpha():
             line = text.count("\n", 0, key.start()) + 1
             raise ValueError(f"expected a key and its value on line {line}, found {quote(key[0])}")
-        entry: Any = {} if value == "[" else html.unescape(value.strip('"'))
+        entry: Any = {} if value == "[" else unescape(value.strip('"'))
         stack[-1].setdefault(key[0], []).append(entry)
         if value == "[":
             stack.append(entry)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import html
+import re
 from typing import NamedTuple
 
 Attributes = dict[str, str]
@@ -20,6 +22,11 @@ class Network(NamedTuple):
     nodes: dict[str, Attributes]
     edges: list[Edge]
     num_left: int | None = None
+
+
+def unescape(text: str) -> str:
+    """Spell out &amp; and &#233;. Unlike HTML, these formats need the semicolon, so ?a=1&copy=2 stays whole."""
+    return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
 def named_by_labels(network: Network) -> Network:

@@ -1,8 +1,11 @@
-"""Pajek's networks. NetworkX's and igraph's readers both give a file with arcs and edges a single direction."""
+"""Pajek's networks.
+
+NetworkX 3.6 and igraph 1.0 both give a file with arcs and edges a single direction: to igraph, an empty *Edges makes
+every arc undirected. NetworkX also needs a line for each vertex, which igraph does not write, and misreads *Arcslist.
+"""
 
 from __future__ import annotations
 
-import html
 import itertools
 import re
 
@@ -10,17 +13,20 @@ from .._dataset import DataError
 from .._job import Job, quote
 from .fields import is_missing, is_number, to_float
 from .files import File
-from .network import Attributes, Edge, Network, named_by_labels
+from .network import Attributes, Edge, Network, named_by_labels, unescape
 from .text import Text
 
 _FIELD = re.compile(r'"([^"]*)"|(\S+)')
 _RELATION = re.compile(r'\S+\s*:\s*(\d+)\s*(?:"([^"]*)")?')
+_NO_WEIGHT = re.compile(r"[A-Za-z]+|\[.*")  # a drawing's keyword, or times such as [1-5]
 _SKIPPED = ("permutation", "cluster", "hierarchy")
 _SECTIONS = ("network", "vertices", "arcs", "edges", "arcslist", "edgeslist", "matrix", *_SKIPPED)
 
 
 def is_pajek(file: File) -> bool:
-    return file.suffix in (".net", ".paj") or bool(re.search(rb"(?im)^\W*\*vertices\s+\d", file.head()))
+    """Told from the contents, because a plain edge list can be named .net too."""
+    start = file.head(1 << 16 if file.suffix in (".net", ".paj") else 512).replace(b"\0", b"")
+    return re.search(rb"(?im)^\W{0,20}\*vertices\s+\d", start) is not None
 
 
 def read_pajek(file: File, job: Job) -> Network:
@@ -28,7 +34,7 @@ def read_pajek(file: File, job: Job) -> Network:
     reader = _Reader()
     for line, text in Text(file, job).lines():
         text = text.strip()
-        fields = [html.unescape(quoted or bare) for quoted, bare in _FIELD.findall(text)]
+        fields = [unescape(quoted or bare) for quoted, bare in _FIELD.findall(text)]
         try:
             if text.startswith("*"):
                 reader.open_section(text, fields[1:])
@@ -40,7 +46,13 @@ def read_pajek(file: File, job: Job) -> Network:
     # A vertex needs no line of its own, and takes a few hundred bytes here.
     job.check_unpacked(200 * reader.size, file.size, f"listing {reader.size:,} vertices", file)
     nodes = {str(node): reader.described.get(node, {}) for node in range(1, reader.size + 1)}
-    return named_by_labels(Network(nodes, reader.edges, reader.num_left))
+    num_left = reader.num_left
+    if num_left and not all(int(edge.source) <= num_left < int(edge.target) for edge in reader.edges):
+        job.note(
+            f"some edges of {file.name} do not run from its first kind of vertex to its second, so all are one kind"
+        )
+        num_left = None
+    return named_by_labels(Network(nodes, reader.edges, num_left))
 
 
 class _Reader:
@@ -77,7 +89,7 @@ class _Reader:
         elif self._section in ("arcs", "edges"):
             if fields[0].endswith(":"):  # as in "2: 1 3", an edge of the second relation
                 self._relation = {"relation": fields.pop(0)[:-1]}
-            weights = [value for value in fields[2:3] if not value.isalpha() or is_missing(value)]
+            weights = [value for value in fields[2:3] if is_missing(value) or not _NO_WEIGHT.fullmatch(value)]
             self._add_edge(fields[0], fields[1], *weights)
         elif self._section in ("arcslist", "edgeslist"):
             for target in fields[1:]:
@@ -94,10 +106,7 @@ class _Reader:
     def _add_edge(self, source: str, target: str, *weight: str) -> None:
         ends = [self._number(source), self._number(target)]
         is_directed = not self._section.startswith("edges")
-        if self.num_left:
-            ends = ends if is_directed else sorted(ends)
-            if not ends[0] <= self.num_left < ends[1]:
-                raise ValueError("expected an edge from the first kind of vertex to the second")
+        ends = sorted(ends) if self.num_left and not is_directed else ends
         self.edges.append(Edge(str(ends[0]), str(ends[1]), is_directed, dict(zip(["weight"], weight)) | self._relation))
 
     def _number(self, field: str, most: int | None = None) -> int:

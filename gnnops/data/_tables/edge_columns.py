@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from .._io.fields import counts_rows, is_number, to_integer
 from .._job import option, quote
 from . import names
-from .delimited import IF_LISTS
+from .delimited import IF_LISTS, Delimited
 from .names import ENDS, GRAPHS, IDS, INDEX, SOURCES, TARGETS, TYPES, WEIGHTS, bare_name
 from .table import Table
 
 _LONG_RUN, _WIDE = 20, 10
 _NOT_NODES = re.compile(r"edge(id|index)?|row|no|time(stamp)?|date")
-_LIST = re.compile(r"\[?\d+([,; ]+\d+)+\]?")
+_LIST = re.compile(r"\[?\d+([,; ]+\d+)+\]?|\['.*', '.*'\]")
 # Atoms and bonds, with a branch, a multiple bond or an aromatic ring, which a code such as CC12 lacks.
 _SMILES = re.compile(
     r"(?=[A-Za-z[])(?=.*[Cc])(?=.*([=#(]|c\d.*c\d))(Cl|Br|[BCNOPSFIbcnops]|\[[^]]+\]|[-=#()/\\.@%\d])+"
@@ -28,15 +28,16 @@ class Roles:
     """The columns in each role. But for the two `ends` and the `features`, a role has one column or none."""
 
     ends: list[int]
-    weight: list[int]
-    relation: list[int]
-    graph: list[int]
-    direction: list[int]
-    features: list[int]
+    weight: Sequence[int] = ()
+    relation: Sequence[int] = ()
+    graph: Sequence[int] = ()
+    direction: Sequence[int] = ()
+    features: Sequence[int] = ()
+    may_lack_weights: bool = False
 
     @property
     def used(self) -> list[int]:
-        return self.ends + self.weight + self.relation + self.graph + self.direction + self.features
+        return [*self.ends, *self.weight, *self.relation, *self.graph, *self.direction, *self.features]
 
 
 def choose_roles(
@@ -50,7 +51,7 @@ def choose_roles(
         cause = f"expected a source and a target, found only {quote(table.sample[0][-1])}"
         raise table.error(f"{cause}; if the separator is unusual, give it with {option('separator')}")
     for triple in names.TRIPLES:
-        if all(found := [table.called(name) for name in triple]):
+        if all(found := [table.named(pattern) for pattern in triple]):
             ends, relation = found[0] + found[2], found[1][0]
     as_before = [column for name in job.default_ends for column in table.called(name)]
     ends = table.chosen("columns", as_before if len(as_before) == 2 else ends)
@@ -77,12 +78,14 @@ def choose_roles(
     )
     free = [column for column in filled if column not in roles.used]
     roles.ends = ends or _guess_ends(table, free, bool(roles.relation))
-    single = roles.ends + roles.weight + roles.relation + roles.graph
+    single = [*roles.ends, *roles.weight, *roles.relation, *roles.graph]
     if len(set(single)) < len(single):
         cause = f"the source, target, weight, type and graph must be different columns, found {table.titles(*single)}"
         raise table.error(cause)
     if [_holds_lists(table, column) for column in roles.ends] == [False, True] and job.peek("ids") is None:
-        cause = f"column {table.titles(roles.ends[1])} holds lists; {IF_LISTS}"
+        are_lines = isinstance(table, Delimited) and len(set(filled) - set(table.named(INDEX)[:1])) == 2
+        advice = IF_LISTS if are_lines else "give each item a row of its own, as pandas' explode does"
+        cause = f"column {table.titles(roles.ends[1])} holds lists; {advice}"
         raise table.error(f"{cause}; if each list is one id, pass {option('ids', 'text')}")
     return roles
 

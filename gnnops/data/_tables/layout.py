@@ -188,7 +188,7 @@ class _Top:
             return first == "name" or is_id_name(first) or bool(is_stranger)
         if not first and all(rest) and counts_rows(firsts):
             return True
-        if any(set(triple) <= {*map(str.lower, names)} for triple in TRIPLES):
+        if any(all(any(is_named(role, name) for name in names) for role in triple) for triple in TRIPLES):
             return True
         if not self.is_node and names is self.rows[0].fields and any(is_named(MOLECULES, name) for name in names):
             return True

@@ -19,7 +19,9 @@ LABELS = re.compile(r"(node|graph)?(labels?|class|category)|(ml)?target|y")
 MOLECULES = re.compile(r"(canonical|isomeric)?smiles")
 KINDS_OF_NODE = re.compile(r"user|customer|author|item|movie|product|book|paper|song|artist")
 # Short names of a source, a relation and a target, which count only where all three stand together.
-TRIPLES = (("h", "r", "t"), ("s", "p", "o"), ("e1", "r", "e2"))
+TRIPLES = [
+    [re.compile(f"{name}(id)?") for name in row.split()] for row in ("h r t", "s [pr] o", "e1 r e2", "subj? pred obj")
+]
 SPLITS = re.compile(r"split|subset")
 # Matched against the name as it is written: user_id and userId, but not "valid".
 _LIKE_AN_ID = re.compile(r".*([\W_](?i:id)|[a-z]I[dD])|(?i:id)[\W_].*|id[A-Z].*|(?i:(user|item|paper|u|g?uu?)id)")

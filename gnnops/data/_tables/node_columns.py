@@ -145,8 +145,10 @@ def feature_columns(
         elif keeps_text:  # Names and the like, which no two rows share, tell a model nothing.
             is_text = is_distinct and len(values) >= _MANY_WORDS and holds_text(table, column)
             is_text = is_text and not _repeats_often(table, column)
-        else:
-            is_text = bool(values) and all(value[0].isalpha() and to_float(value, ".") is None for value in values)
+        elif values:
+            is_text = all(value[0].isalpha() and to_float(value, ".") is None for value in values)
+        else:  # An empty column, such as Gephi's timeset, is left out as text is.
+            is_text = all(map(is_missing, table.keys(column)[0].words))
         is_label = bare_name(name) in leaks or (is_named(LABELS, name) and bare_name(name) != "y")
         is_other_id = is_keyed_by_index and is_like_an_id(name) and is_distinct
         (left_out if is_text or is_label or is_other_id or column in index + split else columns).append(column)

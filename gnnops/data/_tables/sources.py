@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import bisect
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .._dataset import DataError
 from .._io.files import File
@@ -63,30 +65,36 @@ def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple
     job.check_unpacked(len(records) * len(extra), file.size, "the table of attributes", file)
     columns: list[list[str]] = [[leading[place] for leading, _ in records] for place in range(len(names))]
     columns += [[attributes.get(key, "") for _, attributes in records] for key in extra]
-    return Columnar(file, job, pa.record_batch([pa.array(column, pa.string()) for column in columns], names + extra))
+    arrays = [pc.utf8_normalize(pa.array(column, pa.string()), "NFC") for column in columns]
+    return Columnar(file, job, pa.record_batch(arrays, names + extra))
 
 
 class Stacked(Table):
-    """Tables with the same columns, one below the other. `starts` are their first rows, once they have been read."""
+    """The table of each part of a split, one below the other. `counts` are their rows, once they have been read."""
 
-    def __init__(self, tables: list[Table]) -> None:
-        first, self._tables = tables[0], tables
+    def __init__(self, parts: Mapping[int, Table]) -> None:
+        first, self._parts = next(iter(parts.values())), parts
         self.file, self.job, self.names, self.width = first.file, first.job, first.names, first.width
-        self.sample = first.sample
-        self.starts = [0]
-        for table in tables:
+        self.sample, self.counts = first.sample, Counter[int]()
+        for table in parts.values():
             if (table.names, table.width) != (self.names, self.width):
                 raise table.error(f"expected the same columns as in {first.file.name}")
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
-        self.starts, count = [], 0
-        for table in self._tables:
-            self.starts.append(count)
+        self.counts.clear()
+        for part, table in self._parts.items():
             table.least_fields, table.hint = self.least_fields, self.hint
             for piece in table.pieces(columns):
-                count += len(piece[0])
+                self.counts[part] += len(piece[0])
                 yield piece
 
     def error(self, cause: str, row: int = 0) -> DataError:
-        place = bisect.bisect_right(self.starts, row) - 1
-        return self._tables[place].error(cause, row - self.starts[place])
+        for part, count in self.counts.items():
+            if row < count:
+                return self._parts[part].error(cause, row)
+            row -= count
+        return next(iter(self._parts.values())).error(cause)
+
+    def split(self) -> np.ndarray:
+        """The part that each row came from."""
+        return np.repeat(np.array(list(self.counts), np.int8), list(self.counts.values()))
