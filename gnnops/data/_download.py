@@ -6,17 +6,15 @@ import hashlib
 import http.client
 import os
 import re
-import shutil
 import tempfile
 import urllib.request
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from tqdm import tqdm
 
-from gnnops._cache_root import cache_root
-
-from ._checksums import PLANETOID, SHA256
 from ._dataset import DataError, Dataset
 from ._formats import planetoid
 from ._formats.recognise import read_path
@@ -24,11 +22,16 @@ from ._io.files import File, list_folder, list_zip
 from ._job import Job
 
 PUBLISHERS = {
-    "planetoid": PLANETOID,
+    "planetoid": "https://github.com/kimiyoung/planetoid/raw/master/data",
     "reddit": "https://data.dgl.ai/dataset",
     "tu": "https://www.chrsmrrs.com/graphkerneldatasets",
 }
 PLANETOID_NAMES = ("Cora", "CiteSeer", "PubMed")
+CHECKSUMS = {
+    "Cora": "d671ba329ef0307ef2f4b4a243fc797f6023706ab15934c6d932b1a86ce5df79",
+    "CiteSeer": "93135c2cc334e83197d77086921bf66ecba74786b825b11dcb2fb440c0e45f3e",
+    "PubMed": "16fa95578087d216b8c6ef4ff26d1cc2a57df00ae13b4a99b720a16b55c1adca",
+}
 TU_NAMES = (
     *("AIDS", "BZR", "COLLAB", "COX2", "DD", "DHFR", "ENZYMES", "FRANKENSTEIN", "IMDB-BINARY", "IMDB-MULTI"),
     *("MUTAG", "Mutagenicity", "NCI1", "NCI109", "PROTEINS", "PROTEINS_full", "PTC_FM", "PTC_FR", "PTC_MM"),
@@ -67,10 +70,6 @@ def look_up(text: str) -> Known | None:
     return Known(spelled, "tu", (f"{spelled}.zip",), (f"{spelled}.zip", f"{spelled}_A.txt")) if spelled else None
 
 
-def default_root() -> Path:
-    return cache_root() / "data"
-
-
 def read_known(known: Known, root: Path, job: Job) -> Dataset:
     """Read the set from under `root`, downloading it first if it is not there."""
     files = list_folder(root) if root.is_dir() else []
@@ -100,6 +99,8 @@ def _download(known: Known, root: Path, max_bytes: int) -> Path:
         for name in known.files:
             _fetch(f"{PUBLISHERS[known.publisher]}/{name}", stage / name, job)
         try:
+            if known.name in CHECKSUMS and checksum(stage.iterdir()) != CHECKSUMS[known.name]:
+                raise DataError("its SHA-256 is not that of the published files")
             if known.publisher == "reddit":
                 _unpack_reddit(stage / "reddit.zip", job)
             _read_whole(known, stage / known.anchors[0], job)
@@ -113,37 +114,42 @@ def _download(known: Known, root: Path, max_bytes: int) -> Path:
     return home / known.anchors[0]
 
 
+def checksum(paths: Iterable[Path]) -> str:
+    """The SHA-256 of the files' own, in order of name. It leaves out the one published file that was not at hand."""
+    digests = (hashlib.sha256(path.read_bytes()).digest() for path in sorted(paths) if path.name != "ind.pubmed.allx")
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
 def _fetch(url: str, target: Path, job: Job) -> None:
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, target.open("wb") as stream:
-            declared, size = response.length, 0
+        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            declared = response.length
             job.check_size(declared or 0, "the download", url)
-            with tqdm(desc=target.name, total=declared, unit="B", unit_scale=True, disable=None) as progress:
-                while chunk := response.read(1 << 20):
-                    size += len(chunk)
-                    job.check_size(size, "the download", url)
-                    stream.write(chunk)
-                    progress.update(len(chunk))
-            if declared is not None and size < declared:
-                raise OSError(f"the connection closed after {size:,} of {declared:,} bytes")
-            stream.flush()
-            os.fsync(stream.fileno())
+            with tqdm.wrapattr(response, "read", declared, desc=target.name, disable=None) as source:
+                _save(source, target, url, job)
+        if (size := target.stat().st_size) < (declared or 0):
+            raise OSError(f"the connection closed after {size:,} of {declared:,} bytes")
     except (OSError, http.client.HTTPException) as error:
         raise DataError(
             f"the download failed: {getattr(error, 'reason', error)}; try again, or put the set's files in a "
             "folder and name it with --data-path (root=...)",
             url,
         ) from error
-    if url in SHA256 and hashlib.sha256(target.read_bytes()).hexdigest() != SHA256[url]:
-        raise DataError("the download is not the published file (its SHA-256 differs), and was discarded", url)
+
+
+def _save(source: IO[bytes], target: Path, origin: object, job: Job) -> None:
+    with target.open("wb") as stream:
+        while chunk := source.read(1 << 20):
+            job.check_size(stream.tell() + len(chunk), "the download", origin)
+            stream.write(chunk)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def _unpack_reddit(archive: Path, job: Job) -> None:
     """Keep the two .npz files rather than their archive, in which they would be slow to read."""
     for member in list_zip(File(archive), job):
         if member.name in ("reddit_graph.npz", "reddit_data.npz") and member.name == member.path.name:
-            with member.open(unpack=False) as source, (archive.parent / member.name).open("wb") as target:
-                shutil.copyfileobj(source, target)
-                target.flush()
-                os.fsync(target.fileno())
+            with member.open() as source:
+                _save(source, archive.parent / member.name, member, job)
     archive.unlink()

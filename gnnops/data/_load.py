@@ -1,8 +1,5 @@
 """`load`: check the options, find the data, and apply what is common to every format."""
 
-from __future__ import annotations
-
-import codecs
 import difflib
 import itertools
 import numbers
@@ -10,12 +7,14 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
+from gnnops._cache_root import cache_root
+
 from ._dataset import DataError, Dataset
-from ._download import PLANETOID_NAMES, TU_NAMES, default_root, look_up, read_known
+from ._download import PLANETOID_NAMES, TU_NAMES, look_up, read_known
 from ._edges import MERGES, make_undirected
 from ._formats.karate import read_karate
 from ._formats.recognise import read_path, refuse_foreign
@@ -26,24 +25,12 @@ from ._tables.join import join
 
 PathLike = str | os.PathLike[str]
 
+_NOT_OPTIONS = ("name_or_path", "features", "labels", "root", "max_bytes", "defaults")
 _CHOICES = {"ids": ("integer", "text"), "decimal": (".", ","), "merge": tuple(MERGES), "label_kind": KINDS}
 # The options that fix what data means, whatever the layout of its files.
 _MEANING = "undirected reverse merge bipartite attributes like_pyg mixed_features label_kind missing"
-_TYPES: dict[str, tuple[Any, str]] = {
-    "name_or_path labels root": (str | os.PathLike, "a path"),
-    "features": (str | os.PathLike | list | tuple, "a path or a list of them"),
-    "undirected reverse attributes header table_header": (bool, "True or False"),
-    "bipartite matrix adjacency_lists mixed_features like_pyg": (bool, "True or False"),
-    "max_bytes skip_rows table_skip_rows": (numbers.Integral, "an integer"),
-    "split weight_column id_column type_column graph_column": (str | numbers.Integral, "a name or a number"),
-    "label_column": (str | numbers.Integral | list | tuple, "a name, a number or a list of them"),
-    "defaults": (Mapping, "a dict of options"),
-    "columns feature_columns edge_feature_columns graph_feature_columns category_columns": (
-        list | tuple,
-        "a list of names or numbers",
-    ),
-    "separator table_separator comments encoding missing ids decimal merge label_kind": (str, "a string"),
-}
+# What passes for a type of `load`'s signature. A string is no list of columns, and NumPy's integers are integers.
+_ACCEPTED: dict[Any, Any] = {Sequence: list | tuple, int: numbers.Integral}
 
 
 def load(
@@ -138,14 +125,12 @@ def load(
     Raises:
         DataError: the data is absent, broken, ambiguous or too large, or an option does not apply to it.
     """
-    options = dict(locals())
-    _check_options(options)
-    given_apart = {
-        name: options.pop(name) for name in ("name_or_path", "features", "labels", "root", "max_bytes", "defaults")
-    }
+    arguments = dict(locals())
+    options = {name: value for name, value in arguments.items() if name not in _NOT_OPTIONS}
+    _check_arguments(arguments)
     if foreign := sorted(set(defaults or ()) - set(options)):
         raise ValueError(f"defaults must hold options that say how to read, found {foreign[0]!r}")
-    _check_options({**given_apart, **options, **(defaults or {})})
+    _check_arguments({**arguments, **(defaults or {})})
     job = Job(max_bytes, defaults, **options)
     feature_files, label_files = _table_files(features), _table_files(labels)
     data = _read(name_or_path, root, job)
@@ -179,16 +164,15 @@ def _note_overlap(data: Dataset, job: Job) -> None:
             job.note(f"the split overlaps: {shared:,} of the {len(theirs):,} {second} {what} are {first} {what} too")
 
 
-def _check_options(options: dict[str, Any]) -> None:
-    for names, (kinds, expected) in _TYPES.items():
-        for name in names.split():
-            value = options[name]
-            optional = name not in ("name_or_path", "max_bytes")
-            wrong = not isinstance(value, kinds) or (isinstance(value, bool) and kinds is not bool)
-            if wrong and not (value is None and optional):
-                raise TypeError(f"{name} must be {expected}, found {type(value).__name__}")
-            if isinstance(value, str | list | tuple) and not value and name != "missing":
-                raise ValueError(f"{name} must be {expected}, found {value!r}")
+def _check_arguments(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        declared = load.__annotations__[name]
+        kinds = [get_origin(kind) or kind for kind in get_args(declared) or [declared]]
+        fits = any(isinstance(value, _ACCEPTED.get(kind, kind)) for kind in kinds)
+        if not fits or (isinstance(value, bool) and bool not in kinds):
+            raise TypeError(f"{name} must be {declared}, found {type(value).__name__}")
+        if isinstance(value, str | list | tuple) and not value and name != "missing":
+            raise ValueError(f"{name} must not be empty, found {value!r}")
     for name, choices in _CHOICES.items():
         if options[name] not in (None, *choices):
             raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, found {options[name]!r}")
@@ -198,7 +182,7 @@ def _check_options(options: dict[str, Any]) -> None:
     if options["columns"] is not None and len(options["columns"]) != 2:
         raise ValueError(f"columns must name a source and a target, found {options['columns']!r}")
     try:
-        "".encode(codecs.lookup(options["encoding"] or "utf-8").name)
+        "".encode(options["encoding"] or "utf-8")
     except LookupError:
         raise ValueError(f"encoding must be like 'utf-8' or 'cp1251', found {options['encoding']!r}") from None
 
@@ -233,7 +217,7 @@ def _read(name_or_path: PathLike, root: PathLike | None, job: Job) -> Dataset:
     folder = None if root is None else Path(root).expanduser()
     known = look_up(text)
     if known and (folder or is_name(text)):
-        return read_known(known, folder or default_root(), job)
+        return read_known(known, folder or cache_root() / "data", job)
     if text.lower() == "karate" and is_name(text):
         if folder:
             raise DataError("karate has no files, so --data-path (root=...) does not apply; leave it out")

@@ -1,6 +1,5 @@
 """Known names, fetched from a server that the test runs on loopback."""
 
-import hashlib
 import http.server
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +43,8 @@ def server(tmp_path, monkeypatch):
         server.files["reddit.zip"] = write_zip(tmp_path / "r.zip", write_reddit(tmp_path / "r")).read_bytes()
         for publisher in _download.PUBLISHERS:
             monkeypatch.setitem(_download.PUBLISHERS, publisher, f"http://127.0.0.1:{server.server_port}")
+        served = write_all(tmp_path / "cora", tiny_planetoid("cora"))
+        monkeypatch.setitem(_download.CHECKSUMS, "Cora", _download.checksum(served.iterdir()))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("GNNOPS_CACHE_DIR", str(tmp_path / "cache"))
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
@@ -96,22 +97,24 @@ def test_a_failed_download_leaves_nothing_and_the_next_works(fault, cause, serve
     assert load("Cora", root=root).num_edges == 3
 
 
-def test_a_download_must_match_its_checksum(server, tmp_path, monkeypatch):
-    url, root = f"{_download.PUBLISHERS['planetoid']}/ind.cora.test.index", tmp_path / "root"
-    monkeypatch.setitem(_download.SHA256, url, hashlib.sha256(b"3\n").hexdigest())
+def test_a_set_without_a_checksum_must_be_readable(server, tmp_path):
+    server.files["MUTAG.zip"] = b"<html>"
+    refusal("not usable.*not a zip archive", "MUTAG", root=tmp_path / "root")
+    assert list((tmp_path / "root").iterdir()) == []
+
+
+def test_a_download_must_match_its_checksum(server, tmp_path):
+    root = tmp_path / "root"
     server.files["ind.cora.test.index"] = b"2\n"
-    assert refusal("SHA-256", "Cora", root=root).file == url
+    refusal("SHA-256", "Cora", root=root)
     assert list(root.iterdir()) == []
     server.files["ind.cora.test.index"] = b"3\n"
     assert load("Cora", root=root).test.tolist() == [3]
 
 
 def test_the_checksums_are_those_of_the_published_files():
-    found = {
-        f"{_download.PUBLISHERS['planetoid']}/{path.name}": hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in data_path("planetoid").glob("ind.*")
-    }
-    assert found == _download.SHA256
+    for name in _download.PLANETOID_NAMES:
+        assert _download.checksum(data_path("planetoid").glob(f"ind.{name.lower()}.*")) == _download.CHECKSUMS[name]
 
 
 def test_what_a_killed_download_left_is_not_taken_for_the_set(server, tmp_path):

@@ -67,6 +67,15 @@ def test_ogb_with_node_labels_and_two_splits(tmp_path):
     assert (data.train.tolist(), data.val.tolist(), data.test.tolist()) == ([0], [2], [1, 3])
 
 
+@pytest.mark.parametrize(("here", "path"), [("", "set/raw"), ("set", "raw/edge.csv"), ("set/raw", "."), ("", "set.zip")])
+def test_any_part_of_an_ogb_set_stands_for_it(here, path, tmp_path, monkeypatch):
+    write_all(tmp_path / "set", TINY_OGB)
+    write_zip(tmp_path / "set.zip", TINY_OGB)
+    monkeypatch.chdir(tmp_path / here)
+    data = load(path)
+    assert (data.name, data.test.tolist()) == ("set", [1, 3])
+
+
 def test_ogb_labels_that_end_in_a_separator(tmp_path):
     write_all(tmp_path, {**TINY_OGB, "raw/node-label.csv": "1,\n0,\n,\n1,\n"})
     assert load(tmp_path).labels.tolist() == [1, 0, -1, 1]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._dataset import DataError, Dataset
 from .._io.files import File, beside, list_zip
-from .._io.members import Members, read_sparse, sparse_features
+from .._io.members import Members, read_sparse
 from .._io.npy import Array, check_finite
 from .._job import Job
 from .._labels import as_float, classes, interpret
@@ -31,7 +31,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     if array := members.pop(*_FEATURES):
         fields["features"] = array.read_features()
     elif "attr_indptr" in members.left:
-        fields["features"] = sparse_features(members, "attr_")
+        fields["features"] = read_sparse(members, "attr_").tocsr().astype(np.float32, copy=False)
     labels = members.pop(*_LABELS)
     if array := members.pop("node_ids"):
         ids = fields["node_ids"] = array.read()
@@ -98,10 +98,10 @@ def _read_edges(members: Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | 
             return src, dst, None, None
     for prefix in ("", "adj_"):
         if f"{prefix}shape" in members.left:
-            row, column, values, shape = read_sparse(members, prefix)
-            if shape[0] != shape[1]:
-                raise DataError(f"expected a square matrix, found shape {shape}", members.source)
-            return column, row, None if (values == 1).all() else as_float(values), shape[0]
+            matrix = read_sparse(members, prefix)
+            if matrix.shape[0] != matrix.shape[1]:
+                raise DataError(f"expected a square matrix, found shape {matrix.shape}", members.source)
+            return matrix.col, matrix.row, None if (matrix.data == 1).all() else matrix.data, matrix.shape[0]
     if not members.job.peek("bipartite") and (array := members.pop("adj", "adjacency")):
         data = _read_matrix(array, members.job)
         return data.src, data.dst, data.weight, data.num_nodes

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from .._dataset import DataError, Dataset
 from .._edges import pointers
-from .._io.files import File, beside
+from .._io.files import File, beside, list_folder
 from .._io.numbers import narrow_floats, read_numbers, refuse_rows
 from .._job import MAX_COUNT, Job, option
 from .._labels import classes, interpret
@@ -26,8 +26,11 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     for needed in ("edge.csv", "num-edge-list.csv"):
         if needed not in folder:
             raise DataError(f"the OGB set is incomplete: {needed}.gz not found beside it", anchor)
-    home = anchor.path.parent.parent if anchor.path.parent.name == "raw" else anchor.path.parent
-    name = Path(home).resolve().name if anchor.archive is None else home.name or anchor.archive.stem
+    raw = anchor.path.parent
+    if anchor.archive is None:  # The user may have named only the raw folder, or a file in it.
+        raw = Path(raw).parent.resolve() / "raw" if raw.name == "raw" else Path(raw).resolve()
+        files = list_folder(raw.parent / "split", 1) if (raw.parent / "split").is_dir() else []
+    name = (raw.parent.name if raw.name == "raw" else raw.name) or (anchor.archive or anchor).stem
     if re.match(r"ogbg.code", name, re.IGNORECASE):
         raise DataError("OGB's code sets have sequences of words as their labels, which are not read", anchor)
     nodes = _read_counts(anchor, None, job)
@@ -68,7 +71,7 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
         # Several columns are several tasks, even if no row has two positives.
         labels = narrow_floats(read_numbers(file, job, np.float64, rows=size, missing=True))
         fields.update(interpret(labels, file, job, one_hot=False))
-    fields.update(_read_split(anchor, files, size, job))
+    fields.update(_read_split(raw.parent / "split", files, size, job))
     if is_molecules or re.match(r"ogbg.mol", name, re.IGNORECASE):
         job.switch_on("undirected", "OGB lists each bond of a molecule once")
     elif job.peek("undirected") is None:
@@ -90,8 +93,7 @@ def _read_counts(file: File, rows: int | None, job: Job) -> np.ndarray:
     return counts
 
 
-def _read_split(anchor: File, files: list[File], size: int, job: Job) -> dict[str, np.ndarray]:
-    top = anchor.path.parent.parent / "split"
+def _read_split(top: PurePath, files: list[File], size: int, job: Job) -> dict[str, np.ndarray]:
     schemes = {f.path.parent.name: f for f in files if f.name == "train.csv" and f.path.parent.parent == top}
     if not schemes:
         return {}

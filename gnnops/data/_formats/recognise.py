@@ -25,7 +25,13 @@ from .triples import find_parts, read_triples
 Reader = Callable[[File, list[File], Job], Dataset]
 
 _PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, planetoid.PARTS))})", re.IGNORECASE)
-_TU = re.compile(rf"(.+)_({tu.PARTS})\.txt", re.IGNORECASE)
+# A file that stands for a set, and the files that must lie beside it. The first of those anchors the set.
+_MEMBERS = {
+    rf"(.+)_({tu.PARTS})\.txt": (r"\1_a.txt", r"\1_graph_indicator.txt"),
+    r"(edge|num-(node|edge)-list)\.csv": ("num-node-list.csv",),
+    r"reddit_(graph|data)\.npz": ("reddit_graph.npz", "reddit_data.npz"),
+    r"(.+)\.feature": (r"ind.\1.graph",),
+}
 _TABLE = "csv|tsv|txt|parquet|feather|xlsx"
 _EDGE_TABLE = re.compile(
     rf"(.*[-_.])?(edges?|edge[-_]?list|links)\.({_TABLE})|.*\.(cites|edges|edgelist|adjlist|mtx)|out\..+"
@@ -67,10 +73,7 @@ def reader_for(file: File) -> Reader | None:
 def read_path(path: Path, job: Job) -> Dataset | None:
     """Read what lies at the path, or return None if nothing does."""
     if path.is_dir() and not is_parquet_folder(path):
-        files = list_folder(path)
-        if path.resolve().name == "raw" and any(reader_for(file) is read_ogb for file in files):
-            files = _ogb_files(path.resolve())
-        return _read_files(files, path, job)
+        return _read_files(list_folder(path), path, job)
     if not path.exists():
         if not path.name.lower().startswith("ind.") or not path.parent.is_dir():
             return None
@@ -84,27 +87,13 @@ def read_path(path: Path, job: Job) -> Dataset | None:
     name = file.name.lower()
     if _PLANETOID.fullmatch(name):
         return planetoid.read_planetoid(file, list_folder(path.parent, 0), job)
-    anchors: list[str] = []
-    if match := _TU.fullmatch(name):
-        anchors = [f"{match[1]}_a.txt", f"{match[1]}_graph_indicator.txt"]
-    elif name in ("edge.csv", "num-node-list.csv", "num-edge-list.csv"):
-        anchors = ["num-node-list.csv"]
-    elif name in ("reddit_graph.npz", "reddit_data.npz"):
-        anchors = ["reddit_graph.npz", "reddit_data.npz"]
-    elif name.endswith(".feature"):
-        anchors = [f"ind.{file.stem}.graph".lower()]
-    if anchors:
-        folder = path.resolve().parent if anchors == ["num-node-list.csv"] else path.parent
-        files = _ogb_files(folder) if anchors == ["num-node-list.csv"] else list_folder(folder, 0)
-        found = {f.name.lower(): f for f in files if f.path.parent == folder}
-        if all(anchor in found for anchor in anchors) and (reader := reader_for(found[anchors[0]])):
-            return reader(found[anchors[0]], files, job)
+    for member, templates in _MEMBERS.items():
+        if match := re.fullmatch(member, name):
+            found = beside(file, list_folder(path.parent, 0))
+            anchor, *others = (found.get(match.expand(template)) for template in templates)
+            if anchor and all(others) and (reader := reader_for(anchor)):
+                return reader(anchor, list(found.values()), job)
     return read_file(file, job)
-
-
-def _ogb_files(raw: Path) -> list[File]:
-    split = raw.parent / "split"
-    return list_folder(raw, 0) + (list_folder(split, 1) if split.is_dir() else [])
 
 
 def refuse_foreign(file: File) -> None:

@@ -81,12 +81,12 @@ class File:
         )
 
     @contextmanager
-    def open(self, unpack: bool = True) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[IO[bytes]]:
         """The contents, decompressed according to their first bytes rather than their name."""
         try:
             with ExitStack() as stack:
                 stream = self._open_stored(stack)
-                unpacker = _unpacker(stream) if unpack else None
+                unpacker = _unpacker(stream)
                 yield stack.enter_context(unpacker(stream)) if unpacker else stream
         except (*_DAMAGE, OSError) as error:
             if isinstance(error, OSError) and error.errno is not None:
