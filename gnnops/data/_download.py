@@ -1,7 +1,5 @@
 """Data sets known by name: find their files under a folder, or fetch them from their publishers."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import os

@@ -1,7 +1,5 @@
 """Operations on whole edge lists, written to take little more memory than their results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

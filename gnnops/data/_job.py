@@ -1,7 +1,5 @@
 """The state of one call to `load`: its options, its size limit and the notes that readers leave."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

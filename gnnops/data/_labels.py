@@ -1,7 +1,5 @@
 """Turn the labels that a source holds into class numbers or float targets."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any

@@ -67,7 +67,9 @@ def test_ogb_with_node_labels_and_two_splits(tmp_path):
     assert (data.train.tolist(), data.val.tolist(), data.test.tolist()) == ([0], [2], [1, 3])
 
 
-@pytest.mark.parametrize(("here", "path"), [("", "set/raw"), ("set", "raw/edge.csv"), ("set/raw", "."), ("", "set.zip")])
+@pytest.mark.parametrize(
+    ("here", "path"), [("", "set/raw"), ("set", "raw/edge.csv"), ("set/raw", "."), ("", "set.zip")]
+)
 def test_any_part_of_an_ogb_set_stands_for_it(here, path, tmp_path, monkeypatch):
     write_all(tmp_path / "set", TINY_OGB)
     write_zip(tmp_path / "set.zip", TINY_OGB)

@@ -1,7 +1,5 @@
 """A graph in NumPy arrays under their usual names: an .npz file, or a folder of .npy files."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Edge lists: a table with a source and a target in each row."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import replace

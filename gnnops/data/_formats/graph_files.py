@@ -1,7 +1,5 @@
 """GraphML, GEXF, GML and Pajek. The edges and their attributes are read as a table."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Zachary's karate club, which comes with networkx and so needs no download."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._dataset import Dataset

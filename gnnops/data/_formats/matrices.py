@@ -1,7 +1,5 @@
 """Tables that are not a list of edges: an adjacency matrix, or a row of sources above a row of targets."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

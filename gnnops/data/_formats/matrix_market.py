@@ -3,8 +3,6 @@
 SciPy's reader is not used because it allocates whatever the file declares, and reads "2,5" as 2.
 """
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The Open Graph Benchmark's raw folders: one graph, or a collection with ids local to each graph."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path, PurePath
 from typing import Any

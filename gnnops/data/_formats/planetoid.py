@@ -1,7 +1,5 @@
 """Planetoid's eight files: Cora, CiteSeer and PubMed with their public split."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Recognise the format of a file, a folder or an archive, and call its reader."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

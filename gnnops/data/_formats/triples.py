@@ -1,7 +1,5 @@
 """A knowledge graph as a folder of train, valid and test triples."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The TU format: a collection of graphs in NAME_A.txt and the files beside it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What one field can mean: a number in any usual spelling, or a gap."""
 
-from __future__ import annotations
-
 import math
 import re
 from decimal import Decimal

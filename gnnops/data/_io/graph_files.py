@@ -8,8 +8,6 @@ ElementTree parses the XML, and GML's four kinds of token take one pattern. No g
 - Neither keeps a graph that has edges with a direction and edges without.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any
 from xml.etree import ElementTree

@@ -1,7 +1,5 @@
 """The arrays of an .npz file by name, and the sparse matrices that SciPy keeps in them."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse
 

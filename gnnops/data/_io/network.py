@@ -1,7 +1,5 @@
 """What a graph file holds, once it has been parsed."""
 
-from __future__ import annotations
-
 import html
 import re
 from typing import NamedTuple

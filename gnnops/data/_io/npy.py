@@ -1,7 +1,5 @@
 """Read .npy files and .npz members: never a pickle, and never more than they hold."""
 
-from __future__ import annotations
-
 import math
 import tokenize
 from typing import IO

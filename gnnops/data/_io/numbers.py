@@ -1,7 +1,5 @@
 """Read the headerless files of numbers that TU, OGB, Planetoid and Matrix Market data are made of."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

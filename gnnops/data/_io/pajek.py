@@ -4,8 +4,6 @@ NetworkX 3.6 and igraph 1.0 both give a file with arcs and edges a single direct
 every arc undirected. NetworkX also needs a line for each vertex, which igraph does not write, and misreads *Arcslist.
 """
 
-from __future__ import annotations
-
 import itertools
 import re
 

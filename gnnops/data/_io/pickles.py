@@ -4,8 +4,6 @@ Even NumPy's own constructors are unsafe on a stranger's arguments (an object ar
 chosen bytes), so the permitted names resolve to inert records, and the arrays are built here.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import pickle

@@ -1,7 +1,5 @@
 """A sheet of an Excel workbook as CSV, so that it is laid out by the same rules."""
 
-from __future__ import annotations
-
 import csv
 import dataclasses
 import io

@@ -1,7 +1,5 @@
 """A text file as blocks of numbered lines."""
 
-from __future__ import annotations
-
 import io
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """Tables whose columns have types: Parquet, in one file or a folder of parts, and Feather."""
 
-from __future__ import annotations
-
 import contextlib
 import urllib.parse
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ pyarrow parses each block of plain rows. It knows no comments or uneven rows, an
 rows below, so `csv` splits the other blocks.
 """
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Guess which columns of an edge list hold the ends, the weight, the relation and the graph."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Sequence

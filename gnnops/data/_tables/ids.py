@@ -1,7 +1,5 @@
 """Decide whether ids are integers or text, and number them in sorted order."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Join features and labels from other files to a graph, on the user's own ids."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Several kinds of node: the side that a table's rows belong to, and one matrix from a table for each kind."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

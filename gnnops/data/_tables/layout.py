@@ -1,7 +1,5 @@
 """Every guess about a text table's layout: its separator, comments, titles and header. An option overrules each."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import re

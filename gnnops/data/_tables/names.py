@@ -1,7 +1,5 @@
 """The usual names of columns, by what they hold."""
 
-from __future__ import annotations
-
 import re
 
 from .._io.fields import SAMPLE, is_number

@@ -1,7 +1,5 @@
 """Guess which columns of a feature or label table hold the ids, the labels and the features."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Collection

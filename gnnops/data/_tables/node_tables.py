@@ -1,7 +1,5 @@
 """Feature and label files that come apart from the graph: tables with ids, or rows in node order."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Open a file as a table: Parquet, Feather, a spreadsheet, a graph file's nodes, or else text."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The split as a table gives it: in one column, or in a mask for each part."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Columns of a table as a matrix of features: numbers, vectors in one field, and codes for text."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
