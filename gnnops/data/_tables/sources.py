@@ -57,8 +57,6 @@ def as_stated(file: File, job: Job, of_edges: bool = True, is_triples: bool = Fa
 def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple[Sequence, dict]]) -> Table:
     """A table with these leading columns, and one more for each attribute that any record has."""
     records = list(records)
-    if not records:
-        raise DataError("holds no rows of data", file)
     extra = [key for key in dict.fromkeys(key for _, attributes in records for key in attributes) if key not in names]
     job.check_unpacked(len(records) * len(extra), file.size, "the table of attributes", file)
     columns: list[list[str]] = [[leading[place] for leading, _ in records] for place in range(len(names))]
