@@ -10,6 +10,7 @@ from gnnops.data import DataError, load
 def write(folder, name, contents):
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # ext4 waits for the disk where a file is overwritten in place
     path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
     return path
 

@@ -214,8 +214,8 @@ def test_random_damage_gives_data_or_a_data_error(kind, tmp_path):
         "zip": {"T.zip": write_zip(tmp_path / "T.zip", TINY_TU).read_bytes()},
     }[kind]
     draw, refused = random.Random(1), 0
+    folder = write_all(tmp_path / "set", files)
     for _ in range(100):
-        folder = write_all(tmp_path / "set", files)
         name = draw.choice(sorted(files))
         contents = bytearray((folder / name).read_bytes())
         at = draw.randrange(len(contents))
@@ -227,6 +227,7 @@ def test_random_damage_gives_data_or_a_data_error(kind, tmp_path):
             refused += error.file is not None
         else:
             assert all(0 <= node < data.num_nodes for node in [*data.src, *data.dst])
+        write(folder, name, files[name])
     assert refused
 
 
