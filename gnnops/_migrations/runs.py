@@ -84,8 +84,11 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
 def as_first_read(dataset: Any, content: dict[str, Any], checksum: Callable[..., int]) -> Any:
     """The `Dataset` as the release that began the run read it. The checkpoint learns what the data can tell it."""
     record = content["data"]
-    for stem in _TABLES if record.get("old_gaps") else ():
-        dataset = _with_old_gaps(dataset, stem)
+    if record.get("old_gaps"):
+        for stem in _TABLES:
+            dataset = _with_old_gaps(dataset, stem)
+        if dataset.from_table and dataset.features.dtype == np.float64:  # the model learnt from rounded values
+            dataset = dataclasses.replace(dataset, features=dataset.features.astype(np.float32))
     if old := record.pop("old_checksums", None):
         _compare_old_checksums(dataset, content, old, checksum)
     return dataset
