@@ -132,6 +132,7 @@ def test_leaks_in_arrays_and_collections():
         dataclasses.replace(data, features=np.c_[data.features, data.labels]),
         dataclasses.replace(data, features=np.c_[data.features, several[:, 1]], labels=several),
         dataclasses.replace(graphs, features=on_nodes),
+        dataclasses.replace(graphs, edge_features=on_nodes[graphs.src], edge_feature_names=("active",)),
         dataclasses.replace(graphs, graph_features=300.0 + graphs.labels[:, None]),
     ):
         with pytest.raises(ValueError, match="gives the label away"):

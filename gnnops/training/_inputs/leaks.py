@@ -16,8 +16,11 @@ _FEWEST, _FEWEST_OTHERS = 20, 5
 _SCREENED, _SCREENED_OF_A_CLASS = 256, 4  # the rows that a column must pass before all of it is read
 
 
-def check_leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str, allowed: bool) -> None:
-    for leak in _leaks(dataset, split, targets, task):
+def check_leaks(
+    dataset: Dataset, fields: list[str], split: Split, targets: np.ndarray, task: str, allowed: bool
+) -> None:
+    """`fields` are the feature matrices that the model reads."""
+    for leak in _leaks(dataset, fields, split, targets, task):
         if not allowed:
             raise ValueError(f"{leak}, or pass --allow-leaks (allow_leaks=True) to go on regardless")
         note(leak)
@@ -26,22 +29,31 @@ def check_leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str, 
             note(f"{shared:,} of the {len(split.val):,} validation examples, which pick the epoch, are {name} ones too")
 
 
-def _leaks(dataset: Dataset, split: Split, targets: np.ndarray, task: str) -> Iterator[str]:
+def _leaks(dataset: Dataset, fields: list[str], split: Split, targets: np.ndarray, task: str) -> Iterator[str]:
     if shared := len(np.intersect1d(split.train, split.test)):
         overlap = f"{shared:,} of the {len(split.test):,} test examples are training examples too"
         yield f"the test set overlaps the training set: {overlap}; mend the split, or draw a new one with --folds"
     labelled = np.unique(np.concatenate(split))
-    # In a collection, a label that was copied to every node shows in each graph's first.
-    rows_of = {"features": np.arange(dataset.num_nodes) if dataset.node_ptr is None else dataset.node_ptr[:-1]}
-    rows_of["graph_features"] = np.arange(dataset.num_graphs)
-    for field, rows in rows_of.items():
-        table = Columns.of(dataset, field)
-        for target in targets.reshape(len(targets), -1).T if table.values is not None else ():
-            ids = labelled[~np.isnan(target[labelled])]
+    for field in fields:
+        table, rows = Columns.of(dataset, field), _first_rows(dataset, field)
+        for target in targets.reshape(len(targets), -1).T:
+            ids = labelled[~np.isnan(target[labelled]) & (rows[labelled] >= 0)]
             columns = _copies(table.values, rows[ids], target[ids], task != "regress", np.isin(ids, split.test))
             if len(columns):
                 titles = ", ".join(map(table.title, columns[:6]))
-                yield f"the feature {titles} gives the label away; leave it out, as with --feature-columns"
+                flag = f"--{field.removesuffix('s').replace('_', '-')}-columns"
+                yield f"the feature {titles} gives the label away; leave it out, as with {flag}"
+
+
+def _first_rows(dataset: Dataset, field: str) -> np.ndarray:
+    """Each example's row of this matrix, or -1. A label that was copied throughout a graph shows in its first row."""
+    if dataset.node_ptr is None:
+        return np.arange(dataset.num_nodes) if field == "features" else np.full(dataset.num_nodes, -1)
+    if field == "graph_features":
+        return np.arange(dataset.num_graphs)
+    # A table of edges often repeats its graph's label in every row. Arrays of edge features are left alone.
+    starts = dataset.node_ptr if field == "features" else dataset.edge_ptr if dataset.edge_feature_names else None
+    return np.full(dataset.num_graphs, -1) if starts is None else np.where(np.diff(starts) > 0, starts[:-1], -1)
 
 
 def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool, is_test: np.ndarray) -> np.ndarray:
