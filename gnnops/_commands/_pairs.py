@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnnops.data import DataError, Dataset, load
+from gnnops.training._inputs.columns import plain
 
 
 def read_pairs(path: str, dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -36,7 +37,7 @@ def _load(path: str, dataset: Dataset) -> Dataset:
     known = dataset.options or {}
     with contextlib.suppress(DataError):
         pairs = load(path, defaults=reading | {"columns": known.get("columns") or dataset.side_names})
-        listed, own = (str(options.get("columns")).lower() for options in (pairs.options or {}, known))
+        listed, own = (plain(options.get("columns")) for options in (pairs.options or {}, known))
         if known.get("reverse") and typed and listed == own:  # it is written as the graph's file was
             pairs = dataclasses.replace(pairs, src=pairs.dst, dst=pairs.src)
         if pairs.edge_type is not None or not typed:

@@ -64,7 +64,9 @@ def reading_of(saved: dict[str, Any]) -> dict[str, Any]:
     flags = flags_of_meaning(saved)
     if "columns" in saved["reading"]:  # the ends' names, which hold in any order of columns where numbers do not
         flags.pop("columns", None)
-    return saved["reading"] | flags
+    reads_edge_values = saved["data"].get("weighted", True) or "edge_features" in saved["fitted"]["widths"]
+    # Weights that the model will not read may be merged in any way, so the user is not asked how.
+    return ({} if reads_edge_values else {"merge": "max"}) | saved["reading"] | flags
 
 
 def flags_of_meaning(saved: dict[str, Any]) -> dict[str, Any]:

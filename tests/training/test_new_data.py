@@ -137,6 +137,11 @@ def test_each_member_of_an_ensemble_reads_the_data_as_it_was_trained(flags, is_n
     same(predicted("b", "a", *data), mean)
 
 
+def test_weights_that_a_model_does_not_read_need_no_merging():
+    trained("--undirected", edges={name: EDGES[name] for name in ("payer", "payee")})
+    same(predicted("run", *files()), predicted("run"))
+
+
 def test_direction_from_python():
     def read(name="old", **options):
         return load(f"{name}_edges.csv", features=f"{name}_nodes.csv", mixed_features=True, **options)
@@ -190,16 +195,16 @@ def test_a_model_without_features_knows_its_graph_in_any_order(task):
 
 @pytest.mark.parametrize("flags", ["", "--reverse", "--columns 1,2"])
 def test_pairs_whose_named_columns_are_swapped(flags):
-    table = {"drug": EDGES["payer"], "cause": EDGES["payee"], "relation": np.where(EDGES["weight"] > 1, "up", "down")}
+    table = {"drug": EDGES["payer"], "a cause": EDGES["payee"], "relation": np.where(EDGES["weight"] > 1, "up", "down")}
     write_table("facts.csv", table)
     result_of("train", "--data", "facts.csv", "--hidden", 32, "--epochs", 1, *flags.split(), "--out", "run")
 
     def scored(names):
-        write_table("ask.csv", {name.upper(): table[name][:9] for name in names})
+        write_table("ask.csv", {name.upper().replace(" ", "_"): table[name][:9] for name in names})
         result_of("predict", "run", "--pairs", "ask.csv", "--overwrite")
         return read_table("predictions.csv")
 
-    rows = scored(["cause", "relation", "drug"])
+    rows = scored(["a cause", "relation", "drug"])
     assert rows == scored(table)
     assert [int(row["target" if flags == "--reverse" else "source"]) for row in rows] == table["drug"][:9].tolist()
 

@@ -103,9 +103,11 @@ class Table(abc.ABC):
         return ", ".join(shown) + ", ..." * (len(columns) > 8)
 
     def called(self, name: object) -> list[int]:
-        """The columns with this name, in any case."""
+        """The columns with this name in any case or, if there are none, with other blanks and underscores."""
         text = str(name).strip().lower()
-        return [c for c, own in enumerate(self.names or []) if text in (own.lower(), own.lower().split(":")[0])]
+        found = [c for c, own in enumerate(self.names or []) if text in (own.lower(), own.lower().split(":")[0])]
+        letters = re.sub(r"[\s_]", "", text)
+        return found or [c for c, own in enumerate(self.names or []) if re.sub(r"[\s_]", "", own.lower()) == letters]
 
     def find(self, wanted: str | int, argument: str) -> int:
         """The column with this name, or with this number counted from 1."""
