@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -94,11 +91,15 @@ def rows_of_edges(index: Array, end: End, drops: bool) -> Array:
     return jnp.where(index < 0, below, jnp.where(is_above, above, index.astype(jnp.int32))).astype(jnp.int32)
 
 
-def joined(indices: Sequence[Array]) -> Array:
-    """`jnp.concatenate`, as for adding loops. On several threads, XLA's own can take longer than all the kernels."""
-    stops = list(itertools.accumulate(map(len, indices)))
-    padded = (jnp.pad(part, (stop - len(part), stops[-1] - stop)) for part, stop in zip(indices, stops))
-    return functools.reduce(jnp.add, padded)
+def joins_indices(step: Step) -> bool:
+    """Whether `step` joins two vectors of integers, as code does that adds loops to its edges."""
+    is_pair = step.name == "concatenate" and len(step.inputs) == 2
+    return is_pair and len(step.outputs[0].shape) == 1 and jnp.issubdtype(step.outputs[0].dtype, jnp.integer)
+
+
+def joined(first: Array, second: Array) -> Array:
+    """`jnp.concatenate`. On several threads, XLA's own can take longer than all the kernels."""
+    return jnp.pad(first, (0, len(second))) + jnp.pad(second, (len(first), 0))
 
 
 def with_outer_rows(table: Array, gather: Step) -> Array:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from gnnops._arrays.arrays import Array
 from gnnops._compiler.expr.nodes import Unsupported
-from gnnops.adapters.jax._capture._indices import joined
+from gnnops.adapters.jax._capture._indices import joined, joins_indices
 from gnnops.adapters.jax._capture._kernels import Kernels
 from gnnops.adapters.jax._capture._launch import Graphs, Launch
 from gnnops.adapters.jax._capture._messages import Messages
@@ -46,7 +46,6 @@ class Program:
             except Unsupported as error:
                 self.refusals[kernel.edges] = str(error)
         self.launches = {y: launch for y, launch in self.launches.items() if launch.kernel.edges not in self.refusals}
-        self._indices = {end.ids for launch in self.launches.values() for end in launch.ends}
         self.steps, self._needed = self._leading_to(self.messages.outputs, self.launches, with_effects=True)
         self.nested = {
             step: {inner: Program(inner, xp, is_linear) for inner in nested_jaxprs(step.params)} for step in self.steps
@@ -76,7 +75,7 @@ class Program:
             return arrays.get(value, value.constant)
 
         # Indices that are known are computed now, so that they are sorted once and not at every call.
-        known = [index for index in self._indices if index.is_known]
+        known = [end.ids for launch in self.launches.values() for end in launch.ends if end.ids.is_known]
         with self.xp.untraced():
             for step in self._leading_to(known, {})[0]:
                 arrays.update(zip(step.outputs, apply_equation(step.equation, list(map(array_of, step.inputs)))))
@@ -90,8 +89,8 @@ class Program:
         return list(map(array_of, self.messages.outputs))
 
     def _applied(self, step: Step, arrays: Sequence[Array]) -> Sequence[Array]:
-        if step.name == "concatenate" and step.outputs[0] in self._indices and len(step.outputs[0].shape) == 1:
-            return [joined(arrays)]
+        if self.launches and joins_indices(step):
+            return [joined(*arrays)]
         if not self._has_kernels_inside(step):
             return apply_equation(step.equation, arrays)
         programs, params = self.nested[step], step.params
