@@ -90,6 +90,9 @@ def test_kinds_of_label(y, expected, tmp_path):
         ({"edges": PAIRS, "weight": [1]}, "each of 3 edges"),
         ({"edges": PAIRS, "num_nodes": 2**31 - 1}, "past the limit"),
         ({"edges": PAIRS, "num_nodes": 2**40}, "the limit is"),
+        ({"shape": [2, 2], "data": [1], "indices": [2], "indptr": [0, 1, 1]}, "not a valid sparse matrix"),
+        ({"shape": [2, 2], "data": [1], "indices": [1], "indptr": [0, 9, 1]}, "not a valid sparse matrix"),
+        ({"shape": [2, 2], "data": ["a"], "indices": [1], "indptr": [0, 1, 1]}, "matrix of numbers"),
         ({"things": PAIRS}, "found no edges.*things"),
     ],
 )

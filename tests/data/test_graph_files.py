@@ -100,6 +100,7 @@ FILES = {
     "igraph.gml": GML.format(weight="weight"),
     "gephi.gml": GML.format(weight="value"),
     "g.paj": PAJEK,
+    "mac.net": PAJEK.replace("\n", "\r"),
     "pajek.txt": PAJEK.replace("\n", "\r\n"),
 }
 

@@ -41,7 +41,9 @@ def read_sparse(members: Members, prefix: str = "") -> scipy.sparse.coo_array:
     job.check_counts(max(shape), 0, source)
     array = members.need(f"{prefix}data")
     job.check_backed(shape[0], array.size, source)
-    values = array.read(np.float32 if array.dtype.kind in "biu" else None)
+    if array.dtype.kind in "US":
+        raise DataError(f"expected a matrix of numbers, found {array.dtype}", array.file)
+    values = array.read(np.float64 if array.dtype.kind == "f" and array.dtype.itemsize > 4 else np.float32)
     names = ("row", "col") if layout == "coo" else (f"{prefix}indices", f"{prefix}indptr")
     indices = [members.need(name).read(np.int32) for name in names]
     try:

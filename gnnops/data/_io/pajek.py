@@ -24,7 +24,7 @@ _SECTIONS = ("network", "vertices", "arcs", "edges", "arcslist", "edgeslist", "m
 def is_pajek(file: File) -> bool:
     """Told from the contents, because a plain edge list can be named .net too."""
     start = file.head(1 << 16 if file.suffix in (".net", ".paj") else 512).replace(b"\0", b"")
-    return re.search(rb"(?im)^\W{0,20}\*vertices\s+\d", start) is not None
+    return re.search(rb"(?im)(^|\r)\W{0,20}\*vertices\s+\d", start) is not None
 
 
 def read_pajek(file: File, job: Job) -> Network:
