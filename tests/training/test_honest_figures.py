@@ -139,6 +139,16 @@ def test_leaks_in_arrays_and_collections():
             train(leaking, Settings(epochs=1))
 
 
+def test_the_advice_about_a_leaking_column_of_edges_leads_to_a_run():
+    graphs, labels = np.repeat(np.arange(40), 3), np.arange(40) % 2
+    ends = {"source": np.tile([0, 1, 2], 40), "target": np.tile([1, 2, 3], 40)}
+    write_table("bonds.csv", {"graph_id": graphs, **ends, "order": graphs % 3, "active": labels[graphs]})
+    write_table("labels.csv", {"graph_id": np.arange(40), "label": labels})
+    flags = ("train", "--data", "bonds.csv", "--labels", "labels.csv", "--folds", 3, "--epochs", 1)
+    refusal_of(*flags, "--edge-feature-columns", "order,active", cause="leave it out, as with --edge-feature-columns")
+    assert "'order'" in str(result_of(*flags, "--edge-feature-columns", "order")["preprocessing"])
+
+
 def test_a_test_set_that_overlaps_the_training_set():
     part = np.arange(COUNT) % 5
     write_nodes(y=LABELS, train_mask=part < 3, val_mask=part == 3, test_mask=part % 2 == 0)
