@@ -1,5 +1,7 @@
 """GraphML, GEXF, GML and Pajek, as their specifications allow and as Gephi and igraph write them."""
 
+import gzip
+
 import networkx
 import numpy as np
 import pytest
@@ -115,6 +117,11 @@ def test_what_the_formats_allow(name, tmp_path):
     assert data.feature_names == ("size",)
     np.testing.assert_allclose(data.features[:, 0], SIZES)
     assert noted(data, "change over time") == name.endswith("gexf")
+
+
+def test_igraphs_compressed_graphml(tmp_path):
+    path = write(tmp_path, "g.graphmlz", gzip.compress(FILES["igraph.graphml"].encode()))
+    assert edges(load(path)) == [edge[:2] for edge in WEIGHTED]
 
 
 def test_a_pajek_file_that_networkx_wrote(tmp_path):

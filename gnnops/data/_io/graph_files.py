@@ -27,7 +27,7 @@ _BARE_ID = re.compile(r'^( *(?:id|source|target)) ([^"\n]+)$', re.MULTILINE)
 
 
 def is_graph_file(file: File) -> bool:
-    return file.suffix in (".graphml", ".gexf", ".gml") or is_pajek(file)
+    return file.suffix in (".graphml", ".graphmlz", ".gexf", ".gml") or is_pajek(file)
 
 
 def read_graph_file(file: File, job: Job) -> Network:
