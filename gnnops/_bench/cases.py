@@ -46,9 +46,12 @@ PEERS = {
     "pyg": ("torch_geometric", (*OPERATORS, "prepare", "rgcn", *TRAINING)),
     "pyg-compiled": ("torch_geometric", (*OPERATORS, *TRAINING)),
     "pyg-csr": ("torch_geometric", ("step",)),
+    "gnnops-compiled": ("torch", ("step", *MINI_BATCHES, "research")),
     "jax": ("jax", OPERATORS),
     "limit": ("numpy", (*SUMS, "sampled")),
 }
+#: The fused model under `torch.compile`.
+FUSED_AND_COMPILED = "gnnops compiled"
 #: The contender that only reads the rows. It computes no result, so it is nobody's rival.
 LIMIT = "gather limit"
 #: The same, which also allocates and fills a result, as every contender must.

@@ -24,6 +24,7 @@ from gnnops.data import Dataset
 DEFAULT_SHAPES = ("arxiv", "molecules", "star", "reddit", "products")
 TINY, SMALL_RELATION = "ring:64", "molecules:500"
 EAGER = tuple(peer for peer in PEERS if not peer.endswith("-compiled"))
+_RIVALS = tuple(peer for peer in PEERS if peer != "gnnops-compiled")
 #: The graph of a case that makes its own.
 GENERATED = "generated"
 _LAYERS = (*ATTENTION, "message", *TRAINING, "research")
@@ -60,7 +61,7 @@ def runnable(case: Case, machine: Machine) -> bool:
     return ("torch" if case.work in _IN_TORCH else case.arrays) in machine.libraries
 
 
-def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> Case:
+def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = _RIVALS) -> Case:
     """The case with those of the wanted peers that are installed and do its work."""
 
     def fits(peer: str) -> bool:
@@ -69,7 +70,7 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
             return False
         if peer == "pyg-csr" and case.model not in SUMMING:
             return False
-        if peer == "torch-compiled" and case.work == "research" and case.model in UNCOMPILED:
+        if peer.endswith("-compiled") and case.work == "research" and case.model in UNCOMPILED:
             return False
         if peer == "torch-products" and machine.gpu:
             return False
@@ -80,7 +81,7 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = PEERS) -> C
 
 def with_usual_peers(case: Case, machine: Machine) -> Case:
     """Compiling for the CPU takes far longer than a case, so there only layers and models get compiled peers."""
-    return with_peers(case, machine, PEERS if machine.gpu or case.work in _LAYERS else EAGER)
+    return with_peers(case, machine, _RIVALS if machine.gpu or case.work in _LAYERS else EAGER)
 
 
 def default(machine: Machine) -> list[Case]:
@@ -101,7 +102,7 @@ def default(machine: Machine) -> list[Case]:
     layers += [Case("batch", molecules, model=model) for model in ("gin", "gat")]
     layers.append(Case("message", arxiv, 64, model="gated", backward=True))
     cases = [
-        with_peers(replace(case, arrays=usual_arrays(machine)), machine, PEERS if case in layers else EAGER)
+        with_peers(replace(case, arrays=usual_arrays(machine)), machine, _RIVALS if case in layers else EAGER)
         for case in cases + layers
     ]
     in_jax = [

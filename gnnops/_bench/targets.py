@@ -13,11 +13,14 @@ from gnnops._bench.cases import (
     CALLS,
     CAPTURED,
     DENSE_LIMIT,
+    FUSED_AND_COMPILED,
     HALVES,
     LIMIT,
+    MINI_BATCHES,
     MODELS,
     SUMMING,
     SUMS,
+    UNCOMPILED,
     WRITING_LIMIT,
     Case,
     by_case,
@@ -61,6 +64,7 @@ NAMES = (
     "call",
     "accelerate",
     "capture",
+    "compiled",
     "scaling",
     "star",
     "clustered",
@@ -69,7 +73,7 @@ NAMES = (
     "jax-fuse",
     "search",
 )
-CPU_ONLY = ("research", "sum", "epoch", "accelerate", "capture", "jax", "jax-fuse")
+CPU_ONLY = ("research", "sum", "epoch", "accelerate", "capture", "compiled", "jax", "jax-fuse")
 
 
 def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
@@ -116,6 +120,12 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         yield from ((Case("step", "Tolokers", model=model), [*_PYG, "pyg-csr"]) for model in CAPTURED)
         for graph in ("arxiv:200", "arxiv:2k", "arxiv:20k"):
             yield from ((Case("step", graph, model=model), ["pyg"]) for model in MODELS["step"])
+    elif name == "compiled":
+        found = [Case("step", graph, model=model) for graph in _LARGE for model in MODELS["step"]]
+        for work, graph in (("batch", "PROTEINS"), ("sampled", _LARGE[0]), ("hetero", plans.SMALL_RELATION)):
+            found += [Case(work, graph, model=model) for model in MODELS[work]]
+        found += [Case("research", plans.GENERATED, model=x) for x in MODELS["research"] if x not in UNCOMPILED]
+        yield from ((case, ["gnnops-compiled", "pyg-compiled", "torch-compiled"]) for case in found)
     elif name == "scaling":
         yield from ((shaped(w, "arxiv:200k", backward=True, compare=name, **heads), []) for w in _SCALED)
     elif name == "search":
@@ -168,6 +178,10 @@ def _growth_over_the_limits(ours: float, ours_larger: float, limit: float, limit
     return (ours_larger / ours) / (limit_larger / limit)
 
 
+def _faster_alone_over_both(fused: float, both: float, compiled: float) -> float:
+    return min(fused, compiled) / both
+
+
 _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "least": min,
     "most": max,
@@ -201,6 +215,17 @@ def _research_goals() -> Iterator[Goal]:
         yield Goal("research", f"{model}: PyTorch / gnnops", eager, "least", 3, {"model": model})
     for model in ("gns", "egnn", "schnet", "painn"):
         yield Goal("research", f"{model}: PyTorch / gnnops, memory", eager, "least", 2, {"model": model}, "peak_bytes")
+
+
+def _compiled_goals() -> Iterator[Goal]:
+    for work in ("step", *MINI_BATCHES, "research"):
+        title = f"{work}: the faster of fused and compiled / both"
+        others = FUSED_AND_COMPILED, "PyTorch compiled" if work == "research" else "PyG compiled"
+        yield Goal("compiled", title, others, "least", 0.95, {"work": work}, formula=_faster_alone_over_both)
+    for model in CAPTURED:
+        title, where = f"{model} step: PyG compiled / gnnops compiled", {"work": "step", "model": model}
+        others = FUSED_AND_COMPILED, "PyG compiled"
+        yield Goal("compiled", title, others, "least", 10, where, formula=lambda _, both, pyg: pyg / both)
 
 
 def _typed_goals() -> Iterator[Goal]:
@@ -266,6 +291,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
         if model in SUMMING:
             yield Goal("capture", f"{title} CSR / accelerated", ("PyG CSR",), "least", None, large)
     yield Goal("capture", "any model's step, from 200 edges up: PyG / accelerated", pyg, "least", 0.95)
+    yield from _compiled_goals()
     for other, most in (("10x edges", 12), ("10x edges and nodes", None)):
         yield Goal("scaling", f"{other} / 1x", (other,), "most", most)
         yield Goal("scaling", f"{other} / 1x, memory", (other,), "most", most, None, "peak_bytes")
@@ -296,7 +322,7 @@ def _judge(goal: Goal, groups: list[list[dict[str, Any]]]) -> dict[str, Any]:
     ratios, broken = [], False
     for first, *rest in groups:
         others = [row for name in goal.others for row in rest if row["contender"] == name]
-        own = [first, *others] if first["compare"] != "peers" else [first]
+        own = [first, *(row for row in others if first["compare"] != "peers" or row["contender"] == FUSED_AND_COMPILED)]
         broken |= any(row["status"] in ("wrong", "failed", "out of memory") for row in own)
         figures = [row[goal.figure] for row in others]
         # With one of the peers missing, the best of them is unknown.

@@ -205,7 +205,7 @@ def _measure(args: argparse.Namespace) -> dict[str, Any]:
         "elapsed_seconds": time.monotonic() - start,
         "rows": rows,
         "targets": targets.summary(names, rows, here.gpu),
-        "failed": sum(row["contender"] == "gnnops" or row["compare"] != "peers" for row in failed),
+        "failed": sum(row["contender"].startswith("gnnops") or row["compare"] != "peers" for row in failed),
     }
 
 

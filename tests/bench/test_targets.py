@@ -90,7 +90,10 @@ def test_the_targets_name_the_real_files():
 def test_the_default_run_follows_the_machine():
     on_cpu, on_gpu, bare = map(plans.default, (WITH_DGL, GPU, BARE))
     assert {case.work for case in on_cpu} == {*OPERATORS, "prepare", "message", "call", "step", "batch"}
-    assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS) - {"torch-products"}
+    assert {peer for case in on_cpu + on_gpu for peer in case.peers} == set(PEERS) - {
+        "torch-products",
+        "gnnops-compiled",
+    }
     assert {case.graph for case in on_cpu} == {plans.TINY, *(f"{name}:1M" for name in plans.DEFAULT_SHAPES)}
     assert "reddit:114615892" in {case.graph for case in on_gpu}
     assert {(case.arrays, peer) for case in bare for peer in case.peers} == {("numpy", "scipy"), ("numpy", "limit")}

@@ -35,7 +35,6 @@ def contenders(problem: Problem) -> Iterator[Contender]:
 
 def compiled(function: Any, dynamic: bool = False) -> Any:
     """`dynamic` is for sizes that change from call to call."""
-    torch.compiler.reset()  # after a few shapes, Dynamo would give up and run eagerly
     return torch.compile(function, dynamic=dynamic)
 
 

@@ -34,6 +34,10 @@ class Job(NamedTuple):
 
 
 def make_trial(case: Case, graphs: Graphs) -> Trial:
+    if any(peer.endswith("-compiled") for peer in case.peers):
+        import torch
+
+        torch.compiler.reset()  # after a few cases, Dynamo would give up and run eagerly
     if case.work in TRAINING:
         from gnnops._bench.works import mini_batches, training
 

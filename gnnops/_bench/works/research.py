@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from gnnops._bench.cases import Case, Contender, Entry, Trial
+from gnnops._bench.cases import FUSED_AND_COMPILED, Case, Contender, Entry, Trial
 from gnnops._bench.inputs import oracle
 from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.peers import peers_torch
@@ -101,6 +101,7 @@ def _on_our_products(model: torch.nn.Module) -> torch.nn.Module:
 _PEERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "torch": ("PyTorch", lambda model: model),
     "torch-compiled": ("PyTorch compiled", partial(peers_torch.compiled, dynamic=True)),
+    "gnnops-compiled": (FUSED_AND_COMPILED, lambda model: peers_torch.compiled(fuse(model), dynamic=True)),
     "torch-products": ("PyTorch on gnnops's products", _on_our_products),
 }
 

@@ -10,7 +10,7 @@ import scipy.sparse
 import torch
 from torch.nn import functional
 
-from gnnops._bench.cases import DENSE_LIMIT, MINI_BATCHES, Case, Contender, Entry
+from gnnops._bench.cases import DENSE_LIMIT, FUSED_AND_COMPILED, MINI_BATCHES, Case, Contender, Entry
 from gnnops._bench.inputs import oracle
 from gnnops._bench.inputs.arrays import Torch
 from gnnops._bench.inputs.edges import Graphs
@@ -185,6 +185,7 @@ def contenders(
     compiled = partial(peers_torch.compiled, dynamic=renewed)
     others: dict[str, Any] = {"pyg": ("PyG", unchanged), "pyg-compiled": ("PyG compiled", compiled)}
     others["pyg-csr"] = "PyG CSR", partial(_on_csr, first)
+    others["gnnops-compiled"] = FUSED_AND_COMPILED, lambda model: compiled(accelerate(model))
     others["limit"] = DENSE_LIMIT, _without_messages
     entrants = [("gnnops", accelerate), *(others[peer] for peer in case.peers)]
     return [Contender(name, partial(build, pyg_layers(), change)) for name, change in entrants]
