@@ -28,10 +28,10 @@ MODELS = {
     "hetero": ("sage", "hgt"),
     "epoch": ("gcn", "gat"),
     "message": tuple(EXAMPLES),
-    "research": ("gns", "egnn", "gatedgcn", "proteinmpnn", "schnet", "painn", "lightgcn", "ultra"),
+    "research": ("gns", "egnn", "gatedgcn", "proteinmpnn", "schnet", "painn", "lightgcn", "ultra", "nequip"),
 }
 #: Research models that `torch.compile` cannot train: it has no second derivatives and no sparse tensors.
-UNCOMPILED = ("schnet", "painn", "lightgcn")
+UNCOMPILED = ("schnet", "painn", "lightgcn", "nequip")
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
 

@@ -52,6 +52,7 @@ _MESSAGE_PEERS = {"gated": ["torch", "torch-compiled"], "egnn": ["torch"], "nbfn
 _SCALED = ("spmm", *ATTENTION)
 NAMES = (
     "research",
+    "equivariant",
     "spmm",
     "sum",
     "attention",
@@ -90,7 +91,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
             yield from ((Case(name, graph, w), peers) for w in _WIDTHS)
     elif name == "research":
         peers = ["torch", "torch-compiled", "torch-products"]
-        yield from ((Case(name, plans.GENERATED, model=model), peers) for model in MODELS[name])
+        yield from ((Case(name, plans.GENERATED, model=model), peers) for model in MODELS[name] if model != "nequip")
+    elif name == "equivariant":
+        yield Case("research", plans.GENERATED, model="nequip"), ["torch"]
     elif name == "attention":
         for graph in [plans.sized("arxiv", machine)] if machine.gpu else _LARGE:
             yield from ((Case(work, graph, backward=True, **heads), _PYG) for work in ATTENTION)
@@ -215,6 +218,8 @@ def _research_goals() -> Iterator[Goal]:
         yield Goal("research", f"{model}: PyTorch / gnnops", eager, "least", 3, {"model": model})
     for model in ("gns", "egnn", "schnet", "painn"):
         yield Goal("research", f"{model}: PyTorch / gnnops, memory", eager, "least", 2, {"model": model}, "peak_bytes")
+    yield Goal("equivariant", "nequip: e3nn / gnnops", eager, "least", 2.7)
+    yield Goal("equivariant", "nequip: e3nn / gnnops, memory", eager, "least", 3, figure="peak_bytes")
 
 
 def _compiled_goals() -> Iterator[Goal]:

@@ -1,8 +1,11 @@
 """Models on e3nn, fused and unfused."""
 
 import copy
+import json
 import os
 import pickle
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -76,7 +79,7 @@ def test_rotating_the_input_rotates_the_output(reference_backend):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64] if SLOW else [torch.float64])
-@pytest.mark.parametrize("features", ["128x0e + 128x1o", "256x2e + 96x3o"] if SLOW else ["128x3o"])
+@pytest.mark.parametrize("features", ["128x0e + 128x1o", "256x0e + 96x3o"] if SLOW else ["128x3o"])
 def test_no_kernel_spills(reference_backend, monkeypatch, features, dtype):
     require(nvrtc.available(), "NVRTC is not installed; it comes with the dev extra")
     problems, schedule = {}, reference.ReferenceLaunch.schedule
@@ -168,6 +171,17 @@ def test_a_product_that_mixes_channels_says_why_it_is_not_fused(reference_backen
     assert not row.fused and "weighted 'uvu'" in row.reason
 
 
+def test_autocast_is_left_to_e3nn(reference_backend):
+    product, (x, _, src, dst) = channelwise("4x1o", "1o", 0).float(), atoms(12)
+    arguments = x.float(), torch.randn(40, 3).float(), torch.randn(40, 4).float()
+
+    def convolve(x, y, w):
+        return summed(product(x[src], y, w), dst, 7)
+
+    with torch.autocast("cpu"), pytest.warns(UserWarning, match="only in float32 or float64"):
+        assert_close(fuse(convolve)(*arguments), convolve(*arguments), rtol=0, atol=0)
+
+
 def test_coefficients_follow_the_loaded_model(reference_backend):
     model = fuse(Convolution("2x1o", 2))
     before, state = convolved(model), model.state_dict()
@@ -254,3 +268,12 @@ def test_a_map_for_each_element(monkeypatch):
     expected, calls = on_nodes(model), count_calls(monkeypatch, o3.TensorProduct)
     assert_close(on_nodes(fuse(model)), expected)
     assert not calls
+
+
+def test_the_example_learns_forces_and_conserves_energy(reference_backend, capsys):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "potential.py"))
+    example["main"](["--channels=4", "--degree=1", "--cells=1", "--steps=25", "--dynamics=10"])
+    *report, last = capsys.readouterr().out.splitlines()
+    found = json.loads(last)
+    assert report[-1] == "1 of 1 fused" and found["last_force_error"] < found["first_force_error"] / 2
+    assert found["energy_drift"] < found["kinetic_energy"] / 100

@@ -66,6 +66,7 @@ _WORK: dict[str, tuple[Callable[[], torch.nn.Module], Callable[[], Inputs], int]
     "proteinmpnn": (models.Protein, _protein, 500),
     "schnet": (models.SchNet, partial(_molecules, 48, 21, 0.85), 1008),
     "painn": (models.Painn, partial(_molecules, 48, 21, 0.85), 1008),
+    "nequip": (models.Nequip, partial(_molecules, 8, 21, 0.85), 168),
     "lightgcn": (partial(models.LightGcn, _USERS + _ITEMS), _likes, _USERS + _ITEMS),
     "ultra": (models.Reasoner, partial(_queries, 14_541, 40_000), 14_541),
 }

@@ -1,4 +1,4 @@
-"""Models after eight well-known ones, at their usual widths, in the plain PyTorch that research code is written in.
+"""Models after well-known ones, at their usual widths, in the plain PyTorch that research code is written in.
 
 Each takes a dict of tensors and gives its loss.
 """
@@ -154,6 +154,35 @@ class SchNet(Potential):
     def interact(self, x: Tensor, edge_index: Tensor, basis: Tensor, fading: Tensor, direction: Tensor) -> Tensor:
         for network, before, after in zip(self.filters, self.before, self.after):
             x = x + after(summed(before(x)[edge_index[0]] * (network(basis) * fading), edge_index[1], x))
+        return x
+
+
+class Nequip(Potential):
+    """NequIP (Batzner and others, 2022), on e3nn: three tensor products up to degree 2, without gates."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            from e3nn import nn as equivariant
+            from e3nn import o3
+        except ImportError:
+            raise NotImplementedError("e3nn is not installed") from None
+        degrees, scalars = o3.Irreps.spherical_harmonics(2), o3.Irreps(f"{WIDTH}x0e")
+        hidden = o3.Irreps([(WIDTH // 2, irrep) for _, irrep in degrees])
+        self.harmonics, self.layers = o3.SphericalHarmonics(degrees, False, "component"), nn.ModuleList()
+        for inputs, outputs in itertools.pairwise([scalars, hidden, hidden, scalars]):
+            pairs = itertools.product(enumerate(inputs), enumerate(degrees))
+            paths = [(i, j, (a.mul, ir)) for (i, a), (j, b) in pairs for ir in a.ir * b.ir if ir in outputs]
+            instructions = [(i, j, k, "uvu", True) for k, (i, j, _) in enumerate(paths)]
+            product = o3.TensorProduct(inputs, degrees, [path[2] for path in paths], instructions, shared_weights=False)
+            radial = equivariant.FullyConnectedNet([RADIAL, 64, 64, product.weight_numel], functional.silu)
+            self.layers.append(nn.Sequential(radial, product, o3.Linear(product.irreps_out, outputs)))
+
+    def interact(self, x: Tensor, edge_index: Tensor, basis: Tensor, fading: Tensor, direction: Tensor) -> Tensor:
+        harmonics = self.harmonics(direction)
+        for layer in self.layers:
+            radial, product, linear = layer.children()
+            x = linear(summed(product(x[edge_index[0]], harmonics, radial(basis) * fading), edge_index[1], x))
         return x
 
 

@@ -23,7 +23,7 @@ from gnnops._operators.declarations import DST, EDGE, SRC
 _MOST_ENTRIES = 200
 #: On a GPU, the cells of a pass's arguments and results that one lane holds. Compiled, not timed: with this many, a
 #: second derivative in float64 does not spill.
-_MOST_CELLS = 32
+_MOST_CELLS = 24
 _WARP = 32
 #: A tensor product's path has at most this many components, up to degree 4. It is cut between its channels.
 _PATH_COMPONENTS = 9

@@ -119,8 +119,8 @@ class _Scheduler:
             # A result has 0 for each dropped edge, and a caller's array may not.
             is_callers = any(leaf.op is read and slot_of(leaf) < _FIRST_WORKING_SLOT for leaf in walk([x]))
             return node.rows != EDGE or not is_callers or (x.op is not read and node not in self._goals)
-        if x.op is shapes.CONCAT and node.rows in (SRC, DST) and all(map(_is_view_of_result, x.args)):
-            return all(arg.rows == node.rows for arg in x.args)
+        if x.op is shapes.CONCAT and node.rows in (SRC, DST):
+            return all(_only_moves_results(part, node.rows) for part in walk([x]))
         if x.op is matmul or (x.op is outer_total and self._in_chunk) or (x.op is total_of and self._in_tiles):
             return True
         return node.rows in (ONE, TABLE) and not _parts(node)
@@ -194,10 +194,11 @@ class _Scheduler:
         self._replace(totals, self._add(step, [store(total, TABLE) for total in totals]))
 
 
-def _is_view_of_result(x: Expr) -> bool:
-    """Whether `x` only rearranges the floats that an earlier step made."""
-    arrays = [leaf for leaf in walk([x]) if leaf.op is read]
-    return is_view(x) and not x.is_word and all(slot_of(leaf) >= _FIRST_WORKING_SLOT for leaf in arrays)
+def _only_moves_results(node: Expr, rows: int) -> bool:
+    """Whether `node` is an array of floats with these rows that an earlier step made, or only rearranges such."""
+    if node.op is read:
+        return node.rows == rows and not node.is_word and slot_of(node) >= _FIRST_WORKING_SLOT
+    return node.op in (shapes.RESHAPE, shapes.TRANSPOSE, shapes.CONCAT)
 
 
 def _visits(node: Expr) -> bool:
