@@ -222,9 +222,13 @@ def before_back_end(context: Any, rewrite: Callable[[Any], None]) -> None:
         output.add_graph_finalizer(rewrite)
 
 
+def has_size_from_data(node: Any) -> bool:
+    return bool(node.meta.get("unbacked_bindings"))
+
+
 def rebind_sizes(node: Any, result: Any) -> None:
     """Tells the compiler that the sizes of `result` that only data can tell are those that it knows from `node`."""
-    if "unbacked_bindings" in node.meta and (mode := fake_mode()):
+    if has_size_from_data(node) and (mode := fake_mode()):
         _resolved("torch.fx.experimental.symbolic_shapes:rebind_unbacked")(mode.shape_env, node, result)
 
 
@@ -263,6 +267,12 @@ def only_inlined(handler: Callable[..., Any], callees: str = "SKIP") -> Callable
 
 #: The same for a function that all models pass through, and whose callees Dynamo may compile.
 passed_through = functools.partial(only_inlined, callees="DEFAULT")
+
+
+def constant_for_dynamo(function: Any) -> Any:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    function._dynamo_marked_constant = True
+    return function
 
 
 def with_own_code(wrapper: Any, name: str) -> Any:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from gnnops._backends.cpu import linear as kernels
 from gnnops._backends.selection import host
 from gnnops.adapters.torch import _device, _internals, _modes
+from gnnops.adapters.torch._compile.sizes import is_certain
 from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
@@ -96,18 +97,14 @@ def may_serve(x: Any) -> bool:
 
 def _is_compiled(x: Any, *others: Any) -> bool:
     """Whether `torch.compile` is tracing a product of `x`, which may be tall, that the kernel could take."""
-    if not torch.compiler.is_compiling() or torch.compiler.is_exporting() or _internals.transforming():
+    if not _modes.is_only_compiled():
         return False
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # which adds no guard
-
     for tensor in (x, *(other for other in others if other is not None)):
         if not (_modes.is_plain(tensor) and tensor.dtype is torch.float32 and tensor.is_cpu):
             return False
         if tensor.layout is not torch.strided or tensor.is_nested:
             return False
-    if x.dim() < 2 or torch.is_autocast_enabled("cpu") or _internals.dual_level() >= 0:
-        return False
-    return not statically_known_true(x.numel() < _FEWEST_ELEMENTS)
+    return x.dim() > 1 and not torch.is_autocast_enabled("cpu") and not is_certain(x.numel() < _FEWEST_ELEMENTS)
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:

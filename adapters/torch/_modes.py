@@ -42,6 +42,11 @@ def allows_shortcuts() -> bool:
     return (not hooks or getattr(hooks[0], "allows_shortcuts", False)) and is_unobserved()
 
 
+def is_only_compiled() -> bool:
+    """Whether `torch.compile` is tracing, with no transform and for no export. Dynamo can trace this."""
+    return torch.compiler.is_compiling() and not (torch.compiler.is_exporting() or transforming() or dual_level() >= 0)
+
+
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     """Whether kernels may read `inputs` without going through a registered operator."""
     for x in inputs:

@@ -63,6 +63,14 @@ class Called(torch.nn.Module):
         return [result for result in flatten(self.call(self.layer, Arguments(given))) if result is not None]
 
 
+class Twice(Called):
+    """Two layers on the same edges, which a compiler would like to prepare only once."""
+
+    def forward(self, given):
+        (x,) = super().forward(given)
+        return super().forward({**given, "x": x.tanh()})
+
+
 def outcome(model, count=60, dtype=torch.float64):
     given = vars(census.inputs(count, dtype))
     leaves = [*(x.requires_grad_() for x in given.values() if x.is_floating_point()), *model.parameters()]
@@ -87,9 +95,9 @@ def test_a_layer_stays_fused_as_its_edges_change(name, launches):
         assert launches
 
 
-@pytest.mark.parametrize("name", SAMPLE if SLOW else ["ResGatedGraphConv"])
+@pytest.mark.parametrize("name", [*SAMPLE, "GCN2Conv"] if SLOW else ["GCN2Conv"])
 def test_the_default_back_end_keeps_the_promise_of_accuracy(name, launches, compiled_kernels):
-    fast, slow = (Called(name, layer) for layer in census.pair(name, torch.float32))
+    fast, slow = (Twice(name, layer) for layer in census.pair(name, torch.float32))
     found, own = (outcome(model, dtype=torch.float32) for model in (compiled(fast, "inductor"), slow))
     assert launches
     for ours, theirs, exact in zip(found, own, outcome(slow.double())):
@@ -104,6 +112,29 @@ def test_normalised_edges_follow_writes_in_place(layer):
     for write in (lambda: None, lambda: index[1, :5].copy_(index[0, :5]), lambda: index.numpy()[0, 9:20].fill(2)):
         write()
         assert_close(fast(x, index), slow(x, index))
+
+
+@pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.GCNConv])
+def test_small_graphs_are_not_sorted(kind, launches, compiled_kernels):
+    slow = kind(4, 4).double()
+    fast = compiled(accelerate(copy.deepcopy(slow)), dynamic=True)
+    with deterministic(False):
+        for count in (50, 70):
+            x, index = normal(NODES, 4).requires_grad_(), edges(count=count)
+            results = [layer(x, index) for layer in (fast, slow)]
+            assert_close(*([result, *torch.autograd.grad(result.square().sum(), x)] for result in results))
+        assert not launches
+        with pytest.raises(ValueError, match="expected"):
+            fast(x, index + NODES)
+
+
+def test_a_graph_that_compiled_code_cached_serves_eager_code_too():
+    x, index, slow = normal(NODES, 4), edges(), pyg.GCNConv(4, 4, cached=True).double()
+    layer = accelerate(copy.deepcopy(slow))
+    fast = compiled(layer)
+    for call in (fast, fast, layer, lambda *given: copy.deepcopy(layer)(*given)):
+        assert_close(call(x, index), slow(x, index))
+        index.copy_(index.roll(1))
 
 
 @pytest.mark.parametrize("trap", test_traps.TRAPS if SLOW else [test_traps.write_to_the_index])

@@ -13,6 +13,7 @@ from gnnops._backends.cuda import runtime
 from gnnops.adapters.torch import accelerate, fuse, nn
 from gnnops.adapters.torch._edges import contents
 from tests import emulator
+from tests.emulator.counting import counted
 from tests.gpu.support import NODES, assert_close, plain_spmm, random_edges
 from tests.layers.support import deterministic
 
@@ -116,12 +117,19 @@ def test_kept_loops_that_no_kernel_reads_are_waited_for(torch_device):
     assert torch.equal(looped(edges)[:, :EDGES], edges)
 
 
-@pytest.mark.parametrize(("name", "weighted"), [("GCNConv", False), ("GCNConv", True), ("GATConv", False)])
+def recordable(name, width):
+    """One of the `nn` layers, or a captured one."""
+    return getattr(nn, name)(width, width) if hasattr(nn, name) else accelerate(getattr(pyg, name)(width, width))
+
+
+@pytest.mark.parametrize(
+    ("name", "weighted"), [("GCNConv", False), ("GCNConv", True), ("GATConv", False), ("ResGatedGraphConv", False)]
+)
 def test_a_cuda_graph_sorts_once_and_compiles_nothing(cuda, place, monkeypatch, name, weighted):
     if place != "emulated":
         pytest.skip("reads the emulator's record")
     monkeypatch.setattr(emulator.state, "submit", lambda stream, work: work())  # PyTorch's operators run at once too
-    layers, x, edges = [getattr(nn, name)(12, 12) for _ in range(3)], torch.randn(NODES, 12), random_edges()
+    layers, x, edges = [recordable(name, 12) for _ in range(3)], torch.randn(NODES, 12), random_edges()
     weights = [torch.rand(EDGES)] if weighted else []
 
     def model(x):
@@ -139,10 +147,23 @@ def test_a_cuda_graph_sorts_once_and_compiles_nothing(cuda, place, monkeypatch, 
     assert {call.args[0] for call in loads.call_args_list} == warmed_up
 
 
+def test_a_cuda_graph_takes_the_loops_of_its_warm_up_and_checks_the_edges(cuda, place, monkeypatch):
+    if place != "emulated":
+        pytest.skip("reads the emulator's record")
+    monkeypatch.setattr(emulator.state, "submit", lambda stream, work: work())
+    layer, x, edges = accelerate(pyg.APPNP(2, 0.1)), torch.randn(NODES, WIDTH), random_edges()
+    with emulator.configure(runs_operators=False):
+        step(layer, x, edges)
+        with cuda.graph(cuda.CUDAGraph(), stream=cuda.Stream()), counted() as counts:
+            step(layer, x, edges)
+    assert counts.waits == [] and "compare" in counts.launches
+    assert any("_by_" in launch for launch in counts.launches)
+
+
 @pytest.mark.real_gpu  # the emulator does not record PyTorch's operators
-@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv", "ResGatedGraphConv"])
 def test_a_cuda_graph_follows_new_edges(torch_device, cuda, name):
-    layer = getattr(nn, name)(WIDTH, WIDTH).to(torch_device)
+    layer = recordable(name, WIDTH).to(torch_device)
     x, edges, side = torch.randn(NODES, WIDTH).to(torch_device), random_edges().to(torch_device), cuda.Stream()
     with cuda.stream(side):
         layer(layer(x, edges), edges)

@@ -137,11 +137,9 @@ class Scope:
             return sizes.is_certain(width == now[2]) and (type(edges) is not int or self.is_worth_it(*now, entries))
         if self.is_worth_it(*now, entries):
             return True
-        if 2 * now[0] < 3 * now[1] or not sizes.example(edges, 0) or sizes.is_certain(edges < _MANY_EDGES):
+        if type(edges) is int or 2 * now[0] < 3 * now[1] or not sizes.example(edges, 0):
             return False
-        # The last comparison has the code compiled again for many edges, which a range that the user stated forbids.
-        has_range = sizes.is_certain(edges < 2**62)
-        return type(edges) is not int and (has_range or now[0] >= _MANY_EDGES or bool(edges >= _MANY_EDGES))
+        return now[0] >= _MANY_EDGES or not sizes.is_known(edges < _MANY_EDGES, edges)
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
         """Whether to give the product of rows and a matrix to the host's kernel."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -25,6 +26,7 @@ _FUNCTIONS = {
     ),
     "torch_geometric.utils.laplacian": ("get_laplacian", "str? normalization, ScalarType? dtype, SymInt num_nodes"),
 }
+_numbers = itertools.count(1)
 
 
 def substitute(is_captured: Callable[[], bool]) -> None:
@@ -43,16 +45,25 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
     twin = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
 
     def real(*args: Any) -> tuple[Tensor, Tensor]:
+        args = args[:-1]
         index, weight = remembered(function, args, {}) or function(*args)
         return index.clone() if index is args[0] else index, weight
 
-    schema = f"(Tensor edge_index, Tensor? edge_weight, {arguments}) -> (Tensor, Tensor)"
+    schema = f"(Tensor edge_index, Tensor? edge_weight, {arguments}, int call) -> (Tensor, Tensor)"
     operator = ops.define(name, schema, real, functools.partial(_fake, list(defaults)), None)
 
     @torch.compiler.substitute_in_graph(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
         given = {**defaults, **dict(zip(defaults, args)), **kwargs}
-        return operator(*given.values()) if is_captured() and _is_usual(**given) else twin(*args, **kwargs)
+        if not (is_captured() and _is_usual(**given)):
+            return twin(*args, **kwargs)
+        return operator(*given.values(), _new_number() if given.get("add_self_loops", True) else 0)
+
+
+@torch.compiler.assume_constant_result
+def _new_number() -> int:
+    """Keeps two calls apart. Inductor fails after merging equal ones whose size only the data tell."""
+    return next(_numbers)
 
 
 def _is_usual(edge_index: Any, edge_weight: Any, num_nodes: Any, **others: Any) -> bool:

@@ -159,6 +159,14 @@ def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> No
         graph.erase_node(node)
 
 
+def _unlike_any_other(x: torch.Tensor) -> torch.Tensor:
+    """Keeps equal masks apart, as when two layers drop the same loops. Inductor fails after merging what they select.
+
+    It never merges two calls of `empty`, and nothing exceeds infinity.
+    """
+    return x | (torch.empty((), device=x.device) > torch.inf) if x.dtype is torch.bool else x
+
+
 class _Interpreter(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         self.extra_traceback = False
@@ -167,6 +175,11 @@ class _Interpreter(fx.Interpreter):
         if any(user.target is torch.autograd.grad for user in node.users):  # which may ask for its gradient
             result = all_computed(result, "its gradient is asked for")
         return result if node.users or node.op == "output" else None
+
+    def fetch_args_kwargs_from_env(self, node: fx.Node) -> Any:
+        arguments = super().fetch_args_kwargs_from_env(node)
+        may_be_merged = _internals.has_size_from_data(node) and not torch.compiler.is_exporting()
+        return _internals.tree_map_only(torch.Tensor, _unlike_any_other, arguments) if may_be_merged else arguments
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if _module_of(target) in _OPERATIONS:

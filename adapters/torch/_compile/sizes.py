@@ -1,7 +1,7 @@
 """Sizes that may be symbols, as under `torch.compile` and `torch.export`.
 
-Comparing a symbol limits the compiled code to sizes with the same answer, or fails if only the data tell the size.
-These functions compare without doing so.
+A plain comparison of a symbol limits the compiled code to sizes with the same answer, or fails if only the data tell
+the size. These functions never fail.
 """
 
 from typing import Any
@@ -15,11 +15,25 @@ NUMBER = int | float | torch.SymInt | torch.SymFloat
 
 def is_certain(condition: Any) -> bool:
     """Whether a comparison holds for all values of the symbols in it."""
-    if type(condition) is bool:
+    if type(condition) is bool and not torch.compiler.is_dynamo_compiling():  # to which a symbol looks like a bool
         return condition
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # which takes a second to import
 
     return statically_known_true(condition)
+
+
+def is_known(condition: Any, size: Any) -> bool:
+    """A comparison of `size`, for whose other answer the code is compiled again. Dynamo can trace this.
+
+    It is `is_certain` where that cannot be: if only the data tell the size, or its range has a limit already,
+    which may be the user's.
+    """
+    if type(condition) is bool and not torch.compiler.is_dynamo_compiling():
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+    has_range = statically_known_true(size < 2**62)
+    return statically_known_true(condition) if has_range else guard_or_false(condition)
 
 
 def example(size: Any, unknown: int = 2**30) -> int:

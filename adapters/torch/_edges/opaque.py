@@ -61,16 +61,18 @@ class OpaqueIndex:
         return OpaqueIndex(pairs, self._rows * other_rows, False)
 
     def graph_from(self, src: OpaqueIndex, num_src: int, num_dst: int) -> Graph:
-        if reverse := src._graphs.get((self, self.may_wrap, src.may_wrap)):
-            return reverse.reverse()
         key = src, src.may_wrap, self.may_wrap
         if key not in self._graphs:
-            ends = src._checked(), self._checked()
-            is_traced = _modes.is_traced(ends[0])
-            graph = self._graphs[key] = Graph(*ends, (num_src, num_dst), validate=is_traced)
-            if isinstance(known := graph._structure, Topology):  # which then needs no masks for dropped edges
-                known.complete = known.edges.complete = True
+            reverse = src._graphs.get((self, self.may_wrap, src.may_wrap))
+            self._graphs[key] = reverse.reverse() if reverse else self._new_graph(src, (num_src, num_dst))
         return self._graphs[key]
+
+    def _new_graph(self, src: OpaqueIndex, sizes: tuple[int, int]) -> Graph:
+        ends = src._checked(), self._checked()
+        graph = Graph(*ends, sizes, validate=_modes.is_traced(ends[0]))
+        if isinstance(known := graph._structure, Topology):  # which then needs no masks for dropped edges
+            known.complete = known.edges.complete = True
+        return graph
 
     def has_graph_from(self, src: OpaqueIndex) -> bool:
         return any(other is src for other, *_ in self._graphs)

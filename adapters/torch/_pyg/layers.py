@@ -176,12 +176,12 @@ def _accelerated(cls: type) -> type:
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         x = args[0] if args else kwargs.get("x")
         edge_index = args[1] if len(args) > 1 else kwargs.get("edge_index")
+        if listed and (out := _without_sorting(self, original, x, edge_index, args, kwargs)) is not None:
+            return out
         if torch.compiler.is_compiling():
             recorded = torch.onnx.is_in_onnx_export()
         elif _internals.jit_tracing():
             recorded = True
-        elif listed and (out := _without_sorting(self, original, x, edge_index, args, kwargs)) is not None:
-            return out
         elif _is_small(self, x, edge_index):
             _capture.report(self, False, _capture.TOO_SMALL)
             return original.forward(self, *args, **kwargs)

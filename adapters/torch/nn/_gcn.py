@@ -18,7 +18,7 @@ from gnnops._migrations.names import stored
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.entry import entry
 
-from .. import _maps
+from .. import _maps, _modes
 from .._edges.contents import is_constant, remember_for
 from .._edges.memos import lasting_copy, memo_of, remember
 from . import _listed
@@ -132,6 +132,8 @@ class GCNConv(Conv):
         if not is_usual or type(x) is tuple:
             return None
         cache = self._cached_edge_index
+        if torch.compiler.is_compiling() and (self.cached or cache is not None):
+            return None
         if cache is not None:
             if type(cache) is not Pinned or cache.edge_weight is not None or cache.num_nodes != x.shape[0]:
                 return None
@@ -198,7 +200,7 @@ class GCNConv(Conv):
 
     def _pin(self, edge_index: Adjacency, edge_weight: Tensor | None, edges: Edges) -> None:
         if isinstance(edge_index, Tensor):
-            if edges.memo is None or edges.adj_t is not None:
+            if edges.adj_t is not None or (edges.memo is None and not _modes.is_only_compiled()):
                 edge_index = lasting_copy(edge_index)
             else:  # a graph is already a private copy, and other layers share its sort
                 edge_index = edges.graph if self.flow == "source_to_target" else edges.graph.reverse()

@@ -71,7 +71,8 @@ class GINConv(_Isomorphism):
 
     def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
         (x_src, x_dst), eps = _listed.pair(x), self.eps
-        own = 1 + eps.item() if x_src is x_dst and not eps.requires_grad else 0
+        is_constant = not (eps.requires_grad or torch.compiler.is_compiling())
+        own = 1 + eps.item() if x_src is x_dst and is_constant else 0
         edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self), own)
         if edges is None:
             return None

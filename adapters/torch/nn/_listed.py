@@ -3,16 +3,18 @@
 A layer that can use them has `_without_sorting(x, edge_index)`, which gives None for a call that it cannot serve.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from gnnops import Graph
 from gnnops._arrays.dtypes import LIMIT
 from gnnops._backends.cpu.listed import WIDEST, ListedEdges, Scaling
 from gnnops._backends.selection import host
 
 from .. import _device, _internals, _modes
+from .._compile.sizes import is_certain, is_known
 from ._base import REDUCTIONS
 
 #: Up to these, a sort costs a mini-batch more than it saves, and would save a fixed graph a fraction of a millisecond.
@@ -25,7 +27,16 @@ def _is_plain(x: Any) -> bool:
     """Whether `x` is a dense float matrix on the host."""
     if type(x) not in _modes.ORDINARY:
         return False
-    return x.dtype in _TYPES and x.is_cpu and x.layout is torch.strided and x.dim() == 2 and _internals.has_storage(x)
+    return x.dtype in _TYPES and x.is_cpu and x.layout is torch.strided and x.dim() == 2 and _has_memory(x)
+
+
+def _has_memory(x: Tensor) -> bool:
+    return torch.compiler.is_dynamo_compiling() or _internals.has_storage(x)
+
+
+@_internals.constant_for_dynamo
+def _has_kernel() -> bool:
+    return _device.name_of(torch.device("cpu")) == "cpu" and host().name == "cpu"
 
 
 def fits(layer: Any, x: Any, edge_index: Any) -> bool:
@@ -34,15 +45,15 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
         return False
-    if edge_index.shape[1] > _MOST_EDGES or layer.flow != "source_to_target":
+    if not (_modes.is_only_compiled() if torch.compiler.is_dynamo_compiling() else _modes.allows_shortcuts()):
+        return False
+    if not is_known(edge_index.shape[1] <= _MOST_EDGES, edge_index.shape[1]) or layer.flow != "source_to_target":
         return False
     if torch.are_deterministic_algorithms_enabled():  # under which every size adds in the same order
         return False
     if torch.is_autocast_enabled("cpu") or (type(x) is tuple and len(x) != 2):
         return False
-    if not all(map(_is_plain, pair(x))) or not _internals.has_storage(edge_index) or not _modes.allows_shortcuts():
-        return False
-    return _device.name_of(edge_index.device) == "cpu" and host().name == "cpu"
+    return all(map(_is_plain, pair(x))) and _has_memory(edge_index) and _has_kernel()
 
 
 def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:
@@ -52,16 +63,33 @@ def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:
     return layer._without_sorting(x, edge_index)
 
 
+class _Traced(NamedTuple):
+    """Edges that compiled code lists when it runs."""
+
+    edge_index: Tensor
+    num_dst: int
+    scaling: int
+    has_own: bool = False
+
+
 def edges_of(
     edge_index: Tensor, x_src: Tensor, x_dst: Tensor, width: int, scaling: Scaling | None, own: float = 0
-) -> ListedEdges | None:
+) -> ListedEdges | _Traced | None:
     """`width` is that of the rows that will be added."""
     sizes, count = (x_src.shape[0], x_dst.shape[0]), edge_index.shape[1]
-    if scaling is None or not 0 < width <= WIDEST or count * width > _MOST_EDGE_FEATURES or max(sizes) >= LIMIT:
+    if scaling is None or not 0 < width <= WIDEST or is_certain(count * width > _MOST_EDGE_FEATURES):
+        return None
+    if torch.compiler.is_dynamo_compiling():
+        return _Traced(edge_index, sizes[1], scaling.value)
+    return _listed(edge_index, sizes, scaling, own, x_src.dtype)
+
+
+def _listed(edge_index: Tensor, sizes: Any, scaling: Scaling, own: float, dtype: torch.dtype) -> ListedEdges | None:
+    if max(sizes) >= LIMIT:
         return None
     src, (to_targets, stride) = edge_index.data_ptr(), edge_index.stride()
     try:
-        return ListedEdges(src, src + 8 * to_targets, stride, count, sizes, scaling, own, _TYPES[x_src.dtype])
+        return ListedEdges(src, src + 8 * to_targets, stride, edge_index.shape[1], sizes, scaling, own, _TYPES[dtype])
     except IndexError:
         return None  # the usual route words the error
 
@@ -88,7 +116,33 @@ def _launch(x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
     return out
 
 
-def sum_over(edges: ListedEdges, x: Tensor, transposed: bool = False) -> Tensor:
+def _list_and_sum(x: Tensor, edge_index: Tensor, rows: int, scaling: int, transposed: bool) -> Tensor:
+    """`rows` are those of the result."""
+    sizes = (rows, len(x)) if transposed else (len(x), rows)
+    edges = _listed(edge_index, sizes, Scaling(scaling), 0, x.dtype)
+    if edges is None:
+        Graph.from_edge_index(edge_index, sizes)  # which raises for a wrong index or size
+        raise MemoryError("there is no memory to count the degrees")
+    return _launch(x, edges, transposed)
+
+
+def _save_edges(ctx: Any, inputs: Any, output: Tensor) -> None:
+    x, edge_index, _, scaling, transposed = inputs
+    ctx.save_for_backward(edge_index)
+    ctx.options = x.shape[0], scaling, not transposed
+
+
+_COMPILED_SUM = torch.library.custom_op("gnnops::listed_sum", _list_and_sum, mutates_args=())
+_COMPILED_SUM.register_fake(lambda x, edge_index, rows, *_: x.new_empty(rows, x.shape[1]))
+_COMPILED_SUM.register_autograd(
+    lambda ctx, gradient: (_COMPILED_SUM(gradient, *ctx.saved_tensors, *ctx.options), None, None, None, None),
+    setup_context=_save_edges,
+)
+
+
+def sum_over(edges: ListedEdges | _Traced, x: Tensor, transposed: bool = False) -> Tensor:
+    if isinstance(edges, _Traced):
+        return _COMPILED_SUM(x, edges.edge_index, edges.num_dst, edges.scaling, transposed)
     is_readable = _is_plain(x) and x.data_ptr() and _modes.is_unobserved()
     if not is_readable or _TYPES[x.dtype] != edges.dtype or not edges.serves(x.shape[0], x.shape[1], transposed):
         return _sum_in_pytorch(edges, x, transposed)

@@ -232,10 +232,9 @@ def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tens
 
 def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:
     """`out + lin(x)`. PyTorch's product adds straight into `out`, unless a hook or a transform could notice."""
-    if _maps.may_serve(x):
+    if torch.compiler.is_compiling() or _maps.may_serve(x):
         return out + _maps.call(lin, x)
-    is_watched = torch.compiler.is_compiling() or not _modes.allows_shortcuts()
-    matrix = None if is_watched else bare_weight(lin, x)
+    matrix = bare_weight(lin, x) if _modes.allows_shortcuts() else None
     if matrix is None or lin.bias is not None or not is_bare(made_by):
         return out + lin(x)
     fits = x.layout is torch.strided and x.dim() == 2 and out.shape == (x.shape[0], matrix.shape[0])
