@@ -105,6 +105,9 @@ PRICES = np.random.default_rng(0).uniform(1, 99, COUNT).round(2)
         (LABELS, {"a": np.where(LABELS, PRICES, None)}),
         (THREE, {name: column for name, column in zip("abc", np.eye(3, dtype=int)[THREE].T)}),
         (PRICES, {"a": (PRICES * -100 + 7).round()}),
+        (PRICES, {"a": np.log(PRICES).round(3)}),
+        (PRICES, {"a": -PRICES.round()}),
+        (THREE, {"a": np.array([None, "fraud", "abuse"])[THREE]}),
         (np.arange(COUNT) % 50 == 7, {"a": np.arange(COUNT) % 50 == 7}),
     ],
 )
@@ -121,6 +124,13 @@ def test_a_good_feature_is_no_leak():
     fair = {"near": LABELS ^ (np.arange(COUNT) == 299), "known": np.where(split == "train", LABELS, None)}
     write_nodes(y=LABELS, split=split, score=LABELS + PRICES / 200, **fair)
     result_of("train", *TABLES, *SMALL, "--epochs", 1)
+
+
+def test_a_category_that_settles_the_label_is_in_the_result():
+    status = np.array([["paid", "sent", "kept"], ["refunded", "disputed", "lost"]])[LABELS, np.arange(COUNT) % 3]
+    write_nodes(y=LABELS, status=status, town=np.array(["Rome", "Oslo", "Bern"])[np.arange(COUNT) % 3])
+    notes = [note for note in result_of("train", *TABLES, *SMALL, "--epochs", 1)["notes"] if "settles" in note]
+    assert len(notes) == 1 and "'status'" in notes[0]
 
 
 def test_leaks_in_arrays_and_collections():

@@ -13,6 +13,7 @@ from gnnops.training._notes import note
 
 # Among fewer examples, or fewer outside the commonest label, a column can agree with the labels by chance.
 _FEWEST, _FEWEST_OTHERS = 20, 5
+_FEWEST_STEPS = 10  # the values of a column that follows a target, such as its logarithm or its rounding
 _SCREENED, _SCREENED_OF_A_CLASS = 256, 4  # the rows that a column must pass before all of it is read
 
 
@@ -43,6 +44,23 @@ def _leaks(dataset: Dataset, fields: list[str], split: Split, targets: np.ndarra
                 titles = ", ".join(map(table.title, columns[:6]))
                 flag = f"--{field.removesuffix('s').replace('_', '-')}-columns"
                 yield f"the feature {titles} gives the label away; leave it out, as with {flag}"
+            elif task != "regress":
+                _note_deciding_categories(table, rows[ids], target[ids])
+
+
+def _note_deciding_categories(table: Columns, rows: np.ndarray, target: np.ndarray) -> None:
+    """Words that each belong to one class may be its cause, as a sector can be, or its result, as a refund's reason."""
+    for column in (column for column, words in enumerate(table.categories or ()) if words):
+        codes = np.nan_to_num(table.values[rows, column], nan=-1)
+        _, first, groups = np.unique(codes, return_index=True, return_inverse=True)
+        # A word that occurs once agrees with its label whatever that is.
+        repeated = np.delete(target, first)
+        if (target == target[first][groups]).all() and len(repeated) >= _FEWEST and _has_others(repeated):
+            note(f"the feature {table.title(column)} alone settles a label; if it is known only later, leave it out")
+
+
+def _has_others(target: np.ndarray) -> bool:
+    return len(target) - np.unique(target, return_counts=True)[1].max() >= _FEWEST_OTHERS
 
 
 def _first_rows(dataset: Dataset, field: str) -> np.ndarray:
@@ -59,7 +77,7 @@ def _first_rows(dataset: Dataset, field: str) -> np.ndarray:
 def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool, is_test: np.ndarray) -> np.ndarray:
     """The columns that are the target in other words or units, or whose gaps are."""
     _, classes, sizes = np.unique(target, return_inverse=True, return_counts=True)
-    if len(rows) < _FEWEST or len(rows) - sizes.max() < _FEWEST_OTHERS or (are_classes and 2 * len(sizes) > len(rows)):
+    if len(rows) < _FEWEST or not _has_others(target) or (are_classes and 2 * len(sizes) > len(rows)):
         return np.empty(0, int)
     sample = np.linspace(0, len(rows) - 1, _SCREENED).astype(int)
     if are_classes:  # each class is sampled, however rare
@@ -79,19 +97,42 @@ def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool
                     x = np.isnan(x).astype(np.float64)
                 elif chosen is not sample:  # a label that is filled in for the training rows alone is a fair input
                     x[:, 2 * np.isnan(x[is_test]).sum(0) > is_test.sum()] = 0
-                columns = columns[_name_classes(x, classes[chosen]) if are_classes else _are_linear(x, target[chosen])]
+                if are_classes:
+                    columns = columns[_name_classes(x, classes[chosen])]
+                else:
+                    columns = columns[_are_linear(x, target[chosen]) | _are_monotone(x, classes[chosen])]
         if len(columns):
             break
     return columns
 
 
-def _name_classes(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Which columns have one value for each class, if together they tell all the classes apart."""
+def _value_of_each_class(x: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Each class's value in each column, or NaN if it has only gaps; and the columns in which no class has two."""
     order = np.argsort(classes, kind="stable")
     starts = np.flatnonzero(np.diff(classes[order], prepend=-1))
     low, high = (choose.reduceat(x[order], starts) for choose in (np.fmin, np.fmax))
-    follows = (low == high).all(0) & (low != low[0]).any(0)
-    return follows & (follows.any() and len(np.unique(low[:, follows], axis=0)) == len(starts))
+    return low, ~np.any(low < high, axis=0)
+
+
+def _name_classes(x: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Which columns have one value for each class, if together they tell all the classes apart."""
+    values, follows = _value_of_each_class(x, classes)
+    # Being empty is a class's value too, if the column is filled in throughout the other classes.
+    is_empty = np.isnan(values)
+    follows &= ~is_empty.any(0) | (np.isnan(x) == is_empty[np.unique(classes, return_inverse=True)[1]]).all(0)
+    values[is_empty] = np.inf
+    follows &= (values != values[0]).any(0)
+    return follows & (follows.any() and len(np.unique(values[:, follows], axis=0)) == len(values))
+
+
+def _are_monotone(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Which columns are a function of the target that only rises, or only falls, in many steps."""
+    values, follows = _value_of_each_class(x, ranks)
+    for column in np.flatnonzero(follows):
+        steps = np.diff(values[~np.isnan(values[:, column]), column])
+        fewer, more = sorted([(steps < 0).sum(), (steps > 0).sum()])
+        follows[column] = fewer == 0 and more >= _FEWEST_STEPS
+    return follows
 
 
 def _are_linear(x: np.ndarray, target: np.ndarray) -> np.ndarray:
