@@ -41,6 +41,7 @@ _GROUPS: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
         "split": ("which of the data's splits: a number from 0, or OGB's name", {"metavar": "NAME"}),
         "attributes": ("add a TU set's continuous attributes to its features", _SWITCH),
         "like_pyg": ("read a TU set as PyG does", _SWITCH),
+        "names_as_ids": ("take igraph's attribute name as the nodes' ids (default: yes)", _SWITCH),
         "mixed_features": ("keep the text columns and the gaps of feature tables", _SWITCH),
         "label_kind": ("what the labels are", {"choices": ["classes", "numbers", "multilabel"]}),
         "max_bytes": (

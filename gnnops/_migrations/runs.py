@@ -69,7 +69,9 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
-    data, reading = content["data"], content["reading"]
+    data, reading = content["data"], content["reading"] | {"names_as_ids": False}
+    if content["settings"]["task"] == "multilabel" and len(set(map(_words, data["classes"]))) < len(data["classes"]):
+        reading |= {"label_kind": "classes"}  # as tags, "a b" and "b a" could not be told apart
     if data["classes"] == ["0", "1"] and "missing" not in content.get("notes", {}):
         reading = reading | {"missing": "-1"}  # beside 0 and 1, the reader now asks about -1
     old = {name: value for name, value in data.items() if name.endswith("checksum")}
@@ -85,10 +87,13 @@ def as_first_read(dataset: Any, content: dict[str, Any], checksum: Callable[...,
     """The `Dataset` as the release that began the run read it. The checkpoint learns what the data can tell it."""
     record = content["data"]
     if record.get("old_gaps"):
+        dataset = _without_new_columns(dataset, record.get("feature_names"))
         for stem in _TABLES:
             dataset = _with_old_gaps(dataset, stem)
         if dataset.from_table and dataset.features.dtype == np.float64:  # the model learnt from rounded values
             dataset = dataclasses.replace(dataset, features=dataset.features.astype(np.float32))
+        if content["settings"]["task"] == "multilabel" and dataset.labels is not None:
+            dataset = _with_whole_phrases(dataset, record["classes"])
     if old := record.pop("old_checksums", None):
         _compare_old_checksums(dataset, content, old, checksum)
     return dataset
@@ -104,6 +109,35 @@ def _with_old_gaps(dataset: Any, stem: str) -> Any:
             values[:, column] = codes[np.nan_to_num(values[:, column], nan=-1).astype(int)]
             categories[column] = tuple(itertools.compress(words, kept))
     return dataclasses.replace(dataset, **{f"{stem}s": values, f"{stem}_categories": tuple(categories) or None})
+
+
+def _without_new_columns(dataset: Any, trained: list[str] | None) -> Any:
+    """A column of time stamps was text, and was left out if none of them repeated."""
+    if not trained or not set(trained) < set(dataset.feature_names or ()):
+        return dataset
+    kept = [name in trained for name in dataset.feature_names]
+    names = tuple(itertools.compress(dataset.feature_names, kept))
+    categories = tuple(itertools.compress(dataset.feature_categories or (), kept)) or None
+    features = dataset.features.compress(kept, 1)
+    return dataclasses.replace(dataset, features=features, feature_names=names, feature_categories=categories)
+
+
+def _words(phrase: str) -> frozenset[str]:
+    return frozenset(word.strip("'\"") for word in phrase.split())
+
+
+def _with_whole_phrases(dataset: Any, phrases: list[str]) -> Any:
+    """Tags were not split at blanks, so "Comedy Drama" was a label of its own."""
+    labels = dataset.labels
+    if list(dataset.class_names or ()) == phrases:
+        rows, gaps = labels[:, None] == np.arange(len(phrases)), labels < 0
+    elif set(phrases) != set(tags := dataset.label_names or ()) == set().union(*map(_words, phrases)):
+        rows = np.stack([(labels == [tag in _words(phrase) for tag in tags]).all(1) for phrase in phrases], 1)
+        gaps = np.isnan(labels).any(1)
+    else:
+        return dataset
+    labels = np.where(gaps[:, None], np.nan, rows).astype(np.float32)
+    return dataclasses.replace(dataset, labels=labels, class_names=None, label_names=tuple(phrases))
 
 
 def _compare_old_checksums(data: Any, content: dict[str, Any], old: dict[str, int], checksum: Any) -> None:

@@ -114,6 +114,8 @@ def _rows_of_tags(names: list[str], job: Job, source: object) -> tuple[np.ndarra
     words = [word for name in names for word in name.split()]
     marks = "|;," + " " * (len(set(words)) < len(words) or all(map(str.isdecimal, words)))
     mark = next((mark for mark in marks if any(mark in name for name in names)), "|")
+    if mark == " ":
+        job.note("the labels were split into tags at their blanks; to keep a phrase whole, write tags as x|y")
     lists = [[tag.strip(" '\"") for tag in name.strip("[]{}").split(mark)] for name in names]
     if len(set(map(len, lists))) == 1 and all(tag in ("0", "1") for tags in lists for tag in tags):
         return np.array(lists, np.float32), None

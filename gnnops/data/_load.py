@@ -28,7 +28,7 @@ PathLike = str | os.PathLike[str]
 _NOT_OPTIONS = ("name_or_path", "features", "labels", "root", "max_bytes", "defaults")
 _CHOICES = {"ids": ("integer", "text"), "decimal": (".", ","), "merge": tuple(MERGES), "label_kind": KINDS}
 # The options that fix what data means, whatever the layout of its files.
-_MEANING = "undirected reverse merge bipartite attributes like_pyg mixed_features label_kind missing"
+_MEANING = "undirected reverse merge bipartite attributes like_pyg mixed_features label_kind missing names_as_ids"
 # What passes for a type of `load`'s signature. A string is no list of columns, and NumPy's integers are integers.
 _ACCEPTED: dict[Any, Any] = {Sequence: list | tuple, int: numbers.Integral}
 
@@ -72,6 +72,7 @@ def load(
     mixed_features: bool | None = None,
     label_kind: str | None = None,
     like_pyg: bool | None = None,
+    names_as_ids: bool | None = None,
     defaults: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Read a graph, or a collection of graphs, with its features, labels and split.
@@ -119,6 +120,7 @@ def load(
         mixed_features: keep the text columns of feature tables, as codes, and their gaps, as NaN.
         label_kind: "classes", "numbers" or "multilabel".
         like_pyg: read a TU set as PyG does: no loops, a column for each label in the range, attributes as targets.
+        names_as_ids: False keeps the numbers that igraph gives the nodes of a file, and not their names.
         defaults: values for options left at None, which are ignored where they do not apply. Pass another
             `Dataset`'s `options` to read data as that was read.
 

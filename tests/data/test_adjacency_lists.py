@@ -1,5 +1,6 @@
 """Lines of a node and all its neighbours."""
 
+import networkx
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,3 +110,31 @@ def test_many_blocks_and_the_line_of_a_slip(tmp_path, monkeypatch):
     lines[40] += " 1O"
     assert refusal("'1O'", write(tmp_path, "g.txt", "\n".join(lines)), adjacency_lists=True).line == 41
     refusal("no line holds a neighbour", write(tmp_path, "g.txt", "1\n2\n"), adjacency_lists=True)
+
+
+@pytest.mark.parametrize("code", ["", " 1", " 10", " 011"])
+def test_metis_is_refused_and_its_advice_leads_to_every_edge(code, tmp_path):
+    graph = networkx.karate_club_graph()
+    rows = [[other + 1 for other in graph[node]] for node in graph]
+    weight, size = " 3" * code.endswith("1"), "5 " * (len(code) > 2)
+    text = f"% a remark\n34 78{code}\n" + "".join(size + " ".join(f"{n}{weight}" for n in row) + "\n" for row in rows)
+    assert refusal("METIS", write(tmp_path, "g.txt", text), adjacency_lists=True).line == 2
+    refusal("METIS", write(tmp_path, "g.graph", text))
+    text = "".join(f"{node} {' '.join(map(str, row))}\n" for node, row in enumerate(rows, 1))
+    data = load(write(tmp_path, "g.txt", text), adjacency_lists=True)
+    assert sorted(edges(data)) == sorted((a + 1, b + 1) for a, b in graph.to_directed().edges)
+
+
+def test_a_first_line_that_could_count_the_nodes_and_edges(tmp_path):
+    path = write(tmp_path, "g.txt", spell("{} ", " ", "6 11\n"))
+    refusal("--header.*--no-header", path, adjacency_lists=True)
+    assert edges(load(path, adjacency_lists=True, header=True)) == EDGES
+    assert edges(load(path, adjacency_lists=True, header=False)) == [(6, 11), *EDGES]
+
+
+def test_weights_and_remarks_are_no_neighbours(tmp_path):
+    path = write(tmp_path, "g.txt", "1 2:0.5 3:1\n2 3:1\n")
+    refusal("weights.*--ids text", path, adjacency_lists=True)
+    assert edges(load(path, adjacency_lists=True, ids="text")) == [("1", "2:0.5"), ("1", "3:1"), ("2", "3:1")]
+    path = write(tmp_path, "g.txt", "a b #ai # a hub, once\nb a\n")
+    assert edges(load(path, adjacency_lists=True)) == [("a", "b"), ("a", "#ai"), ("b", "a")]

@@ -253,3 +253,24 @@ def test_a_row_of_totals_is_no_node(tmp_path):
     assert refusal("'Total' looks like a sum.*--ids text", graph, features=table).line == 4
     assert load(graph, features=table, ids="text").num_nodes == 3
     assert load(write(tmp_path, "g.csv", "from,to\nann,Total\n"), features=table).num_nodes == 3
+
+
+@pytest.mark.parametrize("separator", ", \t")
+def test_a_quote_that_r_escaped(separator, tmp_path):
+    text = '"from","to"\n"a","b"\n"b","the \\"x\\""\n"c","a"\n'.replace(",", separator)
+    assert refusal("qmethod", write(tmp_path, "g.txt", text)).line == 3
+    data = load(write(tmp_path, "g.txt", text.replace('\\"', '""')))
+    assert edges(data) == [("a", "b"), ("b", 'the "x"'), ("c", "a")]
+
+
+def test_stray_quotes_in_the_targets_of_two_rows(tmp_path):
+    path = write(tmp_path, "g.csv", 'from,to\na,b\nb,"c\nc,d"\nd,a\n')
+    assert refusal("stray quotes", path).line == 3
+
+
+@pytest.mark.parametrize("header", ["amount,payer,payee", "year,exporter,importer"])
+def test_two_later_columns_that_share_their_values(header, tmp_path):
+    pairs = [(100 + n, 100 + 7 * n % 30) for n in range(30)]
+    path = write(tmp_path, "g.csv", header + "".join(f"\n{a % 4},{a},{b}" for a, b in pairs))
+    refusal("share their values.*--columns", path)
+    assert edges(load(path, columns=header.split(",")[1:])) == pairs

@@ -244,3 +244,21 @@ def test_a_listed_node_may_be_a_word_among_numbers(tmp_path):
 )
 def test_broken_files(name, text, cause, tmp_path):
     refusal(cause, write(tmp_path, name, text))
+
+
+IGRAPH = {
+    "g.graphml": '<graphml><key id="v_name" for="node" attr.name="name"/><graph edgedefault="directed">'
+    + "".join(f'<node id="n{n}"><data key="v_name">{name}</data></node>' for n, name in enumerate([2, 0, 1]))
+    + '<edge source="n0" target="n1"/></graph></graphml>',
+    "g.gml": "graph [ directed 1 "
+    + "".join(f'node [ id {n} name "{name}" ] ' for n, name in enumerate([2, 0, 1]))
+    + "edge [ source 0 target 1 ] ]",
+}
+
+
+@pytest.mark.parametrize(("name", "numbered"), [("g.graphml", ("n0", "n1")), ("g.gml", (0, 1))])
+def test_igraphs_names_are_the_ids(name, numbered, tmp_path):
+    path = write(tmp_path, name, IGRAPH[name])
+    data = load(path, labels=write(tmp_path, "l.csv", "id,label\n2,x\n0,y\n"))
+    assert (edges(data), labels_by_id(data)) == ([(2, 0)], {0: "y", 1: None, 2: "x"})
+    assert noted(data, "--no-names-as-ids") and edges(load(path, names_as_ids=False)) == [numbered]

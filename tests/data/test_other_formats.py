@@ -101,3 +101,17 @@ def test_networkx_formats(suffix, kind, tmp_path):
     assert dict(zip(edges(data), data.weight)) == networkx.get_edge_attributes(graph.to_directed(), "weight")
     assert labels_by_id(data) == networkx.get_node_attributes(graph, "club")
     np.testing.assert_array_equal(data.features[:, 0], np.add(ids(data), 0.5))
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+@pytest.mark.parametrize("mixed", [None, True])
+def test_dates_and_time_stamps_are_seconds(unit, mixed, tmp_path):
+    seconds = 1_700_000_000 + np.arange(30) % 7
+    times = pd.to_datetime(seconds, unit="s", utc=True).as_unit(unit)
+    table = {"id": range(30), "at": times.tz_convert("Asia/Tokyo"), "day": times.date}
+    pd.DataFrame(table).to_parquet(features := tmp_path / "f.parquet")
+    graph = write(tmp_path, "g.csv", "from,to\n0,1\n")
+    data = load(graph, features=features, mixed_features=mixed)
+    np.testing.assert_array_equal(data.features, np.c_[seconds, seconds // 86_400 * 86_400])
+    assert data.feature_categories is None
+    assert load(graph, features=features, category_columns=["day"]).feature_categories == (None, ("2023-11-14",))

@@ -1,6 +1,7 @@
 """Text in a field stays whole, and whatever is skipped or cut is counted."""
 
 import csv
+import gzip
 import random
 
 import pandas as pd
@@ -158,3 +159,10 @@ def test_text_that_starts_as_ascii_is_utf_8(tmp_path, monkeypatch):
     text = "source;target\n" + "".join(f"Film {n};Sci Fi\n" for n in range(99)) + "José;Noir\n"
     data = load(write(tmp_path, "g.csv", text))
     assert (edges(data)[-1], data.notes) == (("José", "Noir"), ())
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_the_line_that_does_not_decode(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr("gnnops.data._io.text.BLOCK", 5000)
+    path = write(tmp_path, "g.csv", pack("é,b\n".encode() * 9000 + b"b,\xe9\n" + b"a,b\n" * 9000))
+    assert refusal("--encoding", path, encoding="utf-8").line == 9001

@@ -4,7 +4,8 @@ version_1/ is a whole-graph run. version_1_runs/ has a sampled run on a table wi
 class, and a run with folds on graphs with edge labels: today's defaults would treat each of those differently.
 version_2_runs/ has a regression on a table with words and gaps, and a model of typed links. Its other runs are on
 data that is now read otherwise, or refused: a category Na and labels of -1, 0 and 1; a GML file whose edges have
-values; a test set and a feature that leak; and Unix times, which it rounded to float32.
+values; a test set and a feature that leak; Unix times, which it rounded to float32; tags that stand between
+blanks, in one order and in both; Parquet's dates; and igraph's names.
 """
 
 import json
@@ -25,6 +26,7 @@ from tests.training.support import refusal_of, result_of
 HERE = Path(__file__).parent
 RUNS = [f"version_1_runs/{name}" for name in ("sampled", "graphs")]
 RUNS += [f"version_2_runs/{name}" for name in ("regress", "links", "folds", "featureless", "leaking", "times")]
+RUNS += [f"version_2_runs/{name}" for name in ("phrases", "phrases_in_any_order", "dates", "igraph")]
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 

@@ -9,10 +9,11 @@ from .._io.files import File, as_file, beside, is_parquet_folder, is_zip, list_f
 from .._io.graph_files import is_graph_file
 from .._io.npy import is_npy
 from .._io.spreadsheets import is_spreadsheet
+from .._io.text import Text
 from .._job import Job
 from .._tables.sources import is_typed_table
 from . import planetoid, tu
-from .adjacency_lists import read_lists
+from .adjacency_lists import read_lists, refuse_counts
 from .arrays import EDGE_NAMES, read_arrays, read_lone_array, read_reddit
 from .edge_list import read_edge_list
 from .graph_files import read_network
@@ -120,6 +121,8 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
         return read_lone_array(file, job)
     if is_matrix_market(file):
         return read_matrix_market(file, job)
+    if file.suffix in (".graph", ".metis"):
+        refuse_counts(Text(file, job), job)
     return read_lists({0: file}, file.stem, job) if job.take("adjacency_lists") else read_edge_list(file, job)
 
 

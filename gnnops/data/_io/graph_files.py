@@ -13,10 +13,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from .._dataset import DataError
-from .._job import Job, quote
+from .._job import Job, option, quote
 from .fields import is_number
 from .files import File
-from .network import Attributes, Edge, Network, named_by_labels, unescape
+from .network import Attributes, Edge, Network, named_by, unescape
 from .pajek import is_pajek, read_pajek
 from .text import Text
 
@@ -35,13 +35,13 @@ def read_graph_file(file: File, job: Job) -> Network:
         return read_pajek(file, job)
     try:
         if file.suffix == ".gml" and b"<graphml" not in file.head():
-            return _read_gml("".join(block for _, block in Text(file, job).blocks()))
+            return _read_gml("".join(block for _, block in Text(file, job).blocks()), job)
         root = ElementTree.fromstring(b"".join(file.chunks(job)).lstrip())
         # Each version of a format, and each program that writes it, has a namespace of its own, or none.
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2]
         graph = _only(root.findall("graph"))
-        return _read_gexf(graph, job) if root.tag == "gexf" else _read_graphml(root, graph)
+        return _read_gexf(graph, job) if root.tag == "gexf" else _read_graphml(root, graph, job)
     except DataError:
         raise
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -55,7 +55,7 @@ def _only(graphs: list[Any]) -> Any:
     return graphs[0]
 
 
-def _read_graphml(root: ElementTree.Element, graph: ElementTree.Element) -> Network:
+def _read_graphml(root: ElementTree.Element, graph: ElementTree.Element, job: Job) -> Network:
     if graph.find(".//hyperedge") is not None:
         raise ValueError("it has hyperedges; make each one a node, with an edge to each of its members")
     keys = root.findall("key")
@@ -78,7 +78,18 @@ def _read_graphml(root: ElementTree.Element, graph: ElementTree.Element) -> Netw
             is_directed = stated.lower() in ("true", "1", "directed")
             edges.append(Edge(edge.attrib["source"], edge.attrib["target"], is_directed, attributes(edge)))
     nodes = {node.attrib["id"]: attributes(node) for node in graph.iter("node")}
-    return Network(_without_captions(nodes) if names.get("label") == "label" else nodes, edges)  # Gephi's own key
+    if names.get("label") == "label":  # Gephi's own key
+        return Network(_without_captions(nodes), edges)
+    network = Network(nodes, edges)
+    return _named_as_in_igraph(network, job) if [*nodes] == [f"n{n}" for n in range(len(nodes))] else network
+
+
+def _named_as_in_igraph(network: Network, job: Job) -> Network:
+    """igraph numbers the nodes as it writes them, and keeps their own ids in the attribute `name`."""
+    if job.take("names_as_ids") is False or not (named := named_by(network, "name")):
+        return network
+    job.note(f"the nodes' attribute 'name' was taken as their id; see {option('names_as_ids', False)}")
+    return named
 
 
 def _without_captions(nodes: dict[str, Attributes]) -> dict[str, Attributes]:
@@ -116,7 +127,7 @@ def _read_gexf(graph: ElementTree.Element, job: Job) -> Network:
     return Network(_without_captions(nodes), edges)
 
 
-def _read_gml(text: str) -> Network:
+def _read_gml(text: str, job: Job) -> Network:
     text = _BARE_ID.sub(r'\1 "\2"', text) if _GEPHI.match(text) else text
     graph = _only(_parse_gml(text).get("graph", []))
     graph = graph if isinstance(graph, dict) else {}
@@ -131,7 +142,8 @@ def _read_gml(text: str) -> Network:
         edges.append(Edge(edge.pop("source"), edge.pop("target"), edge.pop("directed", usual) == "1", edge))
         if unknown := [end for end in edges[-1][:2] if end not in nodes]:
             raise ValueError(f"an edge names the node {quote(unknown[0])}, which is not listed")
-    return named_by_labels(Network(nodes, edges))
+    network = Network(nodes, edges)
+    return named_by(network, "label") or _named_as_in_igraph(network, job)
 
 
 def _parse_gml(text: str) -> dict[str, list[Any]]:

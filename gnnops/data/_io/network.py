@@ -27,11 +27,11 @@ def unescape(text: str) -> str:
     return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
-def named_by_labels(network: Network) -> Network:
-    """GML and Pajek number their nodes. If each has a label of its own, that becomes its id."""
-    labels = {node: attributes.get("label", "").strip() for node, attributes in network.nodes.items()}
-    if len(set(labels.values()) - {""}) < len(labels):
-        return network
-    nodes = {attributes.pop("label").strip(): attributes for attributes in network.nodes.values()}
-    edges = [edge._replace(source=labels[edge.source], target=labels[edge.target]) for edge in network.edges]
+def named_by(network: Network, attribute: str) -> Network | None:
+    """The network with this attribute as its nodes' ids, or None unless each node has a value of its own."""
+    names = {node: attributes.get(attribute, "").strip() for node, attributes in network.nodes.items()}
+    if len(set(names.values()) - {""}) < len(names):
+        return None
+    nodes = {attributes.pop(attribute).strip(): attributes for attributes in network.nodes.values()}
+    edges = [edge._replace(source=names[edge.source], target=names[edge.target]) for edge in network.edges]
     return Network(nodes, edges, network.num_left)

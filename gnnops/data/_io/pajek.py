@@ -11,7 +11,7 @@ from .._dataset import DataError
 from .._job import Job, quote
 from .fields import is_missing, is_number, to_float
 from .files import File
-from .network import Attributes, Edge, Network, named_by_labels, unescape
+from .network import Attributes, Edge, Network, named_by, unescape
 from .text import Text
 
 _FIELD = re.compile(r'"([^"]*)"|(\S+)')
@@ -46,11 +46,10 @@ def read_pajek(file: File, job: Job) -> Network:
     nodes = {str(node): reader.described.get(node, {}) for node in range(1, reader.size + 1)}
     num_left = reader.num_left
     if num_left and not all(int(edge.source) <= num_left < int(edge.target) for edge in reader.edges):
-        job.note(
-            f"some edges of {file.name} do not run from its first kind of vertex to its second, so all are one kind"
-        )
+        job.note(f"not all edges of {file.name} run from its first kind of vertex to its second, so all are one kind")
         num_left = None
-    return named_by_labels(Network(nodes, reader.edges, num_left))
+    network = Network(nodes, reader.edges, num_left)
+    return named_by(network, "label") or network
 
 
 class _Reader:

@@ -1,7 +1,6 @@
 """A text file as blocks of numbered lines."""
 
 import io
-import re
 import unicodedata
 from collections.abc import Iterator
 
@@ -18,8 +17,6 @@ _EXAMINED = 4 << 20
 _ADVICE = f"name its encoding with {option('encoding')}, such as utf-8, cp1252 or utf-16-le"
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
 _INVISIBLE = "\ufeff\u200b\x1a"
-# A zero, or a byte that did not decode, which Python keeps in place so that its line can be named.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 class Text:
@@ -37,35 +34,40 @@ class Text:
         """Runs of whole lines from line `start` on, each with its first line's number. Lines end in LF."""
         line = 1
         with self.file.open() as stream:
-            text = io.TextIOWrapper(stream, self.encoding, errors="surrogateescape")
-            while block := self._read_block(text, line):
-                end = line + block.count("\n")
-                if end > start:
-                    yield max(line, start), block.split("\n", max(start - line, 0))[-1]
-                line = end
+            text = io.TextIOWrapper(stream, self.encoding)
+            try:
+                while block := self._read_block(text, line):
+                    end = line + block.count("\n")
+                    if end > start:
+                        yield max(line, start), block.split("\n", max(start - line, 0))[-1]
+                    line = end
+            except UnicodeDecodeError as error:  # Its object is the last bytes that were read.
+                before = self.file.head(stream.tell() - len(error.object) + error.start)
+                raise self._invalid(before.count(b"\n") + 1) from error
+            except UnicodeError as error:  # UTF-16 without its byte-order mark
+                raise self._invalid(1) from error
 
     def lines(self, start: int = 1) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, with their numbers."""
         for first, block in self.blocks(start):
             yield from ((number, line) for number, line in enumerate(block.split("\n"), first) if line.strip())
 
+    def _invalid(self, line: int) -> DataError:
+        return DataError(f"is binary data, or not valid {self.encoding}; {_ADVICE}", self.file, line)
+
     def _read_block(self, text: io.TextIOWrapper, line: int) -> str:
-        invalid = f"is binary data, or not valid {self.encoding}; {_ADVICE}"
-        try:
-            parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
-            # A quoted field may hold line breaks, and must stay in one block.
-            quotes = sum(part.count('"') for part in parts if '"' in part)
-            while quotes % 2 and parts[-1].endswith("\n") and len(parts) < _LINES_IN_A_FIELD:
-                parts.append(text.readline(_LONGEST_LINE))
-                quotes += parts[-1].count('"')
-        except UnicodeError as error:
-            raise DataError(invalid, self.file) from error
+        parts = [text.read(BLOCK), text.readline(_LONGEST_LINE)]
+        # A quoted field may hold line breaks, and must stay in one block.
+        quotes = sum(part.count('"') for part in parts if '"' in part)
+        while quotes % 2 and parts[-1].endswith("\n") and len(parts) < _LINES_IN_A_FIELD:
+            parts.append(text.readline(_LONGEST_LINE))
+            quotes += parts[-1].count('"')
         block = "".join(parts)
         if len(parts[-1]) == _LONGEST_LINE:
             cause = f"the line is longer than the limit of {_LONGEST_LINE:,} characters"
             raise DataError(cause, self.file, line + block.count("\n", 0, -1))
-        if ("\0" in block or not block.isascii()) and (bad := _NOT_TEXT.search(block)):
-            raise DataError(invalid, self.file, line + block.count("\n", 0, bad.start()))
+        if "\0" in block:
+            raise self._invalid(line + block.count("\n", 0, block.index("\0")))
         for character in _INVISIBLE:
             block = block.replace(character, "")
         # macOS writes an accent apart from its letter, which must not make a second node.

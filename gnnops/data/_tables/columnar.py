@@ -36,6 +36,7 @@ class Columnar(Table):
             if first is None:
                 raise DataError("holds no rows of data", file)
             self.names, self.width = first.schema.names, first.num_columns
+            self.times = [c for c, kind in enumerate(first.schema.types) if str(kind).startswith(("date", "timestamp"))]
             self.sample = list(map(list, zip(*map(self._sample_of, first.slice(0, SAMPLE).columns))))
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:

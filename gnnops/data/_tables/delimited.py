@@ -28,6 +28,7 @@ SPACE = " "
 MARKS = ("#", "%", "//")
 LINES_TO_SAMPLE = 100_000
 IF_LISTS = f"if each line is a node and all its neighbours, pass {option('adjacency_lists', True)}"
+_IF_ESCAPED = '; write a quote inside a field as "" and not as \\", as R does with write.csv or qmethod="double"'
 # An empty row, a Markdown table's rule, or a code fence.
 RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
 # A comment mark that a blank or a ruled line follows. The mark of an id such as #ai has neither.
@@ -111,12 +112,11 @@ class Delimited(Table):
             try:
                 fields, end = self.split(lines, index)
             except csv.Error as error:
-                raise DataError(f"a quoted field is not closed properly ({error})", self.file, first + index) from error
+                cause = f"a quoted field is not closed properly ({error})" + _IF_ESCAPED * ('\\"' in line)
+                raise DataError(cause, self.file, first + index) from error
             if self._are_rows(lines[index:end]):
-                cause = (
-                    f"a quote opens here and closes on line {first + end - 1:,}, which would make one row of them all"
-                )
-                raise DataError(f"{cause}; remove the stray quotes", self.file, first + index)
+                cause = f"a quote opens here and closes on line {first + end - 1:,}, which would make one row of them"
+                raise DataError(f"{cause} all; remove the stray quotes", self.file, first + index)
             while fields and not fields[-1]:
                 fields.pop()
             if self.header and fields == self.header.fields:
@@ -145,9 +145,12 @@ class Delimited(Table):
 
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether the lines that one pair of quotes spans are each as wide as a row, as a text's lines are not."""
-        if len(lines) < 2 or self.width < 2 or (len(lines) == 2 and not lines[0].lstrip().startswith('"')):
+        if len(lines) < 2 or self.width < 2:
             return False
         rows = [line.split(None if self.separator == SPACE else self.separator) for line in lines if line]
+        # Two lines of a text can be that wide by chance, so there the quote must open among the ids.
+        if len(lines) == 2 and not any(value.count('"') % 2 for value in rows[0][:2]):
+            return False
         return sum(len(fields) == self.width and all(fields[:2]) for fields in rows) >= 0.9 * len(rows)
 
     def _tidy(self, line: str) -> str:

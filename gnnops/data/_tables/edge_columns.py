@@ -153,6 +153,8 @@ def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
     ends = (likely if len(likely) > 1 else free)[:2]
     if table.names and len(likely) > 2 and not has_relation and _lies_between_the_ends(table, likely):
         raise table.error(f"column {table.titles(ends[1])} could be the target or a relation; {settle}, {relations}")
+    if table.names and len(likely) > 2 and _precedes_the_ends(table, likely):
+        raise table.error(f"columns {table.titles(*likely[1:3])} share their values, as two ends would; {settle}")
     if rivals := _rivals_of_ends(table, ends, likely):
         raise table.error(f"columns {table.titles(*rivals)} are named like nodes; {settle}, the source first")
     return ends
@@ -164,10 +166,17 @@ def _lies_between_the_ends(table: Table, columns: list[int]) -> bool:
     return second.isdisjoint(first | third) and not all(map(is_number, first & third))
 
 
+def _precedes_the_ends(table: Table, columns: list[int]) -> bool:
+    """Whether the second and third columns share many values and the first has none, as in amount,payer,payee."""
+    first, second, third = (set(table.sampled(column)) for column in columns[:3])
+    is_named_like_nodes = names.is_like_nodes(table.name(columns[0]))
+    return len(second & third) >= _WIDE and first.isdisjoint(second | third) and not is_named_like_nodes
+
+
 def _rivals_of_ends(table: Table, ends: list[int], columns: list[int]) -> list[int]:
     """The columns that are named like nodes, if they cast doubt on `ends`, which were chosen by their places."""
     kinds = {column: names.kind_of_node(table.name(column)) for column in columns}
-    named = [c for c in columns if names.is_like_an_id(table.name(c)) or names.KINDS_OF_NODE.fullmatch(kinds[c])]
+    named = [c for c in columns if names.is_like_nodes(table.name(c))]
     firsts, seconds = map(table.sampled, ends)
     if len(named) < 2 or (set(ends).isdisjoint(named) and len({*firsts} & {*seconds}) >= _WIDE):  # one kind of node
         return []

@@ -51,6 +51,10 @@ def kind_of_node(name: str) -> str:
     return re.sub(r"\d|id$", "", bare_name(name))
 
 
+def is_like_nodes(name: str) -> bool:
+    return is_like_an_id(name) or KINDS_OF_NODE.fullmatch(kind_of_node(name)) is not None
+
+
 def is_id_name(name: str) -> bool:
     return is_named(IDS, name) or is_like_an_id(name)
 

@@ -62,6 +62,7 @@ class Table(abc.ABC):
     Attributes:
         names: the header's fields, or None.
         sample: the first rows as text, without the empty fields at their ends.
+        times: the columns whose type is a date or a time stamp.
         least_fields: a shorter row is refused rather than filled with gaps.
         hint: advice that is added to a message about a field that does not fit.
     """
@@ -71,6 +72,7 @@ class Table(abc.ABC):
     names: list[str] | None = None
     width: int
     sample: list[list[str]]
+    times: Sequence[int] = ()
     least_fields = 0
     hint = ""
     _decimal_mark: str | None = None
@@ -157,6 +159,7 @@ class Table(abc.ABC):
         """A float32 matrix or, if it must be `exact` and needs it, a float64 one. With `gaps`, those are NaN."""
         matrices, count = [], 0
         for piece in self.pieces(columns):
+            piece = [_as_seconds(values) if c in self.times else values for c, values in zip(columns, piece)]
             if all(pa.types.is_floating(values.type) or pa.types.is_integer(values.type) for values in piece):
                 cells = pa.concat_arrays([values.cast(pa.float64(), safe=False) for values in piece])
             else:
@@ -212,6 +215,11 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_nested(values.type):
         values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
     return pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+
+
+def _as_seconds(times: pa.Array) -> pa.Array:
+    """Since 1970, whatever unit they are stored in."""
+    return pc.divide(times.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
 
 
 def _are_digits(values: pa.Array) -> bool:

@@ -36,7 +36,7 @@ def holds_text(table: Table, column: int) -> bool:
     values = present(table, column) or [word for word in table.keys(column)[0].words if not is_missing(word)]
     words = sum(not is_number(value) and to_float(value, ".") is None for value in values)
     has_codes = words > 0 and any(re.fullmatch(r"0\d+", value) for value in values)
-    return (has_codes or 2 * words > len(values)) and not holds_vectors(table, column)
+    return (has_codes or 2 * words > len(values)) and not (column in table.times or holds_vectors(table, column))
 
 
 def is_listed_as_category(table: Table, column: int, owner: str = "") -> bool:
