@@ -95,6 +95,14 @@ def test_a_difference_is_taken_before_its_map(function, offset, autocast):
     assert_promise(function, torch.randn(NODES, 40) + offset, torch.randn(8, 40), autocast=autocast)
 
 
+def test_layer_norm_of_equal_values_is_zero():
+    def function(x, src, dst):
+        return summed(F.layer_norm(x[src] * x[dst], [40]), dst)
+
+    x = (torch.randn(NODES, 1) * 30).repeat(1, 40)
+    assert not fuse(function)(x, *torch.randint(NODES, (2, EDGES))).any()
+
+
 @pytest.mark.parametrize(("value", "dtype"), [(20, torch.uint8), (50_000, torch.int32), (1e-4, torch.float16)])
 def test_factors_are_promoted_before_they_meet(value, dtype):
     a = torch.full((EDGES,), value).to(dtype)

@@ -23,9 +23,10 @@ def mean(x: Expr, axes: Sequence[int]) -> Expr:
 
 
 def layer_norm(x: Expr, weight: Expr | None = None, bias: Expr | None = None, eps: Expr | float = 1e-5) -> Expr:
-    """Along the last axis. The variance is that of the centred values, so an offset costs it no digits."""
+    """Along the last axis. Centring twice removes the first mean's rounding error, so equal values give exactly 0."""
     last = [len(x.shape) - 1]
-    centred = ops.sub(x, mean(x, last))
+    shifted = ops.sub(x, ops.stop_gradient(mean(x, last)))
+    centred = ops.sub(shifted, mean(shifted, last))
     y = ops.mul(centred, ops.rsqrt(ops.add(mean(ops.mul(centred, centred), last), eps)))
     y = ops.mul(y, weight) if weight else y
     return ops.add(y, bias) if bias else y
