@@ -45,8 +45,8 @@ def accelerate(model: Model) -> Model:
             else:
                 _capture_methods(layer, "propagate")
     is_equivariant = _equivariant.is_equivariant(model)
-    if is_equivariant and not _capture.original_class(model):
-        _capture_methods(model)
+    if is_equivariant and not _capture.original_class(own := _internals.uncompiled(model)):
+        _capture_methods(own)
     scripted = Counter(
         module.original_name
         for module in model.modules()
@@ -73,7 +73,7 @@ def fuse(function_or_module: Fusable) -> Fusable:
 
     A module is changed in place and returned. A function is wrapped, so `@fuse` decorates one, or a method.
     """
-    target: Any = function_or_module
+    target: Any = _internals.uncompiled(function_or_module)
     if isinstance(target, _internals.SCRIPTED):
         raise TypeError("function_or_module is TorchScript, whose operations cannot be seen; expected Python code")
     if isinstance(target, torch.nn.Module):

@@ -167,7 +167,7 @@ tree_map_only = _private("torch.utils._pytree:tree_map_only")
 
 # Capture under a compiler or a transform.
 
-set_dynamo_callback = _private(f"{_FRAMES}.set_eval_frame")
+_set_dynamo_callback = _private(f"{_FRAMES}.set_eval_frame")
 #: Those of `torch.func` that are in force, or None.
 transforms = _private("torch._C._functorch:get_interpreter_stack")
 #: Each of them runs through one of these, which takes the user's function first. A missing one is only not fused.
@@ -267,6 +267,16 @@ def only_inlined(handler: Callable[..., Any], callees: str = "SKIP") -> Callable
 
 #: The same for a function that all models pass through, and whose callees Dynamo may compile.
 passed_through = functools.partial(only_inlined, callees="DEFAULT")
+
+
+@passed_through
+def call_with_dynamo(callback: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` with Dynamo as it was when `dynamo_callback` gave `callback`. None switches Dynamo off."""
+    before = _set_dynamo_callback(callback)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _set_dynamo_callback(before)
 
 
 def constant_for_dynamo(function: Any) -> Any:

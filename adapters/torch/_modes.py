@@ -106,6 +106,12 @@ def is_symbolic(x: Tensor) -> bool:
     return is_wrapped(peeled(x)) or is_tracing()
 
 
+def is_functionalizing() -> bool:
+    """Whether `torch.func.functionalize` is in force, under which no operator of gnnops's can run."""
+    transforms = _internals.transforms() if transforming() else None
+    return any(transform.key().name == "Functionalize" for transform in transforms or ())
+
+
 def is_tracing() -> bool:
     """Whether the calls are being recorded, or made on tensors without values."""
     return (

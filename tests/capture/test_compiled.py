@@ -10,6 +10,7 @@ import torch
 import torch_geometric.nn as pyg
 from torch.nn import functional
 from torch.testing import assert_close
+from torch_geometric.utils import to_torch_csr_tensor
 
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops.adapters._reports import warn_of_slower_code
@@ -172,12 +173,53 @@ def test_dropout_follows_the_seed_and_the_mode(launches):
         assert launches
 
 
-def test_code_that_was_compiled_for_few_edges_is_fused_for_many(launches):
-    x, fast = torch.randn(NODES, 8), compiled(fuse(gated), dynamic=True)
+def gated_without_loops(x, index):
+    return gated(x, index[:, index[0] != index[1]])
+
+
+@pytest.mark.parametrize(("function", "few"), [(gated, 50), (gated, NODES + 1), (gated_without_loops, 50)])
+def test_code_that_was_compiled_for_few_edges_is_fused_for_many(function, few, launches):
+    x, fast = normal(NODES, 8), compiled(fuse(function), dynamic=True)
     with deterministic(False):
-        for count, is_fused in ((50, False), (70_000, True)):
-            assert_close(fast(x, edges(count=count)), gated(x, edges(count=count)), rtol=1e-3, atol=1e-3)
+        for count, is_fused in ((few, False), (70_000, True)):
+            assert_close(fast(x, edges(count=count)), function(x, edges(count=count)))
             assert bool(launches) == is_fused
+
+
+class Gated(torch.nn.Module):
+    def forward(self, x, index):
+        return gated(x, index)
+
+
+class EmptyContainer(Gated, torch.nn.ModuleList):
+    """Which is false, as any empty container is."""
+
+
+@pytest.mark.parametrize("kind", [Gated, EmptyContainer])
+def test_a_module_may_be_fused_after_it_was_compiled(kind):
+    x, index = normal(NODES, 8), edges()
+    (row,) = describe(fuse(compiled(kind())), x, index).rows
+    assert (row.kind, row.fused) == (kind.__name__, True)
+    assert_close(fuse(compiled(kind()))(x, index), gated(x, index))
+
+
+def test_the_branches_of_cond_are_fused(launches):
+    def either(x, index):
+        return torch.cond(x.sum() > 0, gated, lambda x, index: gated(-x, index), (x, index))
+
+    x, index, fast = normal(NODES, 8).abs(), edges(), compiled(fuse(either))
+    for signed in (x, -x):
+        launches.clear()
+        assert_close(fast(signed, index), gated(x, index))
+        assert launches
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_layer_is_fused_on_a_sparse_matrix(launches):
+    slow = pyg.ResGatedGraphConv(8, 8).double()
+    x, matrix = normal(NODES, 8), to_torch_csr_tensor(edges(), size=NODES).double()
+    assert_close(compiled(accelerate(copy.deepcopy(slow)), fullgraph=False)(x, matrix), slow(x, matrix))
+    assert launches
 
 
 def energy(position, x, index):
@@ -237,6 +279,14 @@ def test_an_exported_program_is_fused_after_loading(strict, launches):
     results = [layer(x, index) for layer in (torch.export.load(file).module(), slow)]
     assert launches
     assert_close(*([result, *torch.autograd.grad(result.square().sum(), x)] for result in results))
+
+
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.ResGatedGraphConv])
+def test_functionalize_runs_pygs_code_and_says_so(kind):
+    x, index, slow = normal(NODES, 4), edges(), kind(4, 4).double()
+    fast = accelerate(copy.deepcopy(slow))
+    with pytest.warns(UserWarning, match="functionalize"):
+        assert_close(torch.func.functionalize(lambda x: fast(x, index))(x), slow(x, index))
 
 
 TRANSFORMS = {

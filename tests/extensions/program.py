@@ -20,6 +20,16 @@ class Model(torch.nn.Module):
         return self.conv(x, edge_index)
 
 
+class Summing(torch.nn.Module):
+    def forward(self, x, edges):
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
+
+
+class Recommender(torch.nn.Module):
+    def loss(self, x, edges):
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
+
+
 def use_every_feature():
     from torch_sparse import SparseTensor
 
@@ -78,8 +88,17 @@ def train_and_save():
     torch.testing.assert_close(scripted(x, SparseTensor.from_edge_index(edges).t()), expected)
 
 
+def use_models_without_an_eager_call():
+    x, edges, model = torch.rand(100, 32), torch.randint(100, (2, 40_000)), Summing()
+    compiled = torch.compile(lambda: model(x, edges), backend="eager", fullgraph=True)
+    expected = Summing.forward(None, x.double(), edges).float()
+    for found in (compiled(), Recommender().eval().loss(x, edges)):
+        torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
+
+
 if __name__ == "__main__":
     use_every_feature()
     train_and_save()
+    use_models_without_an_eager_call()
     print(sys.argv[1:])
     sys.exit(3)

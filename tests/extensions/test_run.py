@@ -18,6 +18,8 @@ def test_an_unchanged_program_has_every_feature_and_is_fused():
     done = python("-m", "gnnops", "run", Path(__file__).with_name("program.py"), "--help", "a b")
     assert (done.returncode, done.stdout) == (3, "['--help', 'a b']\n"), done.stderr
     assert "Model: 1 x GCNConv: fused" in done.stderr and "SchNet: 1 x CFConv: not fused: " in done.stderr
+    assert "Summing: fused in a compiled function" in done.stderr
+    assert "Recommender: fused in methods other than forward" in done.stderr
 
 
 def test_a_module_runs_as_under_python(tmp_path):

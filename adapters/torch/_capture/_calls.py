@@ -24,8 +24,8 @@ KEPT = "a per-edge result is kept or returned"
 _WIDE = 16  # a stored array of this many features or fewer is not reported
 #: Stands for the owner while one of a module's other methods runs.
 _BESIDE = object()
-#: The names of what was fused in compiled code, unless `describe` heard of it.
-FUSED_WHEN_COMPILED: set[str] = set()
+#: For the report of `gnnops run`: the names of what was fused while `describe` was not running, and where.
+FUSED_UNDESCRIBED: dict[str, str] = {}
 
 
 class Outcome(NamedTuple):
@@ -46,9 +46,8 @@ def obstacle() -> str | None:
     if torch.compiler.is_exporting():
         is_plain = _context.setting() == _context.Setting()
         return None if is_plain else "torch.export is tracing it under autocast or a transform"
-    names = [transform.key().name for transform in _internals.transforms() or ()]
-    if not names or "Functionalize" in names or _internals.dispatch_mode_count():
-        return "a tracer, a dispatch mode or forward_ad is in force"
+    if not _internals.transforms() or _modes.is_functionalizing() or _internals.dispatch_mode_count():
+        return "a tracer, a dispatch mode, functionalize or forward_ad is in force"
     return None
 
 
@@ -81,7 +80,7 @@ def run_region(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any,
     finally:
         current.owner = outer
     if scope.launches and current.outcomes is None:
-        FUSED_WHEN_COMPILED.add(_name_of(owner))
+        FUSED_UNDESCRIBED[_name_of(owner)] = "a compiled function"
     _conclude(scope)
     return result
 
@@ -119,6 +118,8 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_bes
             history.indices[key] = scope.indices
         if not (scope.is_traced or scope.is_opaque):
             history.rests[key] = None if scope.has_kernels or scope.has_mapped else Rest(scope, tensors)
+        if is_beside and scope.launches and current.outcomes is None:
+            FUSED_UNDESCRIBED[_name_of(owner)] = "methods other than forward"
         _conclude(scope)
         return result
     finally:

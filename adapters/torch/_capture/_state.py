@@ -79,6 +79,8 @@ class Scope:
         self.is_traced, self._setting = not _modes.is_unobserved(), None
         if self.is_traced:
             self._setting, self._tensors = _context.setting(), []
+            lengths = [size for x in tensors if not x.is_floating_point() for size in x.shape]
+            self._longest = max(lengths, key=lambda size: sizes.example(size, 0), default=0)
         self.is_opaque = _modes.is_tracing() or _device.is_capturing()
         self.opaque: dict[Any, Any] = {}
         self.positions: dict[str, Any] = {}
@@ -137,9 +139,15 @@ class Scope:
             return sizes.is_certain(width == now[2]) and (type(edges) is not int or self.is_worth_it(*now, entries))
         if self.is_worth_it(*now, entries):
             return True
-        if type(edges) is int or 2 * now[0] < 3 * now[1] or not sizes.example(edges, 0):
+        is_dense = 2 * now[0] >= 3 * now[1]
+        # A guard has the code compiled again for a graph that is worth fusing. It can read only the inputs' sizes.
+        edges = edges if sizes.example(edges, 0) else self._longest
+        rows = rows if sizes.example(rows, 0) else 0
+        if type(edges) is int:
             return False
-        return now[0] >= _MANY_EDGES or not sizes.is_known(edges < _MANY_EDGES, edges)
+        if is_dense and now[0] >= _MANY_EDGES:
+            return True
+        return not sizes.is_known((edges < _MANY_EDGES) | (2 * edges < 3 * rows), edges) and is_dense
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
         """Whether to give the product of rows and a matrix to the host's kernel."""

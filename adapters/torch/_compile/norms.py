@@ -41,11 +41,11 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
     if getattr(function, "__name__", None) != name or hasattr(function, "__wrapped__"):
         return  # a user has replaced it
     defaults = {key: parameter.default for key, parameter in inspect.signature(function).parameters.items()}
-    # Dynamo would substitute for the function itself again.
+    # A copy to fall back on. Dynamo would replace a call of the function itself with `traced` again.
     twin = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
 
     def real(*args: Any) -> tuple[Tensor, Tensor]:
-        args = args[:-1]
+        args = args[:-1]  # the last is from `_new_number`
         index, weight = remembered(function, args, {}) or function(*args)
         return index.clone() if index is args[0] else index, weight
 
@@ -62,12 +62,12 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
 
 @torch.compiler.assume_constant_result
 def _new_number() -> int:
-    """Keeps two calls apart. Inductor fails after merging equal ones whose size only the data tell."""
+    """Makes each call differ. Inductor would merge equal ones, and then fail on their unknown number of edges."""
     return next(_numbers)
 
 
 def _is_usual(edge_index: Any, edge_weight: Any, num_nodes: Any, **others: Any) -> bool:
-    """On a GPU, finding out that the edges are the same would take a wait."""
+    """Whether the operator takes these arguments. Never on a GPU, where recognising the edges would take a wait."""
     if type(edge_index) is not Tensor or edge_index.layout != torch.strided or not edge_index.is_cpu:
         return False
     if edge_weight is not None and (edge_weight.requires_grad or not edge_weight.is_floating_point()):

@@ -7,6 +7,7 @@ call in its turn, and finds gnnops's operators in place of the gathers and scatt
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
@@ -17,17 +18,21 @@ from torch import fx
 
 from .. import _equivariant, _internals
 from .._capture import _calls, _state
+from .._capture._history import tensors_in
 from .._capture._lazy import all_computed
 from ..scatter import _groups
 from . import norms
 
 _at_compile_time = _internals.at_compile_time()
-#: In a node's `meta`: a weak reference to the layer or function that made it, and why its results would be stored.
+#: A key of a node's `meta`. Its value is a weak reference to the layer or function that made the node, and the reason
+#: to report if a per-edge result outlives the run of nodes.
 _OWNER = "gnnops_owner"
 _AT_BREAK = "a per-edge result leaves a compiled graph, as at a graph break"
-#: The Python modules of the nodes that enter or leave a transform, which no lazy tensor may outlast.
+#: The operators whose bodies are captured if they are. A custom Function's body is not.
+_WITH_BODIES = ("checkpoint", "cond", "while_loop")
+#: The Python modules of the functions that enter or leave a transform. A run of nodes ends at each.
 _TRANSFORMS = ("torch._C._functorch", "torch._functorch", "torch.autograd.forward_ad")
-#: Those of the nodes that ask a lazy tensor before they read it.
+#: The Python modules whose functions take lazy tensors. Any other function is given computed ones.
 _OPERATIONS = {
     *("_operator", "torch", "torch._tensor", "torch.functional", "torch.nn.functional", _groups.__name__),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special"),
@@ -35,7 +40,7 @@ _OPERATIONS = {
 #: For each `call` that is being traced, the nodes that were there before it.
 _earlier: weakref.WeakKeyDictionary[Any, set[fx.Node]] = weakref.WeakKeyDictionary()
 
-torch.compiler.allow_in_graph(_groups.search)  # which has a fused form that PyTorch's own functions cannot spell
+torch.compiler.allow_in_graph(_groups.search)  # it stays one node, so that capture can find its rule for it
 
 
 def call(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -48,29 +53,29 @@ def call(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> An
 
 @torch.compiler.disable
 def call_with_breaks(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, callback: Any) -> Any:
-    """An eager captured call, within which Dynamo compiles what it can. The capture's mode marks those graphs."""
+    """Runs a call that has a graph break as an eager captured call, within which Dynamo compiles what it can.
 
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        before = _internals.set_dynamo_callback(callback)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            _internals.set_dynamo_callback(before)
-
+    Dynamo traces capture's mode into each of those graphs, and the mode calls `mark_whole_graph`.
+    """
+    compiled = functools.partial(_internals.call_with_dynamo, callback, function)
     if _state.is_running(owner):
         return compiled(*args, **kwargs)
     if isinstance(owner, torch.nn.Module) and _equivariant.is_equivariant(owner):
         _calls.warn_once(owner, "it is fused but not compiled, since its tensor products can be only one of the two")
         return _calls.run(owner, function, args, kwargs)
+    if hasattr(owner, "propagate") and any(x.layout != torch.strided for x in tensors_in([args, kwargs], [])):
+        return _calls.run(owner, function, args, kwargs)  # Dynamo would break its graph at each use of the matrix
     compiled.__module__ = function.__module__
     return _calls.run_region(owner, compiled, args, kwargs)
 
 
 def report_fused(owner: Any) -> None:
+    """Tells `describe`, while Dynamo traces, that a ready-made layer is fused."""
     _at_compile_time(lambda context: _calls.report(_internals.local_of(context, "owner"), True))
 
 
 def mark_whole_graph() -> None:
+    """Has all the nodes of the graph that Dynamo is making run as one captured call."""
     _at_compile_time(_mark_whole_graph)
 
 
@@ -114,26 +119,34 @@ def _outline_whole(module: fx.GraphModule) -> None:
 
 
 def _outline(module: fx.GraphModule) -> None:
-    """Replaces each run of marked nodes, in the bodies of checkpoints and custom Functions too."""
+    """Replaces each run of marked nodes, in the graphs nested in `module` too."""
     nodes = [node for node in module.graph.nodes if node.op in ("call_function", "call_method")]
     last = {id(node.meta.get(_OWNER)): node for node in nodes}
     owners, unfinished = {}, None
     for node in nodes:
-        if _OWNER in node.meta and "checkpoint" in str(node.target):
-            _mark(getattr(module, node.args[0].target).graph.nodes, node.meta[_OWNER])
-        owner = node.meta.pop(_OWNER, unfinished)  # Dynamo adds checks of sizes after the marking
+        if _OWNER in node.meta and any(name in str(node.target) for name in _WITH_BODIES):
+            for body in _bodies_of(node, module):
+                _mark(body.graph.nodes, node.meta[_OWNER])
+        # Dynamo adds checks of sizes after the marking. One between two nodes of a call belongs to that call.
+        owner = node.meta.pop(_OWNER, unfinished)
         unfinished = None if last.get(id(owner)) is node else owner
         owners[node] = None if _module_of(node.target).startswith(_TRANSFORMS) else owner
     for owner, run in itertools.groupby(nodes, owners.get):
         if owner is not None:
             _replace(module.graph, list(run), *owner)
     module.recompile()
-    for body in module.children():
-        if isinstance(body, fx.GraphModule):
-            _outline(body)
+    for child in module.children():
+        if isinstance(child, fx.GraphModule):
+            _outline(child)
+
+
+def _bodies_of(node: fx.Node, module: fx.GraphModule) -> list[fx.GraphModule]:
+    attributes = [getattr(module, str(x.target), None) for x in node.all_input_nodes if x.op == "get_attr"]
+    return [x for x in attributes if isinstance(x, fx.GraphModule)]
 
 
 def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> None:
+    """Moves `nodes` into a graph of their own, and puts one node in their place that runs it as a captured call."""
     inside, body = set(nodes), fx.Graph()
     inputs = list(dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside))
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
@@ -142,10 +155,10 @@ def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> No
         copies[node] = body.node_copy(node, copies.__getitem__)
     body.output(tuple(copies[node] for node in outputs))
 
-    # PyTorch's cache of traced graphs knows no such function, and so passes over a graph that calls it.
+    # AOTAutograd never caches a graph that calls an unknown function, so it cannot mistake one region for another.
     def gnnops_region(*args: Any) -> Any:
         interpreter = _Interpreter(torch.nn.Module(), graph=body)
-        return _calls.run_region(owner() or gnnops_region, interpreter.run, args, {}, kept)
+        return _calls.run_region(gnnops_region if owner() is None else owner(), interpreter.run, args, {}, kept)
 
     with graph.inserting_before(nodes[-1].next):
         results: Any = fx.Proxy(graph.call_function(gnnops_region, tuple(inputs)))
@@ -160,21 +173,24 @@ def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> No
 
 
 def _unlike_any_other(x: torch.Tensor) -> torch.Tensor:
-    """Keeps equal masks apart, as when two layers drop the same loops. Inductor fails after merging what they select.
+    """Gives a mask with the same values, which the compiler cannot tell is equal to any other.
 
-    It never merges two calls of `empty`, and nothing exceeds infinity.
+    Two layers may drop the same loops. Inductor would merge the two selections, and then fail on their unknown size.
+    It never merges two calls of `empty`; and no number exceeds infinity, so the added term is always false.
     """
     return x | (torch.empty((), device=x.device) > torch.inf) if x.dtype is torch.bool else x
 
 
 class _Interpreter(fx.Interpreter):
+    """Runs a region's nodes, whose results may be lazy tensors."""
+
     def run_node(self, node: fx.Node) -> Any:
         self.extra_traceback = False
         result = super().run_node(node)
         _internals.rebind_sizes(node, result)
-        if any(user.target is torch.autograd.grad for user in node.users):  # which may ask for its gradient
+        if any(user.target is torch.autograd.grad for user in node.users):
             result = all_computed(result, "its gradient is asked for")
-        return result if node.users or node.op == "output" else None
+        return result if node.users or node.op == "output" else None  # an unused lazy tensor would be computed if kept
 
     def fetch_args_kwargs_from_env(self, node: fx.Node) -> Any:
         arguments = super().fetch_args_kwargs_from_env(node)

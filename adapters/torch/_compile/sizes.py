@@ -15,7 +15,7 @@ NUMBER = int | float | torch.SymInt | torch.SymFloat
 
 def is_certain(condition: Any) -> bool:
     """Whether a comparison holds for all values of the symbols in it."""
-    if type(condition) is bool and not torch.compiler.is_dynamo_compiling():  # to which a symbol looks like a bool
+    if type(condition) is bool and not torch.compiler.is_dynamo_compiling():  # Dynamo shows a symbol as a bool
         return condition
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # which takes a second to import
 
@@ -23,10 +23,10 @@ def is_certain(condition: Any) -> bool:
 
 
 def is_known(condition: Any, size: Any) -> bool:
-    """A comparison of `size`, for whose other answer the code is compiled again. Dynamo can trace this.
+    """Whether a comparison of `size` holds now. The code is compiled again for a call with the other answer.
 
-    It is `is_certain` where that cannot be: if only the data tell the size, or its range has a limit already,
-    which may be the user's.
+    That is impossible if only the data tell the size, and may be refused if the user has limited its range. Then this
+    is `is_certain`. Dynamo can trace it.
     """
     if type(condition) is bool and not torch.compiler.is_dynamo_compiling():
         return condition

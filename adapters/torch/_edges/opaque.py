@@ -24,7 +24,7 @@ def identity_of(vector: Tensor) -> Hashable:
 
 
 class OpaqueIndex:
-    """Does the work of an `Index` for `values`, which are private and should name rows below `rows`.
+    """Does the work of an `Index`. Nobody else may write to `values`, which should name rows below `rows`.
 
     The entries are checked when the code runs. With `may_wrap` a negative one counts from the end, as in `x[index]`.
     """
@@ -36,7 +36,7 @@ class OpaqueIndex:
 
     @classmethod
     def of(cls, vector: Tensor, rows: int, may_wrap: bool) -> OpaqueIndex:
-        """Within one CUDA graph, all layers share it, and so sort their edges once."""
+        """The index for `vector`. All the layers in one CUDA graph get the same one, and so sort their edges once."""
         return remember_for([vector], (cls, str(rows), may_wrap), lambda: cls(vector.clone(), rows, may_wrap))
 
     def current(self) -> Tensor:
@@ -44,7 +44,7 @@ class OpaqueIndex:
         return (torch.where(values < 0, values + self._rows, values) if self.may_wrap else values).long()
 
     def _checked(self) -> Tensor:
-        """A CUDA graph cannot raise an error. There PyTorch's own gather stops the device, as the user's would have."""
+        """The values. A CUDA graph cannot raise an error, so there a dummy gather stops the device on a bad one."""
         values = self.current()
         if not _modes.is_traced(values):
             values.new_empty(1, dtype=torch.bool).expand(self._rows).index_select(0, values)

@@ -1,10 +1,12 @@
-"""Fuses each model of a program under `gnnops run` when it is called, and notes what came of that."""
+"""Fuses each model of a program under `gnnops run` when it is first used, and notes what came of that."""
 
+import contextlib
 import copyreg
+import functools
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.nn import Module
@@ -12,7 +14,7 @@ from torch.nn import Module
 from .. import _capture
 from .._accelerate import accelerate, fuse, is_pyg_layer, restore
 from .._describe import Row, describe
-from .._internals import jit_tracing, uncompiled
+from .._internals import call_with_dynamo, dynamo_callback, jit_tracing, passed_through, uncompiled
 
 
 class _Thread(threading.local):
@@ -25,9 +27,16 @@ _calls: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
 #: For each class of model, the rows of the call in which most was fused.
 _rows: dict[str, list[Row]] = {}
 
+passed_through(Module.__call__)  # which all modules share, and Dynamo compiles one function only eight times
 
+
+@passed_through
 def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any) -> Any:
     """`module(*args, **kwargs)`. A model is the outermost module of a call that is not one of PyTorch's own."""
+    if callable(callback := dynamo_callback()):  # at a graph break: Dynamo is to compile the model, and not this code
+        return call_with_dynamo(
+            None, call, functools.partial(call_with_dynamo, callback, plain_call), module, args, kwargs
+        )
     model = uncompiled(module)
     kind = type(model)
     if not _is_model(kind):
@@ -36,8 +45,7 @@ def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any)
         return plain_call(module, *args, **kwargs)
     if jit_tracing():
         return call_unfused(plain_call, (module, *args), kwargs)
-    _thread.is_in_model = True
-    try:
+    with _in_model():
         count = _calls[model] = _calls.get(model, 0) + 1
         if count == 1:
             _fuse(model)
@@ -48,8 +56,16 @@ def call(plain_call: Callable[..., Any], module: Module, args: Any, kwargs: Any)
         known = _rows.get(kind.__name__, [])
         _rows[kind.__name__] = max(rows, known, key=lambda own: (sum(row.fused for row in own), len(own)))
         return results.pop()
+
+
+@contextlib.contextmanager
+def _in_model() -> Iterator[None]:
+    """Within it, a module is a part of a model, and not a model by itself."""
+    before, _thread.is_in_model = _thread.is_in_model, True
+    try:
+        yield
     finally:
-        _thread.is_in_model = False
+        _thread.is_in_model = before
 
 
 def _is_model(kind: type) -> bool:
@@ -64,16 +80,23 @@ def call_while_compiling(plain_call: Callable[..., Any], module: Module, args: A
     return _capture.run(module, plain_call, (module, *args), kwargs)
 
 
+def train(plain_train: Callable[..., Any], module: Module, mode: bool) -> Any:
+    """`module.train(mode)`, which `eval` calls too. It finds a model that is used only through other methods."""
+    if not _is_model(type(module)):
+        return plain_train(module, mode)
+    if not _capture.original_class(module):
+        _fuse(module)
+    with _in_model():
+        return plain_train(module, mode)
+
+
 def call_unfused(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """For a function that exports a model among its arguments. The result must not need gnnops."""
     for value in (*args, *kwargs.values()):
         if isinstance(value, Module):
             _restored(value)
-    was_in_model, _thread.is_in_model = _thread.is_in_model, True
-    try:
+    with _in_model():
         return function(*args, **kwargs)
-    finally:
-        _thread.is_in_model = was_in_model
 
 
 def _fuse(model: Module) -> None:
@@ -105,5 +128,6 @@ def report() -> str:
         for (kind, reason), count in Counter((row.kind, row.reason) for row in rows).items():
             name = model if kind == model else f"{model}: {count} x {kind}"
             lines.append(f"  {name}: {f'not fused: {reason}' if reason else 'fused'}")
-    lines += [f"  {name}: fused in a compiled function" for name in sorted(_capture.FUSED_WHEN_COMPILED - {*_rows})]
+    fused = {name for model, rows in _rows.items() for row in rows if row.fused for name in (model, row.kind)}
+    lines += [f"  {name}: fused in {place}" for name, place in _capture.FUSED_UNDESCRIBED.items() if name not in fused]
     return "\n".join(["gnnops run:", *(lines or ["  no model had graph work to fuse"])])

@@ -180,7 +180,7 @@ def _accelerated(cls: type) -> type:
             return out
         if torch.compiler.is_compiling():
             recorded = torch.onnx.is_in_onnx_export()
-        elif _internals.jit_tracing():
+        elif _internals.jit_tracing() or _modes.is_functionalizing():
             recorded = True
         elif _is_small(self, x, edge_index):
             _capture.report(self, False, _capture.TOO_SMALL)

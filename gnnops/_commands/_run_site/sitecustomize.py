@@ -10,6 +10,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import types
 from typing import Any
 
 _EXTENSIONS = ("torch_scatter", "torch_sparse", "torch_cluster", "pyg_lib")
@@ -20,15 +21,15 @@ class _Imports:
     """Calls `install` when an extension is first asked for, and watches modules' calls once PyTorch is loaded."""
 
     def __init__(self) -> None:
-        self.waits_for = {"torch", *_EXTENSIONS}
+        self.waits_for = {*_AFTER_LOADING, *_EXTENSIONS}
         self.installed: dict[str, Any] = {}
 
     def find_spec(self, name: str, *_: Any) -> Any:
-        if name == "torch" and name in self.waits_for:
+        if name in _AFTER_LOADING and name in self.waits_for:
             self.waits_for.remove(name)
             spec: Any = importlib.util.find_spec(name)
             self.waits_for.add(name)  # this may only be a question, and not an import
-            spec.loader.exec_module = functools.partial(_load_and_watch, spec.loader.exec_module)
+            spec.loader.exec_module = functools.partial(_load, spec.loader.exec_module)
             return spec
         if name in self.waits_for:
             self.waits_for -= set(_EXTENSIONS)
@@ -47,9 +48,14 @@ def _fusing() -> Any:
     return sys.modules.get(_FUSING) or importlib.import_module(_FUSING)
 
 
-def _load_and_watch(load: Any, torch: Any) -> None:
-    load(torch)
-    plain_call, is_compiling = torch.nn.Module.__call__, torch.compiler.is_dynamo_compiling
+def _load(load: Any, module: Any) -> None:
+    load(module)
+    _AFTER_LOADING[module.__name__](sys.modules["torch"])
+
+
+def _watch_modules(torch: Any) -> None:
+    plain_call, plain_train = torch.nn.Module.__call__, torch.nn.Module.train
+    is_compiling = torch.compiler.is_dynamo_compiling
 
     def __call__(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
@@ -58,10 +64,23 @@ def _load_and_watch(load: Any, torch: Any) -> None:
             return fusing.call_while_compiling(plain_call, module, args, kwargs)
         return _fusing().call(plain_call, module, args, kwargs)
 
-    torch.nn.Module.__call__ = __call__
+    @functools.wraps(plain_train)
+    def train(self: Any, mode: bool = True) -> Any:
+        return plain_train(self, mode) if is_compiling() else _fusing().train(plain_train, self, mode)
+
+    torch.nn.Module.__call__, torch.nn.Module.train = __call__, train
     torch.export.export = _unfused(torch.export.export)
     if hasattr(getattr(torch, "jit", None), "trace"):
         torch.jit.trace = _unfused(torch.jit.trace)
+
+
+def _show_calls_to_dynamo(torch: Any) -> None:
+    """Dynamo goes straight to `forward` if `__call__` is the function that it found on import. A copy is traced."""
+    call = torch.nn.Module.__call__
+    torch.nn.Module.__call__ = types.FunctionType(call.__code__, call.__globals__, closure=call.__closure__)
+
+
+_AFTER_LOADING = {"torch": _watch_modules, "torch._dynamo": _show_calls_to_dynamo}
 
 
 def _unfused(export: Any) -> Any:
