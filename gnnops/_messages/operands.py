@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +17,18 @@ import numpy as np
 from gnnops._compiler.expr import integers
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr.integers import Integer
-from gnnops._compiler.expr.leaves import INDEX, REAL, constant, read, slot_of
+from gnnops._compiler.expr.leaves import INDEX, REAL, constant, lookup, read, slot_of
 from gnnops._compiler.expr.nodes import Expr, Shape, Unsupported, walk
 from gnnops._messages.feeds import Feed, Number, Word
 from gnnops._operators.declarations import ONE
 
 #: The most operations in a message, and the most elements of a value.
 MOST_OPERATIONS, MOST_ELEMENTS = 1000, 2**24
+#: These show the rounding of two large numbers that are close.
+_CANCELLING = {ops.add, ops.sub, ops.less, ops.at_most, ops.equal, ops.unequal}
+#: The elementwise operations that give whole numbers for whole numbers.
+_KEEPING_WHOLE = {ops.add, ops.sub, ops.mul, ops.neg, ops.absolute, ops.sign, ops.relu}
+_KEEPING_WHOLE |= {ops.maximum, ops.minimum, ops.where, ops.stop_gradient}
 
 
 @dataclasses.dataclass
@@ -33,6 +39,8 @@ class Trace:
     feeds: list[Feed]
     #: The slots that hold Python's numbers.
     numbers: set[int] = dataclasses.field(default_factory=set)
+    #: The slots that hold integers or booleans, and for each whether it is an array of integers, which may be large.
+    wholes: dict[int, bool] = dataclasses.field(default_factory=dict)
     operations: int = 0
     #: Whether an integer met one of Python's floats, which float32 would round.
     needs_float64: bool = False
@@ -43,7 +51,9 @@ class Trace:
 
     def number(self, value: float) -> Expr:
         self.numbers.add(len(self.feeds))
-        return self.input(Number(value), ONE, REAL)
+        if isinstance(value, int | np.integer):
+            self.wholes[len(self.feeds)] = False
+        return self.input(Number(float(value)), ONE, REAL)
 
 
 TRACE: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
@@ -81,7 +91,7 @@ def expr_of(x: Any) -> Expr:
     if isinstance(x, int | np.bool_) and x in (0, 1):  # these simplify the expression, as in a sum that starts at 0
         return constant(float(x))
     if isinstance(x, numbers.Real):
-        return current_trace().number(float(x))
+        return current_trace().number(x)  # type: ignore[arg-type]
     if hasattr(x, "shape") or isinstance(x, list | tuple):
         current_trace()
         raise TypeError(
@@ -130,3 +140,27 @@ def moved(function: Callable[..., Expr], *operands: Any) -> Integer | Expr:
 
 def _is_made_of_numbers(x: Expr) -> bool:
     return all(slot_of(node) in current_trace().numbers for node in walk([x]) if node.op is read)
+
+
+@functools.lru_cache(maxsize=4096)
+def needs_digits(roots: tuple[Expr, ...], wholes: tuple[tuple[int, bool], ...]) -> bool:
+    """Whether integers that had to become floats, as in `t.sum()`, are then added to others or compared with them.
+
+    `wholes` are the items of `Trace.wholes`.
+    """
+    slots = dict(wholes)
+    is_large: dict[Expr, bool] = {}  # has only the nodes that are whole numbers
+    for node in walk(roots):
+        args = node.args[1:] if node.op is ops.where else node.args[:1] if node.op is lookup else node.args
+        takes_wholes = all(arg in is_large for arg in args)
+        takes_large = takes_wholes and any(is_large[arg] for arg in args)
+        if node.op in _CANCELLING and takes_large and constant(0) not in args:
+            return True
+        if node.op is read:
+            if slot_of(node) in slots:
+                is_large[node] = slots[slot_of(node)]
+        elif node.op is integers.nearest_float or getattr(node.op, "is_test", False):
+            is_large[node] = node.op is integers.nearest_float
+        elif takes_wholes and (node.op in _KEEPING_WHOLE or not isinstance(node.op, ops.Elementwise)):
+            is_large[node] = takes_large
+    return False

@@ -16,7 +16,7 @@ from gnnops._compiler.expr.products import store
 from gnnops._compiler.schedule.fused import plan_of
 from gnnops._compiler.schedule.steps import Plan
 from gnnops._messages.feeds import Argument, Feed, Index, Word
-from gnnops._messages.operands import TRACE, Trace, expr_of
+from gnnops._messages.operands import TRACE, Trace, expr_of, needs_digits
 from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src, Value
 from gnnops._messages.vocabulary import rows_of
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
@@ -83,6 +83,9 @@ def trace(function: Callable[..., Any], roles: Sequence[Role], situation: Situat
         raise
     finally:
         TRACE.reset(token)
+    if any(state.wholes.values()):
+        roots = tuple(x for floats, integer in outcomes for x in integer or (floats,))
+        state.needs_float64 |= needs_digits(roots, tuple(state.wholes.items()))
     dtype = "float64" if has_float64 or state.needs_float64 else situation.dtype
     return Traced(plan, tuple(state.feeds), results, isinstance(returned, tuple | list), dtype)
 
@@ -123,6 +126,8 @@ def _value(state: Trace, position: int, role: Role, seen: Seen) -> Value:
     floats = at_edge(read(position, rows, seen.kind, seen.shape))
     if seen.dtype in ("int", "float"):
         state.numbers.add(position)
+    if "int" in seen.dtype or seen.dtype == "bool":
+        state.wholes[position] = seen.dtype not in ("int", "bool")
     if "int" not in seen.dtype and not seen.dtype.startswith("key"):
         return Value(floats, is_flag=seen.dtype == "bool")
     words = (state.input(Word(is_high, position, role is Shared), rows, INDEX, seen.shape) for is_high in (False, True))

@@ -42,6 +42,13 @@ def _matmul(x: Expr, w: Expr) -> Expr:
     return matmul(x, w)
 
 
+def _condition(x: Any) -> Expr:
+    """An operand of `&`, `|` or `~`. On integers, the array libraries' operators would work bit by bit."""
+    if (isinstance(x, Operand) and x._integer) or (isinstance(x, numbers.Integral) and x not in (0, 1)):
+        raise TypeError("&, | or ~ is applied to an integer; expected a comparison or a boolean, such as m != 0")
+    return expr_of(x)
+
+
 def _truth(x: Expr) -> Expr:
     return x if getattr(x.op, "is_test", False) else ops.unequal(x, 0)
 
@@ -86,10 +93,10 @@ class Value(Operand):
         return Value(functions.power(expr_of(self), exponent))
 
     def __and__(self, other: Any) -> Value:
-        return Value(ops.where(expr_of(self), _truth(expr_of(other)), 0), is_flag=True)
+        return Value(ops.where(_condition(self), _truth(_condition(other)), 0), is_flag=True)
 
     def __or__(self, other: Any) -> Value:
-        return Value(ops.where(expr_of(self), 1, _truth(expr_of(other))), is_flag=True)
+        return Value(ops.where(_condition(self), 1, _truth(_condition(other))), is_flag=True)
 
     __rand__, __ror__ = __and__, __or__
 
@@ -103,7 +110,7 @@ class Value(Operand):
         return Value(applied(ops.maximum, self, -self) if self._integer else ops.absolute(expr_of(self)))
 
     def __invert__(self) -> Value:
-        return Value(ops.equal(expr_of(self), 0))
+        return Value(ops.equal(_condition(self), 0))
 
     def sum(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Value:
         """Within one edge."""

@@ -101,6 +101,29 @@ def test_a_cutoff_is_not_rounded(reference_backend, library, dtype, cutoff):
     np.testing.assert_array_equal(kept, t, strict=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, a, b: a.sum(-1) - b.sum(-1),
+        lambda xp, a, b: (a.sum(-1) <= b.sum(-1)) * 1,
+        lambda xp, a, b: a**1 - b,
+        lambda xp, a, b: a * xp.sign(a) - b,
+        lambda xp, a, b: a + xp.where(a < b, 5, 7) - b,
+        lambda xp, a, b: a * (1 - (a < b)) - b * (a >= b),
+    ],
+)
+def test_integers_that_become_floats_keep_their_differences(reference_backend, function):
+    t = np.stack([times(SECONDS), times(SECONDS)[::-1]], 1)
+    found = define(lambda a, b: function(M, a, b), [M.Src, M.Dst])(graph_on(reference_backend), t, t)
+    np.testing.assert_array_equal(found, function(np, t[SRC], t[DST]))
+
+
+@pytest.mark.parametrize("function", [lambda t: t & 4, lambda t: (t > 0) | t, lambda t: ~t])
+def test_the_bits_of_an_integer_are_refused(reference_backend, function):
+    with pytest.raises(TypeError, match="applied to an integer"):
+        define(function, [M.Src])(graph_on(reference_backend), times(0))
+
+
 def test_a_float64_parameter_is_not_narrowed(reference_backend):
     op = define(lambda x, centre: M.reduce(x - centre, "sum"), [M.Src, M.Shared])
     found = op(graph_on(reference_backend), np.full(NODES, 2**24, np.float32), np.array([2**24 + 0.5]))
