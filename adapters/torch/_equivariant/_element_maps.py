@@ -1,6 +1,7 @@
 """A tensor product of the nodes' features with a few scalars, which is a linear map for each chemical element.
 
 e3nn forms a matrix for each node. With few elements, it is faster to multiply all nodes by all the matrices at once.
+Both ways add the same products of three factors.
 """
 
 import math

@@ -1,6 +1,7 @@
 """Divides large contractions among several passes, each of which fits the registers and compiles quickly.
 
-Each pass is an operator of its own, so its derivatives are divided in the same way.
+Each pass is an operator of its own, so its derivatives are divided in the same way. The parts have the same
+terms as the whole, so only the order of a sum changes, or the place of a factor that is one number.
 """
 
 from __future__ import annotations

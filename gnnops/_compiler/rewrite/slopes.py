@@ -2,6 +2,9 @@
 
 In `sum(sigmoid(k + q) * v)`, the gradient of `k` is the result's gradient times a sum over the target's edges. That sum
 is a *slope*. It reads no gradient, so the forward pass can add it up from the rows that it gathers anyway.
+
+This reorders the products of a sum, and takes out only a factor that is the same for all of a target's edges. So the
+bound on the rounding error stays the same.
 """
 
 from __future__ import annotations

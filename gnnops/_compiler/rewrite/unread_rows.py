@@ -1,7 +1,8 @@
 """Guards work that has moved from the edges to the nodes, where it also meets the rows that no edge reads.
 
 Such a row may be padding that holds NaN, or a point where a function's slope is infinite. Its gradient is 0, but 0
-times either is NaN, which would reach the row's own gradient and every parameter's.
+times either is NaN, which would reach the row's own gradient and every parameter's. A guard changes no row that
+an edge reads.
 """
 
 from __future__ import annotations
