@@ -39,8 +39,8 @@ def describe(model: Any, *args: Any, **kwargs: Any) -> Report:
 
 def _row(name: str, owner: Any, outcomes: list[Any]) -> Row:
     kind = type(owner).__name__
-    if fused := [outcome for outcome in outcomes if outcome.fused]:
-        return Row(name, kind, True, note=next((outcome.reason for outcome in fused if outcome.reason), None))
+    if any(outcome.fused for outcome in outcomes):
+        return Row(name, kind, True, note=next((outcome.reason for outcome in outcomes if outcome.stores), None))
     if outcomes:
         return Row(name, kind, False, outcomes[0].reason)
     if _capture.original_class(owner):

@@ -92,6 +92,8 @@ is_scripting = getattr(_jit, "is_scripting", _no)
 #: Decorates a function for which TorchScript calls back into Python.
 unscripted = getattr(_jit, "ignore", lambda function: function)
 script_optimisation = getattr(_jit, "optimized_execution", contextlib.nullcontext)
+#: The Python functions that `torch.jit.script` has compiled.
+_scripted_functions = getattr(getattr(_jit, "_state", None), "_jit_caching_layer", ())
 SCRIPTED = tuple(getattr(_jit, name) for name in ("ScriptModule", "ScriptFunction") if hasattr(_jit, name))
 
 # What is watching a call. "Yes" is safe where it only sends the call through the registered operators.
@@ -159,8 +161,6 @@ saved_tensor_hooks = _private("torch._C._autograd:_top_saved_tensors_default_hoo
 tensor_without_memory = _private("torch:Tensor._make_wrapper_subclass")
 #: After it, asking for the tensor's address raises.
 refuse_address = _private("torch._C:_set_throw_on_mutable_data_ptr", public=_yes)
-#: The tensor that a view was taken of, or None.
-base_of = _private("torch:Tensor._base.__get__", public=lambda x: None)
 backward_hooks = _private("torch:Tensor._backward_hooks.__get__", public=_yes)
 tree_leaves = _private("torch.utils._pytree:tree_leaves")
 tree_map_only = _private("torch.utils._pytree:tree_map_only")
@@ -295,7 +295,8 @@ def with_own_code(wrapper: Any, name: str) -> Any:
 def unscript_for(kind: type) -> None:
     """From now on, a scripted function that is given a tensor of this kind runs the Python that it was made from.
 
-    No mode or subclass hears of a call of such a function, so this replaces its class's `__call__`.
+    No mode or subclass hears of a call of such a function, so this replaces its class's `__call__`. A traced function
+    runs as it is, since the Python values that it fixed may have changed.
     """
     scripted: Any = getattr(torch._C, "ScriptFunction", None)
     if scripted is None:
@@ -305,7 +306,9 @@ def unscript_for(kind: type) -> None:
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:
         has_kind = any(type(x) is kind for x in (*args, *kwargs.values()))
         original = getattr(function, "_torchdynamo_inline", None) if has_kind else None
-        return original(*args, **kwargs) if original else compiled_call(function, *args, **kwargs)
+        if original is not None and original in _scripted_functions:
+            return original(*args, **kwargs)
+        return compiled_call(function, *args, **kwargs)
 
     scripted.__call__ = call
 

@@ -1,6 +1,7 @@
 """The forms that research code takes: pieces along the edges, batch normalisation, checkpoints and other methods."""
 
 import copy
+import functools
 import gc
 import pickle
 
@@ -19,9 +20,10 @@ from gnnops.adapters.torch import scatter as ts
 from gnnops.adapters.torch._edges.index import Index
 from tests.layers.support import NODES, deterministic, edges
 
-from .support import WIDTH, assert_same, outcome, reduced, report, total
+from .support import WIDTH, assert_same, inputs, outcome, reduced, report, total
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slower code")
+STORED_CHECKPOINT = functools.partial(checkpoint, use_reentrant=False)
 
 
 def with_loops(g):
@@ -244,3 +246,27 @@ def test_describe_says_what_a_call_without_a_scatter_gains():
     (for_each_node,) = describe(fuse(lambda index: linear(x)), index).rows
     assert for_each_edge.fused and not for_each_node.fused
     assert for_each_node.reason.endswith("its linear maps still run on gnnops's kernel")
+
+
+def test_describe_counts_a_score_for_each_edge_as_fused():
+    assert report(lambda g: (g.x[g.src] * g.y[g.dst]).sum(-1).sigmoid()).fused
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda g: total(g, g.x[g.src - NODES]), "getitem has no fused form"),
+        (lambda g: total(g, g.x.take_along_dim(g.src[:, None], 0)), "take_along_dim has no fused form"),
+        (lambda g: STORED_CHECKPOINT(lambda x: total(g, x[g.src]), g.x), "getitem runs inside a checkpoint"),
+    ],
+)
+def test_describe_names_a_gather_that_was_not_fused(function, reason):
+    row = report(function)
+    assert not row.fused and row.reason.startswith(reason) and "test_forms.py" in row.reason
+
+
+def test_describe_tells_of_a_layer_that_was_fused_in_only_one_of_its_calls():
+    layer = fuse(lambda g, function: total(g, function(g.x[g.src].repeat(1, 4) * g.w)))
+    (row,) = describe(lambda g: [layer(g, torch.tanh), layer(g, torch.floor)], inputs()).rows
+    assert row.fused and row.note.startswith("floor has no fused form")

@@ -49,7 +49,8 @@ def degrees(monkeypatch):
 @pytest.mark.parametrize("name", LAYERS)
 def test_only_new_contents_are_normalised_again(name, degrees):
     slow = LAYERS[name]().double()
-    fast, x, index, weight = accelerate(copy.deepcopy(slow)), normal(NODES, 4), edges(), weights().detach()
+    fast, x, weight = accelerate(copy.deepcopy(slow)), normal(NODES, 4), weights().detach()
+    index = edges(seed=100 + list(LAYERS).index(name))  # equal edges of another test would be recognised
 
     def computed(*given):
         expected = slow(*given)

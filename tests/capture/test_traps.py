@@ -18,11 +18,12 @@ from gnnops._compiler.expr.nodes import walk
 from gnnops._compiler.rewrite.linear_maps import is_costly
 from gnnops.adapters.torch import fuse, nn
 from gnnops.adapters.torch._capture import _launch
+from gnnops.adapters.torch._capture._lazy import _LONGEST, Lazy
 from tests.layers.support import EDGES, NODES
 
 from .support import WIDTH, assert_same, inputs, outcome, report, total
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.(script|trace)")
 TRAPS = []
 
 
@@ -357,6 +358,88 @@ def the_gradient_of_an_expanded_tensor(g):
     return torch.autograd.grad(out.sum(), expanded, create_graph=True)
 
 
+def neighbours(g):
+    return g.x[g.src[:40].view(10, 4)]
+
+
+@trap
+def a_custom_view_that_is_expanded(g):
+    return (neighbours(g) * Reversed.apply(g.y, "same")[:10, None].expand(-1, 4, -1)).sum(1)
+
+
+@trap
+def the_gradient_of_a_view_that_is_expanded(g):
+    view = g.y[:10]
+    out = (neighbours(g) * view[:, None].expand(-1, 4, -1) * view[0].expand(4, -1)).sum(1)
+    return torch.autograd.grad(out.sum() + view.sum(), view, create_graph=True)
+
+
+@trap
+def write_after_an_expand(g):
+    y = g.y[:10].clone()
+    expanded = y[:, None].expand(-1, 4, -1)
+    y.mul_(g.v)
+    return (neighbours(g) * expanded).sum(1)
+
+
+@trap
+def nested_checkpoints_are_given_an_expanded_tensor(g):
+    def inner(expanded):
+        return (neighbours(g) * expanded).tanh().sum(1)
+
+    def outer(expanded):
+        return checkpoint(inner, expanded, use_reentrant=False) * 2
+
+    return checkpoint(outer, g.y[:10, None].expand(-1, 4, -1), use_reentrant=False)
+
+
+@trap
+def a_checkpoint_fills_a_list(g):
+    def block(x, found):
+        found.append(total(g, x[g.src] * found[0]))
+        return x * 2
+
+    found = [both(g)]
+    return checkpoint(block, g.x, found, use_reentrant=False), found[1].detach()
+
+
+@trap
+def batch_normalisation_of_the_longest_term(g):
+    m, statistics = both(g), torch.ones(2, WIDTH, dtype=torch.float64)
+    while isinstance(m, Lazy) and m.term.length < _LONGEST:
+        m = m * 1
+    return F.batch_norm(m, *statistics, training=True), statistics
+
+
+@trap
+def a_traced_helper_keeps_its_constants(g):
+    scale = 2
+    helper = torch.jit.trace(lambda m: m * scale, torch.ones(1))
+    scale = 3
+    return total(g, helper(both(g)))
+
+
+@trap
+def unusual_arguments(g):
+    return both(g).softmax(1, torch.float32).detach(), total(g, F.linear(g.x[g.src], g.m, g.e))
+
+
+@trap
+def the_gradient_of_a_sign(g):
+    return torch.autograd.grad(total(g, both(g).sign()).sum(), g.x)
+
+
+for _cut in (torch.detach, lambda m: m > 0):
+    for _reader in (total, lambda g, m: Reversed.apply(m, "new")):
+
+        @trap
+        def a_backward_pass_for_each_of_two_losses(g, cut=_cut, reader=_reader):
+            hidden = (g.y.tanh()[g.src] * g.y[g.dst]).repeat(1, 5)
+            m = F.linear(hidden, g.big[:, :40])
+            reader(g, g.x[g.src] * cut(m)).sum().backward()
+            return total(g, m.tanh()), g.x.grad
+
+
 @pytest.mark.parametrize("function", TRAPS, ids=lambda function: function.__name__)
 def test_trap(function):
     assert_same(function)
@@ -531,6 +614,25 @@ def test_the_gradient_of_a_tensor_that_was_fused_away_is_refused():
     m, out = fuse(function)(inputs(), True)
     out.sum().backward()
     torch.testing.assert_close(m.grad, 1 - m.tanh() ** 2)
+
+
+def test_the_gradient_of_an_expansion_that_was_fused_away_is_refused():
+    def function(g):
+        expanded = g.y[:10, None].expand(-1, 4, -1)
+        return torch.autograd.grad((neighbours(g) * expanded).sum(1).sum() + expanded.sum(), expanded)
+
+    with pytest.raises(RuntimeError, match="retain_grad"):
+        fuse(function)(inputs())
+
+
+def test_a_returned_dict_is_the_one_that_was_given():
+    def function(g, batch):
+        batch["messages"] = both(g)
+        batch["sums"] = [total(g, batch["messages"])]
+        return batch
+
+    batch = {}
+    assert fuse(function)(inputs(), batch) is batch
 
 
 def test_a_write_that_cannot_be_watched_is_an_error():

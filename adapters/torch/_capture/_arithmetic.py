@@ -18,17 +18,18 @@ from gnnops._compiler.expr.leaves import read as read_array
 from gnnops._compiler.expr.nodes import Expr, Shape
 from gnnops._operators.declarations import ONE
 
-from .. import _internals, _modes
+from .. import _modes
 from .._compile.sizes import NUMBER, is_certain
 from . import _state, _terms
+from ._expansions import unexpanded
 from ._frame import Frame
 from ._index import End, end_by
 from ._lazy import Lazy, assign, computed, is_pending, make, pending, read
 from ._rules import RULES, Declined, name_of, require, rule
 from ._terms import Term
 
-#: Two ends' values of up to this width are combined at once. They are coordinates, whose difference is often
-#: differentiated by name, or a few heads' scores.
+#: An operation on two lazy tensors of up to this width is not fused. Such values are a few heads' scores, or
+#: coordinates, whose difference is often passed to `autograd.grad`.
 _NARROW = 3
 #: A kernel writes a statement for each row of a value that it broadcasts. This many still compile quickly.
 _MOST_ROWS = 64
@@ -39,7 +40,9 @@ _MOST_PAIRS = 1024
 def ordinary(value: Any) -> Tensor:
     """A tensor that is not pending, as kernels can read it. Declines any other value."""
     require(isinstance(value, Tensor) and not is_pending(value))
-    tensor = computed(value, "") if isinstance(value, Lazy) else value
+    tensor = value
+    if isinstance(value, Lazy):
+        tensor = computed(value, _state.reason_for("an operation") if value.value is None else "")
     is_readable = _modes.is_plain(tensor) if _state.scope().is_traced else _modes.is_direct((tensor,))
     require(is_readable and tensor.layout is torch.strided and not tensor.is_complex())
     return tensor
@@ -62,32 +65,22 @@ def operand(value: Any, frame: Frame, ndim: int, device: torch.device) -> tuple[
         return _terms.combined(pad, value.term, length=0), value.empty()
     tensor = ordinary(value)
     require(tensor.device == device or not tensor.ndim)
-    padded = tensor[(None,) * (ndim - tensor.ndim)] if tensor.ndim < ndim else tensor
+    new_axes = ndim - tensor.ndim
+    padded = tensor[(None,) * new_axes] if new_axes else tensor
     sizes = padded.shape[frame.axis : frame.axes.stop]
     require(all(is_certain(size == 1) or size == count for size, count in zip(sizes, frame.edges)))
     like = padded.new_empty(frame.around(frame.inner(padded.shape), [0] * len(frame.edges)))
-    rows = unexpanded(padded, frame.axes)
+    is_narrow = math.prod(frame.inner(padded.shape)) <= _NARROW
+    rows = padded
+    if not (is_narrow and tensor.requires_grad):
+        rows = unexpanded(tensor, [axis - new_axes for axis in frame.axes if axis >= new_axes])
+        rows = rows[(None,) * new_axes] if new_axes else rows
     kept = tuple(rows.shape[axis] for axis in frame.axes)
     if is_certain(math.prod(kept) == 1):
         return _terms.shared(frame.rows_of(rows)[0].to(device, copy=True)), like if tensor.ndim else tensor
-    if kept == frame.edges or math.prod(frame.inner(rows.shape)) <= _NARROW:
+    if kept == frame.edges or is_narrow:
         return _terms.edge(frame.rows_of(rows.expand(frame.around(frame.inner(rows.shape), frame.edges)))), like
     return _terms.gather(frame.rows_of(rows).clone(), rows_by_position(kept, frame, device), True), like
-
-
-def unexpanded(tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    """`tensor` with length 1 along those of `axes` that `expand` made, unless something awaits its own gradient."""
-    expanded = [axis for axis in axes if is_certain(tensor.stride(axis) == 0)]
-    if not expanded:
-        return tensor
-    if _state.scope().is_traced:  # where no gradient of `tensor` itself can be asked for
-        return tensor[tuple(slice(1 if axis in expanded else None) for axis in range(tensor.ndim))]
-    shape = [1 if axis in expanded else size for axis, size in enumerate(tensor.shape)]
-    base = _internals.base_of(tensor) if tensor.requires_grad else tensor
-    if base is None or (base.dtype, base.requires_grad) != (tensor.dtype, tensor.requires_grad):
-        return tensor
-    is_watched = tensor.requires_grad and (tensor.retains_grad or _internals.backward_hooks(tensor))
-    return tensor if is_watched else base.as_strided(shape, tensor.stride(), tensor.storage_offset())
 
 
 def runs_on_nodes(*terms: Term, dtype: torch.dtype) -> bool:
@@ -203,7 +196,10 @@ def _in_kernel(
 
 
 def _sum_of_small_tables(terms: Sequence[Term]) -> Term | None:
-    """One gather from a table with a row for each pair of rows: a bond's embedded categories, for one."""
+    """Two gathers from small tables, such as a bond's embedded categories, as one from the table of all their sums.
+
+    PyTorch adds the rows, so the bits are the same. Float16 is left out for the reason in `runs_on_nodes`.
+    """
     ends = list(map(_terms.end_of, terms))
     if len(ends) != 2 or ends[0] is None or ends[1] is None:
         return None
@@ -255,12 +251,13 @@ _binary(operator.truediv, ops.div, *_both("div", "divide", "true_divide", "trued
 _binary(operator.sub, ops.sub, "rsub", reflected=True)
 _binary(operator.truediv, ops.div, "rdiv", "rtruediv", reflected=True)
 
-_UNARY: dict[str, Any] = {
-    **functions.FUNCTIONS,
-    "neg": ops.neg,
-    "abs": ops.absolute,
-    "sign": lambda x: ops.sub(ops.less(0, x), ops.less(x, 0)),  # PyTorch's is 0 for NaN
-}
+
+def _sign(x: Expr) -> Expr:
+    """PyTorch's is 0 for NaN. Its gradient is zeros and not None, so `x` stands in a branch that is never taken."""
+    return ops.where(ops.less(x, x), x, ops.sub(ops.less(0, x), ops.less(x, 0)))
+
+
+_UNARY: dict[str, Any] = {**functions.FUNCTIONS, "neg": ops.neg, "abs": ops.absolute, "sign": _sign}
 
 
 @functools.cache

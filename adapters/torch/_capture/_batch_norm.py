@@ -1,4 +1,7 @@
-"""Batch normalisation over the edges. Two passes find the statistics, and the rest is elementwise."""
+"""Batch normalisation over the edges. Two passes find the statistics, and the rest is elementwise.
+
+The values are centred before they are squared or scaled, so a large mean costs no digits.
+"""
 
 from typing import Any
 
@@ -53,17 +56,13 @@ def _batch_norm(
     dtype = like_result(func, input.empty(), *given, training).dtype
     if training:
         require(dtype not in _terms.ROUNDINGS)  # added to a rounded gradient, that of the statistics would be lost
-        # The centre is a constant. So the second pass also finds what the mean has beyond it, with its gradient.
+        # The first pass finds a centre, which has no gradient. The second finds how far the mean is from it, and
+        # that small excess carries the mean's gradient.
         with torch.no_grad():
             (centre,) = _means(input, input.term, input.term.expr)
         distance = _centred(input, centre)
         excess, square = _means(input, distance, distance.expr, ops.mul(distance.expr, distance.expr))
         variance = square - excess * excess
-        for running, new in zip(given, (centre + excess, variance * (input.shape[0] / (input.shape[0] - 1)))):
-            if running is not None:
-                (running.data if input.grad_mode is None else running.detach()).lerp_(
-                    new.detach().to(running.dtype), momentum
-                )
     else:
         wide = torch.promote_types(dtype, torch.float32)
         centre, variance = running_mean.detach().to(wide, copy=True), running_var.detach().to(wide)
@@ -72,4 +71,11 @@ def _batch_norm(
     shift = (0 if bias is None else bias) - excess * scale
     parts = _centred(input, centre), _terms.shared(scale), _terms.shared(shift)
     term = _terms.combined(lambda x, scale, shift: ops.add(ops.mul(x, scale), shift), *parts, length=2)
-    return derived(_terms.rounded(term, dtype), dtype, input.frame, input)
+    result = derived(_terms.rounded(term, dtype), dtype, input.frame, input)
+    # This comes last: if a step above declines, PyTorch updates the statistics.
+    if training and running_mean is not None:
+        unbiased = variance * (input.shape[0] / (input.shape[0] - 1))
+        for running, new in zip((running_mean, running_var), (centre + excess, unbiased)):
+            untracked = running.data if input.grad_mode is None else running.detach()
+            untracked.lerp_(new.detach().to(running.dtype), momentum)
+    return result

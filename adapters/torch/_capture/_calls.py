@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..._reports import warn_of_slower_code
 from .. import _equivariant, _internals, _modes
 from .._edges.contents import one_call, outside_call
-from .._internals import tree_map_only
+from .._internals import tree_leaves, tree_map_only
 from . import _context, _saved, _sharing, _state
 from ._gathers import Capture
 from ._history import Rest, edge_counts, history_of, tensors_in
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
 
     fused: bool
     reason: str | None
+    #: Whether `reason` says why a wide array was stored for each edge.
+    stores: bool
 
 
 def obstacle() -> str | None:
@@ -51,10 +54,10 @@ def obstacle() -> str | None:
     return None
 
 
-def report(owner: Any, fused: bool, reason: str | None = None) -> None:
+def report(owner: Any, fused: bool, reason: str | None = None, stores: bool = False) -> None:
     """Tells `describe`, if it is running, what a call did."""
     if current.outcomes is not None:
-        current.outcomes.setdefault(owner, []).append(Outcome(fused, reason))
+        current.outcomes.setdefault(owner, []).append(Outcome(fused, reason, stores))
 
 
 def _name_of(owner: Any) -> str:
@@ -149,6 +152,8 @@ def _as_own_call(runner: Callable[..., Any], /, function: Callable[..., Any], *a
     def captured(*args: Any, **kwargs: Any) -> Any:
         if reason := obstacle():
             warn_once(owner, reason)
+            if (whole := parent()) is not None:
+                whole.note_stored(reason, 1)
             return function(*args, **kwargs)
         tensors = tensors_in(kwargs.values(), tensors_in(args, []))
         scope = Scope(owner, tensors, counts | edge_counts(tensors), maps)
@@ -161,7 +166,8 @@ def _as_own_call(runner: Callable[..., Any], /, function: Callable[..., Any], *a
             if (whole := parent()) is not None:
                 whole.include(scope)
 
-    return runner(captured, *all_computed(args, "a checkpoint or a transform is given it"), **kwargs)
+    args = _replaced(args, lambda lazy: computed(lazy, "a checkpoint or a transform is given it"))
+    return runner(captured, *args, **kwargs)
 
 
 @stands_in_for("torch._functorch.utils.unwrap_dead_wrappers")
@@ -172,7 +178,7 @@ def _before_custom_function(unwrap: Callable[..., Any], /, args: Any) -> Any:
 
 def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any, kept: str = KEPT) -> Any:
     _internals.unscript_for(Lazy)
-    sources = (*history_of(scope.owner).sources, getattr(function, "__module__", ""))
+    sources = (*history_of(scope.owner).sources, getattr(getattr(function, "func", function), "__module__", ""))
     if scope.is_traced:
         sources += ("torch._functorch.utils",)
     outer, current.scope = current.scope, scope
@@ -191,8 +197,25 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
         if isinstance(scope.owner, torch.nn.Module):
             state = vars(scope.owner)
             state.update({name: _settled(value) for name, value in state.items() if isinstance(value, Lazy)})
-        result = tree_map_only(Lazy, _settled, result)
+        result = _replaced(result, _settled)
     return result
+
+
+def _replaced(values: Any, function: Callable[[Lazy], Tensor]) -> Any:
+    """Replaces each lazy tensor by `function` of it. Lists and dicts change in place, since the user may hold them."""
+
+    def is_visited(x: Any) -> bool:
+        return type(x) in (Lazy, list, dict, OrderedDict, defaultdict)
+
+    def visited(x: Any) -> Any:
+        if type(x) is Lazy:
+            return function(x)
+        for key, item in list(enumerate(x) if type(x) is list else x.items()):
+            if any(type(leaf) is Lazy for leaf in tree_leaves(item)):
+                x[key] = _replaced(item, function)
+        return x
+
+    return tree_map_only(is_visited, visited, values, is_leaf=is_visited)
 
 
 def _settled(lazy: Lazy) -> Tensor:
@@ -202,8 +225,9 @@ def _settled(lazy: Lazy) -> Tensor:
 
 def _conclude(scope: Scope) -> None:
     widest = max(scope.stored, key=scope.stored.__getitem__, default=None)
-    if scope.launches or (scope.has_kernels and widest == KEPT):
-        return report(scope.owner, True, widest if widest and scope.stored[widest] > _WIDE else None)
+    stores = widest is not None and scope.stored[widest] > _WIDE
+    if scope.launches or (scope.has_kernels and widest in (KEPT, None)):
+        return report(scope.owner, True, widest if stores else None, stores)
     if widest and scope.work >= _state.LEAST_WORK:
         warn_once(scope.owner, widest)
     if widest or scope.work or scope.indices:
@@ -211,7 +235,7 @@ def _conclude(scope: Scope) -> None:
     else:
         reason = "it gathers no features along edges that outnumber the nodes"
     gain = "; its linear maps still run on gnnops's kernel" if scope.has_mapped else ""
-    report(scope.owner, False, reason + gain)
+    report(scope.owner, False, reason + gain, stores)
 
 
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """Channels among the edges' axes, as in `[B, C, N, K]`, where point-cloud code writes its maps as 1 x 1 convolutions.
 
-Such a lazy tensor has one piece, with the channels last. The rules work on that.
+Such a lazy tensor has one piece, with the channels last. The rules call PyTorch's own function on that piece, with
+its axes renumbered, and a 1 x 1 convolution is `linear`. A result that is computed gets PyTorch's order in memory.
 """
 
 from collections.abc import Sequence

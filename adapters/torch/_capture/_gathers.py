@@ -13,11 +13,11 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _internals, _maps, _modes
 from .._compile.sizes import is_certain
-from . import _context, _sharing, _state, _terms
-from ._arithmetic import ordinary, unexpanded
+from . import _context, _expansions, _sharing, _state, _terms
+from ._arithmetic import ordinary
 from ._frame import Frame
 from ._index import as_vector, end_by
-from ._lazy import Lazy, computed, make
+from ._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from ._products import mapped
 from ._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._scatters import rows_of_runs
@@ -27,6 +27,9 @@ from ._shapes import joined, spelled_out
 _NARROWEST_MAP = 16
 #: With fewer copies than this, an `expand` is not taken for a node's neighbours.
 _FEWEST_NEIGHBOURS = 4
+_GATHERS = {"getitem", "index_select", "gather", "take_along_dim"}
+#: Taken for the width of a gather that no rule knows.
+_USUAL_WIDTH = 64
 #: These hand a tensor's memory to code whose writes nobody sees.
 _EXPORTS = {"numpy", "array", "dlpack", "get __cuda_array_interface__"}
 #: An exported program has a block for each, and must not compute an earlier tensor in a later block.
@@ -96,7 +99,7 @@ def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     axis = axis_of(dim, input.ndim)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
     if axis == 1 and index.shape[0] > 1 and index.stride(0):  # a list of neighbours for each member of a batch
-        lists = unexpanded(index, range(2, index.ndim))
+        lists = _expansions.unexpanded(index, range(2, index.ndim))
         require(lists.numel() == index.shape[0] * index.shape[1])
         batch = torch.arange(index.shape[0], device=index.device).unsqueeze(1)
         return _gather_in_batches(input, batch, lists.reshape(index.shape[:2]))
@@ -172,6 +175,7 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
 
 
 def _sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> Tensor:
+    """A gather, a product with the entries, and a scatter: the same terms as PyTorch adds."""
     require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
     is_csr = matrix.layout is torch.sparse_csr
     require(reduce == "sum" or (reduce == "mean" and is_csr))
@@ -193,6 +197,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
+    **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
     **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), _sparse_product),
@@ -225,4 +230,21 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
             computed(lazy, "it is in use where gradients or autocast are switched")
     if name == "set data" and isinstance(args[1], Lazy):  # which would take its memory without asking it
         computed(args[1], _state.reason_for(name))
-    return None if args and isinstance(args[0], Lazy) else attempt(_RULES.get(name), func, args, kwargs)
+    if name in GRADIENT_REQUESTS:
+        check_not_bypassed(name, args, kwargs)
+    if args and isinstance(args[0], Lazy):
+        return None
+    result = attempt(_RULES.get(name), func, args, kwargs)
+    if result is None and name in _GATHERS and args and (scope := _state.current.scope) and _modes.is_unobserved():
+        result = func(*args, **kwargs)
+        _note_unfused_gather(scope, name, args[0], result)
+    return result
+
+
+def _note_unfused_gather(scope: _state.Scope, name: str, table: Any, result: Any) -> None:
+    """Keeps the reason for `describe` and the warning, if the gather was large enough to be fused."""
+    if not (type(result) is Tensor and result.ndim > 1 and result.is_floating_point()):
+        return
+    edges, rows = result.numel() // _USUAL_WIDTH, table.numel() // _USUAL_WIDTH
+    if 2 * edges > 3 * rows and scope.is_worth_it(edges, rows, _USUAL_WIDTH, 0):
+        scope.note_stored(_state.reason_for(name), result.shape[-1])

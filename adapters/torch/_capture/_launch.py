@@ -21,7 +21,7 @@ from .._compile.sizes import example
 from .._library import library_named
 from . import _context, _saved, _state
 from ._index import End
-from ._terms import ROUNDINGS, Leaf, as_operand
+from ._terms import ROUNDINGS, Leaf, as_operand, cut_off
 
 
 class Goal(NamedTuple):
@@ -40,8 +40,11 @@ class Edges(NamedTuple):
 
 def run(goals: Sequence[Goal], leaves: Mapping[Expr, Leaf], edges: Edges) -> list[Tensor]:
     """Each goal as `[rows, *shape]`."""
-    inputs = inputs_of(tuple(goal.expr for goal in goals))
+    exprs = tuple(goal.expr for goal in goals)
+    inputs, constants = inputs_of(exprs), cut_off(exprs)
     data = [leaves[node].current() for node in inputs]
+    if constants:
+        data = [x.detach() if node in constants and isinstance(x, Tensor) else x for node, x in zip(inputs, data)]
     ends = sorted(dict.fromkeys(x for x in data if isinstance(x, End)), key=lambda end: -example(end.rows))
     src, dst = _source_and_target(ends, edges.targets)
     graph = dst.by.graph_from(src.by, src.rows, dst.rows) if src and dst else _graph_of_one_node(edges)

@@ -16,7 +16,7 @@ from gnnops._operators.declarations import EDGE
 
 from .. import _internals
 from .._internals import tree_leaves, tree_map_only
-from . import _context, _sharing, _state, _terms
+from . import _context, _expansions, _sharing, _state, _terms
 from ._frame import Frame
 from ._launch import Edges, Goal
 from ._links import Link, LinkToPieces, Redirect, Through
@@ -28,6 +28,8 @@ _FACTS = {
     *(f"get is_{name}" for name in ("cuda", "cpu", "sparse", "sparse_csr", "meta", "nested", "quantized", "mps")),
     *("size", "ndimension", "numel", "nelement", "len", "element_size", "is_floating_point", "is_complex"),
 }
+#: The calls that ask for a tensor's gradient.
+GRADIENT_REQUESTS = {"retain_grad", "register_hook", "grad", "backward"}
 #: The most statements and elements of one edge's value. They leave a second derivative room within a kernel's limits.
 _LONGEST, _WIDEST = 400, 2**14
 
@@ -52,10 +54,11 @@ class Lazy(Tensor):
     bypassed = False
     #: Whether TorchScript or C++ code computed it, out of autograd's sight.
     unrecorded = False
+    #: The `grad_fn` that gnnops gave it. If it has another now, some other code has changed its history.
     link: Any = None
-    #: Under a compiler or a transform, where it has no link: whether gradients were enabled when it was made.
+    #: Whether gradients were enabled when it was made. Set only in a traced call, where it has no `link`.
     grad_mode: bool | None = None
-    #: In place of a term: other tensors, and the `form` that joins them, splits a gradient and has the rules.
+    #: A lazy tensor may be made of other tensors, and have no term. Its `form` joins them, and has the rules for it.
     pieces: Sequence[Tensor] = ()
     form: Any = None
 
@@ -154,11 +157,10 @@ def pending(value: Any) -> Lazy:
 
 
 def _run_on_values(func: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name in GRADIENT_REQUESTS:
+        check_not_bypassed(name, args, kwargs)
     if name in ("retain_grad", "register_hook"):
-        _check_not_bypassed(args[0])
         _terms.before_write(computed(args[0], "its gradient is asked for"))  # no other tensor may be built on it
-    elif name in ("grad", "backward"):
-        _check_not_bypassed(args[1] if name == "grad" else kwargs.get("inputs"))
     reason = _state.reason_for(name)
     if name == "detach_" and not args[0].origin:
         return _detach_in_place(args[0], reason)
@@ -183,8 +185,11 @@ def _detach_in_place(lazy: Lazy, reason: str) -> Lazy:
     return lazy
 
 
-def _check_not_bypassed(tensors: Any) -> None:
-    if any(isinstance(tensor, Lazy) and tensor.bypassed for tensor in tree_leaves(tensors)):
+def check_not_bypassed(name: str, args: Any, kwargs: Any) -> None:
+    """Refuses one of the `GRADIENT_REQUESTS` if it would miss a part of the gradient."""
+    asked = tree_leaves(kwargs.get("inputs") if name == "backward" else args[1] if name == "grad" else args[0])
+    tensors = [x for x in asked if isinstance(x, Tensor)]
+    if any(x.bypassed if isinstance(x, Lazy) else _expansions.is_bypassed(x) for x in tensors):
         raise RuntimeError(
             "the gradient of a per-edge tensor was asked for after gnnops had fused the operations that read it; "
             "expected retain_grad() on it before its first use, or a model passed through restore()"
@@ -249,7 +254,9 @@ def assign(lazy: Lazy, term: Term) -> Lazy:
     """Makes `lazy` stand for `term`."""
     lazy.term, lazy.bypassed = term, False
     if term.has_gradient and lazy.grad_mode is None:
+        constants = _terms.cut_off((term.expr,))
         tracked = [node for node, leaf in term.leaves.items() if getattr(leaf.data, "requires_grad", False)]
+        tracked = [node for node in tracked if node not in constants]
         with _internals.no_torch_function():
             Link.apply(lazy, tracked, *(term.leaves[node].data for node in tracked))
             lazy.link = lazy.grad_fn
@@ -291,7 +298,7 @@ def computed(lazy: Lazy, reason: str) -> Tensor:
 
 
 def all_computed(values: Any, reason: str) -> Any:
-    """`values`, with ordinary tensors for the lazy ones in it."""
+    """A copy of `values`, with ordinary tensors for the lazy ones in it."""
     return tree_map_only(Lazy, lambda lazy: computed(lazy, reason), values)
 
 

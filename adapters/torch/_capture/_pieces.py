@@ -1,4 +1,7 @@
-"""A `cat` along the edges, as when loops or boundary values are appended. Its pieces stay apart up to the scatter."""
+"""A `cat` along the edges, as when loops or boundary values are appended. Its pieces stay apart up to the scatter.
+
+An elementwise function is applied to each piece, and a sum adds one piece after another. Only that sum's order changes.
+"""
 
 import itertools
 from collections.abc import Sequence

@@ -88,10 +88,10 @@ def _normalize(func: Any, input: Any, p: float = 2.0, dim: int = 1, eps: float =
 
 
 @rule("softmax", "log_softmax")
-def _softmax(func: Any, input: Any, dim: Any, _stacklevel: int = 3, dtype: Any = None) -> Lazy:
+def _softmax(func: Any, input: Any, dim: Any, *args: Any, **kwargs: Any) -> Lazy:
     build = getattr(axes, name_of(func))
     axis = pending(input).inner_axis(dim)
-    return _within_edge(input, lambda rows: func(rows, dim, dtype=dtype), lambda x: build(x, axis))
+    return _within_edge(input, lambda rows: func(rows, dim, *args, **kwargs), lambda x: build(x, axis))
 
 
 @rule("layer_norm")
@@ -141,6 +141,7 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Lazy:
     is_narrow = torch.is_autocast_enabled(input.device.type) or input.dtype in _terms.ROUNDINGS
     if input.permuted is None and not is_narrow and runs_on_nodes(input.term, dtype=input.dtype):
         require(ordinary(weight).ndim == 2 and input.shape[-1] == weight.shape[1])
+        require(bias is None or ordinary(bias).ndim == 1)
         return of_each_row(input, lambda rows: _maps.learned_linear(rows, weight, bias))
     return derived(*mapped(input.term, input.empty(), weight, bias), input.frame, input)
 

@@ -1,4 +1,4 @@
-"""Rules for scatters, where a term is launched."""
+"""Rules for scatters, where a term is launched. A sum has PyTorch's terms in another order, in at least float32."""
 
 import functools
 from typing import Any

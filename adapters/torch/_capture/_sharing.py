@@ -62,7 +62,7 @@ def _may_differ(node: Expr, on_gpu: bool) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _notable(exprs: tuple[Expr, ...], on_gpu: bool) -> tuple[list[Expr], frozenset[Expr], frozenset[Expr]]:
     """The nodes that a kernel will compute for each edge; and among them the costly ones, and those that may differ."""
-    # What a contraction reads is never worth storing: it is far narrower than its result, or one product away.
+    # A contraction's arguments are not looked into. They are far narrower than its result, or cheap to compute.
     nodes = walk(transform(exprs, linear_maps.after_sum), lambda node: node.op is not contraction)
     nodes = [node for node in nodes if node.rows == EDGE]
     costly, differing = (
@@ -93,10 +93,15 @@ def _is_spare(node: Expr, edges: Edges) -> bool:
 
 
 def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> dict[Expr, list[Any]]:
-    """The first shared value after each notable node, with the lazy tensors that read it."""
+    """The values that this launch should store, each with the lazy tensors that read it.
+
+    Each costly node is covered by storing the first value, from that node on, that another lazy tensor reads. With
+    `shows_bits`, so is each node whose bits may differ.
+    """
     nodes, costly, differing = _notable(exprs, _device.name_of(edges.device) != "cpu")
     fitting = {x for x in costly if x in pending.launched or _is_spare(x, edges)}
-    # After narrow results such as attention's scores, a map of the edges' features is read just once more.
+    # A map of stored edge features is not stored for the sake of a narrower result, such as attention's scores.
+    # It is usually read only once more.
     widest = max(x.size for x in exprs)
     fitting -= {x for x in costly - pending.launched if x.size > widest and shapes.unshaped(x.args[0]).op is read}
     fitting |= _joining(exprs) & pending.launched
@@ -108,7 +113,7 @@ def _worth_storing(exprs: tuple[Expr, ...], edges: Edges, shows_bits: bool) -> d
         for node in walk([lazy.term.expr], lambda node: node not in inside):
             if node in inside:
                 readers.setdefault(node, []).append(lazy)
-    # Of a map and the sum that it goes into, the sum is the one that later code is likely to read.
+    # If both a map and a sum that contains it are shared, store the sum: later code is likelier to read that.
     for node in nodes:
         if (total := ops.unrounded(node)).op is ops.add and node in readers and not (shows_bits and differing):
             readers = {x: lazies for x, lazies in readers.items() if x not in total.args}
@@ -128,10 +133,15 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
 
     With `shows_bits`, the user will see single values of an edge, and may compare them with what is computed later.
     """
-    for product in _largest_products(tuple(goal.expr for goal in goals)):
-        return _run_after_storing(product, goals, term, edges, shows_bits)
     exprs = tuple(goal.expr for goal in goals)
+    if products := _largest_products(exprs):
+        note_stored("a large linear map follows a function of the whole edge", products[0].size)
+        return _run_after_storing(products[0], goals, term, edges, shows_bits)
     stored = _worth_storing(exprs, edges, shows_bits)
+    # The results of one launch share one node of autograd's graph. A value that the goals detach needs its own.
+    for node, readers in stored.items():
+        if node in _terms.cut_off(exprs) and any(lazy.link is not None for lazy in readers):
+            return _run_after_storing(node, goals, term, edges, shows_bits)
     pending.launched |= _notable(exprs, _device.name_of(edges.device) != "cpu")[1] | _joining(exprs)
     if not stored:
         return _launch.run(goals, term.leaves, edges)
@@ -151,21 +161,19 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
 
 @functools.lru_cache(maxsize=4096)
 def _largest_products(exprs: tuple[Expr, ...]) -> list[Expr]:
-    """Those that backward would have to compute again, in order."""
+    """The products by very large matrices that backward would have to compute again, in order."""
     nodes = _notable(exprs, False)[0]
     sums = (ops.add, ops.add_parts, shapes.RESHAPE, *ops.ROUNDINGS.values())
     read_again = set(walk([arg for node in nodes if node.op not in sums for arg in node.args]))
     return [x for x in nodes if x.op is matmul and x.args[1].size > _LARGEST_REPEATED and x in read_again]
 
 
-def _run_after_storing(
-    product: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool
-) -> list[Tensor]:
-    note_stored("a large linear map follows a function of the whole edge", product.size)
+def _run_after_storing(node: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[Tensor]:
+    """`run`, with a launch for `node` alone ahead of it."""
     with _context.recording(any(leaf.data.requires_grad for leaf in term.tensors())):
-        (rows,) = run([Goal(product, EDGE, torch.float64 if term.is_double() else torch.float32)], term, edges, False)
-    stored = _hand_out({product: rows}, [product])[product]
-    exprs = substitute([goal.expr for goal in goals], {product: stored.expr})
+        (rows,) = run([Goal(node, EDGE, torch.float64 if term.is_double() else torch.float32)], term, edges, False)
+    stored = _hand_out({node: rows}, [node])[node]
+    exprs = substitute([goal.expr for goal in goals], {node: stored.expr})
     goals = [goal._replace(expr=expr) for goal, expr in zip(goals, exprs)]
     return run(goals, term._replace(leaves={**term.leaves, **stored.leaves}), edges, shows_bits)
 
@@ -184,7 +192,7 @@ def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, T
 
 
 def is_stored_before_sum(term: Term, edges: Edges) -> bool:
-    """Whether a sum would store `term` itself. It may as well read that array, whose gradient is then whole."""
+    """Whether the launch of a sum would store `term` itself. Then it is computed first, and the sum reads it."""
     return not linear_maps.ends_in_product(term.expr) and term.expr in _worth_storing((term.expr,), edges, False)
 
 

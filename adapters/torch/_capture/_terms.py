@@ -120,6 +120,16 @@ def detached(term: Term) -> Term:
     return combined(ops.stop_gradient, term)._replace(has_gradient=False) if term.has_gradient else term
 
 
+@functools.lru_cache(maxsize=4096)
+def cut_off(exprs: tuple[Expr, ...]) -> frozenset[Expr]:
+    """The nodes that are read only through a `detach` or a comparison.
+
+    Autograd must not link a result to them: backward would visit their history, and free what it saved.
+    """
+    reached = walk(exprs, lambda node: node.op is not ops.stop_gradient and not getattr(node.op, "is_test", False))
+    return frozenset(walk(exprs)).difference(reached)
+
+
 def rounded(term: Term, dtype: torch.dtype) -> Term:
     """Kernels compute in float32. Rounding where PyTorch would gives all readers of a half the same bits."""
     return combined(ROUNDINGS[dtype], term) if dtype in ROUNDINGS else term
