@@ -32,13 +32,14 @@ _BLANK_IN_A_NAME = r"\pL +[\pL\d].*[,;|\t]|[,;|\t].*\pL +[\pL\d]"
 _COUNTS = re.compile(r"\s*([0-9]{1,10})\s+([0-9]{1,10})(\s+[01]{1,3}(\s+[0-9]+)?)?\s*")
 
 
-def read_lists(files: dict[int, File], name: str, job: Job) -> Dataset:
+def read_lists(files: dict[int, File], job: Job) -> Dataset:
     """Read one file, or one for each part of the split."""
     tables = [_Lists(file, job) for file in files.values()]
     heads = Keys.of([pc.list_element(lists, 0) for table in tables for _, lists in table.blocks])
     stacked = Stacked(dict(zip(files, tables)))
-    data = read_edges(stacked, Roles([0, 1]), name, {0: heads})
-    return data if len(files) == 1 else replace(data, edge_split=stacked.split())
+    if len(files) == 1:
+        return read_edges(stacked, Roles([0, 1]), files[0].stem, {0: heads})
+    return replace(read_edges(stacked, Roles([0, 1]), files[0].folder_name(), {0: heads}), edge_split=stacked.split())
 
 
 def refuse_counts(text: Text, job: Job) -> None:

@@ -17,7 +17,7 @@ from .._job import Job, option, quote
 from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.edge_columns import Roles, choose_roles, holds_weight_attribute
 from .._tables.ids import as_ids, matches, number, own_ids, read_ids, sides
-from .._tables.names import KINDS_OF_NODE, SOURCES, is_like_an_id, is_named, kind_of_node
+from .._tables.names import SOURCES, is_like_nodes, is_named, kind_of_node
 from .._tables.sources import open_table
 from .._tables.splits import SplitColumns
 from .._tables.table import Keys, Table, is_bad_number
@@ -55,12 +55,9 @@ def read_edges(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys] |
         job.note(f"the edges were given no split: {error}")
     unused = [column for column in table.filled() if column not in used]
     if unused and job.peek("columns") is None and job.peek("weight_column") is None:
-        job.note(
-            f"edges run from column {table.titles(roles.ends[0])} to column {table.titles(roles.ends[1])}; not used: "
-            f"{table.titles(*unused)}; see {option('columns')} and {option('weight_column')}"
-            + f"; {IF_LISTS}"
-            * (table.names is None)
-        )
+        source, target = map(table.titles, roles.ends)
+        advice = f"see {option('columns')} and {option('weight_column')}" + f"; {IF_LISTS}" * (table.names is None)
+        job.note(f"edges run from column {source} to column {target}; not used: {table.titles(*unused)}; {advice}")
     data = _read_ends(table, roles, name, lone or {})
     fields: dict[str, Any] = {}
     if roles.weight:
@@ -169,9 +166,8 @@ def _refuse_doubtful_lines(table: Delimited, columns: list[Keys]) -> None:
 def _note_two_kinds(table: Table, ends: list[int], columns: list[Keys]) -> None:
     """Point out that user 1 and movie 1 became one node."""
     names = [table.name(column) for column in ends]
-    kinds = set(map(kind_of_node, names))
-    are_kinds = all(map(is_like_an_id, names)) or all(map(KINDS_OF_NODE.fullmatch, kinds))
-    if not are_kinds or len(kinds) < 2 or is_named(SOURCES, names[0]) or table.job.peek("bipartite") is not None:
+    are_two_kinds = all(map(is_like_nodes, names)) and len(set(map(kind_of_node, names))) == 2
+    if not are_two_kinds or is_named(SOURCES, names[0]) or table.job.peek("bipartite") is not None:
         return
     first, second = (keys.values.unique() for keys in columns[:2])
     if shared := len(first) + len(second) - len(Keys.of([first, second]).values):

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from .._dataset import DataError, Dataset
-from .._edges import first_listed, take_edges
+from .._edges import pair_keys, repeats, take_edges
 from .._io.files import File, beside
 from .._io.numbers import read_numbers, refuse_rows
 from .._io.pickles import read_pickle
@@ -42,10 +42,8 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
     ):
         if matrix.shape != shape:
             raise DataError(f"expected shape {shape} to fit the other files, found {matrix.shape}", parts[part])
-    repeated = np.ones(len(test), bool)
-    repeated[np.unique(test, return_index=True)[1]] = False
     cause = f"expected test nodes that are distinct and {len(ally):,} or above"
-    refuse_rows(repeated | (test < len(ally)), cause, parts["test.index"], job)
+    refuse_rows(repeats(test) | (test < len(ally)), cause, parts["test.index"], job)
     src, dst, listed = _read_edges(parts["graph"], job)
     num_nodes = max(len(ally), int(test.max(initial=-1)) + 1, listed)
     job.check_counts(num_nodes, len(src), parts["test.index"])
@@ -72,8 +70,7 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
         test=np.sort(test),
         published=True,
     )
-    keep = first_listed(src, dst)
-    return take_edges(data, keep[src[keep] != dst[keep]])
+    return take_edges(data, ~repeats(pair_keys(src, dst)) & (src != dst))
 
 
 def _read_matrix(file: File, job: Job, dense: bool = False) -> Any:

@@ -54,19 +54,18 @@ def _read_array_folder(anchor: File, files: list[File], job: Job) -> Dataset:
     return read_arrays(list(beside(anchor, files).values()), anchor.folder_name(), source, job)
 
 
+# The reader of each set of several files, under the name of the file that anchors it.
+_READERS: dict[str, Reader] = {
+    r"ind\..*\.graph": planetoid.read_planetoid,
+    r".*_a\.txt": tu.read_tu,
+    r"num-node-list\.csv": read_ogb,
+    r"reddit_graph\.npz": read_reddit,
+    rf"({'|'.join(EDGE_NAMES)}|(adj_)?indptr)\.npy": _read_array_folder,
+}
+
+
 def reader_for(file: File) -> Reader | None:
-    """The reader of the set of several files that this file anchors, if it does."""
-    name = file.name.lower()
-    if name.startswith("ind.") and name.endswith(".graph"):
-        return planetoid.read_planetoid
-    if name.endswith("_a.txt"):
-        return tu.read_tu
-    if name == "num-node-list.csv":
-        return read_ogb
-    if name == "reddit_graph.npz":
-        return read_reddit
-    is_edges = name.endswith(".npy") and file.stem.lower() in (*EDGE_NAMES, "indptr", "adj_indptr")
-    return _read_array_folder if is_edges else None
+    return next((reader for name, reader in _READERS.items() if re.fullmatch(name, file.name.lower())), None)
 
 
 def read_path(path: Path, job: Job) -> Dataset | None:
@@ -106,7 +105,7 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
     """Read a graph that is all in one file."""
     refuse_foreign(file)
     if is_spreadsheet(file) and job.take("adjacency_lists"):
-        return read_lists({0: file}, file.stem, job)
+        return read_lists({0: file}, job)
     if is_typed_table(file):
         return read_edge_list(file, job)
     if is_graph_file(file):
@@ -123,7 +122,7 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
         return read_matrix_market(file, job)
     if file.suffix in (".graph", ".metis"):
         refuse_counts(Text(file, job), job)
-    return read_lists({0: file}, file.stem, job) if job.take("adjacency_lists") else read_edge_list(file, job)
+    return read_lists({0: file}, job) if job.take("adjacency_lists") else read_edge_list(file, job)
 
 
 def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0) -> Dataset:
@@ -145,10 +144,7 @@ def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0
         choices = [file for file in files if not _NOT_DATA.fullmatch(file.name.lower())]
         tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]
         if not tables and (parts := find_parts(choices)):
-            name = parts[0].folder_name()
-            return (
-                read_lists(parts, name, job) if job.take("adjacency_lists") else read_triples(parts, name, files, job)
-            )
+            return read_lists(parts, job) if job.take("adjacency_lists") else read_triples(parts, files, job)
         choices = tables or choices
         if any("relations" in file.path.parts for file in tables):
             raise DataError("holds a graph with several kinds of node and edge, which is not supported", source)

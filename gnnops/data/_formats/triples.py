@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._dataset import DataError, Dataset
-from .._io.fields import to_integer
 from .._io.files import File, beside
 from .._io.text import Text
 from .._job import Job, option
 from .._tables.edge_columns import choose_roles
-from .._tables.sources import Stacked, is_typed_table, open_table
+from .._tables.sources import Stacked, open_table
 from .._tables.splits import WORDS
 from .._tables.table import Table
 from .edge_list import read_edges
@@ -31,21 +30,22 @@ def find_parts(files: list[File]) -> dict[int, File]:
     return dict(sorted(parts.items())) if is_one_set and 0 in parts and len(parts) > 1 else {}
 
 
-def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job) -> Dataset:
+def read_triples(parts: dict[int, File], files: list[File], job: Job) -> Dataset:
     """One graph of all the parts' edges, with the part that each came from."""
-    train, declared = parts[0], {part: _declared_rows(file, job) for part, file in parts.items()}
-    table = Stacked({part: open_table(file, job, is_triples=True) for part, file in parts.items()})
-    is_openke = "2id" in train.name.lower() and declared[0] is not None
+    tables = {part: open_table(file, job, is_triples=True) for part, file in parts.items()}
+    train, table = parts[0], Stacked(tables)
+    is_openke = "2id" in train.name.lower() and tables[0].declared_rows is not None
     relation = None
     if table.width == 3 and table.names is None and job.peek("type_column") is None and job.peek("columns") is None:
         relation = 2 if is_openke else _guess_relation(table)
     if job.peek("graph_column") not in (None, "none"):
         raise DataError(f"{option('graph_column')} does not apply to a folder of triples", train.path.parent)
     # A column of graphs or of directions would reorder the edges, whose order tells which file each came from.
-    data = read_edges(table, replace(choose_roles(table, relation=relation), graph=[], direction=[]), name)
+    roles = replace(choose_roles(table, relation=relation), graph=[], direction=[])
+    data = read_edges(table, roles, train.folder_name())
     for part, count in table.counts.items():
-        if declared[part] not in (None, count):
-            raise DataError(f"declares {declared[part]:,} triples, but holds {count:,}", parts[part], 1)
+        if (declared := tables[part].declared_rows) not in (None, count):
+            raise DataError(f"declares {declared:,} triples, but holds {count:,}", parts[part], 1)
     data = replace(data, edge_split=table.split())
     folder = beside(train, files) if is_openke else {}
     if data.num_types and (names := folder.get("relation2id.txt")):
@@ -56,12 +56,6 @@ def read_triples(parts: dict[int, File], name: str, files: list[File], job: Job)
         # These names are not sorted, so a table cannot add nodes among them.
         job.nodes_are_open = False
     return data
-
-
-def _declared_rows(file: File, job: Job) -> int | None:
-    """The number of rows on the first line, where OpenKE has it."""
-    _, text = (0, "") if is_typed_table(file) else next(Text(file, job).lines(), (0, ""))
-    return to_integer(text.strip()) if text.strip().isdecimal() else None
 
 
 def _guess_relation(table: Table) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._dataset import DataError, Dataset
-from .._edges import first_listed, group_by_graph, pointers, take_edges
+from .._edges import group_by_graph, pair_keys, pointers, repeats, take_edges
 from .._io.files import File, beside
 from .._io.numbers import narrow_floats, read_numbers, refuse_rows
 from .._job import Job, option
@@ -66,13 +66,13 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
         **targets,
     )
     # The file lists the entries of an adjacency matrix, so a repeat is the same edge.
-    keep = first_listed(src, dst)
-    if len(keep) < len(src):
-        job.note(f"{len(src) - len(keep):,} repeated rows of {anchor.name} were dropped")
-    loops = src[keep] == dst[keep]
+    repeated = repeats(pair_keys(src, dst))
+    if repeated.any():
+        job.note(f"{repeated.sum():,} repeated rows of {anchor.name} were dropped")
+    loops = (src == dst) & ~repeated
     if loops.any() and not like_pyg:
         job.note(f"{loops.sum():,} loops were kept; {as_pyg}")
-    return group_by_graph(take_edges(data, keep[~loops] if like_pyg else keep))
+    return group_by_graph(take_edges(data, ~(repeated | loops) if like_pyg else ~repeated))
 
 
 def _features(labels: File | None, attributes: File | None, rows: int, job: Job) -> np.ndarray | None:

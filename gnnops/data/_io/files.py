@@ -74,11 +74,9 @@ class File:
 
     def folder_name(self) -> str:
         """The name of the folder that holds the file or, at the top of an archive, the archive's."""
-        return (
-            Path(self.path).parent.resolve().name
-            if self.archive is None
-            else self.path.parent.name or self.archive.stem
-        )
+        if self.archive is None:
+            return Path(self.path).parent.resolve().name
+        return self.path.parent.name or self.archive.stem
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -25,10 +25,7 @@ class Text:
     def __init__(self, file: File, job: Job) -> None:
         self.file = file
         file.check_unpacked(job)
-        given = file.encoding or job.take("encoding")
-        self.encoding = given or _detect(file)
-        if self.encoding == "Windows-1252" and not given:
-            job.note(f"{file.name} is not UTF-8 and was read as Windows-1252; see {option('encoding')}")
+        self.encoding = file.encoding or job.take("encoding") or _detect(file, job)
 
     def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:
         """Runs of whole lines from line `start` on, each with its first line's number. Lines end in LF."""
@@ -75,10 +72,12 @@ class Text:
         return block + "\n" if block and not block.endswith("\n") else block
 
 
-def _detect(file: File) -> str:
+def _detect(file: File, job: Job) -> str:
     import chardet
 
     found = chardet.detect(file.head(_EXAMINED + 1), max_bytes=_EXAMINED, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise DataError(f"looks like binary data; if it is text, {_ADVICE}", file)
+    if found["encoding"] == "Windows-1252":
+        job.note(f"{file.name} is not UTF-8 and was read as Windows-1252; see {option('encoding')}")
     return found["encoding"].replace("ascii", "utf-8")  # of which ASCII is a part

@@ -69,6 +69,7 @@ class Delimited(Table):
     remark: str | None = None
     header: Row | None = None
     first_marked: int | None = None
+    declared_rows: int | None = None
     _tally: Counter[str] = field(default_factory=Counter)
     # For each block that has been read, the number of rows before it and its first line.
     _blocks: list[tuple[int, int]] = field(default_factory=list)

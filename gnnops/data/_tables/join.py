@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._dataset import DataError, Dataset
-from .._edges import chunks, group_by_graph
+from .._edges import chunks, group_by_graph, repeats
 from .._io.files import File
 from .._job import Job, option
 from .ids import Numbered, keys_of, number, own_ids
@@ -122,15 +122,13 @@ def _places(data: Dataset, rows: Rows, per_graph: bool, job: Job) -> np.ndarray:
     own, theirs = both.places
     place = np.full(len(both.ids), -1)
     place[own] = np.arange(size)
-    repeats = np.ones(len(theirs), bool)
-    repeats[np.unique(theirs, return_index=True)[1]] = False
     span = f", whose ids run from {both.ids[own.min()].as_py()!r} to {both.ids[own.max()].as_py()!r}" if size else ""
     unknown = f"is not a graph of the collection{span}" if per_graph else f"is not a node of the graph{span}"
     advice = NO_IDS
     if per_graph and job.nodes_are_open:
         advice = f"; a collection has labels for graphs, so for those of nodes pass {option('graph_column', 'none')}"
         unknown = "names a graph that has no edge; list its nodes in a feature table, or leave its label out" + advice
-    for bad, cause in ((repeats, f"already has a row{advice}"), (place[theirs] < 0, unknown)):
+    for bad, cause in ((repeats(theirs), f"already has a row{advice}"), (place[theirs] < 0, unknown)):
         if bad.any() and rows.table:
             raise rows.table.error(f"id {both.ids[theirs[bad.argmax()]].as_py()!r} {cause}", int(bad.argmax()))
     return place[theirs]
@@ -165,9 +163,8 @@ def _check_copies_of_labels(data: Dataset, features: Rows, labels: Rows, job: Jo
     if not features.table or values is None or values.ndim > 1 or isinstance((data.class_names or [0])[0], str):
         return data
     known = np.flatnonzero(values == values if values.dtype.kind == "f" else values >= 0)
-    values = (np.array(data.class_names)[values[known]] if data.class_names else values[known]).astype(
-        data.features.dtype
-    )
+    values = np.array(data.class_names)[values[known]] if data.class_names else values[known]
+    values = values.astype(data.features.dtype)
     if not len(values) or (values == values[0]).all():
         return data
     likely = np.flatnonzero((data.features[known[:100]] == values[:100, None]).all(0)).tolist()

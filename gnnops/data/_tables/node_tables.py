@@ -81,9 +81,7 @@ def read_features(file: File, job: Job, nodes: pa.Array, graphs: pa.Array | None
     columns = columns or feature_columns(table, key, taken, split.columns, labels.names if labels else ())
     table.hint = f"; choose the columns of features with {option('feature_columns')}"
     fields = {**read_values(table, columns), "from_table": True}
-    ids, owners = _read_ids(table, key, nodes), _read_ids(table, owner, graphs)
-    if ids and graphs is None:
-        _refuse_edges(table, key[0], ids, nodes)
+    ids, owners = _read_ids(table, key, nodes, graphs is None), _read_ids(table, owner, graphs, False)
     return Rows(file, fields, parts, ids, owners, table, table.name(key[0]) if key else "", columns)
 
 
@@ -105,9 +103,7 @@ def read_labels(file: File, job: Job, owners: pa.Array, per_graph: bool, with_fe
             f"name the edges' column of graphs with {option('graph_column')}, or the nodes' with {option('id_column')}"
         )
         raise table.error(f"column {table.titles(*key)} names graphs, but the data is one graph; {advice}")
-    ids = _read_ids(table, key, owners)
-    if ids and not per_graph:
-        _refuse_edges(table, key[0], ids, owners)
+    ids = _read_ids(table, key, owners, not per_graph)
     columns = columns or label_columns(table, key + split.columns + described, with_features)
     parts = split.read()
     if len(columns) > 1 or (holds_vectors(table, columns[0]) and job.peek("label_kind") != "multilabel"):
@@ -134,12 +130,14 @@ def _graph_column(table: Table) -> list[int]:
     return ([c for c in range(table.width) if table.name(c).lower() == wanted] or table.named(GRAPHS))[:1]
 
 
-def _read_ids(table: Table, column: list[int], known: pa.Array) -> Keys | None:
+def _read_ids(table: Table, column: list[int], known: pa.Array, of_one_graph: bool) -> Keys | None:
     if not column:
         return None
     kind = "text" if known.type == pa.string() else "integer"
-    advice = f"; name the ids with {option('id_column')}{NO_IDS}"
-    return read_ids(table, column[0], kind, advice, known)
+    ids = read_ids(table, column[0], kind, f"; name the ids with {option('id_column')}{NO_IDS}", known)
+    if of_one_graph:
+        _refuse_edges(table, column[0], ids, known)
+    return ids
 
 
 def _refuse_edges(table: Table, key: int, ids: Keys, nodes: pa.Array) -> None:

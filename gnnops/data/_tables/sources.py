@@ -46,12 +46,12 @@ def as_stated(file: File, job: Job, of_edges: bool = True, is_triples: bool = Fa
     comments, separator = job.take("comments"), job.take("separator" if of_edges else "table_separator")
     marks = MARKS if comments is None else () if comments == "none" else (comments,)
     line, first = next(text.lines(start), (start, ""))
+    rows = int(first) if is_triples and re.fullmatch(r"\s*\d{1,18}\s*", first) else None
     if declared := re.match(r'"?sep=(.)', first):
-        separator, start = separator or declared[1], line + 1
-    elif is_triples and first.strip().isdecimal():  # OpenKE opens with the number of rows.
-        start = line + 1
+        separator = separator or declared[1]
+    start = line + 1 if declared or rows is not None else start
     separator = "," if is_spreadsheet(file) else _SPELLED.get(separator, separator)
-    return Delimited(file, job, text, separator or "", marks, start)
+    return Delimited(file, job, text, separator or "", marks, start, declared_rows=rows)
 
 
 def from_records(file: File, job: Job, names: list[str], records: Iterable[tuple[Sequence, dict]]) -> Table:

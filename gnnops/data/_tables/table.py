@@ -62,6 +62,7 @@ class Table(abc.ABC):
     Attributes:
         names: the header's fields, or None.
         sample: the first rows as text, without the empty fields at their ends.
+        declared_rows: their number, if the first line gives it, as OpenKE's does.
         times: the columns whose type is a date or a time stamp.
         least_fields: a shorter row is refused rather than filled with gaps.
         hint: advice that is added to a message about a field that does not fit.
@@ -72,6 +73,7 @@ class Table(abc.ABC):
     names: list[str] | None = None
     width: int
     sample: list[list[str]]
+    declared_rows: int | None = None
     times: Sequence[int] = ()
     least_fields = 0
     hint = ""

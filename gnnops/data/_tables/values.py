@@ -82,11 +82,8 @@ def read_matrix(
     table: Table, columns: list[int], gaps: bool, ready: dict[int, np.ndarray]
 ) -> tuple[np.ndarray, tuple[str, ...] | None, list[int]]:
     """The columns side by side, with a name and the table's column for each. With `gaps`, a missing value is NaN."""
-    vectors = {
-        column: _read_vectors(table, column, gaps)
-        for column in columns
-        if column not in ready and holds_vectors(table, column)
-    }
+    listed = [column for column in columns if column not in ready and holds_vectors(table, column)]
+    vectors = {column: _read_vectors(table, column, gaps) for column in listed}
     blocks = {**ready, **vectors}
     plain = [column for column in dict.fromkeys(columns) if column not in blocks]
     matrix = table.numbers(*plain, gaps=gaps) if plain else np.empty((0, 0))
