@@ -44,10 +44,14 @@ def _load(path: str, dataset: Dataset) -> Dataset:
             return pairs
     reading |= {"columns": (1, 3), "type_column": 2} if typed else {"columns": (1, 2)}
     rows = load(path, defaults=reading | {"header": False, "ids": "text"})
-    first_row = {_node_ids(rows)[end[0]] for end in (rows.src, rows.dst)}
-    is_header = first_row.isdisjoint(map(str, ids)) and not any(map(str.isdigit, first_row))
+    first_row = [_node_ids(rows)[end[0]] for end in (rows.src, rows.dst)]
+    is_header = set(first_row).isdisjoint(map(str, ids)) and not any(map(str.isdigit, first_row))
     if is_header:
         print(f"note: the first row of {path} names no node, and was taken as a header", file=sys.stderr)
+        ends = [plain(name) for name in known.get("columns") or ()]
+        # The names of the target and the source, in that order. With `reverse`, the graph's file had them so.
+        if list(map(plain, first_row)) == (ends if known.get("reverse") and typed else ends[::-1]):
+            reading["columns"] = reading["columns"][::-1]
     return load(path, defaults=reading | {"header": is_header})
 
 

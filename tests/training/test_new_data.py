@@ -209,6 +209,18 @@ def test_pairs_whose_named_columns_are_swapped(flags):
     assert [int(row["target" if flags == "--reverse" else "source"]) for row in rows] == table["drug"][:9].tolist()
 
 
+@pytest.mark.parametrize("flags", [(), ("--reverse",)])
+def test_a_short_list_of_words_whose_named_columns_are_swapped(flags):
+    table = {"drug": [f"n{n}" for n in GRAPH.src], "effect": np.where(EDGES["weight"] > 1, "up", "down")}
+    table["cause"] = [f"n{n}" for n in GRAPH.dst]
+    write_table("facts.csv", table)
+    result_of("train", "--data", "facts.csv", "--header", "--type-column", 2, "--epochs", 1, *flags, "--out", "run")
+    for names in (list(table), list(table)[::-1]):
+        write_table("ask.csv", {name: table[name][:2] for name in names})
+        result_of("predict", "run", "--pairs", "ask.csv", "--overwrite")
+        assert [row["target" if flags else "source"] for row in read_table("predictions.csv")] == table["drug"][:2]
+
+
 def test_codes_that_a_model_reads_as_numbers_must_be_the_same():
     data = dataclasses.replace(
         GRAPH, features=np.float32(np.arange(80) % 3)[:, None], feature_categories=(("a", "b", "c"),)
