@@ -103,6 +103,7 @@ PRICES = np.random.default_rng(0).uniform(1, 99, COUNT).round(2)
         (np.array(["ok", "fraud"])[LABELS], {"a": np.array(["paid", "refunded"])[LABELS]}),
         (LABELS, {"a": [None if n % 7 == 0 else 5 * y for n, y in enumerate(LABELS)]}),
         (LABELS, {"a": np.where(LABELS, PRICES, None)}),
+        (LABELS, {"a": LABELS * PRICES}),
         (THREE, {name: column for name, column in zip("abc", np.eye(3, dtype=int)[THREE].T)}),
         (PRICES, {"a": (PRICES * -100 + 7).round()}),
         (PRICES, {"a": np.log(PRICES).round(3)}),
@@ -124,6 +125,17 @@ def test_a_good_feature_is_no_leak():
     fair = {"near": LABELS ^ (np.arange(COUNT) == 299), "known": np.where(split == "train", LABELS, None)}
     write_nodes(y=LABELS, split=split, score=LABELS + PRICES / 200, **fair)
     result_of("train", *TABLES, *SMALL, "--epochs", 1)
+
+
+@pytest.mark.parametrize("end", ["source", "target"])
+def test_edges_that_give_a_nodes_label_away(end):
+    write_nodes(y=LABELS)
+    ends = dict(zip(("source", "target"), np.random.default_rng(3).integers(COUNT, size=(2, 600))))
+    write_table("edges.csv", ends | {"weight": 1 + LABELS[ends[end]], "flag": LABELS[ends[end]]})
+    flags = ("train", *TABLES, "--hidden", 8, "--epochs", 1)
+    refusal_of(*flags, cause="weight gives the label away.*--weight-column none")
+    assert not any("away" in note for note in result_of(*flags, "--weight-column", "none")["notes"])
+    refusal_of(*flags, "--model", "gat", "--edge-feature-columns", "flag", cause="'flag' gives the label away")
 
 
 def test_a_category_that_settles_the_label_is_in_the_result():

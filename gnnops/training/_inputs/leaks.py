@@ -20,7 +20,7 @@ _SCREENED, _SCREENED_OF_A_CLASS = 256, 4  # the rows that a column must pass bef
 def check_leaks(
     dataset: Dataset, fields: list[str], split: Split, targets: np.ndarray, task: str, allowed: bool
 ) -> None:
-    """`fields` are the feature matrices that the model reads."""
+    """`fields` are the feature matrices that the model reads, and `weight` if it reads the edges' weights."""
     for leak in _leaks(dataset, fields, split, targets, task):
         if not allowed:
             raise ValueError(f"{leak}, or pass --allow-leaks (allow_leaks=True) to go on regardless")
@@ -35,12 +35,16 @@ def _leaks(dataset: Dataset, fields: list[str], split: Split, targets: np.ndarra
         overlap = f"{shared:,} of the {len(split.test):,} test examples are training examples too"
         yield f"the test set overlaps the training set: {overlap}; mend the split, or draw a new one with --folds"
     labelled = np.unique(np.concatenate(split))
-    for field in fields:
-        table, rows = Columns.of(dataset, field), _first_rows(dataset, field)
+    examined = ((name, rows) for name in fields for rows in _examined_rows(dataset, name))
+    for field, rows in examined:
+        is_weight = field == "weight"
+        table = Columns(np.c_[dataset.weight], None, None) if is_weight else Columns.of(dataset, field)
         for target in targets.reshape(len(targets), -1).T:
             ids = labelled[~np.isnan(target[labelled]) & (rows[labelled] >= 0)]
             columns = _copies(table.values, rows[ids], target[ids], task != "regress", np.isin(ids, split.test))
-            if len(columns):
+            if len(columns) and is_weight:
+                yield "the edges' weight gives the label away; leave it out, as with --weight-column none"
+            elif len(columns):
                 titles = ", ".join(map(table.title, columns[:6]))
                 flag = f"--{field.removesuffix('s').replace('_', '-')}-columns"
                 yield f"the feature {titles} gives the label away; leave it out, as with {flag}"
@@ -63,19 +67,27 @@ def _has_others(target: np.ndarray) -> bool:
     return len(target) - np.unique(target, return_counts=True)[1].max() >= _FEWEST_OTHERS
 
 
-def _first_rows(dataset: Dataset, field: str) -> np.ndarray:
-    """Each example's row of this matrix, or -1. A label that was copied throughout a graph shows in its first row."""
-    if dataset.node_ptr is None:
-        return np.arange(dataset.num_nodes) if field == "features" else np.full(dataset.num_nodes, -1)
+def _examined_rows(dataset: Dataset, field: str) -> Iterator[np.ndarray]:
+    """A row of this matrix for each example, or -1. A label that was copied to all its rows shows in any of them."""
+    # A table of edges often repeats a label in every row. Arrays of edge features are left alone.
+    if field == "edge_features" and not dataset.edge_feature_names:
+        return
     if field == "graph_features":
-        return np.arange(dataset.num_graphs)
-    # A table of edges often repeats its graph's label in every row. Arrays of edge features are left alone.
-    starts = dataset.node_ptr if field == "features" else dataset.edge_ptr if dataset.edge_feature_names else None
-    return np.full(dataset.num_graphs, -1) if starts is None else np.where(np.diff(starts) > 0, starts[:-1], -1)
+        yield np.arange(dataset.num_graphs)
+    elif dataset.node_ptr is not None:
+        starts: Any = dataset.node_ptr if field == "features" else dataset.edge_ptr
+        yield np.where(np.diff(starts) > 0, starts[:-1], -1)
+    elif field == "features":
+        yield np.arange(dataset.num_nodes)
+    else:
+        for ends in (dataset.dst, dataset.src):
+            rows = np.full(dataset.num_nodes, -1, np.int32)
+            rows[ends] = np.arange(len(ends), dtype=np.int32)
+            yield rows
 
 
 def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool, is_test: np.ndarray) -> np.ndarray:
-    """The columns that are the target in other words or units, or whose gaps are."""
+    """The columns that are the target in other words or units, or whose gaps or zeros are."""
     _, classes, sizes = np.unique(target, return_inverse=True, return_counts=True)
     if len(rows) < _FEWEST or not _has_others(target) or (are_classes and 2 * len(sizes) > len(rows)):
         return np.empty(0, int)
@@ -87,14 +99,14 @@ def _copies(values: Any, rows: np.ndarray, target: np.ndarray, are_classes: bool
     candidates = (
         np.unique(values[rows[sample]].indices) if scipy.sparse.issparse(values) else np.arange(values.shape[1])
     )
-    for by_gaps in (False, True):
+    for is_absent in (None, np.isnan, np.logical_not):
         columns = candidates
         for chosen in (sample, np.arange(len(rows))):
             if len(columns):
                 x = values[np.ix_(rows[chosen], columns)]
                 x = (x.toarray() if scipy.sparse.issparse(x) else x).astype(np.float64)
-                if by_gaps:
-                    x = np.isnan(x).astype(np.float64)
+                if is_absent:
+                    x = is_absent(x).astype(np.float64)
                 elif chosen is not sample:  # a label that is filled in for the training rows alone is a fair input
                     x[:, 2 * np.isnan(x[is_test]).sum(0) > is_test.sum()] = 0
                 if are_classes:

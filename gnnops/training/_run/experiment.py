@@ -51,7 +51,8 @@ class Experiment:
         is_encoded = {field: self._needs_encoding(field) for field in fields}
         self.data = record.describe(dataset, settings, self._targets, names, is_encoded)
         if self._targets is not None:
-            check_leaks(dataset, fields, self.splits[0], self._targets, self._settings.task, bool(settings.allow_leaks))
+            inputs = fields + ["weight"] * self.data["weighted"]
+            check_leaks(dataset, inputs, self.splits[0], self._targets, self._settings.task, bool(settings.allow_leaks))
         self.fitted = [self._fit(split, is_encoded) for split in self.splits]
         self._tables = {field: Columns.of(dataset, field)._replace(values=None) for field in fields}
 
