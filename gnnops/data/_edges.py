@@ -84,14 +84,23 @@ def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
     if "undirected" in job.switched_on and not starts.all():
         job.note(f"{(~starts).sum():,} edges repeat a pair of nodes, and were merged with the first")
     values = {name: _merge(data, name, order, starts, job, source) for name in values}
-    high, low = (half[starts] for half in keys.astype("<i8", copy=False).view("<i4").reshape(-1, 2).T)
-    del keys, starts
-    proper = low != high
-    src = np.concatenate([low, high[proper]])
-    low = src[: len(high)]  # lets the first copy go
-    dst = np.concatenate([high, low[proper]])
+    pairs = int(starts.sum())
+    src, dst = np.empty(2 * pairs, np.int32), np.empty(2 * pairs, np.int32)
+    end = 0
+    for part in chunks(len(keys)):
+        distinct = keys[part][starts[part]]
+        place = slice(end, end + len(distinct))
+        src[place], dst[place] = distinct >> 32, distinct & 0xFFFFFFFF
+        end = place.stop
+    del keys
+    proper = src[:pairs] != dst[:pairs]
+    for part in chunks(pairs):
+        low, high = src[:pairs][part][proper[part]], dst[:pairs][part][proper[part]]
+        place = slice(end, end + len(low))
+        src[place], dst[place] = high, low
+        end = place.stop
     both: dict[str, Any] = {name: np.concatenate([v, v[proper]]) for name, v in values.items()}
-    return group_by_graph(replace(data, src=src, dst=dst, **both))
+    return group_by_graph(replace(data, src=src[:end], dst=dst[:end], **both))
 
 
 def _merge(data: Dataset, name: str, order: np.ndarray, starts: np.ndarray, job: Job, source: object) -> np.ndarray:
