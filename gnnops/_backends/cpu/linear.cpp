@@ -5,6 +5,7 @@ constexpr int WIDTH = VALUE_WIDTH;  // of the rows that lie along the lanes
 constexpr int CELLS = divide_up(WIDTH, LANES), PADDED = CELLS * LANES;
 // A block of sums takes up to three quarters of the registers.
 constexpr int BLOCK_CELLS = least(CELLS, REGISTERS / 8), BLOCK_ROWS = 8 * BLOCK_CELLS <= REGISTERS / 2 ? 8 : 6;
+constexpr int BLOCK_COLUMNS = BLOCK_CELLS * LANES;
 constexpr int CHUNK = 96;  // rows that stay in the cache while several blocks read them
 constexpr int TASKS_A_THREAD = 8;
 constexpr long long WORTH_THREADS = 1 << 21;  // multiplications
@@ -24,8 +25,8 @@ struct Left {
   static INLINE Left rows_of(const real* first, long long depth) {
     return {first, depth, 1, first + BLOCK_ROWS * depth, BLOCK_ROWS};
   }
-  static INLINE Left columns_of(const real* first, long long depth) {
-    return {first, 1, depth, first + CHUNK * depth, depth};
+  static INLINE Left columns_of(const real* first, long long depth, int rows_ahead) {
+    return {first, 1, depth, first + rows_ahead * depth, depth};
   }
 };
 
@@ -83,7 +84,7 @@ INLINE void for_blocks(long long first, long long end, F visit) {
     for (; row + 2 <= end; row += 2) visit(pair, row, column);
     if (row < end) visit(single, row, column);
   };
-  constexpr int FULL = BLOCK_CELLS * LANES, REST = WIDTH % FULL;
+  constexpr int FULL = BLOCK_COLUMNS, REST = WIDTH % FULL;
   if constexpr (WIDTH >= FULL)
     for (int column = 0; column + FULL <= WIDTH; column += FULL)
       down(Block<BLOCK_ROWS, FULL>{}, Block<2, FULL>{}, Block<1, FULL>{}, column);
@@ -139,6 +140,23 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
   return 1;
 }
 
+// One block's columns of a chunk. Long rows of a round width fall into too few sets of the cache, so those are copied.
+struct Panel {
+  static constexpr bool IS_COPIED = WIDTH % 64 == 0 && WIDTH > 4 * BLOCK_COLUMNS;
+  static constexpr int STRIDE = IS_COPIED ? BLOCK_COLUMNS : WIDTH;
+  Cell copy[IS_COPIED ? CHUNK * BLOCK_CELLS : 1];
+  const real* copied = nullptr;
+
+  INLINE const real* of(const real* first, long long rows) {
+    if constexpr (!IS_COPIED) return first;
+    if (first != copied)
+      for (long long row = 0; row < rows; ++row)
+        __builtin_memcpy(&copy[row * BLOCK_CELLS], first + row * WIDTH, BLOCK_COLUMNS * sizeof(real));
+    copied = first;
+    return (const real*)copy;
+  }
+};
+
 // Adds the rows [low, high) of features.T @ gradient to those of `sums`, which start `stride` apart. Row `depth` is
 // for a feature that is always 1.
 __attribute__((flatten, noinline)) static void add_products(const real* features, long long depth, const real* gradient,
@@ -146,10 +164,14 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
                                                             long long stride) {
   static const real ONE = 1;
   for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
+    const long long count = least(CHUNK, rows - row);
+    Panel panel;
     const auto add = [&](auto block, long long k, int column) {
+      // The next chunk is prefetched only in the last pass over this one. Sooner, it would evict this one.
+      const int ahead = column + BLOCK_COLUMNS < WIDTH ? 0 : CHUNK;
+      const Left left = k < depth ? Left::columns_of(features + k, depth, ahead) : Left::columns_of(&ONE, 0, 0);
       // Each chunk's sums start from zero, which rounds far less than one long sum.
-      const Left left = k < depth ? Left::columns_of(features + k, depth) : Left::columns_of(&ONE, 0);
-      block.add_product(left, gradient + column, WIDTH, least(CHUNK, rows - row));
+      block.add_product(left, panel.of(gradient + column, count), Panel::STRIDE, count);
       block.add(sums + k * stride + column, stride);
       block.store(sums + k * stride + column, stride);
     };
