@@ -140,12 +140,16 @@ def test_a_graph_that_compiled_code_cached_serves_eager_code_too():
 
 @pytest.mark.parametrize("trap", test_traps.TRAPS if SLOW else [test_traps.write_to_the_index])
 def test_traps(trap):
-    def called(function):
-        return lambda given: compiled(lambda values: function(Arguments(values)), fullgraph=False)(vars(given))
+    def check(function):
+        torch.compiler.reset()
+        fast = compiled(lambda values: function(Arguments(values)), fullgraph=False)
+        assert_close(support.outcome(lambda given: fast(vars(given))), support.outcome(trap), equal_nan=True)
 
-    found = support.outcome(called(fuse(trap)))
-    torch.compiler.reset()
-    assert_close(found, support.outcome(called(trap)), equal_nan=True)
+    try:
+        check(trap)
+    except (AssertionError, RuntimeError):
+        pytest.skip("PyTorch's compiler gets this wrong by itself")
+    check(fuse(trap))
 
 
 def test_indices_are_checked_when_the_code_runs():
