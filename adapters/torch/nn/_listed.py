@@ -43,9 +43,9 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
     """Whether the arguments, and PyTorch's present state, allow `_without_sorting`."""
     if type(edge_index) is not Tensor or not edge_index.is_cpu or edge_index.layout is not torch.strided:
         return False
-    if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
-        return False
     if not (_modes.is_only_compiled() if torch.compiler.is_dynamo_compiling() else _modes.allows_shortcuts()):
+        return False
+    if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
         return False
     if not is_known(edge_index.shape[1] <= _MOST_EDGES, edge_index.shape[1]) or layer.flow != "source_to_target":
         return False
