@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from torch_geometric.utils import scatter
 
 from gnnops.adapters.torch import accelerate, describe, fuse, restore
 from gnnops.adapters.torch import scatter as ts
+from gnnops.adapters.torch._capture import _sharing
 from gnnops.adapters.torch._edges.index import Index
 from tests.layers.support import NODES, deterministic, edges
 
@@ -54,6 +56,26 @@ def test_a_cat_along_the_edges_is_not_stored(function):
     row = report(function)
     assert row.fused and row.note is None
     assert_same(function, order=2)
+
+
+@pytest.mark.parametrize("has_forces", [False, True])
+def test_a_wide_filter_is_stored_for_forces(has_forces):
+    network = torch.nn.Sequential(torch.nn.Linear(4, 96), torch.nn.Tanh(), torch.nn.Linear(96, 96)).double()
+    (src, dst), x = edges(), torch.randn(NODES, 96, dtype=torch.float64)
+    basis = torch.randn(len(src), 4, dtype=torch.float64, requires_grad=has_forces)
+
+    def convolution():
+        return x.index_add(0, dst, x[src] * network(basis))
+
+    def gradients(function):
+        loss = function().square().sum()
+        if has_forces:
+            loss = torch.autograd.grad(loss, basis, create_graph=True)[0].square().sum()
+        return torch.autograd.grad(loss, list(network.parameters()))
+
+    with mock.patch.object(_sharing, "_run_after_storing", wraps=_sharing._run_after_storing) as stores:
+        assert_close(gradients(fuse(convolution)), gradients(convolution))
+    assert stores.called == has_forces
 
 
 class Doubled(torch.autograd.Function):

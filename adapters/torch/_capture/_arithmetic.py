@@ -345,7 +345,10 @@ def _dropout(func: Any, input: Any, p: float = 0.5, training: bool = True, inpla
         return input
     require(input.permuted is None)
     # PyTorch draws the mask, so a seed drops the entries that it dropped before.
-    mask = func(input.new_ones(input.shape), p, True, input.is_cpu and input.grad_mode is None)
+    if input.is_cpu and input.grad_mode is None and p < 1:
+        mask = input.new_empty(input.shape).bernoulli_(1 - p).div_(1 - p)  # its own steps, with one array fewer
+    else:
+        mask = func(input.new_ones(input.shape), p, True)
     return input.mul_(mask) if inplace else input * mask
 
 

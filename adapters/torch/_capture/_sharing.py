@@ -18,7 +18,7 @@ from torch import Tensor
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.contractions import contraction
-from gnnops._compiler.expr.leaves import read
+from gnnops._compiler.expr.leaves import lookup, read
 from gnnops._compiler.expr.nodes import Expr, substitute, transform, walk
 from gnnops._compiler.expr.products import matmul
 from gnnops._compiler.rewrite import linear_maps
@@ -33,6 +33,8 @@ from ._terms import Term
 MOST_SPARE_ELEMENTS = 2**25
 #: Above this many entries, multiplying by a matrix again in backward takes longer than storing the product.
 _LARGEST_REPEATED = 2**16
+#: The same for a filter, which training on forces would compute three more times.
+_LARGEST_FILTER = 2**13
 
 
 class _Pending(threading.local):
@@ -134,9 +136,10 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
     With `shows_bits`, the user will see single values of an edge, and may compare them with what is computed later.
     """
     exprs = tuple(goal.expr for goal in goals)
-    if products := _largest_products(exprs):
-        note_stored("a large linear map follows a function of the whole edge", products[0].size)
-        return _run_after_storing(products[0], goals, term, edges, shows_bits)
+    for product in _repeated_products(exprs):
+        if product.args[1].size > _LARGEST_REPEATED or _is_filter(product, term, edges):
+            note_stored("a large linear map follows a function of the whole edge", product.size)
+            return _run_after_storing(product, goals, term, edges, shows_bits)
     stored = _worth_storing(exprs, edges, shows_bits)
     # The results of one launch share one node of autograd's graph. A value that the goals detach needs its own.
     for node, readers in stored.items():
@@ -160,12 +163,23 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
 
 
 @functools.lru_cache(maxsize=4096)
-def _largest_products(exprs: tuple[Expr, ...]) -> list[Expr]:
-    """The products by very large matrices that backward would have to compute again, in order."""
+def _repeated_products(exprs: tuple[Expr, ...]) -> list[Expr]:
+    """The products by large matrices that backward would have to compute again, in order."""
     nodes = _notable(exprs, False)[0]
     sums = (ops.add, ops.add_parts, shapes.RESHAPE, *ops.ROUNDINGS.values())
     read_again = set(walk([arg for node in nodes if node.op not in sums for arg in node.args]))
-    return [x for x in nodes if x.op is matmul and x.args[1].size > _LARGEST_REPEATED and x in read_again]
+    return [x for x in nodes if x.op is matmul and x.args[1].size > _LARGEST_FILTER and x in read_again]
+
+
+def _is_filter(product: Expr, term: Term, edges: Edges) -> bool:
+    """Whether it is a network's map of the edges' own narrow features, which have gradients, as distances do."""
+    below = walk([product.args[0]])
+    if not torch.is_grad_enabled() or any(node.op is lookup for node in below):
+        return False
+    features = [node for node in below if node.op is read and node.rows == EDGE]
+    if not all(2 * node.size <= product.args[0].size for node in features):
+        return False
+    return any(term.leaves[node].data.requires_grad for node in features) and _is_spare(product, edges)
 
 
 def _run_after_storing(node: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[Tensor]:
