@@ -127,6 +127,15 @@ def test_a_summed_gradient_of_halves_is_shrunk_before_it_is_rounded():
     assert_promise(function, (torch.rand(NODES, 16) * 4000).half())
 
 
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_a_cast_to_halves_rounds_each_edges_gradient_and_not_their_sum(half):
+    def function(x, src, dst):
+        narrow = x.dtype if x.dtype is torch.float64 else half
+        return summed(x[src % 2].to(narrow).to(x.dtype) * x[dst].detach(), dst).sum(0) * 2**10
+
+    assert_promise(function, torch.rand(NODES, 16) * 100)
+
+
 def test_a_saturated_softmax_passes_no_gradient():
     def function(x, w, src, dst):
         return summed((1e4 * (x[src] - x[dst].flip(1))).softmax(-1) * x[dst].detach() * w[:, None], dst)

@@ -202,6 +202,15 @@ def test_the_model_stays_as_it_was(reference_backend, recwarn):
     assert_close(convolved(pickle.loads(pickle.dumps(model))), expected)
 
 
+def test_a_model_that_is_saved_during_a_fused_call_holds_nothing_of_gnnops(reference_backend):
+    model, (x, pos, src, dst) = Convolution(*SMALL), atoms(18)
+    saved, copied = fuse(lambda model: (pickle.dumps(model), copy.deepcopy(model)))(model)
+    assert b"gnnops" not in saved + pickle.dumps(copied)
+    for other in (pickle.loads(saved), copied):
+        assert_close(convolved(other), convolved(model))
+        assert_fused(fuse(other), x, pos[src], src, dst)
+
+
 @pytest.mark.parametrize("is_inside", [False, True], ids=["around the fused call", "inside it"])
 def test_under_a_checkpoint(reference_backend, is_inside):
     model, (x, pos, src, dst) = Convolution(*SMALL), atoms(18)

@@ -152,7 +152,9 @@ def record(
     shape, terms = frame.inner(like.shape), [x for x, _ in given if isinstance(x, Term)]
     require(like.is_floating_point() or (like.dtype is torch.bool and build in _TESTS))
     require(target is None or (shape, like.dtype) == (target.term.expr.shape, target.dtype))
-    if runs_on_nodes(*terms, dtype=lead.dtype):
+    # A table that is narrowed to halves would round each node's summed gradient, which may even overflow.
+    is_narrowed = like.dtype in _terms.ROUNDINGS and any(x.dtype != like.dtype and x.term.has_gradient for x in lazies)
+    if runs_on_nodes(*terms, dtype=lead.dtype) and not is_narrowed:
         term, _ = on_nodes(function, frame, *[x if _has_axes(like) else like for x, like in given])
     elif function is operator.add and (pairs := _sum_of_small_tables(terms)):
         term = pairs

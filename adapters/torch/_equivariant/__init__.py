@@ -20,6 +20,12 @@ from . import _symmetric, _tensor_products
 __all__ = ["is_equivariant", "recognising"]
 
 
+class _Forward(functools.partial[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle that is made during the call gets the module's own method."""
+        return getattr, (self.args[0], "forward")
+
+
 def is_equivariant(model: Module) -> bool:
     return any(map(_fused_forward, model.modules()))
 
@@ -53,8 +59,8 @@ def recognising(scope: Scope, function: Callable[..., Any], args: Any, kwargs: A
             continue
         if forward is _tensor_products.forward:
             _tensor_products.expect(module, scope)
-        if forward and "forward" not in vars(module):
-            vars(module)["forward"] = functools.partial(forward, module)
+        if forward and getattr(module.forward, "__func__", None) is type(module).forward:
+            vars(module)["forward"] = _Forward(forward, module)
             replaced.append(module)
     try:
         yield
