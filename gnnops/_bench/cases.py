@@ -52,6 +52,8 @@ PEERS = {
 }
 #: The fused model under `torch.compile`.
 FUSED_AND_COMPILED = "gnnops compiled"
+#: Eager PyTorch with our kernel in its linear layers. It shows how much of a gain is owed to that kernel.
+ON_OUR_PRODUCTS = "PyTorch on gnnops's products"
 #: The contender that only reads the rows. It computes no result, so it is nobody's rival.
 LIMIT = "gather limit"
 #: The same, which also allocates and fills a result, as every contender must.

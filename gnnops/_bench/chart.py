@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnops._bench import report
-from gnnops._bench.cases import CALLS, DENSE_LIMIT, FUSED_AND_COMPILED, LIMIT, by_case
+from gnnops._bench.cases import CALLS, DENSE_LIMIT, FUSED_AND_COMPILED, LIMIT, ON_OUR_PRODUCTS, by_case
 
 FORMATS = (".png", ".svg", ".pdf")
 _AHEAD, _BEHIND, _INK, _FAINT = "#2a6fbb", "#c8553d", "#1f2328", "#656d76"
@@ -44,7 +44,8 @@ def check(path: str) -> None:
 
 def _shown(rows: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
     """The cases that have a ratio, in the chart's order. Those beside peers crowd out the rest."""
-    rows = [row for row in rows if not row["contender"].startswith((LIMIT, DENSE_LIMIT, FUSED_AND_COMPILED))]
+    no_rivals = LIMIT, DENSE_LIMIT, FUSED_AND_COMPILED, ON_OUR_PRODUCTS
+    rows = [row for row in rows if not row["contender"].startswith(no_rivals)]
     groups = [group for group in by_case(rows) if any(row["ratio"] for row in group[1:])]
     beside_peers = [g for g in groups if g[0]["compare"] == "peers" and g[0]["work"] not in CALLS]
     place = {work: number for number, work in enumerate(_TITLES)}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from gnnops._bench.cases import FUSED_AND_COMPILED, Case, Contender, Entry, Trial
+from gnnops._bench.cases import FUSED_AND_COMPILED, ON_OUR_PRODUCTS, Case, Contender, Entry, Trial
 from gnnops._bench.inputs import oracle
 from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.peers import peers_torch
@@ -103,7 +103,7 @@ _PEERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "torch": ("PyTorch", lambda model: model),
     "torch-compiled": ("PyTorch compiled", partial(peers_torch.compiled, dynamic=True)),
     "gnnops-compiled": (FUSED_AND_COMPILED, lambda model: peers_torch.compiled(fuse(model), dynamic=True)),
-    "torch-products": ("PyTorch on gnnops's products", _on_our_products),
+    "torch-products": (ON_OUR_PRODUCTS, _on_our_products),
 }
 
 
