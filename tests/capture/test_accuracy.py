@@ -149,6 +149,12 @@ def test_maps_of_halves_whose_gradients_cancel(seed):
     assert not Case(seed, as_message=False).breaches()
 
 
+@pytest.mark.host_only
+@pytest.mark.parametrize("seed", [105019, 111007])
+def test_gradients_that_cancel_after_their_sums_over_a_hub(seed, compiled_kernels):
+    assert not Case(seed, as_message=False).breaches()
+
+
 def test_batch_normalisation_centres_before_it_squares():
     def function(x, y, src, dst):
         return summed(F.batch_norm(x[src] + y[dst], None, None, training=True).tanh(), dst)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import gnnops
 from gnnops._verify import graphs
 from gnnops._verify.cases import BASIC, NAMED, SCATTERED, TYPES, basic, case, edge, gat, src
 from gnnops._verify.trial import Trial
@@ -77,6 +78,15 @@ def test_rows_at_the_limits_of_each_path(compiled_backend, case):
     assert BOUNDARIES.num_edges > 32_000  # past the single-launch sort
     for trial in trials(case, compiled_backend, [BOUNDARIES, graphs.damaged(BOUNDARIES)]):
         trial.check_gradients()
+
+
+@pytest.mark.parametrize("degree", [500, 2000])
+def test_a_hubs_sum_does_not_drift(compiled_backend, degree):
+    """Equal terms round the same way every time."""
+    x = np.linspace(0.1, 0.9, 16, dtype=np.float32)[None]
+    graph = gnnops.Graph(*(compiled_backend.put(np.zeros(degree, np.int32)) for _ in range(2)))
+    total = compiled_backend.get(gnnops.spmm(graph, compiled_backend.put(x, "float32")))
+    np.testing.assert_allclose(total, x.astype(np.float64) * degree, rtol=8 * 2**-23)
 
 
 @pytest.mark.parametrize("case", [call for call in BASIC if call.operator not in ("gcn_norm", "dropout")], ids=str)

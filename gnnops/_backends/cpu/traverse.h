@@ -18,8 +18,6 @@ constexpr int TASK_COST = most(128, least(2048, (1 << 23) / EDGE_WORK)), MOST_TA
 constexpr int GROWN_COST = PLAIN ? least(16384, (1 << 20) / WIDEST) : 0, ENOUGH_TASKS = 32;
 constexpr int RUNS_A_THREAD = 16;  // of adjacent tasks, which share their cuts and keep memory streams going
 constexpr long long WORTH_THREADS = 20000;  // cells to visit
-// A total over the graph starts from zero again after this many edges, which rounds far less than one long sum.
-constexpr int TOTAL_EDGES = 64;
 
 // A tile fills half of the registers: with whole heads where it can, or else with a part of one. Attention's may
 // spill, which costs less than a second walk over the edges. So may WIDE_TILES (tuning.py).
@@ -99,7 +97,7 @@ struct Sweep {
       State state;
       state.clear();
       op.open(state, own, row);
-      walk.take(state, own, begin, end);
+      walk.take(state, own, begin, end, [](long long) {});
       op.finish(state, own, row, end - begin);
       begin = end;
     }
@@ -112,8 +110,17 @@ struct Sweep {
     const int* const order = rows.header[0] ? rows.order : nullptr;
     const Walk<Op, At> walk = {op, at, rows, to.edge};
     const long long stop = to.place + (to.edge > rows.indptr[to.place]);
-    long long e = from.edge, next_subtotal = e + TOTAL_EDGES;
+    long long e = from.edge, next_subtotal = e + walk.PIECE;
     if constexpr (Op::SUMS_TOTAL) left.total.clear();
+    // A total over the graph is summed in pieces too.
+    const auto after_piece = [&](long long next_edge) INLINED {
+      if constexpr (Op::SUMS_TOTAL) {
+        if (next_edge < next_subtotal) return;
+        left.total.add(op.total);
+        op.total.clear();
+        next_subtotal = next_edge + walk.PIECE;
+      }
+    };
     for (long long place = from.place; place < stop; ++place) {
       if constexpr (PLAIN) {
         // All the whole rows go at once, which leaves at most the start of a split row to this loop.
@@ -134,14 +141,7 @@ struct Sweep {
       state.clear();
       if constexpr (Op::WALKS) {
         if (opens) op.open(state, own, row);
-        if constexpr (Op::SUMS_TOTAL) {
-          for (; next_subtotal < end; e = next_subtotal, next_subtotal += TOTAL_EDGES) {
-            walk.take(state, own, e, next_subtotal);
-            left.total.add(op.total);
-            op.total.clear();
-          }
-        }
-        walk.take(state, own, e, end);
+        walk.take(state, own, e, end, after_piece);
       }
       e = end;
       if (__builtin_expect(opens && closes, 1)) op.finish(state, own, row, full_end - begin);

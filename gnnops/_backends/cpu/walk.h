@@ -8,8 +8,7 @@ struct Rows {
 // Each addition to a narrow sum waits for the one before, so a long row keeps two sums. The whole row's width
 // decides this, not the tile's, so that cache blocking changes no bit.
 constexpr bool TWO_SUMS = PLAIN && WIDEST <= 2 * LANES;
-// The loop over a long row is unrolled. In a shorter row, the second loop's mispredicted exit would cost more.
-constexpr int LONG_ROW = 128, UNROLLED = 4;
+constexpr int UNROLLED = 4;    // edges in one turn of a plain sum's loop over a long row
 constexpr int STEP_EDGES = 8;  // that go through one step of a pass IN_STEPS before the next step starts
 
 template <class Op, class At>
@@ -18,6 +17,10 @@ struct Walk {
   static constexpr int LINES = least(divide_up(At::Values::SPAN * sizeof(T), 64), PREFETCH_LINES);
   // Edges between a prefetch and its use. Up to 128 cache lines of each array are on their way.
   static constexpr int AHEAD = least(32, 128 / LINES);
+  // A long row is summed in pieces that each start from zero. That rounds far less than one long sum, which matters
+  // where two sums cancel afterwards. In a shorter row, the extra loops' mispredicted exits would cost too much.
+  // Attention's states are slower to merge.
+  static constexpr int PIECE = Op::IN_STEPS ? 128 : 32, LONG_ROW = PLAIN ? 128 : 2 * PIECE;
 
   Op& op;
   const At at;
@@ -32,14 +35,33 @@ struct Walk {
     return op.fetch(at, link(e));
   }
 
+  // Calls after_piece(the next edge) after each piece. A short row is one piece.
+  template <class Own, class F>
+  INLINE void take(State& state, const Own& own, long long e, long long end, F after_piece) const {
+    const bool is_long = __builtin_expect(end - e >= LONG_ROW, 0);
+    if constexpr (PLAIN) {
+      if (!is_long) return take_each(state, own, e, end);
+    }
+    State earlier;
+    if (is_long) earlier.clear();
+    do {
+      const long long stop = is_long ? least(end, e + PIECE) : end;
+      if constexpr (PLAIN && At::Values::CELLS <= 4) e = take_unrolled(state, own, e, stop);
+      take_each(state, own, e, stop);
+      e = stop;
+      after_piece(e);
+      if (!is_long) return;
+      earlier.merge(state);
+      state.clear();
+    } while (e < end);
+    state.merge(earlier);
+  }
+
   template <class Own>
-  INLINE void take(State& state, const Own& own, long long e, long long end) const {
+  INLINE void take_each(State& state, const Own& own, long long e, long long end) const {
     if constexpr (Op::IN_STEPS) {
       for (; e < end; e += STEP_EDGES) take_in_steps(state, own, e, least(STEP_EDGES, end - e));
     } else {
-      if constexpr (PLAIN && At::Values::CELLS <= 4) {
-        if (__builtin_expect(end - e >= LONG_ROW, 0)) e = take_unrolled(state, own, e, end);
-      }
       for (; e < end; ++e) op.take(state, own, fetch(e));
     }
   }
