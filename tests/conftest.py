@@ -6,6 +6,7 @@ A process has one CuPy: the real one where there is a GPU, and otherwise the emu
 
 import contextlib
 import functools
+import gc
 import importlib.machinery
 import os
 import shutil
@@ -107,6 +108,11 @@ def pytest_collection_modifyitems(items):
 
     if not (has_gpu() or os.environ.get("GNNOPS_SLOW_TESTS") or os.environ.get("GNNOPS_EMULATE") == "all"):
         items[:] = [item for item in items if not is_optional(item)]
+
+
+def pytest_collection_finish():
+    """The imported modules and the tests live to the end, so no garbage collection needs to visit them."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
