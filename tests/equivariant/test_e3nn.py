@@ -17,8 +17,10 @@ from gnnops._backends import reference
 from gnnops._backends.problem import Problem
 from gnnops._compiler.schedule import roles
 from gnnops._compiler.schedule.fused import Fused, plan_of
+from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import accelerate, describe, fuse, restore
 from gnnops.adapters.torch._capture import _launch
+from gnnops.adapters.torch._equivariant._constants import read_once
 from tests import nvrtc
 from tests.datasets import require
 from tests.messages.test_nvrtc import compile_without_spills
@@ -190,6 +192,53 @@ def test_coefficients_follow_the_loaded_model(reference_backend):
     after = convolved(model)
     assert flipped and not torch.allclose(before[0], after[0])
     assert_close(after, convolved(restore(model)))
+
+
+def test_coefficients_follow_a_write_that_pytorch_does_not_count(reference_backend):
+    model = fuse(Convolution("2x1o", 2))
+    before = convolved(model)
+    for name, buffer in model.named_buffers():
+        if "w3j" in name:
+            buffer.data.neg_()
+    after = convolved(model)
+    assert not torch.allclose(before[0], after[0])
+    assert_close(after, convolved(restore(model)))
+
+
+def test_coefficients_are_read_once(reference_backend):
+    module, reads = torch.nn.Module(), []
+    module.register_buffer("transposed", torch.rand(3, 4, 5).permute(2, 0, 1))
+    read = read_once(lambda *arguments: reads.append(arguments))
+    for _ in range(3):
+        read(module, torch.float32, torch.device("cpu"))
+    assert len(reads) == 1
+
+
+def test_a_method_fuses_the_model_that_its_object_holds(reference_backend):
+    class Trainer:
+        def __init__(self):
+            self.model = Convolution(*SMALL)
+
+        def step(self, *inputs):
+            return self.model(*inputs)
+
+    x, pos, src, dst = atoms(18)
+    assert_fused(fuse(Trainer().step), x, pos[src], src, dst)
+
+
+def test_only_a_product_that_a_transform_calls_warns(reference_backend, recwarn):
+    model, (x, pos, src, dst) = Convolution(*SMALL), atoms(18)
+    warn_of_slower_code.cache_clear()
+
+    def batched_gradients(model, x):
+        out = model(x, pos[src], src, dst).sum(1)
+        return torch.vmap(lambda row: torch.autograd.grad(out, x, row, retain_graph=True)[0])(torch.eye(len(out)).to(x))
+
+    x = x.clone().requires_grad_()
+    assert_close(fuse(batched_gradients)(model, x), batched_gradients(model, x))
+    assert not [each for each in recwarn if "slower code" in str(each.message)]
+    with pytest.warns(UserWarning, match="left TensorProduct .* torch.func is tracing it"):
+        torch.func.grad(lambda x: fuse(model)(x, pos[src], src, dst).sum())(x)
 
 
 def test_the_model_stays_as_it_was(reference_backend, recwarn):

@@ -6,7 +6,7 @@ a kernel compute the tensor, and goes on in PyTorch.
 """
 
 from . import _arithmetic, _batch_norm, _norms, _pieces, _products, _scatters, _shapes  # noqa: F401  (each registers its rules)
-from ._calls import FUSED_UNDESCRIBED, TOO_SMALL, obstacle, report, run, run_fused
+from ._calls import FUSED_UNDESCRIBED, NO_GRAPH_WORK, TOO_SMALL, obstacle, report, run, run_fused
 from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
 from ._history import forget
 from ._index import as_vector
@@ -15,6 +15,7 @@ from ._scatters import winners
 
 __all__ = [
     "FUSED_UNDESCRIBED",
+    "NO_GRAPH_WORK",
     "TOO_SMALL",
     "as_vector",
     "captured_class",

@@ -21,6 +21,7 @@ from ._stand_ins import standing_in, stands_in_for
 from ._state import Scope, current
 
 TOO_SMALL = "the call is too small to gain"
+NO_GRAPH_WORK = "it gathers no features along edges that outnumber the nodes"
 KEPT = "a per-edge result is kept or returned"
 _WIDE = 16  # a stored array of this many features or fewer is not reported
 #: Stands for the owner while one of a module's other methods runs.
@@ -233,7 +234,7 @@ def _conclude(scope: Scope) -> None:
     if widest or scope.work or scope.indices:
         reason = widest or ("it scatters nothing that it gathered" if scope.indices or scope.opaque else TOO_SMALL)
     else:
-        reason = "it gathers no features along edges that outnumber the nodes"
+        reason = NO_GRAPH_WORK
     gain = "; its linear maps still run on gnnops's kernel" if scope.has_mapped else ""
     report(scope.owner, False, reason + gain, stores)
 

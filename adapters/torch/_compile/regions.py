@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ..._reports import warn_of_slower_code
 from .. import _equivariant, _internals
 from .._capture import _calls, _state
 from .._capture._history import tensors_in
@@ -61,7 +62,8 @@ def call_with_breaks(owner: Any, function: Callable[..., Any], args: Any, kwargs
     if _state.is_running(owner):
         return compiled(*args, **kwargs)
     if isinstance(owner, torch.nn.Module) and _equivariant.is_equivariant(owner):
-        _calls.warn_once(owner, "it is fused but not compiled, since its tensor products can be only one of the two")
+        reason = "its tensor products are fused, and torch.compile cannot compile the code around them"
+        warn_of_slower_code(f"the rest of {type(owner).__name__}", reason)
         return _calls.run(owner, function, args, kwargs)
     if hasattr(owner, "propagate") and any(x.layout != torch.strided for x in tensors_in([args, kwargs], [])):
         return _calls.run(owner, function, args, kwargs)  # Dynamo would break its graph at each use of the matrix

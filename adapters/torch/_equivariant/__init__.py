@@ -14,7 +14,7 @@ from typing import Any
 from torch.nn import Module
 
 from ..._reports import warn_of_slower_code
-from .._capture._state import Scope
+from .._capture._state import Scope, active
 from . import _symmetric, _tensor_products
 
 __all__ = ["is_equivariant", "recognising"]
@@ -36,9 +36,17 @@ def _fused_forward(module: Module) -> Callable[..., Any] | None:
     return _symmetric.forward if _symmetric.is_one(module) else None
 
 
+def _forward_unless_traced(module: Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (scope := active()) and scope.is_traced:
+        warn_of_slower_code(type(module).__name__, "torch.export or torch.func is tracing it")
+        forward = type(module).forward
+    return forward(module, *args, **kwargs)
+
+
 def _models(function: Callable[..., Any], args: Any, kwargs: Any) -> list[Module]:
-    """The modules that a call is given, or that its function names."""
-    values = [*args, *kwargs.values(), getattr(function, "__self__", None)]
+    """The modules that a call is given, that its function names, or that a method's object holds."""
+    holder = getattr(function, "__self__", None)
+    values = [*args, *kwargs.values(), holder, *getattr(holder, "__dict__", {}).values()]
     if inspect.isfunction(function) and not (args and isinstance(args[0], Module)):
         with contextlib.suppress(ValueError):  # a variable of its closure has no value yet
             names = inspect.getclosurevars(function)
@@ -54,13 +62,10 @@ def recognising(scope: Scope, function: Callable[..., Any], args: Any, kwargs: A
         scope.models = _models(function, args, kwargs)
     for module in (module for model in scope.models for module in model.modules()):
         forward = _fused_forward(module)
-        if forward and scope.is_traced:
-            warn_of_slower_code(type(module).__name__, "torch.export or torch.func is tracing it")
-            continue
-        if forward is _tensor_products.forward:
+        if forward is _tensor_products.forward and not scope.is_traced:
             _tensor_products.expect(module, scope)
         if forward and getattr(module.forward, "__func__", None) is type(module).forward:
-            vars(module)["forward"] = _Forward(forward, module)
+            vars(module)["forward"] = _Forward(_forward_unless_traced, module, forward)
             replaced.append(module)
     try:
         yield

@@ -1,29 +1,38 @@
 """Keeps what was read from a module's constants for as long as they stay the same."""
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 from .. import _internals, _modes
-from .._capture import _context
+from .._edges import contents
+from .._edges.memos import memo_of, recorded
 
 _Read = TypeVar("_Read")
 _Reader = Callable[[Any, torch.dtype, torch.device], _Read]
 
 
+def _in_memory_order(x: torch.Tensor) -> torch.Tensor:
+    """Some of e3nn's coefficients are transposed. A flat copy of one would be a new tensor at each call."""
+    return x if x.is_contiguous() else x.permute(x.dim_order())
+
+
 def read_once(read: _Reader[_Read]) -> _Reader[_Read]:
-    """Loading a checkpoint writes to the buffers, and `to` replaces them. After either, `read` runs again."""
-    kept: weakref.WeakKeyDictionary[Any, tuple[Any, _Read]] = weakref.WeakKeyDictionary()
+    """`read` runs again whenever the module's buffers hold other values, as after loading a checkpoint."""
 
     @functools.wraps(read)
     def cached(module: Any, dtype: torch.dtype, device: torch.device) -> _Read:
-        state = dtype, device, [(x.data_ptr(), _context.version(x)) for x in module.buffers()]
-        if module not in kept or kept[module][0] != state:
+        def make() -> _Read:
             with _modes.suspended(), _internals.script_optimisation(False):
-                kept[module] = state, read(module, dtype, device)
-        return kept[module][1]
+                return read(module, dtype, device)
+
+        memo, key = memo_of(module), (read, dtype, device)
+        if recorded() is not None and memo.get(key):  # a CUDA graph cannot read values, so it takes the warm-up's
+            return next(iter(memo[key].values()))
+        with contents.unseen():
+            buffers = list(map(_in_memory_order, module.buffers()))
+        return contents.remember_for(buffers, key, make, memo)
 
     return cached

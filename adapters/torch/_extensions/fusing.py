@@ -121,13 +121,15 @@ def _restored(module: Module) -> Module:
 
 
 def report() -> str:
-    """A line for each kind of layer of each model that has graph work."""
+    """A line for each kind of layer of each model. Beside a fused model, those without graph work are left out."""
     lines = []
+    fused = {name for model, rows in _rows.items() for row in rows if row.fused for name in (model, row.kind)}
     for model, rows in _rows.items():
+        if fused and all((row.reason or "").startswith(_capture.NO_GRAPH_WORK) for row in rows):
+            continue
         rows = [row for row in rows if row.fused or row.kind != model] or rows  # its layers speak for it
         for (kind, reason), count in Counter((row.kind, row.reason) for row in rows).items():
             name = model if kind == model else f"{model}: {count} x {kind}"
             lines.append(f"  {name}: {f'not fused: {reason}' if reason else 'fused'}")
-    fused = {name for model, rows in _rows.items() for row in rows if row.fused for name in (model, row.kind)}
     lines += [f"  {name}: fused in {place}" for name, place in _capture.FUSED_UNDESCRIBED.items() if name not in fused]
     return "\n".join(["gnnops run:", *(lines or ["  no model had graph work to fuse"])])
