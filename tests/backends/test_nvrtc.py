@@ -1,6 +1,5 @@
 """The CUDA kernels, compiled by NVRTC for real architectures. Nothing here runs them."""
 
-import os
 import re
 
 import pytest
@@ -98,22 +97,18 @@ def assert_lean(result):
             assert re.search(r"ld\.global\.nc\.(v4\.\w32|v2\.\w64)", body), f"{name} has no 16-byte load"
 
 
-def architectures(turn):
-    """Two of them, by turns. The slow tests take all."""
-    return ARCHITECTURES if os.environ.get("GNNOPS_SLOW_TESTS") else ARCHITECTURES[turn % 2 :: 2]
-
-
-@pytest.mark.parametrize(("turn", "heads", "width"), [(0, 1, 16), (1, 8, 8), (2, 4, 32)])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(("heads", "width"), [(1, 16), (8, 8), (4, 32)])
 @pytest.mark.parametrize("name", HOT)
-def test_float32_loads_16_bytes_and_does_not_spill(name, turn, heads, width):
-    for arch in architectures(turn):
-        assert_lean(compiled(name, arch, heads, width))
+def test_float32_loads_16_bytes_and_does_not_spill(name, heads, width, arch):
+    assert_lean(compiled(name, arch, heads, width))
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("name", NAMES[len(HOT) :])
-def test_the_other_operators_compile_without_spills(name):
-    for arch in architectures(NAMES.index(name)):
-        assert not any(kernel.spill_bytes for kernel in compiled(name, arch, 4, 32).kernels.values())
+def test_the_other_operators_compile_without_spills(name, arch):
+    result = compiled(name, arch, 4, 32)
+    assert not any(kernel.spill_bytes for kernel in result.kernels.values())
 
 
 @pytest.mark.parametrize("turn", range(len(NAMES)), ids=NAMES)
