@@ -10,8 +10,9 @@ from torch.autograd import forward_ad
 
 from gnnops._arrays.arrays import Array
 from gnnops._graph.topology import Topology
-from gnnops._operators.base import Library, Named, Operator
+from gnnops._operators.base import Library, Operator
 from gnnops._runtime.execute import PreparedLaunch, all_outputs, launch_for, present
+from gnnops._runtime.gradients import Recorded, gradients, input_gradients
 from gnnops.adapters.torch import _internals, _modes
 from gnnops.adapters.torch._compile import batching, ops
 from gnnops.adapters.torch._compile.traced import Traced
@@ -19,11 +20,13 @@ from gnnops.adapters.torch._compile.traced import Traced
 _is_grad_enabled = torch.is_grad_enabled
 
 
-def _awaited(ctx: Any, names: Sequence[str], needs: Sequence[str]) -> Sequence[str]:
-    """Those of `needs` that this pass wants: `autograd.grad` and `backward(inputs=...)` may want fewer."""
+def _awaited(ctx: Any, recorded: Recorded) -> str:
+    """The inputs whose gradients this pass wants. `autograd.grad` and `backward(inputs=...)` may want only some."""
+    needs = recorded.setup.needs
     if len(needs) == 1:
-        return needs
-    return [name for name, (node, _) in zip(names, ctx.next_functions) if name in needs and _internals.is_awaited(node)]
+        return needs[0]
+    nodes = zip(recorded.launch.bound.inputs, ctx.next_functions)
+    return " ".join([name for name, (node, _) in nodes if name in needs and _internals.is_awaited(node)])
 
 
 class GraphOperator(torch.autograd.Function):
@@ -37,7 +40,7 @@ class GraphOperator(torch.autograd.Function):
     def forward(ctx: Any, context: Any, *inputs: Array) -> Any:
         launch, setup, topology, addresses, made = context
         made += launch.run_at(topology, addresses) if addresses else launch.run(topology, inputs)
-        ctx.context = launch, setup, topology
+        ctx.recorded = Recorded(launch, setup, topology)
         if setup.saved_names:
             ctx.save_for_backward(*setup.pick_saved((*inputs, *made)))
         if len(setup.tracked_positions) == 1:
@@ -48,27 +51,11 @@ class GraphOperator(torch.autograd.Function):
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
-        launch, setup, topology = ctx.context
-        xp, op, names = launch.xp, launch.op, tuple(launch.bound.inputs)
-
-        def as_operands(names: Any, tensors: Sequence[Array]) -> dict[str, Array]:
-            return {n: xp.reshape(x, launch.operand_shape(n)) for n, x in zip(names, tensors) if x is not None}
-
-        saved = as_operands(setup.saved_names, ctx.saved_tensors)
-        needs = _awaited(ctx, names, setup.needs)
-        found = _gradients(xp, op, topology, saved, as_operands(setup.tracked_names, grads), needs)
-        gradients = {
-            name: xp.reshape(g, launch.shapes.get(name, g.shape)) for name, g in found.items() if g is not None
-        }
-        return None, *map(gradients.get, names)
+        recorded = ctx.recorded
+        return None, *input_gradients(recorded, _awaited(ctx, recorded), *ctx.saved_tensors, *grads)
 
 
 _apply_directly = _internals.direct_apply(GraphOperator)
-
-
-def _gradients(xp: Library, op: Operator, graph: Any, saved: Named, grads: Named, needs: Sequence[str]) -> Named:
-    grads = {name: g for name, g in grads.items() if g is not None and name in op.differentiable}
-    return op.backward(xp, graph, saved, grads, needs) if grads and needs else {}
 
 
 def launch_directly(launch: PreparedLaunch, topology: Topology | None, inputs: Sequence[Array]) -> Any:
@@ -137,7 +124,7 @@ class TransformedGraphOperator(torch.autograd.Function):
     def backward(ctx: Any, *grads: Array) -> tuple[Array, ...]:
         xp, op, (*saved, packed) = ctx.context.xp, ctx.context.op, ctx.saved_tensors
         graph, named = ctx.context.structure(packed), dict(zip(op.output_names, grads))
-        found = _gradients(xp, op, graph, dict(zip(ctx.names, saved)), named, ctx.needs)
+        found = gradients(xp, op, graph, dict(zip(ctx.names, saved)), named, ctx.needs)
         return None, None, *map(found.get, op.input_names)
 
     @staticmethod

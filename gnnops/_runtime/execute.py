@@ -33,6 +33,8 @@ class PreparedLaunch:
 
     #: Whether `run_at` serves.
     takes_addresses = True
+    #: The prepared calls of its backward pass. They hold the topology, so only a prepared call's launches have them.
+    backward_calls: dict[Hashable, Any] | None = None
 
     def __init__(
         self,
@@ -149,6 +151,7 @@ class PreparedLaunch:
                 # Never `self`, even for the same operator: that cycle would delay freeing the sorted edges.
                 rest = self.bound.signature, self.rows, self._gas, self.shapes
                 found = type(self)(self.xp, self._backend, setup.op, *rest), setup
+                found[0].backward_calls = None if self.backward_calls is None else {}
             self._for_gradients[tracked] = found
         return found
 

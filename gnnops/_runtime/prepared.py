@@ -39,7 +39,8 @@ class PreparedCall:
     def __init__(self, xp: EagerLibrary, rehearsal: Rehearsal, result: Any, arguments: int) -> None:
         self._xp = xp
         self._is_tuple = type(result) is tuple
-        results = [rehearsal.slot_of(x) for x in (result if self._is_tuple else (result,))]
+        returned = result if self._is_tuple else (result,)
+        results = [rehearsal.add_slot(None) if x is None else rehearsal.slot_of(x) for x in returned]
         read = {slot for step in rehearsal.steps if isinstance(step, LibraryStep) for slot in step.inputs}
         #: The arguments that may reach no launch, which would check their device.
         self._unchecked = [slot for slot in read.union(results) if slot < arguments]
@@ -83,6 +84,7 @@ def _bound(xp: EagerLibrary, rehearsal: Rehearsal, step: LibraryStep | OperatorS
     operands = {name: rehearsal.shapes[slot] for name, slot in (step.inputs | step.outputs).items()}
     shapes = {name: shape for name, shape in operands.items() if shape is not None}
     launch = prepare_launch(xp, rehearsal.backend, step.op, step.topology, step.signature, shapes)
+    launch.backward_calls = {}
     first = min(step.outputs.values())
     run = functools.partial(xp.launch, launch, step.topology)
     return _Action(run, picker(list(step.inputs.values())), slice(first, first + len(step.outputs)))

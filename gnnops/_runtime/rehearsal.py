@@ -89,12 +89,12 @@ class Rehearsal:
             slot = self._add_step(lambda arrays: library.astype(arrays[0], dtype), [slot], self.shapes[slot])
         return slot
 
-    def _add_slot(self, shape: Shape | None) -> int:
+    def add_slot(self, shape: Shape | None) -> int:
         self.shapes.append(shape)
         return len(self.shapes) - 1
 
     def _add_step(self, function: Callable[..., Array], inputs: Sequence[int], shape: Shape | None) -> int:
-        slot = self._add_slot(shape)
+        slot = self.add_slot(shape)
         self.steps.append(LibraryStep(function, inputs, slot))
         return slot
 
@@ -107,7 +107,7 @@ class Rehearsal:
         library, shape, dtype = self.library, tuple(owned.array.shape), owned.library.dtype(owned.array)
         if owned.library.device != "cpu":  # each call's stream has to wait for the array
             return self._result(lambda _: owned.on(library), shape, dtype)
-        slot = self._add_slot(shape)
+        slot = self.add_slot(shape)
         self.constants[slot] = owned
         return Placeholder(self, shape, dtype, slot)
 
@@ -156,7 +156,7 @@ class Rehearsal:
         signature = tuple([None if x is None else (x.shape[1:], x.dtype) for x in inputs])
         rows = row_counts(graph, inputs)
         made = {
-            name: Placeholder(self, (rows[result.rows], *result.tail), result.dtype, self._add_slot(None))
+            name: Placeholder(self, (rows[result.rows], *result.tail), result.dtype, self.add_slot(None))
             for name, result in bind(self.backend, op, signature).outputs.items()
         }
         self.steps.append(OperatorStep(op, graph, signature, slots, {name: x.slot for name, x in made.items()}))

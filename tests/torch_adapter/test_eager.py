@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -28,6 +29,7 @@ from gnnops._operators.encoding import decode, encode
 from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
 from gnnops._search.request import Request
+from gnnops.adapters.torch import nn  # noqa: F401  (registers its operator)
 from tests.conftest import use_backend
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, value_and_gradients
@@ -132,6 +134,21 @@ def test_only_the_wanted_gradient_is_computed(wanted, expected, launches):
             inputs[at].requires_grad_()
         torch.autograd.grad(gnnops.spmm(graph, *inputs).sum(), inputs[wanted])
     assert launches == [Reduce(), expected] * 3
+
+
+@every_case
+def test_a_second_backward_pass_gives_the_gradients_of_its_own_inputs(case):
+    ours, twin = case.pair()
+    for inputs in (case.inputs(), case.inputs()):
+        close(value_and_gradients(ours, inputs), value_and_gradients(twin, inputs))
+
+
+def test_a_second_backward_pass_skips_the_rule():
+    ours, twin = CASES["weighted"].pair()
+    inputs = CASES["weighted"].inputs()
+    value_and_gradients(ours, inputs)
+    with mock.patch.object(Reduce, "backward", side_effect=AssertionError("the rule ran again")):
+        close(value_and_gradients(ours, inputs), value_and_gradients(twin, inputs))
 
 
 @pytest.mark.parametrize("name", ["reference", "cpu"])

@@ -45,7 +45,7 @@ def on_kernels(src: SparseTensor, x: Tensor, reduce: str, with_winners: bool = F
     graph = _graph(row, col, src.sparse_sizes()[::-1])
     if value is not None and (value.dtype is not torch.float32 or x.dtype in (torch.float64, *_EXACT)):
         value = value.to(x.dtype)
-    is_large = value is not None and len(value) >= _MANY_ENTRIES and not _device.is_on_gpu(value)
+    is_large = value is not None and value.numel() >= _MANY_ENTRIES and not _device.is_on_gpu(value)
     if is_large and value is not None and value.is_floating_point() and contents.is_constant(value):
         graph, value = contents.remember_for([value], graph, lambda: graph.with_weight(value)), None
     return gnnops.spmm(graph, x, value, reduce="sum" if reduce == "add" else reduce, return_arg=with_winners)
