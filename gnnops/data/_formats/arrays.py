@@ -166,9 +166,7 @@ def _read_split(array: Array, num_nodes: int, job: Job) -> np.ndarray:
 
 def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     """Read reddit_graph.npz, which is `anchor`, and reddit_data.npz."""
-    table = beside(anchor, files).get("reddit_data.npz")
-    if table is None:
-        raise DataError("the Reddit set is incomplete: reddit_data.npz not found beside it", anchor)
+    table = beside(anchor, files)["reddit_data.npz"]
     data = read_arrays(list_zip(anchor, job), "reddit", anchor, job)
     members = Members(list_zip(table, job), table, job)
     features, labels, types = (members.need(name) for name in ("feature", "label", "node_types"))

@@ -1,5 +1,6 @@
 """Recognise the format of a file, a folder or an archive, and call its reader."""
 
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -23,14 +24,16 @@ from .triples import find_parts, read_triples
 
 Reader = Callable[[File, list[File], Job], Dataset]
 
-_PLANETOID = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, planetoid.PARTS))})", re.IGNORECASE)
-# A file that stands for a set, and the files that must lie beside it. The first of those anchors the set.
-_MEMBERS = {
-    rf"(.+)_({tu.PARTS})\.txt": (r"\1_a.txt", r"\1_graph_indicator.txt"),
-    r"(edge|num-(node|edge)-list)\.csv": ("num-node-list.csv",),
-    r"reddit_(graph|data)\.npz": ("reddit_graph.npz", "reddit_data.npz"),
-    r"(.+)\.feature": (r"ind.\1.graph",),
-}
+# A set of several files: the name of any one of them, the reader, and the files that must lie beside it.
+# The reader is given the first of those.
+_SETS: list[tuple[str, Reader, list[str]]] = [
+    (rf"ind\.(?P<set>.+?)\.({'|'.join(planetoid.PARTS)})", planetoid.read_planetoid, [r"\g<0>"]),
+    (r"(?P<set>.+)\.feature", planetoid.read_planetoid, [r"ind.\1.graph"]),
+    (rf"(?P<set>.+)_({tu.PARTS})\.txt", tu.read_tu, [r"\1_a.txt", r"\1_graph_indicator.txt"]),
+    (r"(edge|num-(node|edge)-list)\.csv", read_ogb, ["num-node-list.csv"]),
+    (r"reddit_(graph|data)\.npz", read_reddit, ["reddit_graph.npz", "reddit_data.npz"]),
+]
+_EDGE_ARRAY = re.compile(rf"({'|'.join(EDGE_NAMES)}|(adj_)?indptr)\.npy")
 _TABLE = "csv|tsv|txt|parquet|feather|xlsx"
 _EDGE_TABLE = re.compile(
     rf"(.*[-_.])?(edges?|edge[-_]?list|links)\.({_TABLE})|.*\.(cites|edges|edgelist|adjlist|mtx)|out\..+"
@@ -54,43 +57,31 @@ def _read_array_folder(anchor: File, files: list[File], job: Job) -> Dataset:
     return read_arrays(list(beside(anchor, files).values()), anchor.folder_name(), source, job)
 
 
-# The reader of each set of several files, under the name of the file that anchors it.
-_READERS: dict[str, Reader] = {
-    r"ind\..*\.graph": planetoid.read_planetoid,
-    r".*_a\.txt": tu.read_tu,
-    r"num-node-list\.csv": read_ogb,
-    r"reddit_graph\.npz": read_reddit,
-    rf"({'|'.join(EDGE_NAMES)}|(adj_)?indptr)\.npy": _read_array_folder,
-}
-
-
-def reader_for(file: File) -> Reader | None:
-    return next((reader for name, reader in _READERS.items() if re.fullmatch(name, file.name.lower())), None)
+def _find_sets(members: list[File], files: list[File]) -> list[tuple[File, Reader]]:
+    """The sets among `files` that these `members` belong to."""
+    sets = {}
+    for file, (pattern, reader, needed) in itertools.product(members, _SETS):
+        if match := re.fullmatch(pattern, file.name.lower()):
+            folder = beside(file, files)
+            anchor, *others = (folder.get(match.expand(name)) for name in needed)
+            if anchor and all(others):
+                sets[file.path.parent, reader, match.groupdict().get("set")] = anchor, reader
+    return list(sets.values())
 
 
 def read_path(path: Path, job: Job) -> Dataset | None:
     """Read what lies at the path, or return None if nothing does."""
     if path.is_dir() and not is_parquet_folder(path):
         return _read_files(list_folder(path), path, job)
-    if not path.exists():
-        if not path.name.lower().startswith("ind.") or not path.parent.is_dir():
-            return None
-        files = list_folder(path.parent, 0)
-        parts = (f for f in files if (m := _PLANETOID.fullmatch(f.name)) and m[1].lower() == path.name.lower())
-        part = next(parts, None)
-        return None if part is None else planetoid.read_planetoid(part, files, job)
-
-    # One file of a set stands for the whole set.
+    if not path.exists():  # It can be the prefix of Planetoid's files.
+        names = [f"{path.name}.{part}".lower() for part in planetoid.PARTS]
+        parts = [part for part in path.parent.glob("[Ii][Nn][Dd].*") if File(part).name.lower() in names]
+        return read_path(parts[0], job) if parts else None
     file = as_file(path)
-    name = file.name.lower()
-    if _PLANETOID.fullmatch(name):
-        return planetoid.read_planetoid(file, list_folder(path.parent, 0), job)
-    for member, templates in _MEMBERS.items():
-        if match := re.fullmatch(member, name):
-            found = beside(file, list_folder(path.parent, 0))
-            anchor, *others = (found.get(match.expand(template)) for template in templates)
-            if anchor and all(others) and (reader := reader_for(anchor)):
-                return reader(anchor, list(found.values()), job)
+    is_member = any(re.fullmatch(pattern, file.name.lower()) for pattern, *_ in _SETS)
+    files = list_folder(path.parent, 0) if is_member else []
+    for anchor, reader in _find_sets([file], files):
+        return reader(anchor, files, job)
     return read_file(file, job)
 
 
@@ -127,19 +118,15 @@ def read_file(file: File, job: Job, depth: int = 0) -> Dataset:
 
 def _read_files(files: list[File], source: Path | File, job: Job, depth: int = 0) -> Dataset:
     """Read the one data set that a folder or an archive holds."""
-    sets: dict[object, tuple[File, Reader]] = {}
-    for file in files:
-        reader = reader_for(file)
-        indicator = f"{file.name[:-6]}_graph_indicator.txt".lower()
-        if reader and (reader is not tu.read_tu or len(files) == 1 or indicator in beside(file, files)):
-            sets.setdefault(file.path.parent if reader is _read_array_folder else file, (file, reader))
+    arrays = {file.path.parent: file for file in files if _EDGE_ARRAY.fullmatch(file.name.lower())}
+    sets = _find_sets(files, files) + [(file, _read_array_folder) for file in arrays.values()]
     if len(sets) == 1:
-        ((anchor, reader),) = sets.values()
+        ((anchor, reader),) = sets
         return reader(anchor, files, job)
     if isinstance(source, File) and not sets and files and all(f.name.endswith(".npy") for f in files):
         return read_arrays(files, source.stem, source, job)
 
-    choices = [anchor for anchor, _ in sets.values()]
+    choices = [anchor for anchor, _ in sets]
     if not choices:
         choices = [file for file in files if not _NOT_DATA.fullmatch(file.name.lower())]
         tables = [file for file in choices if _EDGE_TABLE.fullmatch(file.name.lower())]

@@ -22,9 +22,7 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
     def part(suffix: str) -> File | None:
         return folder.get(f"{name}_{suffix}.txt".lower())
 
-    indicator = part("graph_indicator")
-    if indicator is None:
-        raise DataError(f"the TU set is incomplete: {name}_graph_indicator.txt not found beside it", anchor)
+    indicator = folder[f"{name}_graph_indicator.txt".lower()]
     owner = read_numbers(indicator, job, np.int64, width=1)[:, 0]
     if not len(owner):
         raise DataError("lists no nodes", indicator)
