@@ -123,19 +123,16 @@ class Job:
         if size > max(_FREE_BYTES, _PROPORTION * stored):
             self._distrust(f"{what} gives over {_PROPORTION} times its {stored:,} bytes", file)
 
-    def check_backed(self, nodes: int, entries: int, file: object, line: int | None = None) -> None:
-        """Refuse a great number of nodes that a file declares with only a few edges or values."""
-        if nodes > max(_FREE_NODES, _PROPORTION * entries):
-            self._distrust(f"it declares {nodes:,} nodes but holds only {entries:,} entries", file, line)
-
     def _distrust(self, claim: str, file: object, line: int | None = None) -> None:
         if self.max_bytes <= MAX_BYTES:
             advice = f"if you trust the source, pass {option('max_bytes')} with more than the default of 4G"
             raise DataError(f"{claim}, which is past the limit; {advice}", file, line)
 
-    def check_counts(self, nodes: int, edges: int, file: object, line: int | None = None) -> None:
-        """Refuse a graph's declared size if it is negative or too large."""
+    def check_counts(self, nodes: int, edges: int, file: object, line: int | None = None, rows: int = 0) -> None:
+        """Refuse a declared size that is negative, too large, or far beyond the edges and the nodes' `rows` of data."""
         for count, what, each in ((int(nodes), "nodes", BYTES_PER_NODE), (int(edges), "edges", 8)):
             if not 0 <= count <= MAX_COUNT:
                 raise DataError(f"found {count:,} {what}; the limit is 0 to {MAX_COUNT:,}", file, line)
             self.check_size(count * each, f"{count:,} {what}", file, line)
+        if nodes > max(_FREE_NODES, _PROPORTION * (edges + rows)):
+            self._distrust(f"it declares {nodes:,} nodes but holds only {edges + rows:,} entries", file, line)

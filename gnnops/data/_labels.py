@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._dataset import DataError, Dataset
-from ._io.numbers import narrow_floats
+from ._io.numbers import as_float, narrow_floats
 from ._job import Job, option, quote
 
 KINDS = ("classes", "numbers", "multilabel")
@@ -72,11 +72,6 @@ def interpret(
             f"{(whole == -1).sum():,} labels of -1 were read as no label; --missing '' (missing='') makes it a class"
         )
     return classes(whole, known)
-
-
-def as_float(values: np.ndarray) -> np.ndarray:
-    """Floats keep their type; anything else becomes floats."""
-    return values if values.dtype.kind == "f" else narrow_floats(values)
 
 
 def convert(data: Dataset, job: Job, source: object) -> Dataset:

@@ -9,8 +9,9 @@ from .._dataset import DataError, Dataset
 from .._io.files import File, beside, list_zip
 from .._io.members import Members, read_sparse
 from .._io.npy import Array, check_finite
+from .._io.numbers import as_float
 from .._job import Job
-from .._labels import as_float, classes, interpret
+from .._labels import classes, interpret
 from .matrices import from_matrix
 
 EDGE_NAMES = ("edge_index", "edges", "edge_list", "edgelist", "src", "source", "senders", "row")
@@ -33,16 +34,15 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     labels = members.pop(*_LABELS)
     if array := members.pop("node_ids"):
         ids = fields["node_ids"] = array.read()
-        if ids.ndim != 1 or ids.dtype.kind not in "iuU" or len(np.unique(ids)) < len(ids):
-            raise DataError("expected one distinct integer or string for each node", array.file)
+        fits = ids.ndim == 1 and ids.dtype.kind in "iuU" and len(np.unique(ids)) == len(ids)
+        array.expect("one distinct integer or string for each node", fits)
     for field, ranks, names in (
         ("weight", (1,), ("edge_weight", "edge_weights", "weight", "weights")),
         ("edge_features", (1, 2), ("edge_features", "edge_attr", "edge_feat")),
     ):
         if array := members.pop(*names):
-            if len(array.shape) not in ranks or array.shape[0] != len(src) or array.dtype.kind in "US":
-                cause = f"expected numbers for each of {len(src):,} edges, found {array.dtype} {array.shape}"
-                raise DataError(cause, array.file)
+            fits = array.is_numeric and len(array.shape) in ranks and array.shape[0] == len(src)
+            array.expect(f"numbers for each of {len(src):,} edges", fits)
             values = as_float(array.read())
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
@@ -51,8 +51,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     if labels and labels.shape:
         sizes["labels"] = labels.shape[0]
     if array := members.pop("num_nodes"):
-        if array.size != 1 or array.dtype.kind not in "iu":
-            raise DataError(f"expected one integer, found {array.dtype} {array.shape}", array.file)
+        array.expect("one integer", array.size == 1 and array.dtype.kind in "iu")
         sizes["num_nodes"] = array.read().item()
     if num_nodes is not None:
         sizes["the matrix"] = num_nodes
@@ -64,12 +63,10 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     masks = [array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1]
     num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
     job.nodes_are_open = not sizes and not any(splits.values())
-    job.check_counts(num_nodes, len(src), source)
-    if not (masks or sizes.keys() & {"features", "labels", "node_ids"}):
-        job.check_backed(num_nodes, len(src), source)
+    has_rows = masks or sizes.keys() & {"features", "labels", "node_ids"}
+    job.check_counts(num_nodes, len(src), source, rows=num_nodes if has_rows else 0)
     if job.peek("type_column") is None and (array := members.pop("edge_type", "edge_types", "etype")):
-        if array.shape != (len(src),):
-            raise DataError(f"expected a type for each of {len(src):,} edges, found shape {array.shape}", array.file)
+        array.expect(f"a type for each of {len(src):,} edges", array.shape == (len(src),))
         types = classes(array.read())
         fields.update(edge_type=types["labels"].astype(np.int32), type_names=types["class_names"])
     if largest >= num_nodes:
@@ -120,14 +117,12 @@ def read_lone_array(file: File, job: Job) -> Dataset:
     src, dst = _read_edge_array(array)
     num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
     job.check_counts(num_nodes, len(src), file)
-    job.check_backed(num_nodes, len(src), file)
     job.nodes_are_open = True
     return Dataset(file.stem, src, dst, num_nodes)
 
 
 def _read_matrix(array: Array, job: Job) -> Dataset:
-    if len(array.shape) != 2 or array.dtype.kind in "US":
-        raise DataError(f"expected a matrix of numbers, found {array.dtype} {array.shape}", array.file)
+    array.expect("a matrix of numbers", array.is_numeric and len(array.shape) == 2)
     matrix = array.read()
     check_finite(matrix, array.file)
     return from_matrix(matrix, array.file.stem, array.file, job)
@@ -136,8 +131,7 @@ def _read_matrix(array: Array, job: Job) -> Dataset:
 def _read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:
     """Sources and targets from an array of shape [2, E] or [E, 2]."""
     name = array.file.stem.lower()
-    if len(array.shape) != 2 or 2 not in array.shape:
-        raise DataError(f"expected edges of shape [2, E] or [E, 2], found {array.shape}", array.file)
+    array.expect("edges of shape [2, E] or [E, 2]", len(array.shape) == 2 and 2 in array.shape)
     edges = array.read(np.int32)
     if array.shape == (2, 2) and name not in EDGE_NAMES[:4] and edges[0, 1] != edges[1, 0]:
         raise DataError("shape (2, 2) is ambiguous: name it edge_index for [2, E], edges for [E, 2]", array.file)
@@ -171,9 +165,8 @@ def read_reddit(anchor: File, files: list[File], job: Job) -> Dataset:
     members = Members(list_zip(table, job), table, job)
     features, labels, types = (members.need(name) for name in ("feature", "label", "node_types"))
     for array, rank in ((features, 2), (labels, 1), (types, 1)):
-        if len(array.shape) != rank or array.shape[0] != data.num_nodes or array.dtype.kind in "US":
-            cause = f"expected numbers for each of {data.num_nodes:,} nodes, found {array.dtype} {array.shape}"
-            raise DataError(cause, array.file)
+        fits = array.is_numeric and len(array.shape) == rank and array.shape[0] == data.num_nodes
+        array.expect(f"numbers for each of {data.num_nodes:,} nodes", fits)
     kind = types.read()
     fields: dict[str, Any] = {part: np.flatnonzero(kind == code) for code, part in enumerate(_SPLITS, 1)}
     # The publisher stores float64, twice what training needs.

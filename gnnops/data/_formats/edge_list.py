@@ -101,7 +101,7 @@ def _read_ends(table: Table, roles: Roles, name: str, lone: Mapping[int, Keys]) 
     _note_odd_ids(columns, job)
     ids, (src, dst, *_), group_ids, group_ptr = number(columns, groups)
     del columns, groups
-    job.check_counts(len(ids), len(src), table.file)
+    job.check_counts(len(ids), len(src), table.file, rows=len(ids))
     job.num_edges = len(src)
     data = Dataset(name, src, dst, len(ids), node_ids=own_ids(ids))
     if group_ptr is None:

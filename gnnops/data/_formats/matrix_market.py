@@ -47,7 +47,6 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
         raise DataError(f"{cause}node, pass {option('bipartite', True)}", file, line)
     count = int(sizes[2]) if layout == "coordinate" else size * width
     job.check_counts(size + width if is_bipartite else size, count, file, line)
-    job.check_backed(max(size, width), count, file, line)
 
     start, weight = line + 1, None
     if layout == "coordinate":

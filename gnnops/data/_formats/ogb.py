@@ -35,10 +35,7 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     edges = _read_counts(folder["num-edge-list.csv"], len(nodes), job)
     node_ptr, edge_ptr = pointers(nodes), pointers(edges)
     num_nodes, num_edges = int(node_ptr[-1]), int(edge_ptr[-1])
-    job.check_counts(num_nodes, 0, anchor)
-    if "node-feat.csv" not in folder:
-        job.check_backed(num_nodes, num_edges, anchor)
-    job.check_counts(0, num_edges, folder["num-edge-list.csv"])
+    job.check_counts(num_nodes, num_edges, anchor, rows=num_nodes if "node-feat.csv" in folder else 0)
 
     pairs = read_numbers(folder["edge.csv"], job, np.int64, 2, num_edges)
     outside = (pairs.min(1) < 0) | (pairs.max(1) >= np.repeat(nodes, edges))

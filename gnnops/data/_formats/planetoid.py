@@ -46,8 +46,7 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
     refuse_rows(repeats(test) | (test < len(ally)), cause, parts["test.index"], job)
     src, dst, listed = _read_edges(parts["graph"], job)
     num_nodes = max(len(ally), int(test.max(initial=-1)) + 1, listed)
-    job.check_counts(num_nodes, len(src), parts["test.index"])
-    job.check_backed(num_nodes, len(src) + len(ally), parts["test.index"])
+    job.check_counts(num_nodes, len(src), parts["graph" if num_nodes == listed else "test.index"], rows=len(ally))
     if len(src) and dst.max() >= num_nodes:
         raise DataError(f"names neighbour {dst.max()}, but the set has {num_nodes:,} nodes", parts["graph"])
 
@@ -60,8 +59,8 @@ def read_planetoid(anchor: File, files: list[File], job: Job) -> Dataset:
     labels[described] = np.where(one_hot.any(1), one_hot.argmax(1), -1)
     data = Dataset(
         name,
-        src.astype(np.int32),
-        dst.astype(np.int32),
+        src,
+        dst,
         num_nodes,
         features=_scaled_rows(scipy.sparse.vstack([allx, tx]), described, num_nodes),
         labels=labels,
@@ -106,9 +105,8 @@ def _read_edges(file: File, job: Job) -> tuple[np.ndarray, np.ndarray, int]:
         if not isinstance(node, int) or not 0 <= node < 2**31:
             found = quote(node) if isinstance(node, int | float | str) else type(node).__name__
             raise DataError(f"expected node numbers from 0, found {found}", file)
-    listed = max(neighbours, default=-1) + 1
-    job.check_counts(listed, 0, file)
-    return np.repeat(np.array(list(neighbours), np.int64), counts), np.array(dst, np.int64), listed
+    src = np.repeat(np.array(list(neighbours), np.int32), counts)
+    return src, np.array(dst, np.int32), max(neighbours, default=-1) + 1
 
 
 def _scaled_rows(matrix: Any, nodes: np.ndarray, num_nodes: int) -> scipy.sparse.csr_array:

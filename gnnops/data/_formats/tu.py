@@ -34,7 +34,7 @@ def read_tu(anchor: File, files: list[File], job: Job) -> Dataset:
     edges = read_numbers(anchor, job, np.int64, width=2) - 1
     if not len(edges):
         raise DataError("lists no edges", anchor)
-    job.check_counts(num_nodes, len(edges), anchor)
+    job.check_counts(num_nodes, len(edges), anchor, rows=num_nodes)
     outside = ((edges < 0) | (edges >= num_nodes)).any(1)
     refuse_rows(outside, f"expected node numbers from 1 to {num_nodes:,}", anchor, job)
     src, dst = np.ascontiguousarray(edges.T, np.int32)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from .._dataset import DataError
-from .._job import Job
+from .._job import BYTES_PER_NODE, Job
 from .files import File, list_zip
 from .npy import Array, check_finite
 
@@ -38,11 +38,10 @@ def read_sparse(members: Members, prefix: str = "") -> scipy.sparse.coo_array:
     layout = "csr" if stored is None else "".join(stored.read().astype("U").flat)
     if np.shape(shape) != (2,) or layout not in ("coo", "csr", "csc"):
         raise DataError(f"expected a COO, CSR or CSC matrix, found {layout!r} of shape {shape}", source)
-    job.check_counts(max(shape), 0, source)
     array = members.need(f"{prefix}data")
-    job.check_backed(shape[0], array.size, source)
-    if array.dtype.kind in "US":
-        raise DataError(f"expected a matrix of numbers, found {array.dtype}", array.file)
+    job.check_counts(shape[0], 0, source, rows=array.size)
+    job.check_size(BYTES_PER_NODE * shape[1], f"{shape[1]:,} columns", source)
+    array.expect("a matrix of numbers", array.is_numeric)
     values = array.read(np.float64 if array.dtype.kind == "f" and array.dtype.itemsize > 4 else np.float32)
     names = ("row", "col") if layout == "coo" else (f"{prefix}indices", f"{prefix}indptr")
     indices = [members.need(name).read(np.int32) for name in names]

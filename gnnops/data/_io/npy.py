@@ -2,7 +2,7 @@
 
 import math
 import tokenize
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .._dataset import DataError
 from .._edges import CHUNK
 from .._job import MAX_COUNT, Job
 from .files import File
-from .numbers import narrow_floats
+from .numbers import as_float
 
 # Above this size, features that lie uncompressed in an archive are mapped, and no mapped file is searched for NaN.
 LARGE = 16 << 20
@@ -26,15 +26,15 @@ class Array:
     def __init__(self, file: File, job: Job) -> None:
         self.file, self._job = file, job
         with file.open() as stream:
-            self.shape, fortran, self.dtype = self._read_header(stream)
+            self.shape, is_fortran, self.dtype = self._read_header(stream)
             self._start = stream.tell()
-        self._fortran = fortran
+        self._order: Any = "F" if is_fortran else "C"
+        self.is_numeric = self.dtype.kind in "biuf"
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
         if self.dtype.hasobject:
             raise DataError("holds pickled Python objects, which are never loaded; save plain arrays", file)
-        if self.dtype.kind not in "biufUS" or not self.dtype.itemsize:
-            raise DataError(f"expected an array of numbers or text, found {self.dtype}", file)
+        self.expect("an array of numbers or text", self.dtype.kind in "biufUS" and self.dtype.itemsize > 0)
         self._place = file.offset()
         if self._place is None:
             job.check_size(self.nbytes, f"the declared shape {self.shape}", file)
@@ -43,6 +43,11 @@ class Array:
             if held < self.nbytes:
                 cause = f"declares shape {self.shape}, {self.nbytes:,} bytes, but holds {held:,}"
                 raise DataError(cause, file)
+
+    def expect(self, what: str, fits: bool) -> None:
+        """Refuse the array, with its type and shape, unless it `fits`."""
+        if not fits:
+            raise DataError(f"expected {what}, found {self.dtype} {self.shape}", self.file)
 
     def _read_header(self, stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
         npy = np.lib.format
@@ -71,14 +76,10 @@ class Array:
                 if dtype is np.int32:
                     self._check_node_numbers(piece)
                 values[start : start + CHUNK] = piece
-        return values.reshape(self.shape, order="F" if self._fortran else "C")
-
-    def read_as_float(self) -> np.ndarray:
-        return self.read(np.float32) if self.dtype.itemsize < 4 else narrow_floats(self.read())
+        return values.reshape(self.shape, order=self._order)
 
     def _check_node_numbers(self, piece: np.ndarray) -> None:
-        if piece.dtype.kind not in "iuf":
-            raise DataError(f"expected node numbers, found an array of {self.dtype}", self.file)
+        self.expect("node numbers", piece.dtype.kind in "iuf")
         bad = (piece < 0) | (piece >= np.float64(MAX_COUNT))
         if piece.dtype.kind == "f":
             bad |= piece != np.round(piece)
@@ -88,18 +89,17 @@ class Array:
 
     def read_features(self) -> np.ndarray:
         """A float matrix, mapped where that is possible."""
-        if len(self.shape) not in (1, 2) or self.dtype.kind in "US" or not self.size:
-            raise DataError(f"expected features of shape [N, F], found {self.dtype} {self.shape}", self.file)
+        self.expect("features of shape [N, F]", self.is_numeric and len(self.shape) in (1, 2) and self.size > 0)
         is_float = self.dtype.kind == "f" and self.dtype.itemsize <= 8
         worthwhile = self.file.archive is None or self.nbytes > LARGE
         values: np.ndarray
         if self._place and is_float and self.dtype.isnative and worthwhile:
             path, offset = self._place
-            values = np.memmap(path, self.dtype, "r", offset + self._start, self.shape, "F" if self._fortran else "C")
+            values = np.memmap(path, self.dtype, "r", offset + self._start, self.shape, self._order)
         else:
             if self.nbytes > LARGE:
                 self._job.note(f"{self.file} was read into memory: only uncompressed floats can be mapped")
-            values = self.read() if is_float else self.read_as_float()
+            values = as_float(self.read(None if is_float or self.dtype.itemsize >= 4 else np.float32))
         values = values[:, None] if values.ndim == 1 else values
         if not isinstance(values, np.memmap) or self.nbytes <= LARGE:
             check_finite(values, self.file)

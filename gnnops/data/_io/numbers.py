@@ -55,6 +55,11 @@ def read_numbers(
     return values[:, :-1] if missing and width == 2 and np.isnan(values[:, 1]).all() else values
 
 
+def as_float(values: np.ndarray) -> np.ndarray:
+    """Floats of up to 64 bits keep their type; anything else becomes such floats."""
+    return values if values.dtype.kind == "f" and values.itemsize <= 8 else narrow_floats(values)
+
+
 def narrow_floats(values: np.ndarray) -> np.ndarray:
     """The columns as float32, or as float64 if rounding would blur one of them, as it does a column of Unix times."""
     with np.errstate(over="ignore", invalid="ignore"), warnings.catch_warnings(action="ignore"):

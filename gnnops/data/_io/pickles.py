@@ -5,7 +5,6 @@ chosen bytes), so the permitted names resolve to inert records, and the arrays a
 """
 
 import io
-import math
 import pickle
 import pickletools
 import re
@@ -31,32 +30,21 @@ class _Record:
         self.state = state
 
 
-# The second spelling of a name is where Python 3, NumPy 2 or a recent SciPy keeps the same class.
-_PERMITTED = {
-    "numpy.core.multiarray._reconstruct": "array",
-    "numpy._core.multiarray._reconstruct": "array",
-    "numpy.ndarray": "array",
-    "numpy.dtype": "dtype",
-    "scipy.sparse.csr.csr_matrix": "matrix",
-    "scipy.sparse._csr.csr_matrix": "matrix",
-    "collections.defaultdict": "dict",
-    "__builtin__.list": "list",
-    "builtins.list": "list",
-}
+# Nothing is imported, so the module in which a version of Python, NumPy or SciPy keeps a name does not matter.
+_PERMITTED = ("_reconstruct", "ndarray", "dtype", "csr_matrix", "defaultdict", "list")
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        kind = _PERMITTED.get(f"{module}.{name}")
-        if kind is None:
+        if name not in _PERMITTED:
             raise pickle.UnpicklingError(
                 f"it names {quote(f'{module}.{name}')}, which is not allowed: "
                 "only NumPy arrays, CSR matrices, dicts and lists are loaded"
             )
-        if kind == "dict":
+        if name == "defaultdict":
             return lambda *_: {}
         # A class of its own each time, because a pickle can set attributes on whatever it is handed.
-        return type(kind, (_Record,), {})
+        return type(name, (_Record,), {})
 
 
 def read_pickle(file: File, job: Job) -> Any:
@@ -71,21 +59,19 @@ def read_pickle(file: File, job: Job) -> Any:
         found = _Unpickler(io.BytesIO(contents), encoding="latin1").load()
         if isinstance(found, dict):
             return found
-        return _matrix(found) if type(found).__name__ == "matrix" else _array(found)
+        return _matrix(found) if type(found).__name__ == "csr_matrix" else _array(found)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise DataError(f"is not a Planetoid pickle: {error}", file) from error
 
 
 def _array(record: Any) -> np.ndarray:
-    if type(record).__name__ != "array":
+    if type(record).__name__ != "_reconstruct":
         raise ValueError(f"expected an array, found {type(record).__name__}")
     _, shape, dtype, fortran, raw = record.state
     code, byte_order = dtype.arguments[0], dtype.state[1]
     if not re.fullmatch(r"[<>|=][biuf][1248]", byte_order + code):
         raise ValueError(f"expected an array of numbers, found type {quote(code)}")
     values = np.frombuffer(raw.encode("latin1") if isinstance(raw, str) else raw, byte_order + code)
-    if not all(isinstance(n, int) and n >= 0 for n in shape) or math.prod(shape) != len(values):
-        raise ValueError(f"an array declares shape {quote(shape)} but holds {len(values):,} values")
     return values.reshape(shape, order="F" if fortran else "C").astype(code)
 
 
