@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._dataset import DataError, Dataset
+from ._io.fields import EXACT
 from ._io.numbers import as_float, narrow_floats
 from ._job import Job, option, quote
 
@@ -33,7 +34,7 @@ def interpret(
 ) -> dict[str, Any]:
     """`Dataset` fields for an array of classes or float targets or, if they may be `one_hot`, of such rows.
 
-    `in_split` are the rows that a split uses, if the source gives one.
+    Python objects are integers of any size, or NaN. `in_split` are the rows that a split uses, if there is one.
     """
     kind = job.take("label_kind")
     if values.ndim == 2 and values.shape[1] == 1:
@@ -41,24 +42,18 @@ def interpret(
     if values.ndim == 1 and values.dtype.kind in "US":
         values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
         return classes(values, values != "")
-    if values.ndim not in (1, 2) or values.dtype.kind not in "biuf":
+    if values.ndim not in (1, 2) or values.dtype.kind not in "biufO":
         raise DataError(f"expected labels of shape [N] or [N, K], found {values.dtype} {values.shape}", file)
-    targets = {"labels": as_float(values), "class_names": None, "label_names": names}
-    if kind == "numbers" or (kind == "multilabel" and values.ndim == 2):
-        return targets
+    if kind == "numbers" or not _are_classes(values, one_hot=kind == "classes" or (one_hot and kind is None)):
+        return {"labels": as_float(values, file), "class_names": None, "label_names": names}
     if values.ndim == 2:
-        if not (one_hot or kind) or not ((values == 0) | (values == 1)).all() or (values.sum(1) > 1).any():
-            return targets
         empty = f", and {count:,} rows of zeros as no label" if (count := (~values.any(1)).sum()) else ""
         if kind is None and (empty or names):
             job.note(f"one-hot labels were read as classes{empty}; see {option('label_kind', 'multilabel')}")
         labels = np.where(values.any(1), values.argmax(1), -1).astype(np.int64)
         return {"labels": labels, "class_names": names, "label_names": None}
     known = values == values
-    present = values[known].astype(np.float64)
-    if values.dtype.kind == "f" and ((present != np.round(present)).any() or (np.abs(present) > 2**53).any()):
-        return targets
-    whole = np.where(known, values, 0).astype(np.int64)
+    whole = np.where(known, values, 0).astype(np.int64) if values.dtype.kind in "bf" else values
     # -1 means "no label", unless it is one of the two signs or sits on a scale with other negative labels.
     found, marker = np.unique(whole[known]), job.take("missing")
     if marker is not None:
@@ -72,6 +67,13 @@ def interpret(
             f"{(whole == -1).sum():,} labels of -1 were read as no label; --missing '' (missing='') makes it a class"
         )
     return classes(whole, known)
+
+
+def _are_classes(values: np.ndarray, one_hot: bool) -> bool:
+    if values.ndim == 2:
+        return bool(one_hot and ((values == 0) | (values == 1)).all() and (values.sum(1) <= 1).all())
+    present = values[values == values].astype(np.float64)
+    return values.dtype.kind != "f" or bool(((present == np.round(present)) & (np.abs(present) <= EXACT)).all())
 
 
 def convert(data: Dataset, job: Job, source: object) -> Dataset:
@@ -94,7 +96,7 @@ def convert(data: Dataset, job: Job, source: object) -> Dataset:
     elif names and isinstance(names[0], str):
         raise DataError(f"{asked} needs numbers, but the labels are words such as {quote(names[0])}", source)
     else:
-        rows = narrow_floats(np.array(names, np.float64))
+        rows = narrow_floats(as_float(np.array(names), source))
     # A label of -1 picks the last row, which is a gap.
     rows = np.concatenate([rows, np.full((1, *rows.shape[1:]), np.nan, np.float32)])
     job.check_size(len(labels) * rows[0].nbytes, "the labels", source)

@@ -43,7 +43,7 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
         if array := members.pop(*names):
             fits = array.is_numeric and len(array.shape) in ranks and array.shape[0] == len(src)
             array.expect(f"numbers for each of {len(src):,} edges", fits)
-            values = as_float(array.read())
+            values = as_float(array.read(), array.file)
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._dataset import DataError, Dataset
-from .._io.fields import SAMPLE, counts_rows, is_number, to_float, to_integer
+from .._io.fields import INEXACT, SAMPLE, counts_rows, is_number, to_float, to_integer
 from .._job import Job, option, quote
 from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.ids import as_ids, keys_of, number, own_ids, sides
@@ -16,6 +16,7 @@ from .._tables.table import Keys, Table
 
 # A row of an edge list often has up to four fields (two ends, a weight and a time), and hardly ever ten.
 _USUAL, _MANY = 4, 10
+_NOT_PLAIN = re.compile(rf"0\d+|{INEXACT}")
 
 
 def from_matrix(matrix: np.ndarray, name: str, file: object, job: Job) -> Dataset:
@@ -112,7 +113,7 @@ def read_sideways(table: Table) -> Dataset | None:
         return None
     settle = f"{IF_LISTS}; if it is one edge, pass {option('columns')}; if each column is one, save it transposed"
     is_even = len(rows) == 2 and len(rows[0]) == len(rows[1])
-    ids = [None if re.fullmatch(r"0\d+", field) else to_integer(field) for fields in rows for field in fields]
+    ids = [None if _NOT_PLAIN.fullmatch(field) else to_integer(field) for fields in rows for field in fields]
     if width < _MANY and (not is_even or None in ids):
         return None
     if not is_even:

@@ -25,6 +25,9 @@ _PLAIN = {
     ",": str.maketrans(_MINUS + ",", "-.", "." + _SPACES),
 }
 
+# float64 holds every integer up to here, so a float from about here on, as 1.2e+18, can stand for several.
+EXACT = 2**53
+INEXACT = r"-?(9[.,]\d+[eE]\+?15|\d([.,]\d+)?[eE]\+?1[678]|(9\d{15}|\d{17,})[.,]0+)"
 # What a spreadsheet, in any language, leaves in a broken cell, such as #DIV/0! or #WERT!. It is no comment.
 CELL_ERROR = re.compile(r"#(N/A|NV|[¡¿]?[A-Z/0]{3,9}[!?])")
 

@@ -99,7 +99,7 @@ class Array:
         else:
             if self.nbytes > LARGE:
                 self._job.note(f"{self.file} was read into memory: only uncompressed floats can be mapped")
-            values = as_float(self.read(None if is_float or self.dtype.itemsize >= 4 else np.float32))
+            values = as_float(self.read(None if is_float or self.dtype.itemsize >= 4 else np.float32), self.file)
         values = values[:, None] if values.ndim == 1 else values
         if not isinstance(values, np.memmap) or self.nbytes <= LARGE:
             check_finite(values, self.file)

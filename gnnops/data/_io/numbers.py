@@ -4,14 +4,14 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .._dataset import DataError
-from .._job import Job, quote
-from .fields import CELL_ERROR, is_missing, to_float, to_integer
+from .._job import Job, option, quote
+from .fields import CELL_ERROR, EXACT, is_missing, to_float, to_integer
 from .files import File
 from .text import Text
 
@@ -55,9 +55,26 @@ def read_numbers(
     return values[:, :-1] if missing and width == 2 and np.isnan(values[:, 1]).all() else values
 
 
-def as_float(values: np.ndarray) -> np.ndarray:
+def as_float(values: np.ndarray, file: object) -> np.ndarray:
     """Floats of up to 64 bits keep their type; anything else becomes such floats."""
-    return values if values.dtype.kind == "f" and values.itemsize <= 8 else narrow_floats(values)
+    if values.dtype.kind == "f" and values.itemsize <= 8:
+        return values
+    floats = narrow_floats(values)
+    refuse_merged(floats, lambda column: values.reshape(len(values), -1)[:, column], file)
+    return floats
+
+
+def refuse_merged(floats: np.ndarray, exact: Callable[[int], np.ndarray], file: object) -> None:
+    """Refuse a column that even float64 blurs. `exact` gives a column in a form that keeps its values apart."""
+    matrix = floats[:, None] if floats.ndim == 1 else floats
+    largest = np.fmax(np.fmax.reduce(matrix, initial=0), -np.fmin.reduce(matrix, initial=0)).astype(np.float64)
+    for column in np.flatnonzero(largest >= EXACT).tolist():
+        known = ~np.isnan(matrix[:, column])
+        values = matrix[known, column].astype(np.float64)
+        is_blurred = np.spacing(largest[column]) > _TOLERANCE * values.std()
+        if is_blurred and len(np.unique(values)) < len(np.unique(exact(column)[known])):
+            cause = f"numbers near {values[0]:.0f} differ by less than float64 can hold; subtract an offset from them"
+            raise DataError(f"{cause} or, if they are a table's codes, see {option('category_columns')}", file)
 
 
 def narrow_floats(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._edges import chunks, pair_keys, pointers
-from .._io.fields import CELL_ERROR, NUMBER, to_integer
+from .._io.fields import CELL_ERROR, INEXACT, NUMBER, to_integer
 from .._job import option
 from .table import Keys, Table
 
@@ -80,9 +80,11 @@ def _as_integers(table: Table, keys: Keys, required: bool, advice: str) -> Keys 
     # Digits too many for int64 are an id all the same.
     odd = [value is None and (required or not re.fullmatch("[0-9]+", word)) for word, value in zip(words, values)]
     table.refuse(keys, odd, "expected a whole number as the id, found {}" + advice)
-    if not required:
-        doubtful = matches(keys, _ROUNDED) | (matches(keys, _GROUPED) & ~matches(keys, r".*\.000").all())
-        cause = "the id {} may have been rounded or grouped by a spreadsheet; write it in plain digits, or pass "
+    if table.job.peek("ids") is None:
+        doubtful = matches(keys, INEXACT)
+        if not required:
+            doubtful |= matches(keys, _ROUNDED) | (matches(keys, _GROUPED) & ~matches(keys, r".*\.000").all())
+        cause = "the id {} may have been rounded or grouped by another program; write it in plain digits, or pass "
         table.refuse(keys, doubtful, cause + option("ids", "integer"))
     return None if None in values else Keys(pa.array(values, pa.int64()), keys.codes)
 
@@ -114,7 +116,8 @@ def sides(columns: list[Keys], order: Sequence[int] = (0, 1)) -> list[Keys]:
 def keys_of(ids: np.ndarray | None, count: int) -> Keys:
     """A `Dataset`'s ids as a column. None stands for 0, 1, 2 and so on."""
     ids = np.arange(count) if ids is None else ids
-    values = pa.array(ids.astype(np.int64)) if ids.dtype.kind in "iu" else pa.array(ids.tolist(), pa.string())
+    is_int64 = ids.dtype.kind in "iu" and ids.max(initial=0) < 2**63
+    values = pa.array(ids.astype(np.int64)) if is_int64 else pa.array(map(str, ids.tolist()), pa.string())
     return Keys(values, np.arange(count))
 
 

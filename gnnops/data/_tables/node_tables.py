@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._dataset import DataError
-from .._io.fields import is_missing, is_number, to_integer
+from .._io.fields import EXACT, is_missing, is_number, to_integer
 from .._io.files import File, is_zip
 from .._io.members import read_sparse_features
 from .._io.npy import Array, is_npy
-from .._io.numbers import narrow_floats
+from .._io.numbers import narrow_floats, refuse_merged
 from .._job import Job, option
 from .._labels import classes, interpret
 from .ids import read_ids
@@ -173,14 +173,15 @@ def _interpret_column(table: Table, column: int, in_split: np.ndarray | None) ->
     if kind == "numbers" or ((numeric | gap).all() and kind != "multilabel"):
         values = table.to_floats(pa.array(words, mask=gap).fill_null(""))
         table.refuse(keys, ~np.isfinite(values) & ~gap, "expected a finite number as the label, found {}")
-        if kind != "numbers" and (np.abs(values) > 2**53).any():
-            whole = [0 if absent else to_integer(word) for word, absent in zip(words, gap)]
-            if None not in whole:
-                return classes(np.array(whole)[keys.codes], ~gap[keys.codes])
+        if kind != "numbers" and (np.abs(values) >= EXACT).any():
+            whole = [int(word) if word.isdecimal() else to_integer(word) for word in np.where(gap, "0", words)]
+            values = values if None in whole else np.where(gap, np.nan, np.array(whole, object))
         names = (table.name(column),) if table.names else None
         fields = interpret(values[keys.codes], table.file, job, names, in_split=in_split)
-        is_float = fields["labels"].dtype.kind == "f"
-        return {**fields, "labels": narrow_floats(fields["labels"])} if is_float else fields
+        if fields["labels"].dtype.kind == "f":
+            refuse_merged(fields["labels"], lambda _: keys.codes, table.file)
+            fields["labels"] = narrow_floats(fields["labels"])
+        return fields
     if marker is None:
         settle = f"; give the word for no label with {option('missing')}, or '' if every word is a class"
         if 2 * numeric[keys.codes].sum() > len(keys.codes) and kind != "multilabel":

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from .._dataset import DataError
 from .._io.fields import MISSING, is_missing, marks, to_float
 from .._io.files import File
-from .._io.numbers import narrow_floats
+from .._io.numbers import narrow_floats, refuse_merged
 from .._job import Job, option, quote
 from .names import is_named
 
@@ -177,7 +177,10 @@ class Table(abc.ABC):
             matrices.append(np.ascontiguousarray(narrow_floats(matrix) if exact else matrix.astype(np.float32)))
             count += len(matrix)
             self.job.check_size(4 * count * len(columns), "the table", self.file)
-        return np.concatenate(matrices)
+        matrix = np.concatenate(matrices)
+        if exact:
+            refuse_merged(matrix, lambda place: self.keys(columns[place])[0].codes, self.file)
+        return matrix
 
     def to_floats(self, cells: pa.Array) -> np.ndarray:
         """Each cell's value: NaN for a gap, and infinity for what is no number."""
