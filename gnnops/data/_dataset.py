@@ -1,14 +1,11 @@
 """What every reader returns, and the error that it raises."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from gnnops import Graph
+from gnnops import Graph
 
 Categories = tuple[tuple[int | str, ...] | None, ...]
 
@@ -135,8 +132,6 @@ class Dataset:
 
     def graph(self) -> Graph:
         """Build a new `gnnops.Graph` from all the edges, their weights and types; of a collection, the union."""
-        from gnnops import Graph
-
         graph = Graph(self.src, self.dst, self.num_nodes, weight=self.weight)
         return graph if self.edge_type is None else graph.with_types(self.edge_type, self.num_types)
 

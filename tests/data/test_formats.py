@@ -271,3 +271,15 @@ def test_graph_has_the_edges_and_weights(tmp_path):
 def test_errors_survive_a_trip_between_processes():
     error = pickle.loads(pickle.dumps(DataError("why", "g.csv", 3)))
     assert (str(error), error.line) == ("g.csv, line 3: why", 3)
+
+
+def test_a_folder_of_several_sets_is_asked_about(tmp_path):
+    write_all(tmp_path, {**tiny_planetoid("one"), **tiny_planetoid("two"), **TINY_TU})
+    assert refusal("several files", tmp_path).cause.count(str(tmp_path)) == 3
+    assert [load(tmp_path / name).name for name in ("ind.two", "ind.one.ty", "T_A.txt")] == ["two", "one", "T"]
+
+
+@pytest.mark.parametrize("path", ["", "ind.tiny", "ind.tiny.x"])
+def test_a_planetoid_set_without_its_graph(path, tmp_path):
+    (write_all(tmp_path, tiny_planetoid()) / "ind.tiny.graph").unlink()
+    refusal("incomplete: ind.tiny.graph not found", tmp_path / path)

@@ -12,7 +12,7 @@ BLOCK = 1 << 20
 _LONGEST_LINE = 16 << 20
 _LINES_IN_A_FIELD = 10_000
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# chardet's limit, in bytes. On a whole file it would take three times the file's size in memory.
+# chardet's limit, in bytes. To judge a whole file it would need twice the file's size in memory.
 _EXAMINED = 4 << 20
 _ADVICE = f"name its encoding with {option('encoding')}, such as utf-8, cp1252 or utf-16-le"
 # A byte-order mark can also lie inside files that were joined; Ctrl-Z ends old DOS files.
@@ -24,7 +24,8 @@ class Text:
 
     def __init__(self, file: File, job: Job) -> None:
         self.file = file
-        file.check_unpacked(job)
+        for _ in file.chunks(job) if file.is_packed() else ():  # Unpacking checks the limits.
+            pass
         self.encoding = file.encoding or job.take("encoding") or _detect(file, job)
 
     def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:
