@@ -28,11 +28,9 @@ def targets_of(index: Any, count: int, rows: int, may_wrap: bool = False) -> End
 
 def _messages(src: Lazy, is_extreme: bool) -> Term:
     """What a scatter reduces. An extreme's gradient finds the winners by their bits, which must then not change."""
-    term, edges = src.term, src.edges()
-    must_store = not _sharing.is_reproducible(term, edges) if is_extreme else _sharing.is_stored_before_sum(term, edges)
-    if not must_store:
+    if not is_extreme or _sharing.is_reproducible(src.term, src.edges()):
         return read(src)
-    return _terms.edge(src.frame.rows_of(computed(src, "it is read again by the maximum's gradient" * is_extreme)))
+    return _terms.edge(src.frame.rows_of(computed(src, "it is read again by the maximum's gradient")))
 
 
 def _launch(src: Lazy, term: Term, dst: End, *results: tuple[Expr, torch.dtype], is_extreme: bool) -> list[Tensor]:

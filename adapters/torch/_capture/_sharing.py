@@ -205,11 +205,6 @@ def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, T
     return terms
 
 
-def is_stored_before_sum(term: Term, edges: Edges) -> bool:
-    """Whether the launch of a sum would store `term` itself. Then it is computed first, and the sum reads it."""
-    return not linear_maps.ends_in_product(term.expr) and term.expr in _worth_storing((term.expr,), edges, False)
-
-
 def note_stored(reason: str, width: int) -> None:
     if _state.current.scope:
         _state.current.scope.note_stored(reason, width)
