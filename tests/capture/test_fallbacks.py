@@ -4,6 +4,7 @@ import copy
 import functools
 import io
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -13,8 +14,8 @@ from torch.testing import assert_close
 
 from gnnops import Graph
 from gnnops.adapters._reports import warn_of_slower_code
-from gnnops.adapters.torch import accelerate, describe, restore
-from gnnops.adapters.torch._capture import _calls
+from gnnops.adapters.torch import _device, accelerate, describe, fuse, restore
+from gnnops.adapters.torch._capture import _calls, _launch
 from tests.layers.support import NODES, deterministic, edges, normal, same, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|slower code|legacy TorchScript)")
@@ -141,3 +142,34 @@ def test_a_package_needs_no_pattern_for_gnnops(kind):
     loaded = torch.package.PackageImporter(file).load_pickle("models", "layer.pkl")
     assert type(loaded) is type(fast)
     assert_close(loaded(x, index), slow(x, index))
+
+
+@pytest.mark.parametrize("lowest", [0, -1])
+def test_a_gather_that_is_not_fused_takes_index_select_on_the_host(lowest):
+    x, index = (
+        torch.randn(4096, 64, requires_grad=True),
+        torch.randint(4096, (4096,)).index_fill(0, torch.tensor(0), lowest),
+    )
+    gather = fuse(lambda x, index: x[index])
+    with deterministic(False):
+        for _ in range(2):
+            rows = gather(x, index)
+            assert ("IndexSelect" in rows.grad_fn.name()) == (lowest == 0 and not _device.is_on_gpu(x))
+            assert_close(rows, x[index], rtol=0, atol=0)
+            assert_close(*(torch.autograd.grad(y, x, rows.detach()) for y in (rows, x[index])))
+        with pytest.raises(IndexError, match="index 4096 is out of bounds"):
+            fuse(lambda x, index: x[index])(x, index.clamp(min=4096))
+
+
+def test_a_smaller_gather_joins_the_kernels_of_its_edges():
+    src, dst = torch.randint(500, (2, 20_000))
+    wide, narrow = torch.randn(500, 128), torch.randn(500, 8)
+
+    def summed(*tables):
+        return [torch.zeros_like(x).index_add_(0, dst, x[src]) for x in tables]
+
+    with deterministic(False), mock.patch.object(_launch, "run", wraps=_launch.run) as run:
+        assert_close(fuse(summed)(narrow), summed(narrow), rtol=1e-4, atol=1e-4)
+        assert run.call_count == 0
+        assert_close(fuse(summed)(wide, narrow), summed(wide, narrow), rtol=1e-4, atol=1e-4)
+        assert run.call_count == 2

@@ -109,6 +109,20 @@ def dense_layer(g, batches):
     return (F.linear(joined, g.big[:, : 3 * WIDTH]).tanh() * (lists > 0).unsqueeze(-1) * x[:, :, None]).sum(-2)
 
 
+def from_expanded(x, lists, dim):
+    """The neighbours, gathered along `dim` of a table that is expanded along the lists' other axis."""
+    table = x.unsqueeze(-2 if dim == -3 else -3)
+    table = table.expand(*x.shape[:-2], *((-1, 4) if dim == -3 else (5, -1)), -1)
+    return table.gather(dim, lists[..., None].expand(*lists.shape, WIDTH))
+
+
+def dense_attention(g):
+    x, lists, e = neighbours(g)
+    keys = (gathered(x, lists) + e).view(2, 5, 4, 2, 4)
+    weights = torch.einsum("bnhd,bnkhd->bnhk", x.view(2, 5, 2, 4), keys).softmax(-1)
+    return torch.einsum("...hk,...khd->...hd", weights, keys.tanh())
+
+
 def _scripted_sum(messages: torch.Tensor, index: torch.Tensor, rows: int) -> torch.Tensor:
     return torch.zeros([rows, messages.shape[1]], dtype=messages.dtype, device=messages.device).index_add(
         0, index, messages
@@ -126,6 +140,16 @@ SCATTERS = {
     "expanded nodes": lambda g: (
         torch.cat([neighbours(g)[0][:, :, None].expand(-1, -1, 4, -1), neighbours(g)[2]], -1) @ g.m.repeat(2, 1)
     ).sum(2),
+    "an expanded table": lambda g: from_expanded(g.x[:5], neighbours(g)[1][0], -3).sin().sum(1),
+    "a batch of those": lambda g: from_expanded(*neighbours(g)[:2], -3).sin().sum(2),
+    "a table for each node": lambda g: from_expanded(*neighbours(g)[:2], -2).sin().sum(2),
+    "weights times neighbours": lambda g: g.e[:40, :3].reshape(10, 3, 4) @ g.x[g.src[:40].view(10, 4)],
+    "a node times its neighbours": lambda g: (g.x[g.src[:40].view(10, 4)] @ g.y[:10, :, None] * g.v).amax(1),
+    "attention by einsum": dense_attention,
+    "einsum along the first axis": lambda g: torch.einsum(
+        "nkc,kd,n->dkc", g.x[g.src[:40].view(10, 4)], g.m[:4], g.y[:10, 0]
+    ),
+    "from messages": lambda g: total(g, (g.x[g.src] * g.e)[g.kind * 2].sin()),
     "scripted": lambda g: torch.jit.script(_scripted_sum)(g.x[g.src] * g.y[g.dst], g.dst, NODES),
     "index_add": lambda g: g.y.index_add(0, g.dst, g.x.index_select(0, g.src), alpha=2),
     "scatter_add_": lambda g: g.y.clone().scatter_add_(0, g.dst[:, None].repeat(1, WIDTH), g.x[g.src, :]),

@@ -121,7 +121,8 @@ def run(owner: Any, function: Callable[..., Any], args: Any, kwargs: Any, is_bes
         if not scope.is_opaque:
             history.indices[key] = scope.indices
         if not (scope.is_traced or scope.is_opaque):
-            history.rests[key] = None if scope.has_kernels or scope.has_mapped else Rest(scope, tensors)
+            has_gained = scope.has_kernels or scope.has_mapped or scope.has_selected
+            history.rests[key] = None if has_gained else Rest(scope, tensors)
         if is_beside and scope.launches and current.outcomes is None:
             FUSED_UNDESCRIBED[_name_of(owner)] = "methods other than forward"
         _conclude(scope)

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import _internals, _maps, _modes
 from .._compile.sizes import is_certain
+from .._internals import tree_leaves
 from . import _context, _expansions, _sharing, _state, _terms
 from ._arithmetic import ordinary
 from ._frame import Frame
@@ -27,6 +28,8 @@ from ._shapes import joined, spelled_out
 _NARROWEST_MAP = 16
 #: With fewer copies than this, an `expand` is not taken for a node's neighbours.
 _FEWEST_NEIGHBOURS = 4
+#: Elements of a gather that is not fused: from which `index_select` makes it, and from which that alone repays capture.
+_FEWEST_SELECTED, _MANY_SELECTED = 2**15, 2**18
 _GATHERS = {"getitem", "index_select", "gather", "take_along_dim"}
 #: Taken for the width of a gather that no rule knows.
 _USUAL_WIDTH = 64
@@ -91,20 +94,56 @@ def _subscript(func: Any, input: Any, key: Any) -> Tensor:
     if [dim for dim, item in chosen if isinstance(item, Tensor)] == [0, 1] and len(chosen) == 2:
         return _gather_in_batches(input, chosen[0][1], chosen[1][1], may_wrap=True)
     require(len(chosen) == 1)
-    return _gather(input, *chosen[0], may_wrap=True)
+    with contextlib.suppress(Declined):
+        return _gather(input, *chosen[0], may_wrap=True)
+    return _selected(input, *chosen[0])
+
+
+def _selected(table: Tensor, dim: int, index: Any) -> Tensor:
+    """`table[index]` by `index_select`, which with backward is 3 to 15 times as fast on the host."""
+    scope = _state.scope()
+    require(dim == 0 and not (scope.is_traced or scope.is_on_gpu) and type(index) is Tensor and index.ndim == 1)
+    require(ordinary(table).is_contiguous() and table.dtype in (torch.float32, torch.float64))
+    require(table.is_cpu and index.is_cpu and index.dtype is torch.int64)
+    elements = index.numel() * table.shape[1:].numel()
+    require(elements >= _FEWEST_SELECTED)
+    try:
+        rows = table.index_select(0, index)
+    except (IndexError, RuntimeError):
+        raise Declined from None  # an index counts from the end, or PyTorch has its own error for it
+    scope.has_selected |= rows.requires_grad and elements >= _MANY_SELECTED
+    return rows
 
 
 def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     require(isinstance(index, Tensor) and index.ndim == input.ndim)
     axis = axis_of(dim, input.ndim)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
-    if axis == 1 and index.shape[0] > 1 and index.stride(0):  # a list of neighbours for each member of a batch
-        lists = _expansions.unexpanded(index, range(2, index.ndim))
-        require(lists.numel() == index.shape[0] * index.shape[1])
-        batch = torch.arange(index.shape[0], device=index.device).unsqueeze(1)
-        return _gather_in_batches(input, batch, lists.reshape(index.shape[:2]))
+    varying = [other for other, size in enumerate(index.shape) if size > 1 and index.stride(other)]
+    if (axis > 0 and 0 in varying) or any(other != axis and is_certain(input.stride(other) == 0) for other in varying):
+        return _gather_lists(input, axis, index, max(axis, *varying) + 1)
     require(_is_worth_it(input, range(axis, axis + 1), index.shape[axis]))
     return _gather(input, axis, as_vector(index, axis))
+
+
+def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
+    """`gather` by dense lists of neighbours, which lie along the first `count` axes of `index`.
+
+    The first may be a batch. Along the others but `axis`, `input` must be expanded.
+    """
+    has_batch = axis > 0 and not is_certain(input.stride(0) == 0)
+    spread = [other for other in range(has_batch, count) if other != axis]
+    require(all(is_certain((input.stride(other) == 0) | (input.shape[other] == 1)) for other in spread))
+    lists = index[(..., *[0] * (index.ndim - count))]
+    rows = input.shape[axis] * (input.shape[0] if has_batch else 1)
+    require(not is_certain(rows == 0) and _state.scope().is_worth_it(lists.numel(), rows, input.shape[count:].numel()))
+    table = _expansions.unexpanded(input, spread)
+    require(all(table.shape[other] == 1 for other in spread))
+    table = table.squeeze(spread) if spread else table
+    if not has_batch:
+        return _gather(table, 0, lists)
+    batch = torch.arange(index.shape[0], device=index.device).view(-1, *[1] * (count - 1))
+    return _gather_in_batches(table, batch, lists)
 
 
 def _embedding(func: Any, input: Any, weight: Any, norm_type: float = 2.0, **options: Any) -> Lazy:
@@ -233,7 +272,9 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     if name in GRADIENT_REQUESTS:
         check_not_bypassed(name, args, kwargs)
     if args and isinstance(args[0], Lazy):
-        return None
+        if name not in _GATHERS or not any(isinstance(x, Tensor) for x in tree_leaves((args[1:], kwargs))):
+            return None
+        args = computed(args[0], "rows are gathered from it"), *args[1:]
     result = attempt(_RULES.get(name), func, args, kwargs)
     if result is None and name in _GATHERS and args and (scope := _state.current.scope) and _modes.is_unobserved():
         result = func(*args, **kwargs)

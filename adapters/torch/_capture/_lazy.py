@@ -224,6 +224,7 @@ def make(term: Term, dtype: torch.dtype, frame: Frame, device: torch.device) -> 
     lazy = _without_memory(frame.around(term.expr.shape, frame.edges), dtype, device)
     lazy.frame, lazy.scope = frame, _state.current.scope
     lazy.scope.lazies[id(lazy)] = _sharing.pending.lazies[id(lazy)] = lazy
+    lazy.scope.lazy_counts.add(lazy.scope.example(frame.size))
     if lazy.scope.is_traced:
         lazy.grad_mode = torch.is_grad_enabled()
         return assign(lazy, term)  # which is computed in the same mode, where forward derivatives go on

@@ -12,24 +12,17 @@ from torch.nn import functional
 from gnnops._compiler.expr import axes, shapes
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr.leaves import read as read_array
-from gnnops._compiler.expr.nodes import Expr, walk
+from gnnops._compiler.expr.nodes import Expr
 from gnnops._compiler.expr.products import matmul
 from gnnops._compiler.rewrite import linear_maps
-from gnnops._operators.declarations import EDGE
 
 from .. import _maps
 from . import _scatters, _terms
 from ._arithmetic import derived, like_result, of_each_row, operand, ordinary, rows_written_out, runs_on_nodes
-from ._frame import Frame
+from ._einsum import MOST_SCORES, einsum
 from ._lazy import Lazy, computed, is_pending, pending
-from ._rules import Declined, axis_of, name_of, require, rule
+from ._rules import axis_of, name_of, require, rule
 from ._terms import Term
-
-#: A sum over the last axis that leaves no more than this is a score for each head. It is computed at
-#: once, since a softmax would otherwise compute it three times.
-_MOST_SCORES = 16
-#: The most products that a kernel forms for one edge in an einsum. The array library is faster at more.
-_LARGEST_OUTER_PRODUCT = 4096
 
 
 def _within_edge(input: Any, function: Callable[[Tensor], Tensor], build: Callable[..., Expr], *others: Term) -> Lazy:
@@ -50,7 +43,7 @@ def _reduced(func: Any, input: Any, dim: Any, keepdim: bool, build: Callable[[Ex
     inner = sorted({pending(input).inner_axis(one) for one in dims})
     require(0 < len(inner) == len(dims))
     result = _within_edge(input, lambda rows: func(rows, dims, True), lambda x: build(x, inner))
-    is_score = input.term.expr.shape[-1] > 1 == result.term.expr.shape[-1] and result.term.expr.size <= _MOST_SCORES
+    is_score = input.term.expr.shape[-1] > 1 == result.term.expr.shape[-1] and result.term.expr.size <= MOST_SCORES
     kept = computed(result, "") if is_score and not _terms.end_of(result.term) else result
     return kept if keepdim else kept.squeeze(dims)
 
@@ -151,42 +144,10 @@ def _matmul(func: Any, input: Any, other: Any) -> Tensor:
     require(name_of(func) == "matmul" or input.ndim == other.ndim == (3 if name_of(func) == "bmm" else 2))
     if other.ndim > 2:
         require(input.ndim > 2 and input.shape[-1] == other.shape[-2])
-        return _einsum(None, "...ik,...kj->...ij", input, other)
+        return einsum(None, "...ik,...kj->...ij", input, other)
     matrix = ordinary(other)
     require(matrix.ndim)
     return _linear(func, input, matrix.T) if matrix.ndim == 2 else _linear(func, input, matrix[None]).squeeze(-1)
-
-
-@rule("einsum")
-def _einsum(func: Any, equation: Any, *operands: Any) -> Lazy:
-    operands = tuple(operands[0]) if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
-    lazies = [x for x in operands if is_pending(x)]
-    require(isinstance(equation, str) and lazies and all(isinstance(x, Tensor) for x in operands))
-    try:
-        inputs, output = axes.subscripts_of(equation, [x.ndim for x in operands])
-    except ValueError:
-        raise Declined from None
-    lead = lazies[0]
-    letters = inputs[[x is lead for x in operands].index(True)]
-    edges = letters[lead.frame.axis : lead.frame.axes.stop]
-    require(edges in output and all(edges in x or set(edges).isdisjoint(x) for x in inputs))
-
-    def term_of(x: Tensor, letters: str) -> tuple[Term, Tensor]:
-        if edges not in letters:
-            return _terms.shared(ordinary(x).clone()), x
-        return operand(x, Frame(letters.index(edges), lead.frame.edges), x.ndim, lead.device)
-
-    terms, likes = zip(*map(term_of, operands, inputs))
-    dtype = like_result(torch.einsum, equation, *likes).dtype
-    require(dtype.is_floating_point and all(term.is_double() == (dtype is torch.float64) for term in terms))
-    inner = [letters.replace(edges, "") for letters in inputs]
-    build = functools.partial(axes.einsum, inner, output.replace(edges, ""))
-    product = _terms.combined(build, *terms)
-    made = walk([product.expr], lambda node: all(node is not term.expr for term in terms))
-    require(max(node.size for node in made if node.rows == EDGE) <= _LARGEST_OUTER_PRODUCT)
-    length = 2 * max(rows_written_out(node.shape) for node in made if node.rows == EDGE)
-    term = _terms.rounded(product._replace(length=product.length + length), dtype)
-    return derived(term, dtype, Frame(output.index(edges), lead.frame.edges), *lazies)
 
 
 @rule("cross", "linalg_cross")

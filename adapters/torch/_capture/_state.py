@@ -51,9 +51,11 @@ class Scope:
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
         maps: the shapes of the owner's weights.
         models: the modules among which equivariant ones are looked for.
+        lazy_counts: the numbers of edges of the lazy tensors that it has made.
         gathered_widths, mapped_widths: of the gathers and the linear maps that are lazy however small they are.
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
+        has_selected: whether `index_select` made a large gather that was not fused.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
         is_opaque: whether its indices cannot be read. `opaque` then has their `End`s, by view and number of rows.
@@ -74,6 +76,7 @@ class Scope:
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
         self.models: list[torch.nn.Module] = []
+        self.lazy_counts: set[int] = set()
         self.gathered_widths: set[int] = set()
         self.mapped_widths: set[int] = set()
         self.is_traced, self._setting = not _modes.is_unobserved(), None
@@ -87,7 +90,7 @@ class Scope:
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
-        self.has_kernels = False
+        self.has_kernels = self.has_selected = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -109,6 +112,7 @@ class Scope:
         self.work, self.launches = max(self.work, part.work), self.launches + part.launches
         self.has_kernels |= part.has_kernels
         self.has_mapped |= part.has_mapped
+        self.has_selected |= part.has_selected
         for reason, width in part.stored.items():
             self.note_stored(reason, width)
 
@@ -126,6 +130,8 @@ class Scope:
             entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
         # With about as many rows as edges, copying the table would cost as much as the gather.
         work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if 2 * edges >= 3 * rows else 0
+        if edges in self.lazy_counts:  # its rows would be stored beside a kernel that could have gathered them
+            work *= 4
         if self.is_on_gpu:
             work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
         work = LEAST_WORK if width in self.gathered_widths else work
