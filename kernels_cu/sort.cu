@@ -24,7 +24,7 @@ __device__ long long below(const Key* ascending, long long count, Key bound) {
   return low;
 }
 
-// `out` is laid out as gnnops/_graph/layout.py says, and `scratch` as gnnops/_backends/cuda/sorting.py does.
+// `out` is laid out as gnnops/_structure/layout.py says, and `scratch` as gnnops/_backends/cuda/sorting.py does.
 struct Job {
   long long rows, edges, slots, piece, light, column_bits, edge_passes, plan_passes;
   const int *src, *dst, *labels;  // with labels, light rows run label by label

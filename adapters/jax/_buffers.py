@@ -16,14 +16,14 @@ from gnnops._backends.base import GraphAt, SortedAt
 from gnnops._backends.cpu import pages
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
 from gnnops._backends.selection import select
-from gnnops._graph.edge_list import EdgeList, SortedEdges, SortJob
-from gnnops._graph.layout import Layout
-from gnnops._graph.structure import Sizes
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Role, Signature, row_counts
 from gnnops._runtime.binding import Composite, bind, row_order_variant
 from gnnops._runtime.libraries import EagerLibrary, plain_library
+from gnnops._structure.edge_list import EdgeList, SortedEdges, SortJob
+from gnnops._structure.layout import Layout
+from gnnops._structure.structure import Sizes
+from gnnops._structure.topology import Topology
 from gnnops.adapters.jax import _device, _known, _sorts
 
 # A graph's parts travel among an operator's operands. The dot keeps their names apart from any operand's.

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gnnops._arrays.arrays import Array, Arrays
-from gnnops._graph.layout import Layout
-from gnnops._graph.structure import Sizes, Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
+from gnnops._structure.layout import Layout
+from gnnops._structure.structure import Sizes, Structure
+from gnnops._structure.topology import Topology
 from gnnops.adapters.jax import _buffers
 from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
 from gnnops.adapters.jax._internals import Primitive

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from gnnops._functions.graph import Graph
-from gnnops._functions.pickling import from_state, state
+from gnnops._graph.graph import Graph
+from gnnops._graph.pickling import from_state, state
 from gnnops._runtime.libraries import NUMPY
 
 #: By graph, then by device and by whether JAX has float64.

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 
 from gnnops._arrays.arrays import Array
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph
-from gnnops._functions.tiles import running_total
-from gnnops._graph.topology import IndexRangeError
+from gnnops._graph.graph import Graph
+from gnnops._graph.relation_tiles import running_total
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import library_of
+from gnnops._structure.topology import IndexRangeError
 
 _FIELDS = ("nodes", "senders", "receivers", "n_node", "n_edge")
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._backends.selection import select
-from gnnops._graph.structure import Sizes, Structure
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.batching import apply_batched, can_fold
 from gnnops._operators.declarations import SRC
+from gnnops._structure.structure import Sizes, Structure
 from gnnops.adapters.jax import _buffers, _edges
 from gnnops.adapters.jax._buffers import ENDS, ORDERED, SORTED
 from gnnops.adapters.jax._internals import Primitive, Tracer

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
-from gnnops._graph.structure import Sizes
-from gnnops._graph.topology import Topology
-from gnnops._graph.weights import Constant, KnownWeights
 from gnnops._runtime.graph_state import GraphState
+from gnnops._structure.structure import Sizes
+from gnnops._structure.topology import Topology
+from gnnops._structure.weights import Constant, KnownWeights
 
 
 class _Record:

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gnnops._arrays.arrays import Array, Arrays, Shape
-from gnnops._graph.structure import Sizes, Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.adapters import Adapter, register
 from gnnops._runtime.execute import PreparedLaunch
 from gnnops._runtime.libraries import NUMPY, EagerLibrary, plain_library
+from gnnops._structure.structure import Sizes, Structure
+from gnnops._structure.topology import Topology
 from gnnops.adapters.jax import _derivatives, _device, _host_graphs, _kernel, _views  # noqa: F401  (registers rules)
 from gnnops.adapters.jax._edges import Traced
 from gnnops.adapters.jax._internals import Tracer, eval_context

@@ -9,11 +9,11 @@ import jax
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._functions.graph import Graph
-from gnnops._graph.structure import Sizes
-from gnnops._graph.types import EdgeTypes, KnownTypes
-from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._graph.graph import Graph
 from gnnops._runtime.adapters import library_of
+from gnnops._structure.structure import Sizes
+from gnnops._structure.types import EdgeTypes, KnownTypes
+from gnnops._structure.weights import KnownWeights, Weights
 from gnnops.adapters.jax import _edges, _host_graphs, _known, _views
 from gnnops.adapters.jax._buffers import ENDS, SORTED
 from gnnops.adapters.jax._library import Jax, default_library, library_on

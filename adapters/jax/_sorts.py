@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gnnops._graph.layout import Layout
+from gnnops._structure.layout import Layout
 
 #: Fewer edges are sorted about as quickly as they are compared. A copy of more would hold over 64 MB.
 _KEPT_EDGES = range(2**16, 2**22 + 1)

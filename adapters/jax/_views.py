@@ -7,9 +7,9 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import Owned
-from gnnops._graph.weights import CONSTANTS, Constant
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
+from gnnops._structure.weights import CONSTANTS, Constant
 
 #: The index that makes `[E]` into `[E, 1]`.
 COLUMN = (..., None)

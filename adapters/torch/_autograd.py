@@ -9,10 +9,10 @@ import torch
 from torch.autograd import forward_ad
 
 from gnnops._arrays.arrays import Array
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.execute import PreparedLaunch, all_outputs, launch_for, present
 from gnnops._runtime.gradients import Recorded, gradients, input_gradients
+from gnnops._structure.topology import Topology
 from gnnops.adapters.torch import _internals, _modes
 from gnnops.adapters.torch._compile import batching, ops
 from gnnops.adapters.torch._compile.traced import Traced

@@ -14,9 +14,9 @@ from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.runtime import borrowed_stream, import_cupy
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.libraries import NUMPY, EagerLibrary
+from gnnops._structure.structure import Structure
 from gnnops.adapters.torch import _autograd, _device, _internals, _modes, _products
 from gnnops.adapters.torch._compile import traced
 from gnnops.adapters.torch._compile.ops import REQUIRE

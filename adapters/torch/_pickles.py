@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gnnops._functions.graph import Graph, restore
+from gnnops._graph.graph import Graph, restore
 from gnnops._migrations.names import OLD_GRAPH_LOADER, stored
 from gnnops.adapters.torch import _device
 

@@ -12,12 +12,12 @@ import numpy as np
 from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import EdgeList, Packed, Range, Sorter
-from gnnops._graph.layout import Layout
-from gnnops._graph.structure import Sizes
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, EDGE_AND_LOOP, Signature
+from gnnops._structure.edge_list import EdgeList, Packed, Range, Sorter
+from gnnops._structure.layout import Layout
+from gnnops._structure.structure import Sizes
+from gnnops._structure.topology import Topology
 
 
 class SortedAt(NamedTuple):

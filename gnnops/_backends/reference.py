@@ -10,10 +10,10 @@ from gnnops._arrays.arrays import Array, Arrays, Shape
 from gnnops._arrays.dtypes import bfloat16_bits
 from gnnops._arrays.streams import Stream
 from gnnops._backends.base import GraphAt, HostBackend, Launch, Schedule, host_view
-from gnnops._graph.edge_list import SortedEdges, SortJob
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, Signature
 from gnnops._operators.kept_edges import KeptEdges
+from gnnops._structure.edge_list import SortedEdges, SortJob
 
 
 def _read(address: int, shape: Shape, dtype: str) -> Array:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from gnnops._arrays.arrays import Array
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph, structure_of
-from gnnops._functions.reductions import REDUCTIONS, one_head, reduce_neighbours, reduced
+from gnnops._graph.graph import Graph, structure_of
+from gnnops._graph.reductions import REDUCTIONS, one_head, reduce_neighbours, reduced
 from gnnops._operators.reduce import EdgeMap, Reduce
 from gnnops._operators.softmax import Softmax
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
 

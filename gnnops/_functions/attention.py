@@ -6,10 +6,10 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import WIDEST_HEAD
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph, structure_of
+from gnnops._graph.graph import Graph, structure_of
 from gnnops._operators.attention import Attention
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, ITEMSIZE
-from gnnops._functions import checks
 from gnnops._functions.aggregation import aggregate, edge_softmax, sddmm, spmm
 from gnnops._functions.attention import dot_attention, gat, gatv2
 from gnnops._functions.gcn import gcn, gcn_norm
@@ -21,6 +20,7 @@ from gnnops._functions.groups import dropout, scatter, segment_reduce
 from gnnops._functions.relations import rgcn, segment_matmul
 from gnnops._operators.base import Library
 from gnnops._operators.recorders import Dual, Tape, Variable
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import FINDERS, library_of
 from gnnops._runtime.entry import entry
 

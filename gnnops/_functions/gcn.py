@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph, structure_of
-from gnnops._functions.graph_weights import given_or_traced
 from gnnops._functions.normalisation import Norm, Normalised, cached, normalise
-from gnnops._functions.reductions import factor, one_head, reduced
-from gnnops._graph.topology import Topology
-from gnnops._graph.weights import KnownWeights
+from gnnops._graph.graph import Graph, structure_of
+from gnnops._graph.reductions import factor, one_head, reduced
+from gnnops._graph.weights import given_or_traced
 from gnnops._operators.base import Library
 from gnnops._operators.reduce import SUM
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
+from gnnops._structure.topology import Topology
+from gnnops._structure.weights import KnownWeights
 
 
 def _options(graph: Graph, self_loops: bool, improved: bool, degree: str) -> tuple[bool, bool, str]:

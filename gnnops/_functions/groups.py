@@ -6,16 +6,16 @@ import math
 from typing import Any
 
 from gnnops._arrays.arrays import Array
-from gnnops._functions import checks
-from gnnops._functions.constructors import rows_of
-from gnnops._functions.reductions import REDUCTIONS, one_head, reduced, reduction
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import IndexRangeError, Topology
+from gnnops._graph.constructors import rows_of
+from gnnops._graph.reductions import REDUCTIONS, one_head, reduced, reduction
 from gnnops._operators.base import Library
 from gnnops._operators.dropout import Dropout
 from gnnops._operators.reduce import Reduce
 from gnnops._operators.softmax import Softmax
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import IndexRangeError, Topology
 
 
 def _arguments(

@@ -9,9 +9,6 @@ from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import Owned, capturing, may_keep
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._graph.weights import CONSTANTS, Constant
 from gnnops._operators.base import Library, Named, cast
 from gnnops._operators.declarations import DST, EDGE, SRC, Operand, Pass, Role, Signature
 from gnnops._operators.gcn_weights import GcnWeights
@@ -19,6 +16,9 @@ from gnnops._operators.recorders import pull_back, push_forward
 from gnnops._operators.reduce import SUM, EdgeMap
 from gnnops._runtime.binding import Composite
 from gnnops._runtime.execute import execute
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
+from gnnops._structure.weights import CONSTANTS, Constant
 
 _NEGATIVE = "weight gives a node a negative degree; expected the weights at each node to sum to at least 0"
 

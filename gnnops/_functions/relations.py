@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._functions import checks
-from gnnops._functions.constructors import checked_indptr
-from gnnops._functions.graph import Graph, structure_of
-from gnnops._functions.graph_types import traced_types, types_of
-from gnnops._functions.graph_weights import given_or_traced, own_weights
-from gnnops._functions.reductions import REDUCTIONS, factor, one_head
-from gnnops._functions.relation_plan import Plan, plan_for
-from gnnops._functions.tiles import Tiles, lay_out, multiply
-from gnnops._graph.structure import Structure
-from gnnops._graph.weights import Weights
+from gnnops._graph.constructors import checked_indptr
+from gnnops._graph.graph import Graph, structure_of
+from gnnops._graph.reductions import REDUCTIONS, factor, one_head
+from gnnops._graph.relation_plan import Plan, plan_for
+from gnnops._graph.relation_tiles import Tiles, lay_out, multiply
+from gnnops._graph.types import traced_types, types_of
+from gnnops._graph.weights import given_or_traced, own_weights
 from gnnops._operators.base import Library
 from gnnops._operators.reduce import SUM, Reduce
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
+from gnnops._structure.structure import Structure
+from gnnops._structure.weights import Weights
 
 #: The reductions that do not commute with a product, and so have to come before it.
 NONLINEAR = ("max", "min")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gnnops._backends import selection, threads
-from gnnops._functions import checks
+from gnnops._runtime import checks
 
 
 def backend(device: Any = "cpu") -> str:

@@ -1,1 +1,1 @@
-"""A graph's edges, their sorted copies and its constant weights. The public `Graph` is in `_functions`."""
+"""The public `Graph`: how one is built, weighted, typed, pickled and multiplied. `_structure` holds its edges."""

@@ -1,92 +1,58 @@
-"""The edge weights that a graph holds."""
+"""The `weight` argument of a graph, and the weights that a call reads."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Hashable
-from typing import Any
-
-from gnnops._arrays.arrays import Array, Arrays
-from gnnops._arrays.dtypes import accumulator
-from gnnops._arrays.owned import Owned, may_keep
-from gnnops._graph.edge_list import EdgeList, SortedEdges
-
-#: Constant weights by address, so that they are recognised after any trip through a framework.
-CONSTANTS: weakref.WeakValueDictionary[int, Constant] = weakref.WeakValueDictionary()
+from gnnops._arrays.arrays import Array
+from gnnops._arrays.dtypes import FLOATS, INTEGERS
+from gnnops._graph.types import copied_types
+from gnnops._operators.base import Library
+from gnnops._runtime import checks
+from gnnops._runtime.graph_state import GraphState
+from gnnops._structure.structure import Structure
+from gnnops._structure.weights import KnownWeights, Weights
 
 
-class Constant(Owned):
-    """Constant edge weights in float32 or float64, and all that is derived from them."""
-
-    def __init__(self, xp: Arrays, array: Array) -> None:
-        super().__init__(xp, array)
-        self.dtype = xp.dtype(array)
-        #: `_functions/normalisation.py` keeps GCN's weights here.
-        self.normalised: weakref.WeakKeyDictionary[EdgeList, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
-        self._ordered: weakref.WeakKeyDictionary[SortedEdges, Owned] = weakref.WeakKeyDictionary()
-        self._as_type: dict[str, Constant] = {}
-        #: None until it is read. Setting it to False spares the wait, and a negative degree then gives NaN.
-        self.has_negative: bool | None = None
-        if len(array):
-            CONSTANTS[self.address] = self
-
-    def astype(self, xp: Arrays, dtype: str) -> Constant:
-        found = self if dtype == self.dtype else self._as_type.get(dtype)
-        if found is None:
-            storage = xp.storage
-            with storage.untraced():
-                found = Constant(storage, storage.astype(self.on(storage), dtype))
-            if may_keep(storage, self):
-                found = self._as_type.setdefault(dtype, found)
-        return found
-
-    def in_row_order(self, xp: Arrays, edges: SortedEdges) -> Owned | None:
-        """A copy in the order of `edges`, which a kernel reads without jumping about.
-
-        None where a CUDA graph would repeat the copy on every replay, though the weights and edges are fixed.
-        """
-        ordered = self._ordered.get(edges)
-        if ordered is None and may_keep(xp, self, edges):
-            storage = xp.storage
-            with storage.untraced():
-                _, _, edge_ids = edges.csr(storage)
-                ordered = Owned(storage, self.on(storage)[edge_ids])
-            ordered = self._ordered.setdefault(edges, ordered)
-        return ordered
-
-    def any_negative(self, xp: Arrays) -> bool:
-        """Waits for the device the first time."""
-        if self.has_negative is None:
-            with xp.storage.untraced():
-                self.has_negative = bool((self.on(xp.storage) < 0).any())
-        return self.has_negative
+def copied_weights(xp: Library, structure: Structure, weight: Array) -> Weights | None:
+    """Checks and copies the weights of a graph whose arrays are `xp`'s."""
+    if weight is None:
+        return None
+    if isinstance(weight, list | tuple):
+        with xp.untraced():
+            weight = xp.from_numpy(checks.listed(weight, "float64"))
+    xp, (weight,) = checks.arrays(structure, {"weight": checks.beside_graph(xp, structure, weight)})
+    checks.shape("weight", weight, "[num_edges]", structure.num_edges)
+    dtype = xp.dtype(weight)
+    if dtype not in (*FLOATS, *INTEGERS, "bool"):
+        raise TypeError(f"weight has type {dtype}; expected real numbers")
+    if xp.needs_gradient(weight):
+        raise ValueError(
+            "weight requires a gradient, but a graph's weights are constants; expected a detached array. "
+            "Pass learned weights to the operator as edge_weight"
+        )
+    if dtype not in FLOATS:
+        dtype = "float64" if xp.index_type == "int64" else "float32"
+    if xp.is_traced(weight) or structure.tracer is not None:
+        return Weights(xp.copy(weight), dtype)
+    return KnownWeights(xp, weight, dtype)
 
 
-class Weights:
-    """Weights that a framework is tracing, which can only be passed along."""
-
-    def __init__(self, array: Array, dtype: str, is_constant: bool = False) -> None:
-        self.array = array
-        #: The type in which users get them back.
-        self.dtype = dtype
-        #: Whether `array` is, or stands for, a graph's `Constant`. A launch may then find that again.
-        self.is_constant = is_constant
-
-    def on(self, xp: Arrays, dtype: str) -> Array:
-        """As a float32 or float64 array of `xp`. It must not reach a user."""
-        return xp.base.astype(self.array, dtype)
+def given_or_traced(graph: GraphState, given: Array) -> Array:
+    """`given`, or else the graph's weights if they are traced, so that their library has a say in the call."""
+    weights = graph._weights
+    return weights.array if given is None and type(weights) is Weights else given
 
 
-class KnownWeights(Weights):
-    """A private copy of weights whose values are known."""
+def own_weights(xp: Library, weights: Weights, dtype: str) -> Array:
+    """A graph's weights as an operator's input."""
+    if isinstance(weights, KnownWeights):
+        return xp.constant(weights.constant.astype(xp, dtype))
+    return weights.on(xp, dtype)
 
-    def __init__(self, xp: Arrays, array: Array, dtype: str) -> None:
-        storage = xp.storage
-        with xp.untraced(), storage.untraced():
-            wide = storage.adopt(xp.astype(array, accumulator(dtype)))
-            self.constant = Constant(storage, storage.contiguous(storage.copy(wide)))
-            xp.wait_for_storage()
-        super().__init__(self.constant.array, dtype, is_constant=True)
 
-    def on(self, xp: Arrays, dtype: str) -> Array:
-        return self.constant.astype(xp, dtype).on(xp)
+def with_structure(graph: GraphState, structure: Structure) -> None:
+    """Gives `graph` the known edges behind its traced ones, and makes its weights and types known with them."""
+    if structure is not graph._structure:
+        xp, weights = graph._library, graph._weights
+        weights = weights and copied_weights(xp, structure, xp.astype(weights.array, weights.dtype))
+        types = graph._types and copied_types(xp, structure, graph._types.array, graph._types.count)[1]
+        graph._fill(xp, structure, weights, graph._pointers, types)

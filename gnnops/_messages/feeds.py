@@ -11,10 +11,10 @@ import numpy as np
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._compiler.schedule.steps import Context
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph
-from gnnops._functions.graph_types import own_types, types_of
+from gnnops._graph.graph import Graph
+from gnnops._graph.types import own_types, types_of
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import library_of
 
 

@@ -17,19 +17,20 @@ from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import FLOATS, INTEGERS
 from gnnops._compiler.expr.leaves import REAL, STORED
 from gnnops._compiler.schedule.steps import Context
-from gnnops._functions import checks, derivatives
-from gnnops._functions.graph import Graph, structure_of
-from gnnops._functions.graph_types import traced_types, types_of
-from gnnops._graph.topology import Topology
+from gnnops._functions import derivatives
+from gnnops._graph.graph import Graph, structure_of
+from gnnops._graph.types import traced_types, types_of
 from gnnops._messages import description
 from gnnops._messages.feeds import Call, is_number
 from gnnops._messages.trace import Role, Seen, Situation, Traced, trace
 from gnnops._messages.values import Dst, Edge, Lookup, PerType, Shared, Src
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import DESCRIBERS
 from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched, entry
 from gnnops._runtime.execute import keep
 from gnnops._runtime.prepared import prepared
+from gnnops._structure.topology import Topology
 
 _ROLES = {role.__name__: role for role in (Src, Dst, Edge, PerType, Shared)}
 _COUNTS: dict[Any, str] = {Src: "num_src", Dst: "num_dst", Edge: "num_edges"}

@@ -16,12 +16,12 @@ from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr.functions import FUNCTIONS
 from gnnops._compiler.expr.leaves import SEED, positions, row_number
 from gnnops._compiler.expr.nodes import Expr, walk
-from gnnops._functions import checks
 from gnnops._messages.feeds import Seed
 from gnnops._messages.operands import applied, current_trace, expr_of, moved
 from gnnops._messages.values import Value
 from gnnops._operators.declarations import DST, EDGE, ONE
 from gnnops._operators.dropout import dropout_scalars
+from gnnops._runtime import checks
 
 _Operand = Value | float
 

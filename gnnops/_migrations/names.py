@@ -17,7 +17,7 @@ _TORCH = "gnnops.adapters.torch"
 _GONE = ("gnnops._conversions", f"{_TORCH}.nn._pyg")
 _LAYERS = ("GCN", "GAT", "GATv2", "Transformer", "SAGE", "Graph", "GIN", "GINE", "RGCN", "FastRGCN")
 _HOMES = {
-    "restore": "gnnops._functions.graph",
+    "restore": "gnnops._graph.graph",
     "load_graph": f"{_TORCH}._pickles",
     "new_module": f"{_TORCH}._capture._classes",
     "from_package": f"{_TORCH}._capture._classes",

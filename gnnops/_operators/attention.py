@@ -17,7 +17,6 @@ from typing import Any
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._graph.structure import Structure
 from gnnops._operators.attention_reference import attend
 from gnnops._operators.base import HEADERS, Library, Named, Operator, column
 from gnnops._operators.declarations import (
@@ -38,6 +37,7 @@ from gnnops._operators.kept_edges import KeptEdges
 from gnnops._operators.recorders import pull_back, push_forward
 from gnnops._operators.reduce import SUM
 from gnnops._operators.unfused_attention import FLOAT_INPUTS, UnfusedAttention
+from gnnops._structure.structure import Structure
 
 _FORWARD_INPUTS = (*FLOAT_INPUTS, "seed")
 _SHARED_HEADERS = (HEADERS / "random.h", HEADERS / "scores.h")

@@ -11,9 +11,9 @@ from typing import Any, ClassVar, TypeAlias
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import Owned
-from gnnops._graph.structure import Structure
 from gnnops._operators.declarations import Operand, Pass, Result, Role, Signature, Tiling, Walk
 from gnnops._operators.kept_edges import KeptEdges
+from gnnops._structure.structure import Structure
 from gnnops.kernels_cu import FOLDER
 
 #: Arrays by operand name. A missing name and None mean the same: absent, or a zero derivative.

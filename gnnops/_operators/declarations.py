@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from gnnops._arrays.arrays import Array, Shape
-from gnnops._graph.structure import Sizes, Structure
+from gnnops._structure.structure import Sizes, Structure
 
 #: For each input, its shape without the rows and its type; None where it is absent.
 Signature: TypeAlias = tuple[tuple[Shape, str] | None, ...]

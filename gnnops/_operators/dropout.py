@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from gnnops._arrays.arrays import Array
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import HEADERS, Library, Named, Operator
 from gnnops._operators.declarations import EDGE, ONE, Operand, Pass, Result, Role, Signature, Walk
 from gnnops._operators.kept_edges import KeptEdges
+from gnnops._structure.structure import Structure
 
 _GOLDEN = np.uint32(0x9E3779B9)
 

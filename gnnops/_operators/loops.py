@@ -1,9 +1,9 @@
 """A graph with exactly one loop at each node."""
 
 from gnnops._arrays.owned import capturing
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
 
 
 def with_loops(xp: Library, graph: Structure) -> Structure:

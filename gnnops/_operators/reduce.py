@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, WIDEST_HEAD, accumulator
-from gnnops._graph.structure import Structure
 from gnnops._operators import reduce_reference
 from gnnops._operators.base import Library, Named, Operator, cast, column, total
 from gnnops._operators.declarations import DST, EDGE, SRC, Operand, Pass, Role, Signature, Walk
 from gnnops._operators.degree import Degree
 from gnnops._operators.kept_edges import KeptEdges
+from gnnops._structure.structure import Structure
 
 
 def _winner(at_src: bool) -> Operand:

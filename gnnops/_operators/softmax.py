@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._operators.declarations import DST, EDGE, Operand, Pass, Role, Signature, Walk
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._operators.reduce import SUM, EdgeMap
+from gnnops._structure.structure import Structure
 
 _NORMALISE = Pass("normalise", Walk.UNSORTED)
 

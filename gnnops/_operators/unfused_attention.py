@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Named, cast, column
 from gnnops._operators.dropout import Dropout
 from gnnops._operators.loops import with_loops
 from gnnops._operators.reduce import SUM, EdgeMap
 from gnnops._operators.softmax import Softmax
+from gnnops._structure.structure import Structure
 
 #: Attention's inputs that hold floats.
 FLOAT_INPUTS = ("q", "k", "v", "att", "edge_x", "edge_score")

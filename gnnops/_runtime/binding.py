@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._backends.base import Backend, Launch
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import Signature
+from gnnops._structure.topology import Topology
 
 
 @dataclasses.dataclass(frozen=True)

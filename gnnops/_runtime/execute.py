@@ -10,12 +10,12 @@ from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.owned import Owned
 from gnnops._backends.base import Backend, GraphAt, Schedule, SortedAt
 from gnnops._backends.selection import select
-from gnnops._graph.edge_list import SortedEdges
-from gnnops._graph.topology import Topology
-from gnnops._graph.weights import CONSTANTS
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import Signature, row_counts
 from gnnops._runtime.binding import Composite, GradientSetup, bind, gradient_setup, row_order_variant, signature_of
+from gnnops._structure.edge_list import SortedEdges
+from gnnops._structure.topology import Topology
+from gnnops._structure.weights import CONSTANTS
 
 _MOST_LAUNCHES = 256  # that an edge list keeps
 #: What makes an output, and what gives its address.

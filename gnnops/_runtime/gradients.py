@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from gnnops._arrays.arrays import Array
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.binding import GradientSetup
 from gnnops._runtime.execute import PreparedLaunch, present
 from gnnops._runtime.prepared import prepared
+from gnnops._structure.topology import Topology
 
 
 class Recorded:

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import CompilerInput
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._graph.types import EdgeTypes
-from gnnops._graph.weights import Weights
 from gnnops._operators.base import Library
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
+from gnnops._structure.types import EdgeTypes
+from gnnops._structure.weights import Weights
 
 
 class GraphState(CompilerInput):

@@ -21,11 +21,11 @@ from gnnops._arrays.owned import Owned, capturing
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._backends.selection import select
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Operator
 from gnnops._runtime.adapters import Adapter, library_of, register, register_graph_with_jax
 from gnnops._runtime.execute import PreparedLaunch, execute
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
 
 _NAMES: dict[Any, str] = {}  # `dtype.name` takes microseconds
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.owned import Owned
 from gnnops._backends.selection import select
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import Signature, row_counts
 from gnnops._runtime.adapters import FINDERS
 from gnnops._runtime.binding import bind
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
 
 
 class UnpreparableError(Exception):

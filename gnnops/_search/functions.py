@@ -12,15 +12,15 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, INTEGERS, LIMIT, accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._backends.selection import select
-from gnnops._functions import checks
-from gnnops._functions.graph import Graph
-from gnnops._graph.edge_list import EdgeList
-from gnnops._graph.topology import Topology
+from gnnops._graph.graph import Graph
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import library_of, register_graph_with_jax
 from gnnops._runtime.entry import entry
 from gnnops._search import launch
 from gnnops._search.request import TRACERS, Inputs, Request, check_total
+from gnnops._structure.edge_list import EdgeList
+from gnnops._structure.topology import Topology
 
 
 @entry

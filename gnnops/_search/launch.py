@@ -9,11 +9,11 @@ from gnnops._arrays.dtypes import LIMIT
 from gnnops._arrays.owned import capturing
 from gnnops._backends.cuda.planning import divide_up
 from gnnops._backends.selection import select
-from gnnops._graph.topology import IndexRangeError, Topology
 from gnnops._operators.base import Library
 from gnnops._search import reference
 from gnnops._search.job import LATTICE_WORDS, STATUS, SUMS, TILE, TOGETHER, UNCUT, Job
 from gnnops._search.request import Failure, Inputs, Request, check_total
+from gnnops._structure.topology import IndexRangeError, Topology
 
 #: One worker makes all the cuts in a block of this many points: on a CPU, as many as stay in its cache.
 _HOST_BLOCK, _DEVICE_BLOCK = 8192, 1024

@@ -9,9 +9,9 @@ import pytest
 import gnnops
 from gnnops._backends.cuda import launch, planning, runtime, sorting
 from gnnops._backends.problem import Problem
-from gnnops._graph import layout
 from gnnops._operators.attention import Attention
 from gnnops._operators.reduce import Reduce
+from gnnops._structure import layout
 from tests.backends.test_nvrtc import operators
 
 L2 = 50 * 2**20

@@ -6,7 +6,7 @@ import pytest
 
 from gnnops._backends.cuda import padding, planning
 from gnnops._backends.problem import Problem
-from gnnops._graph.structure import Sizes
+from gnnops._structure.structure import Sizes
 from gnnops._verify import graphs
 from gnnops._verify.cases import case, dot_attention, dst, edge, gat, gatv2, src
 from gnnops._verify.trial import Trial

@@ -13,7 +13,7 @@ from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.inputs.problem import Problem
 from gnnops._bench.peers import limit
 from gnnops._bench.works import research
-from gnnops._graph.edge_list import EdgeList
+from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters.torch import describe
 from gnnops.data import Dataset
 from tests.bench.tools import BARE, CPU, WITH_DGL, assert_timed, race

@@ -14,7 +14,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import softmax
 
 from gnnops import Graph
-from gnnops._graph.edge_list import EdgeList
+from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters.torch import accelerate, describe, fuse, restore, scatter
 from tests.layers.support import EDGES, NODES, agree, edges, normal, same
 

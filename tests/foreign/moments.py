@@ -3,12 +3,12 @@
 import dataclasses
 from pathlib import Path
 
-from gnnops._functions import checks
 from gnnops._functions.derivatives import admit
-from gnnops._functions.graph import structure_of
-from gnnops._functions.graph_weights import own_weights
+from gnnops._graph.graph import structure_of
+from gnnops._graph.weights import own_weights
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC, Operand, Pass, Role
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gnnops._graph.edge_list import EdgeList
+from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters.torch._edges import contents, index
 from gnnops.adapters.torch.nn import _listed
 from gnnops.data import load

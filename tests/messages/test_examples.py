@@ -13,7 +13,7 @@ import gnnops
 from gnnops._bench.peers import message_peers
 from gnnops._bench.works.message_examples import EXAMPLES
 from gnnops._compiler.schedule import chunks
-from gnnops._functions import checks
+from gnnops._runtime import checks
 from gnnops._verify.trial import parts
 from tests.conftest import use_backend
 from tests.messages.support import close, compare, exact

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gnnops
-from gnnops._functions import checks
+from gnnops._runtime import checks
 from gnnops._verify import graphs
 from gnnops._verify.cases import basic
 from gnnops._verify.trial import Trial

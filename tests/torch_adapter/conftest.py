@@ -6,8 +6,8 @@ import sys
 import pytest
 import torch
 
-from gnnops._graph import topology
 from gnnops._runtime.execute import PreparedLaunch
+from gnnops._structure import topology
 from gnnops.adapters.torch._edges import compiled, contents, index, memos
 from tests.conftest import use_backend
 from tests.torch_adapter.cases import CONSTANTS

@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 
 import gnnops
-from gnnops._graph.edge_list import EdgeList
+from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters.torch._compile import batching
 from tests.torch_adapter import cases
 from tests.torch_adapter.cases import CASES, EDGES, E, N, close, every_case, randn, scalar

@@ -9,7 +9,7 @@ import torch_geometric.nn as pyg
 from torch.testing import assert_close
 
 from gnnops import Graph
-from gnnops._functions import relation_plan
+from gnnops._graph import relation_plan
 from gnnops.adapters.torch import accelerate, nn
 from tests.conftest import use_backend
 from tests.layers.support import agree, normal, outcome, same

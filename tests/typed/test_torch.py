@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import gnnops
 from gnnops import Graph
-from gnnops._functions import relation_plan
+from gnnops._graph import relation_plan
 from gnnops.adapters.torch import _products
 from tests.conftest import use_backend
 

@@ -14,8 +14,8 @@ from gnnops._compiler.expr.leaves import PLACE, REAL, STORED, kind_of
 from gnnops._compiler.expr.nodes import TABLE, Expr
 from gnnops._compiler.schedule.roles import plan_with_roles
 from gnnops._compiler.schedule.steps import Context
-from gnnops._graph.structure import Structure
 from gnnops._operators.declarations import DST, SRC
+from gnnops._structure.structure import Structure
 from gnnops.adapters.jax._capture._indices import End, rows_of_edges, with_outer_rows
 from gnnops.adapters.jax._capture._kernels import Kernel
 from gnnops.adapters.jax._capture._messages import Messages

@@ -14,7 +14,7 @@ from .. import _equivariant, _internals, _modes
 from .._edges.contents import one_call, outside_call
 from .._internals import tree_leaves, tree_map_only
 from . import _context, _saved, _sharing, _state
-from ._gathers import Capture
+from ._forms._gathers import Capture
 from ._history import Rest, edge_counts, history_of, tensors_in
 from ._lazy import Lazy, all_computed, computed
 from ._stand_ins import standing_in, stands_in_for

@@ -14,7 +14,7 @@ from gnnops._compiler.expr.leaves import REAL, STORED
 from gnnops._compiler.expr.nodes import TABLE, Expr
 from gnnops._compiler.schedule.roles import inputs_of, plan_with_roles
 from gnnops._compiler.schedule.steps import Context
-from gnnops._functions.graph_types import own_types, types_of
+from gnnops._graph.types import own_types, types_of
 from gnnops._operators.declarations import DST, SRC
 
 from .._compile.sizes import example

@@ -16,12 +16,12 @@ from torch import Tensor
 
 from gnnops._arrays.dtypes import FLOATS
 from gnnops._arrays.owned import Owned
-from gnnops._functions.graph import Graph
 from gnnops._functions.relations import NONLINEAR
-from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
-from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._graph.graph import Graph
 from gnnops._runtime.adapters import register_compiler
 from gnnops._runtime.entry import FUNCTIONS, WATCHED, Watched
+from gnnops._structure.types import EdgeTypes, KnownTypes, PlanSlot
+from gnnops._structure.weights import KnownWeights, Weights
 from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._capture import _context
 from gnnops.adapters.torch._compile import plans, regions

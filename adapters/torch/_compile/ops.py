@@ -15,7 +15,6 @@ from torch import Tensor
 
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import capturing
-from gnnops._graph.structure import Structure
 from gnnops._migrations import programs
 from gnnops._operators.base import KINDS, Library, Operator
 from gnnops._operators.declarations import row_counts
@@ -23,6 +22,7 @@ from gnnops._operators.encoding import decode, encode
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.binding import signature_of
 from gnnops._runtime.execute import execute, present
+from gnnops._structure.structure import Structure
 from gnnops.adapters.torch import _internals
 from gnnops.adapters.torch._compile import batching, traced
 from gnnops.adapters.torch._edges import compiled

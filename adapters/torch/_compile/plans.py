@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from gnnops._functions.relation_plan import Plan, known_plan
-from gnnops._functions.tiles import Tiles
-from gnnops._graph.types import PlanSlot
-from gnnops._graph.weights import Weights
+from gnnops._graph.relation_plan import Plan, known_plan
+from gnnops._graph.relation_tiles import Tiles
 from gnnops._operators.base import Library
+from gnnops._structure.types import PlanSlot
+from gnnops._structure.weights import Weights
 from gnnops.adapters.torch._compile import traced
 
 _SHARE_TYPES = ("float32", "float64")

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from gnnops._arrays.arrays import Array, Arrays
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
 from gnnops._runtime.adapters import library_of
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
 from gnnops.adapters.torch import _device, _modes
 from gnnops.adapters.torch._edges import compiled
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from gnnops._arrays.owned import capturing
-from gnnops._graph.edge_list import EDGE_LISTS
-from gnnops._graph.topology import IndexRangeError, Topology
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.libraries import EagerLibrary
+from gnnops._structure.edge_list import EDGE_LISTS
+from gnnops._structure.topology import IndexRangeError, Topology
 
 from .contents import unseen
 from .index import Index, indices_of

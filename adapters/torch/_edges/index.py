@@ -13,11 +13,11 @@ from gnnops import Graph
 from gnnops._arrays.dtypes import INTEGERS, LIMIT
 from gnnops._arrays.owned import Owned
 from gnnops._backends.selection import select
-from gnnops._functions.constructors import rows_of
-from gnnops._graph.edge_list import EdgeList, Range
-from gnnops._graph.topology import Topology
-from gnnops._graph.types import KnownTypes
+from gnnops._graph.constructors import rows_of
 from gnnops._runtime.adapters import adapter_named, library_of
+from gnnops._structure.edge_list import EdgeList, Range
+from gnnops._structure.topology import Topology
+from gnnops._structure.types import KnownTypes
 
 from .. import _device, _modes
 from . import contents

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnops import Graph
-from gnnops._graph.topology import Topology
+from gnnops._structure.topology import Topology
 
 from .. import _internals, _modes
 from .contents import remember_for

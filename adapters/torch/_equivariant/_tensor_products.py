@@ -15,7 +15,7 @@ from gnnops._compiler.expr.nodes import Expr
 
 from .. import _internals
 from .._capture import _state, _terms
-from .._capture._arithmetic import derived, operand
+from .._capture._forms._arithmetic import derived, operand
 from .._capture._lazy import Lazy, computed, is_pending
 from .._capture._rules import Declined, require
 from . import _element_maps

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from gnnops import Graph
-from gnnops._graph.topology import Topology
 from gnnops._migrations.names import stored
+from gnnops._structure.topology import Topology
 
 from .. import _internals
 from .._edges.contents import remember_for

@@ -12,11 +12,11 @@ from gnnops import Graph
 from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cpu.listed import Scaling
 from gnnops._functions.normalisation import Normalised
-from gnnops._graph.topology import Topology
-from gnnops._graph.weights import KnownWeights
 from gnnops._migrations.names import stored
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.entry import entry
+from gnnops._structure.topology import Topology
+from gnnops._structure.weights import KnownWeights
 
 from .. import _maps, _modes
 from .._edges.contents import is_constant, remember_for

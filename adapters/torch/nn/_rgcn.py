@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 import gnnops
 from gnnops._backends.cuda import policy
-from gnnops._functions.graph_types import types_of
+from gnnops._graph.types import types_of
 from gnnops._runtime.adapters import library_of
 
 from .. import _device

@@ -15,10 +15,10 @@ from gnnops._backends.base import HostBackend, Launch
 from gnnops._backends.cpu import join
 from gnnops._backends.cpu.launch import HERE, CpuLaunch, load
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import EdgeList, Range, Ranges, SortedEdges, SortJob
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
+from gnnops._structure.edge_list import EdgeList, Range, Ranges, SortedEdges, SortJob
+from gnnops._structure.topology import Topology
 from gnnops.kernels_cu import FOLDER
 
 _COMPILED_INDICES = (np.dtype("int64"), np.dtype("int32"))

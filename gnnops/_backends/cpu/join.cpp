@@ -1,6 +1,6 @@
 // The disjoint union of square graphs. Its rows are the members' rows in turn, so their sorted edges need only shifting.
 
-// gnnops/_backends/cpu/join.py packs this. Sorted edges are laid out as gnnops/_graph/layout.py describes.
+// gnnops/_backends/cpu/join.py packs this. Sorted edges are laid out as gnnops/_structure/layout.py describes.
 struct Member {
   long long nodes, edges;
   const int *src, *dst;

@@ -10,9 +10,9 @@ import numpy as np
 
 from gnnops._backends.cpu.launch import HERE, load
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter
-from gnnops._graph.layout import Layout
-from gnnops._graph.topology import Topology
+from gnnops._structure.edge_list import EdgeList, SortedEdges, Sorter
+from gnnops._structure.layout import Layout
+from gnnops._structure.topology import Topology
 
 
 @functools.cache

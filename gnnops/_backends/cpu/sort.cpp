@@ -195,7 +195,7 @@ static bool sort_rows(Csr csr, long long columns, int threads) {
   return !failures;
 }
 
-// Fills `sorted` as gnnops/_graph/layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
+// Fills `sorted` as gnnops/_structure/layout.py describes it. Dropped edges go last. Returns 0 if memory ran out.
 extern "C" int sort(long long rows, long long columns, long long edges, const int* src, const int* dst, int* sorted,
                     const int* labels, long long requested) {
   int *order = sorted + 4, *indptr = order + rows, *indices = indptr + rows + 1;

@@ -12,10 +12,10 @@ from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.launch import CudaLaunch
 from gnnops._backends.cuda.planning import BLOCK, divide_up
 from gnnops._backends.cuda.watch import Watch
-from gnnops._graph.edge_list import Packed, SortedEdges, SortJob
-from gnnops._graph.layout import Layout
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import Signature
+from gnnops._structure.edge_list import Packed, SortedEdges, SortJob
+from gnnops._structure.layout import Layout
 
 
 class Cuda(Backend):

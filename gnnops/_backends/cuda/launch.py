@@ -15,10 +15,10 @@ from gnnops._backends.cuda import padding, planning, runtime
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.planning import BLOCK, Driver, Geometry, Kernel, divide_up
 from gnnops._backends.problem import Problem
-from gnnops._graph.layout import piece_length
-from gnnops._graph.structure import Sizes
 from gnnops._operators.base import Operator
 from gnnops._operators.declarations import EDGE, Signature, row_counts
+from gnnops._structure.layout import piece_length
+from gnnops._structure.structure import Sizes
 
 _THREADS = (BLOCK,)
 _MOST_SPLIT_BLOCKS = 4096

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._backends.problem import Problem
-from gnnops._graph.structure import Sizes
+from gnnops._structure.structure import Sizes
 
 PACK_BYTES = 16
 #: A copy reads and writes each row once. From this mean degree on, that adds at most an eighth to the traffic.

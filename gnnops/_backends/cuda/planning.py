@@ -13,8 +13,8 @@ from gnnops._backends.cuda import policy
 from gnnops._backends.cuda.padding import Copy
 from gnnops._backends.problem import Problem, struct_name
 from gnnops._backends.variant import Variant
-from gnnops._graph.layout import Layout
 from gnnops._operators.declarations import DST, SRC, Pass, Role, Walk
+from gnnops._structure.layout import Layout
 from gnnops.kernels_cu import FOLDER
 
 BLOCK = 256

@@ -9,8 +9,8 @@ from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.device import Device
 from gnnops._backends.cuda.planning import BLOCK, divide_up, light_length, power_of_two
 from gnnops._backends.variant import Variant
-from gnnops._graph.edge_list import Packed, Range, SortJob
-from gnnops._graph.layout import Layout, piece_length
+from gnnops._structure.edge_list import Packed, Range, SortJob
+from gnnops._structure.layout import Layout, piece_length
 from gnnops.kernels_cu import FOLDER
 
 _SMALL_BLOCK = 1024

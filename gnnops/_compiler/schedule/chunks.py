@@ -28,10 +28,10 @@ from gnnops._compiler.expr.reductions import (
 from gnnops._compiler.schedule import tiles
 from gnnops._compiler.schedule.scheduler import OperatorFor, Setting, schedule
 from gnnops._compiler.schedule.steps import Context, Plan, as_operand, as_table
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import Library
 from gnnops._operators.declarations import DST, EDGE, SRC
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
 
 #: On a CPU, a chunk's widest array has about this many elements. A chunk has at least as many edges as the graph has
 #: nodes, since it also writes a row for each node.

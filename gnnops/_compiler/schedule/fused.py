@@ -21,11 +21,11 @@ from gnnops._compiler.schedule import chunks
 from gnnops._compiler.schedule.program_operator import ProgramOperator
 from gnnops._compiler.schedule.scheduler import schedule
 from gnnops._compiler.schedule.steps import Plan
-from gnnops._graph.topology import Topology
 from gnnops._operators.base import HEADERS, Library, Named, Operator
 from gnnops._operators.declarations import ONE, Pass, Signature, Tiling, Walk
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._runtime.binding import Composite
+from gnnops._structure.topology import Topology
 
 
 @functools.lru_cache(maxsize=4096)

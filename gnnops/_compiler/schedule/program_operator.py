@@ -19,9 +19,9 @@ from gnnops._compiler.expr.shapes import unshaped
 from gnnops._compiler.rewrite.slopes import factored
 from gnnops._compiler.schedule.scheduler import schedule
 from gnnops._compiler.schedule.steps import Context, Plan, as_operand, as_table
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library, Named, Operator
 from gnnops._operators.declarations import DST, ONE, SRC, Operand, Result, Role, Signature
+from gnnops._structure.structure import Structure
 
 _ROLES = {STORED: Role.FEATURES, REAL: Role.WIDE_FEATURES, INDEX: Role.INDICES, PLACE: Role.LOOKUP, SEED: Role.SEED}
 

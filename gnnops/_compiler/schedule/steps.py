@@ -25,15 +25,15 @@ from gnnops._compiler.expr.leaves import REAL, STORED, constant, number, read, s
 from gnnops._compiler.expr.nodes import TABLE, Expr, walk
 from gnnops._compiler.expr.products import matmul, outer_total
 from gnnops._compiler.expr.reductions import total_of
-from gnnops._graph.edge_list import EdgeList
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._graph.types import KNOWN_TYPES
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import SRC
 from gnnops._runtime.binding import bind
 from gnnops._runtime.execute import launch_for
 from gnnops._runtime.libraries import NUMPY
+from gnnops._structure.edge_list import EdgeList
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
+from gnnops._structure.types import KNOWN_TYPES
 
 
 class Context(NamedTuple):

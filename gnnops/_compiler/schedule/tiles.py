@@ -24,8 +24,8 @@ from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmu
 from gnnops._compiler.expr.reductions import is_reduction, table_total_of, total_of
 from gnnops._compiler.expr.shapes import unshaped
 from gnnops._compiler.schedule.steps import Context, LibraryCall, Plan, Step, Sweep
-from gnnops._graph.topology import Topology
 from gnnops._operators.declarations import EDGE, ONE
+from gnnops._structure.topology import Topology
 
 
 def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.owned import Owned
 from gnnops._arrays.streams import Stream
-from gnnops._graph.layout import Layout
-from gnnops._graph.structure import Structure
+from gnnops._structure.layout import Layout
+from gnnops._structure.structure import Structure
 
 
 class Range(NamedTuple):

@@ -6,12 +6,12 @@ import math
 
 from gnnops._arrays.arrays import Array, Shape
 from gnnops._arrays.dtypes import EXACT, accumulator
-from gnnops._functions import checks
-from gnnops._functions.graph_weights import given_or_traced, own_weights
-from gnnops._graph.structure import Structure
+from gnnops._graph.weights import given_or_traced, own_weights
 from gnnops._operators.base import Library
 from gnnops._operators.reduce import Reduce
+from gnnops._runtime import checks
 from gnnops._runtime.graph_state import GraphState
+from gnnops._structure.structure import Structure
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 

@@ -16,13 +16,14 @@ from gnnops._compiler.expr.nodes import Expr
 from gnnops._compiler.expr.products import matmul
 from gnnops._compiler.rewrite import linear_maps
 
-from .. import _maps
-from . import _scatters, _terms
+from ... import _maps
+from .. import _terms
+from .._lazy import Lazy, computed, is_pending, pending
+from .._rules import axis_of, name_of, require, rule
+from .._terms import Term
+from . import _scatters
 from ._arithmetic import derived, like_result, of_each_row, operand, ordinary, rows_written_out, runs_on_nodes
 from ._einsum import MOST_SCORES, einsum
-from ._lazy import Lazy, computed, is_pending, pending
-from ._rules import axis_of, name_of, require, rule
-from ._terms import Term
 
 
 def _within_edge(input: Any, function: Callable[[Tensor], Tensor], build: Callable[..., Expr], *others: Term) -> Lazy:

@@ -10,14 +10,14 @@ import numpy as np
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._backends.cuda.runtime import import_cupy
-from gnnops._functions import checks
-from gnnops._functions.constructors import known_edges
-from gnnops._functions.graph_types import copied_types
-from gnnops._functions.graph_weights import copied_weights
-from gnnops._graph.topology import IndexRangeError
+from gnnops._graph.constructors import known_edges
+from gnnops._graph.types import copied_types
+from gnnops._graph.weights import copied_weights
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import NUMPY
+from gnnops._structure.topology import IndexRangeError
 
 _Graph = TypeVar("_Graph", bound=GraphState)
 

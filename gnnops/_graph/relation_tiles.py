@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array
-from gnnops._functions import checks
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library
 from gnnops._operators.reduce import SUM
+from gnnops._runtime import checks
+from gnnops._structure.structure import Structure
 
 #: Taller tiles would leave a GPU too few products to fill it.
 _TALLEST = 1024

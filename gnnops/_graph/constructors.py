@@ -16,15 +16,15 @@ from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import LIMIT, accumulator
 from gnnops._arrays.owned import capturing
 from gnnops._backends.selection import select
-from gnnops._functions import checks
-from gnnops._functions.graph_types import copied_types, traced_types
-from gnnops._functions.graph_weights import copied_weights, with_structure
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import IndexRangeError, Topology
+from gnnops._graph.types import copied_types, traced_types
+from gnnops._graph.weights import copied_weights, with_structure
 from gnnops._operators.base import Library
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import library_of, register_graph_with_jax
 from gnnops._runtime.graph_state import GraphState
 from gnnops._runtime.libraries import NUMPY, plain_library
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import IndexRangeError, Topology
 
 _Graph = TypeVar("_Graph", bound=GraphState)
 

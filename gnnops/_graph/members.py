@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
-from gnnops._functions import checks
-from gnnops._functions.graph_types import traced_types
-from gnnops._graph.structure import Structure
-from gnnops._graph.weights import KnownWeights
+from gnnops._graph.types import traced_types
 from gnnops._operators.degree import Degree
+from gnnops._runtime import checks
 from gnnops._runtime.entry import entry
 from gnnops._runtime.graph_state import GraphState
+from gnnops._structure.structure import Structure
+from gnnops._structure.weights import KnownWeights
 
 
 class GraphMembers(GraphState):

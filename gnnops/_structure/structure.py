@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gnnops._arrays.arrays import Array, Arrays
-from gnnops._graph.layout import Layout
+from gnnops._structure.layout import Layout
 
 
 class Sizes(NamedTuple):

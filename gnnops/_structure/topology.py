@@ -9,9 +9,9 @@ from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.dtypes import LIMIT
 from gnnops._arrays.owned import capturing
 from gnnops._arrays.streams import Stream
-from gnnops._graph.edge_list import EdgeList, SortedEdges, Sorter, SortJob
-from gnnops._graph.layout import Layout
-from gnnops._graph.structure import Structure
+from gnnops._structure.edge_list import EdgeList, SortedEdges, Sorter, SortJob
+from gnnops._structure.layout import Layout
+from gnnops._structure.structure import Structure
 
 _ROUNDS = 4  # of label propagation
 

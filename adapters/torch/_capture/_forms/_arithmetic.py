@@ -18,15 +18,15 @@ from gnnops._compiler.expr.leaves import read as read_array
 from gnnops._compiler.expr.nodes import Expr, Shape
 from gnnops._operators.declarations import ONE
 
-from .. import _modes
-from .._compile.sizes import NUMBER, is_certain
-from . import _state, _terms
-from ._expansions import unexpanded
-from ._frame import Frame
-from ._index import End, end_by
-from ._lazy import Lazy, assign, computed, is_pending, make, pending, read
-from ._rules import RULES, Declined, name_of, require, rule
-from ._terms import Term
+from ... import _modes
+from ..._compile.sizes import NUMBER, is_certain
+from .. import _state, _terms
+from .._expansions import unexpanded
+from .._frame import Frame
+from .._index import End, end_by
+from .._lazy import Lazy, assign, computed, is_pending, make, pending, read
+from .._rules import RULES, Declined, name_of, require, rule
+from .._terms import Term
 
 #: An operation on two lazy tensors of up to this width is not fused. Such values are a few heads' scores, or
 #: coordinates, whose difference is often passed to `autograd.grad`.

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import _internals, _maps, _modes
-from .._compile.sizes import is_certain
-from .._internals import tree_leaves
-from . import _context, _expansions, _sharing, _state, _terms
+from ... import _internals, _maps, _modes
+from ..._compile.sizes import is_certain
+from ..._internals import tree_leaves
+from .. import _context, _expansions, _sharing, _state, _terms
+from .._frame import Frame
+from .._index import as_vector, end_by
+from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
+from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._arithmetic import ordinary
-from ._frame import Frame
-from ._index import as_vector, end_by
-from ._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from ._products import mapped
-from ._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._scatters import rows_of_runs
 from ._shapes import joined, spelled_out
 
@@ -134,7 +134,7 @@ def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
     has_batch = axis > 0 and not is_certain(input.stride(0) == 0)
     spread = [other for other in range(has_batch, count) if other != axis]
     require(all(is_certain((input.stride(other) == 0) | (input.shape[other] == 1)) for other in spread))
-    lists = index[(..., *[0] * (index.ndim - count))]
+    lists = index[(slice(None),) * count + (0,) * (index.ndim - count)]
     rows = input.shape[axis] * (input.shape[0] if has_batch else 1)
     require(not is_certain(rows == 0) and _state.scope().is_worth_it(lists.numel(), rows, input.shape[count:].numel()))
     table = _expansions.unexpanded(input, spread)

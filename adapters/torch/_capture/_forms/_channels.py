@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .._lazy import Lazy, composite, is_pending, relink
+from .._rules import axis_of, name_of, require, rule
 from ._arithmetic import ELEMENTWISE, ordinary
-from ._lazy import Lazy, composite, is_pending, relink
-from ._rules import axis_of, name_of, require, rule
 
 _RULES: dict[str, Any] = {}
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import EXACT, FLOATS, INTEGERS, LIMIT, accumulator, rounded
-from gnnops._graph.structure import Structure
 from gnnops._operators.base import Library
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.entry import MisplacedGraphError
 from gnnops._runtime.libraries import NUMPY
+from gnnops._structure.structure import Structure
 
 
 def arrays(structure: Structure | None, named: dict[str, Array]) -> tuple[Library, list[Array]]:

@@ -12,12 +12,13 @@ from gnnops._compiler.expr import axes
 from gnnops._compiler.expr.nodes import walk
 from gnnops._operators.declarations import EDGE
 
-from . import _scatters, _terms
+from .. import _terms
+from .._frame import Frame
+from .._lazy import Lazy, computed, is_pending
+from .._rules import Declined, require, rule
+from .._terms import Term
+from . import _scatters
 from ._arithmetic import derived, like_result, operand, ordinary, rows_written_out
-from ._frame import Frame
-from ._lazy import Lazy, computed, is_pending
-from ._rules import Declined, require, rule
-from ._terms import Term
 
 #: A sum within an edge that leaves no more than this is a score for each head. It is computed at once, since a
 #: softmax would otherwise compute it three times.

@@ -11,14 +11,14 @@ from gnnops._compiler.expr import reductions
 from gnnops._compiler.expr.nodes import Expr
 from gnnops._operators.declarations import DST
 
-from .. import _internals
-from . import _sharing, _state, _terms
+from ... import _internals
+from .. import _sharing, _state, _terms
+from .._index import End, as_vector, end_by
+from .._launch import Goal
+from .._lazy import Lazy, computed, pending, read
+from .._rules import Declined, axis_of, name_of, require, rule
+from .._terms import Leaf, Term
 from ._arithmetic import ordinary, rows_by_position
-from ._index import End, as_vector, end_by
-from ._launch import Goal
-from ._lazy import Lazy, computed, pending, read
-from ._rules import Declined, axis_of, name_of, require, rule
-from ._terms import Leaf, Term
 
 
 def targets_of(index: Any, count: int, rows: int, may_wrap: bool = False) -> End:

@@ -6,20 +6,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from gnnops._arrays.arrays import Array
-from gnnops._functions import checks, constructors, pickling
-from gnnops._functions.graph_members import GraphMembers
-from gnnops._functions.graph_types import copied_types
-from gnnops._functions.graph_weights import copied_weights, with_structure
-from gnnops._functions.reductions import reduce_neighbours
-from gnnops._functions.relation_plan import prepare_plans
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._graph.types import KnownTypes
-from gnnops._graph.weights import KnownWeights
+from gnnops._graph import constructors, pickling
+from gnnops._graph.members import GraphMembers
+from gnnops._graph.reductions import reduce_neighbours
+from gnnops._graph.relation_plan import prepare_plans
+from gnnops._graph.types import copied_types
+from gnnops._graph.weights import copied_weights, with_structure
 from gnnops._migrations.names import stored
+from gnnops._runtime import checks
 from gnnops._runtime.adapters import adapter_named
 from gnnops._runtime.entry import entry
 from gnnops._runtime.prepared import prepared
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
+from gnnops._structure.types import KnownTypes
+from gnnops._structure.weights import KnownWeights
 
 
 class Graph(GraphMembers):

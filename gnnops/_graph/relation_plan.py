@@ -15,12 +15,12 @@ from typing import NamedTuple
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.owned import capturing
 from gnnops._backends.cuda import policy
-from gnnops._functions.tiles import Tiles, lay_out, running_total
-from gnnops._graph.structure import Structure
-from gnnops._graph.topology import Topology
-from gnnops._graph.types import EdgeTypes, KnownTypes, PlanSlot
-from gnnops._graph.weights import KnownWeights, Weights
+from gnnops._graph.relation_tiles import Tiles, lay_out, running_total
 from gnnops._operators.base import Library
+from gnnops._structure.structure import Structure
+from gnnops._structure.topology import Topology
+from gnnops._structure.types import EdgeTypes, KnownTypes, PlanSlot
+from gnnops._structure.weights import KnownWeights, Weights
 
 #: A traced graph of this size is more likely a fixed one than a batch, which has to be planned anew anyway.
 _MANY_EDGES = 100_000

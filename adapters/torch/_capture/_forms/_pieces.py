@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from .._index import as_vector
+from .._lazy import Lazy, composite, is_pending
+from .._rules import axis_of, name_of, require, rule
 from . import _scatters
 from ._arithmetic import ELEMENTWISE, ordinary
-from ._index import as_vector
-from ._lazy import Lazy, composite, is_pending
-from ._rules import axis_of, name_of, require, rule
 
 _RULES: dict[str, Any] = {}
 

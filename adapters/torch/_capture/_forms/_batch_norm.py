@@ -14,13 +14,13 @@ from gnnops._compiler.expr.nodes import Expr
 from gnnops._compiler.expr.reductions import total_of
 from gnnops._operators.declarations import EDGE, ONE
 
-from .. import _internals
-from . import _sharing, _terms
+from ... import _internals
+from .. import _sharing, _terms
+from .._launch import Goal
+from .._lazy import Lazy, pending
+from .._rules import require, rule
+from .._terms import Term
 from ._arithmetic import derived, like_result, ordinary
-from ._launch import Goal
-from ._lazy import Lazy, pending
-from ._rules import require, rule
-from ._terms import Term
 
 
 def _means(lazy: Lazy, term: Term, *values: Expr) -> list[Tensor]:

@@ -12,13 +12,14 @@ from torch import Tensor
 from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
-from .. import _internals
-from . import _channels, _pieces, _terms
+from ... import _internals
+from .. import _terms
+from .._frame import Frame
+from .._lazy import Lazy, is_pending, make, pending, read
+from .._rules import Declined, axis_of, name_of, require, rule
+from .._terms import Term
+from . import _channels, _pieces
 from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
-from ._frame import Frame
-from ._lazy import Lazy, is_pending, make, pending, read
-from ._rules import Declined, axis_of, name_of, require, rule
-from ._terms import Term
 
 
 def _as_view(view: Lazy, base: Lazy, how: Callable[[Tensor], Tensor]) -> Lazy:
