@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from gnnops._backends.cpu import linear as kernels
 from gnnops._backends.selection import host
 from gnnops.adapters.torch import _device, _internals, _modes
+from gnnops.adapters.torch._compile.ops import define
 from gnnops.adapters.torch._compile.sizes import is_certain
 from gnnops.adapters.torch._internals import is_awaited
 
@@ -69,10 +70,6 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for matrices, on the kernel if `a` is tall, or if it is the transpose of an array as tall as `b`."""
     if _is_compiled(a, b):
         return _PRODUCT(a, b, None)
-    return _matmul(a, b)
-
-
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if may_serve(a) and (out := sum_of_maps(None, a, b)) is not None:
         return out
     is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
@@ -108,22 +105,45 @@ def _is_compiled(x: Any, *others: Any) -> bool:
 
 
 def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return _matmul(a, b).contiguous()
-    out = sum_of_maps(bias, a, b) if may_serve(a) else None
-    return torch.addmm(bias, a, b) if out is None else out
+    if may_serve(a) and _can_multiply(bias, (a, b)):
+        return _map_rows([(a, b)], bias)
+    return a @ b if bias is None else torch.addmm(bias, a, b)
+
+
+def _parameter_gradients(a: Tensor, gradient: Tensor, has_bias: bool) -> list[Tensor]:
+    """That of a weight, which is the transpose of `b`, and perhaps that of a bias."""
+    if may_serve(gradient) and _still_fits(a, 0, gradient) and a.shape[1] * gradient.shape[1] <= _MOST_ENTRIES:
+        of_matrix, of_bias = _sum_products(a, gradient.contiguous(), has_bias)
+        return [of_matrix.T] if of_bias is None else [of_matrix.T, of_bias]
+    return _parameter_gradients_in_pytorch(a, gradient, has_bias)
+
+
+def _parameter_gradients_in_pytorch(a: Tensor, gradient: Tensor, has_bias: bool) -> list[Tensor]:
+    return [gradient.T @ a, gradient.sum(0)] if has_bias else [gradient.T @ a]
 
 
 def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
-    of_a = _PRODUCT(gradient, b.T, None) if needs[0] else None
-    return of_a, _PRODUCT(gradient.T, a, None).T if needs[1] else None, gradient.sum(0) if needs[2] else None
+    (a, b), (a_needs, b_needs, bias_needs) = ctx.saved_tensors, ctx.needs_input_grad
+    of_a = _PRODUCT(gradient, b.T, None) if a_needs else None
+    if not b_needs:
+        return of_a, None, gradient.sum(0) if bias_needs else None
+    find = _parameter_gradients_in_pytorch if torch.is_grad_enabled() else _PARAMETER_GRADIENTS
+    of_weight, *of_bias = find(a, gradient, bias_needs)
+    return of_a, of_weight.T, of_bias[0] if bias_needs else None
 
 
-_PRODUCT = torch.library.custom_op("gnnops::product", _product, mutates_args=())
-_PRODUCT.register_fake(lambda a, b, bias: (a @ b).contiguous())
-_PRODUCT.register_autograd(
-    _product_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])
+_PRODUCT = define(
+    "product", "(Tensor a, Tensor b, Tensor? bias) -> Tensor", _product, lambda a, b, bias: a @ b, tags=()
+)
+_PARAMETER_GRADIENTS = define(
+    "parameter_gradients",
+    "(Tensor a, Tensor gradient, bool has_bias) -> Tensor[]",
+    _parameter_gradients,
+    _parameter_gradients_in_pytorch,
+    tags=(),
+)
+torch.library.register_autograd(
+    _PRODUCT, _product_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])
 )
 
 
@@ -132,15 +152,19 @@ def sum_of_maps(bias: Tensor | None, *operands: Any) -> Tensor | None:
 
     Gives None for operands that the kernel cannot take, among them those that PyTorch would refuse.
     """
+    return _record(bias, *operands) if _can_multiply(bias, operands) else None
+
+
+def _can_multiply(bias: Tensor | None, operands: Any) -> bool:
     if not all(_is_readable(operand) and operand.dim() == 2 for operand in operands):
-        return None
+        return False
     rows, width = operands[0].shape[0], operands[1].shape[1]
     if bias is not None and not (_is_readable(bias) and bias.shape == (width,)):
-        return None
+        return False
     for x, matrix in _pairs(operands):
         if x.shape[0] != rows or matrix.shape != (x.shape[1], width) or matrix.numel() > _MOST_ENTRIES:
-            return None
-    return _record(bias, *operands)
+            return False
+    return True
 
 
 def _may_change_products(mode: Any) -> bool:

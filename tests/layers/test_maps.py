@@ -298,3 +298,26 @@ def test_a_gradient_over_a_million_rows_keeps_five_digits():
     weight, bias = leaves((1, 1), 1)
     _maps.linear(torch.ones(10**6, 1), weight, bias).mean().backward()
     assert_close([weight.grad.item(), bias.grad.item()], [1.0, 1.0], rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("rows", [50, 3000])
+@pytest.mark.parametrize("learned", [(0, 1, 2), (0, 2), (1,)])
+def test_a_compiled_map_has_the_gradients_of_float64(rows, learned):
+    operands = [
+        torch.randn(shape).requires_grad_(at in learned) for at, shape in enumerate([(rows, 40), (24, 40), (24,)])
+    ]
+
+    def gradients(function, operands):
+        out = function(*operands)
+        return [
+            x.double()
+            for x in (
+                out,
+                *torch.autograd.grad(out.sum(1).sum() + out[::2].square().sum(), [operands[at] for at in learned]),
+            )
+        ]
+
+    torch.compiler.reset()
+    compiled = torch.compile(_maps.linear, backend="aot_eager", fullgraph=True, dynamic=True)
+    expected = gradients(torch.nn.functional.linear, [x.double() for x in operands])
+    assert_close(gradients(compiled, operands), expected, rtol=1e-4, atol=1e-2)

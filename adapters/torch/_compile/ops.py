@@ -36,7 +36,12 @@ _KEEPS_MEMORY = (torch.Tag.cudagraph_unsafe,)
 
 
 def define(
-    name: str, schema: str, real: Callable[..., Any], fake: Callable[..., Any], vmap: Any, tags: Any = _KEEPS_MEMORY
+    name: str,
+    schema: str,
+    real: Callable[..., Any],
+    fake: Callable[..., Any],
+    vmap: Any = None,
+    tags: Any = _KEEPS_MEMORY,
 ) -> Any:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
     _library.impl(name, real, "CompositeExplicitAutograd")

@@ -14,6 +14,7 @@ from gnnops._backends.cpu.listed import WIDEST, ListedEdges, Scaling
 from gnnops._backends.selection import host
 
 from .. import _device, _internals, _modes
+from .._compile.ops import define
 from .._compile.sizes import is_certain, is_known
 from ._base import REDUCTIONS
 
@@ -132,9 +133,12 @@ def _save_edges(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.options = x.shape[0], scaling, not transposed
 
 
-_COMPILED_SUM = torch.library.custom_op("gnnops::listed_sum", _list_and_sum, mutates_args=())
-_COMPILED_SUM.register_fake(lambda x, edge_index, rows, *_: x.new_empty(rows, x.shape[1]))
-_COMPILED_SUM.register_autograd(
+_SCHEMA = "(Tensor x, Tensor edge_index, SymInt rows, int scaling, bool transposed) -> Tensor"
+_COMPILED_SUM = define(
+    "listed_sum", _SCHEMA, _list_and_sum, lambda x, _, rows, *rest: x.new_empty(rows, x.shape[1]), tags=()
+)
+torch.library.register_autograd(
+    _COMPILED_SUM,
     lambda ctx, gradient: (_COMPILED_SUM(gradient, *ctx.saved_tensors, *ctx.options), None, None, None, None),
     setup_context=_save_edges,
 )
