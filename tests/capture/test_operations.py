@@ -149,6 +149,9 @@ SCATTERS = {
     "einsum along the first axis": lambda g: torch.einsum(
         "nkc,kd,n->dkc", g.x[g.src[:40].view(10, 4)], g.m[:4], g.y[:10, 0]
     ),
+    "broadcast together": lambda g: (
+        torch.cat(torch.broadcast_tensors(g.y[:10, None], g.x[g.src[:40].view(10, 4)]), -1).sin().sum(1)
+    ),
     "from messages": lambda g: total(g, (g.x[g.src] * g.e)[g.kind * 2].sin()),
     "scripted": lambda g: torch.jit.script(_scripted_sum)(g.x[g.src] * g.y[g.dst], g.dst, NODES),
     "index_add": lambda g: g.y.index_add(0, g.dst, g.x.index_select(0, g.src), alpha=2),

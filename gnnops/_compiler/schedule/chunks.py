@@ -84,6 +84,8 @@ class Chunks:
         """Fills `outputs`."""
         plan = self._plan(select(xp.device).name == "cpu", dtype != accumulator(dtype))
         plan.compile_ahead(Context(xp, graph, dtype))
+        # Every kernel of every chunk would copy an array that is not compact, such as a slice of a gradient.
+        inputs = [x if leaf.rows == EDGE else xp.contiguous(x) for leaf, x in zip(self._inputs, inputs)]
         for head in range(outputs[0].shape[1]):
             arrays = [x if kind_of(leaf) == PLACE else x[:, head : head + 1] for leaf, x in zip(self._inputs, inputs)]
             arrays = [as_table(xp, x, leaf.size) if leaf.rows == TABLE else x for leaf, x in zip(self._inputs, arrays)]

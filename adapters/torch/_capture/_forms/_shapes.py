@@ -13,10 +13,10 @@ from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
 from ... import _internals
-from .. import _terms
+from .. import _expansions, _terms
 from .._frame import Frame
 from .._lazy import Lazy, is_pending, make, pending, read
-from .._rules import Declined, axis_of, name_of, require, rule
+from .._rules import Declined, attempt, axis_of, name_of, require, rule
 from .._terms import Term
 from . import _channels, _pieces
 from ._arithmetic import derived, like_result, on_nodes, operand, rows_written_out, runs_on_nodes
@@ -67,6 +67,17 @@ def _like(func: Any, input: Any, *args: Any, **kwargs: Any) -> Tensor:
 def _as_other(func: Any, input: Any, other: Any) -> Tensor:
     require(isinstance(other, Tensor))
     return getattr(input, name_of(func).removesuffix("_as"))(other.shape)
+
+
+@rule("broadcast_tensors")
+def _broadcast_together(func: Any, *tensors: Any) -> tuple[Tensor, ...]:
+    shape = _on_shapes(func, *tensors)[0].shape
+
+    def expanded(x: Tensor) -> Tensor:
+        noted = None if isinstance(x, Lazy) else attempt(_expansions.noted, Tensor.expand, (x, shape), {})
+        return x.expand(shape) if noted is None else noted
+
+    return tuple(x if x.shape == shape else expanded(x) for x in tensors)
 
 
 @rule("contiguous")
