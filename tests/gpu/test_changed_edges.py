@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from unittest import mock
 
 import pytest
@@ -12,6 +13,7 @@ from torch_geometric.utils import add_self_loops
 from gnnops._backends.cuda import runtime
 from gnnops.adapters.torch import accelerate, fuse, nn
 from gnnops.adapters.torch._edges import contents
+from gnnops.adapters.torch._equivariant._constants import read_once
 from tests import emulator
 from tests.emulator.counting import counted
 from tests.gpu.support import NODES, assert_close, plain_spmm, random_edges
@@ -158,6 +160,19 @@ def test_a_cuda_graph_takes_the_loops_of_its_warm_up_and_checks_the_edges(cuda, 
             step(layer, x, edges)
     assert counts.waits == [] and "compare" in counts.launches
     assert any("_by_" in launch for launch in counts.launches)
+
+
+def test_a_cuda_graph_takes_the_coefficients_of_its_warm_up_and_checks_them(cuda, place, monkeypatch):
+    if place != "emulated":
+        pytest.skip("reads the emulator's record")
+    monkeypatch.setattr(emulator.state, "submit", lambda stream, work: work())
+    module, read = torch.nn.Module(), mock.Mock(return_value=None)
+    module.register_buffer("coefficients", torch.rand(3, 4, 5).permute(2, 0, 1))
+    cached = functools.partial(read_once(read), module, torch.float32, torch.device("cpu"))
+    cached()
+    with cuda.graph(cuda.CUDAGraph(), stream=cuda.Stream()), counted() as counts:
+        assert cached() is None
+    assert read.call_count == 1 and counts.waits == [] and counts.launches == ["compare"]
 
 
 @pytest.mark.real_gpu  # the emulator does not record PyTorch's operators

@@ -196,12 +196,14 @@ def remember_for(tensors: Sequence[Tensor], key: Hashable, make: Callable[[], T]
     return remember(latest, now, make)
 
 
-def from_warm_up(tensors: Sequence[Tensor], key: Hashable) -> Any:
+def from_warm_up(tensors: Sequence[Tensor], key: Hashable, memo: Memo | None = None) -> Any:
     """While a CUDA graph is recorded: what `remember_for` gave before, or None. A replay on other values gives NaN."""
     token = is_looking_back.set(True)
     try:
-        found = [find(vector) for tensor in tensors for vector in _vectors(tensor)]
-        kept = all(found) and found[0].memo.get(key, {}).get(tuple(map(weakref.ref, found)))  # type: ignore[union-attr]
+        found: list[Any] = [find(vector) for tensor in tensors for vector in _vectors(tensor)]
+        if not all(found):
+            return None
+        kept = (found[0].memo if memo is None else memo).get(key, {}).get(tuple(map(weakref.ref, found)))
         if not kept:
             return None
         watch_of(tensors[0]).before_launch(library_of(tensors[0]).stream())  # type: ignore[arg-type]

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from .. import _internals, _modes
+from .. import _device, _internals, _modes
 from .._edges import contents
-from .._edges.memos import memo_of, recorded
+from .._edges.memos import memo_of
 
 _Read = TypeVar("_Read")
 _Reader = Callable[[Any, torch.dtype, torch.device], _Read]
@@ -24,15 +24,14 @@ def read_once(read: _Reader[_Read]) -> _Reader[_Read]:
 
     @functools.wraps(read)
     def cached(module: Any, dtype: torch.dtype, device: torch.device) -> _Read:
-        def make() -> _Read:
+        def make() -> tuple[_Read]:
             with _modes.suspended(), _internals.script_optimisation(False):
-                return read(module, dtype, device)
+                return (read(module, dtype, device),)  # in a tuple, since it may be None
 
         memo, key = memo_of(module), (read, dtype, device)
-        if recorded() is not None and memo.get(key):  # a CUDA graph cannot read values, so it takes the warm-up's
-            return next(iter(memo[key].values()))
         with contents.unseen():
             buffers = list(map(_in_memory_order, module.buffers()))
-        return contents.remember_for(buffers, key, make, memo)
+            kept = contents.from_warm_up(buffers, key, memo) if buffers and _device.is_capturing() else None
+        return (kept or contents.remember_for(buffers, key, make, memo))[0]
 
     return cached
