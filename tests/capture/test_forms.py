@@ -19,6 +19,7 @@ from torch_geometric.utils import scatter
 from gnnops.adapters.torch import accelerate, describe, fuse, restore
 from gnnops.adapters.torch import scatter as ts
 from gnnops.adapters.torch._capture import _sharing
+from gnnops.adapters.torch._capture._forms import _gathers
 from gnnops.adapters.torch._edges.index import Index
 from tests.layers.support import NODES, deterministic, edges
 
@@ -292,3 +293,18 @@ def test_describe_tells_of_a_layer_that_was_fused_in_only_one_of_its_calls():
     layer = fuse(lambda g, function: total(g, function(g.x[g.src].repeat(1, 4) * g.w)))
     (row,) = describe(lambda g: [layer(g, torch.tanh), layer(g, torch.floor)], inputs()).rows
     assert row.fused and row.note.startswith("floor has no fused form")
+
+
+@pytest.mark.parametrize("product", [F.linear, torch.matmul])
+def test_a_map_of_stored_messages_takes_the_route_of_any_tensor(product):
+    weight, messages = torch.nn.Parameter(torch.randn(64, 64)), torch.randn(1000, 64)
+    index = torch.randint(1000, (20_000,))
+
+    def mapped(table, index):
+        stored = table[index].tanh()
+        return stored.cumsum(0), product(stored, weight)
+
+    with deterministic(False), mock.patch.object(_gathers, "_RULES", dict(_gathers._RULES)) as rules:
+        rule = rules[product.__name__] = mock.Mock(wraps=rules[product.__name__])
+        assert_close(fuse(mapped)(messages, index), mapped(messages, index), rtol=1e-3, atol=1e-3)
+    assert any(call.args[1].shape == (20_000, 64) for call in rule.call_args_list)

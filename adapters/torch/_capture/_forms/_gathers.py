@@ -31,6 +31,7 @@ _FEWEST_NEIGHBOURS = 4
 #: Elements of a gather that is not fused: from which `index_select` makes it, and from which that alone repays capture.
 _FEWEST_SELECTED, _MANY_SELECTED = 2**15, 2**18
 _GATHERS = {"getitem", "index_select", "gather", "take_along_dim"}
+_PRODUCTS = {"linear", "mm", "matmul"}
 #: Taken for the width of a gather that no rule knows.
 _USUAL_WIDTH = 64
 #: These hand a tensor's memory to code whose writes nobody sees.
@@ -272,7 +273,8 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     if name in GRADIENT_REQUESTS:
         check_not_bypassed(name, args, kwargs)
     if args and isinstance(args[0], Lazy):
-        if name not in _GATHERS or not any(isinstance(x, Tensor) for x in tree_leaves((args[1:], kwargs))):
+        is_gather = name in _GATHERS and any(isinstance(x, Tensor) for x in tree_leaves((args[1:], kwargs)))
+        if not (is_gather or (name in _PRODUCTS and args[0].value is not None)):
             return None
         args = computed(args[0], "rows are gathered from it"), *args[1:]
     result = attempt(_RULES.get(name), func, args, kwargs)
