@@ -107,19 +107,22 @@ def _is_compiled(x: Any, *others: Any) -> bool:
 def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     if may_serve(a) and _can_multiply(bias, (a, b)):
         return _map_rows([(a, b)], bias)
-    return a @ b if bias is None else torch.addmm(bias, a, b)
+    with torch.autocast("cpu", enabled=False):  # compiled code expects float32, even if backward runs under autocast
+        return a @ b if bias is None else torch.addmm(bias, a, b)
 
 
-def _parameter_gradients(a: Tensor, gradient: Tensor, has_bias: bool) -> list[Tensor]:
-    """That of a weight, which is the transpose of `b`, and perhaps that of a bias."""
-    if may_serve(gradient) and _still_fits(a, 0, gradient) and a.shape[1] * gradient.shape[1] <= _MOST_ENTRIES:
-        of_matrix, of_bias = _sum_products(a, gradient.contiguous(), has_bias)
-        return [of_matrix.T] if of_bias is None else [of_matrix.T, of_bias]
-    return _parameter_gradients_in_pytorch(a, gradient, has_bias)
+def _parameter_gradients(x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of the weight and the bias in `linear(x, weight, bias)`."""
+    if may_serve(gradient) and _still_fits(x, 0, gradient) and x.shape[1] * gradient.shape[1] <= _MOST_ENTRIES:
+        of_matrix, of_bias = _sum_products(x, gradient.contiguous(), True)
+        assert of_bias is not None
+        return of_matrix.T, of_bias
+    return _parameter_gradients_in_pytorch(x, gradient)
 
 
-def _parameter_gradients_in_pytorch(a: Tensor, gradient: Tensor, has_bias: bool) -> list[Tensor]:
-    return [gradient.T @ a, gradient.sum(0)] if has_bias else [gradient.T @ a]
+def _parameter_gradients_in_pytorch(x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.autocast("cpu", enabled=False):
+        return gradient.T @ x, gradient.sum(0)
 
 
 def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -128,16 +131,20 @@ def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if not b_needs:
         return of_a, None, gradient.sum(0) if bias_needs else None
     find = _parameter_gradients_in_pytorch if torch.is_grad_enabled() else _PARAMETER_GRADIENTS
-    of_weight, *of_bias = find(a, gradient, bias_needs)
-    return of_a, of_weight.T, of_bias[0] if bias_needs else None
+    of_weight, of_bias = find(a, gradient)
+    return of_a, of_weight.T, of_bias if bias_needs else None
 
 
 _PRODUCT = define(
-    "product", "(Tensor a, Tensor b, Tensor? bias) -> Tensor", _product, lambda a, b, bias: a @ b, tags=()
+    "product",
+    "(Tensor a, Tensor b, Tensor? bias) -> Tensor",
+    _product,
+    lambda a, b, bias: a.new_empty(a.shape[0], b.shape[1]),
+    tags=(),
 )
 _PARAMETER_GRADIENTS = define(
     "parameter_gradients",
-    "(Tensor a, Tensor gradient, bool has_bias) -> Tensor[]",
+    "(Tensor x, Tensor gradient) -> (Tensor, Tensor)",
     _parameter_gradients,
     _parameter_gradients_in_pytorch,
     tags=(),

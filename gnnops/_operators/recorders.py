@@ -27,7 +27,22 @@ class Variable:
         self.shape, self.ndim = tuple(value.shape), len(value.shape)
 
 
+def _shrink(xp: Library, shape: Shape, g: Array) -> Array:
+    """Undoes broadcasting between arrays of equal rank."""
+    for axis in reversed(range(len(shape))):
+        if shape[axis] != g.shape[axis]:
+            g = xp.sum(g, axis)
+    return xp.reshape(g, shape)
+
+
+def _pad(xp: Library, x: Array, before: int, after: int) -> Array:
+    first, last = (xp.full((count, *x.shape[1:]), 0, xp.dtype(x)) for count in (before, after))
+    return xp.concat([first, x, last])
+
+
 class Recorder:
+    """A tape keeps the transposes. They must not refer to the recorder, or a cycle would keep their arrays alive."""
+
     rank = 9
 
     def __init__(self, inner: Library) -> None:
@@ -57,13 +72,6 @@ class Recorder:
     def _linear(self, x: Array, forward: Callable[[Any], Any], transpose: Callable[[Any], Any]) -> Variable:
         return self.derive(forward(self.value(x)), (x, forward, transpose, ()))
 
-    def _shrink(self, shape: Shape, g: Array) -> Array:
-        """Undoes broadcasting between arrays of equal rank."""
-        for axis in reversed(range(len(shape))):
-            if shape[axis] != g.shape[axis]:
-                g = self.inner.sum(g, axis)
-        return self.inner.reshape(g, shape)
-
     def reshape(self, x: Array, shape: Shape) -> Variable:
         xp, old = self.inner, tuple(x.shape)
         result = self._linear(x, lambda t: xp.reshape(t, shape), lambda g: xp.reshape(g, old))
@@ -76,7 +84,7 @@ class Recorder:
 
     def broadcast_to(self, x: Array, shape: Shape) -> Variable:
         spread = functools.partial(self.inner.broadcast_to, shape=shape)
-        return self._linear(x, spread, functools.partial(self._shrink, tuple(x.shape)))
+        return self._linear(x, spread, functools.partial(_shrink, self.inner, tuple(x.shape)))
 
     def moveaxis(self, x: Array, source: int, destination: int) -> Variable:
         move = self.inner.moveaxis
@@ -97,14 +105,9 @@ class Recorder:
         kept = (*old[:axis], 1, *old[axis + 1 :])
         return self._linear(x, lambda t: xp.sum(t, axis), lambda g: xp.broadcast_to(xp.reshape(g, kept), old))
 
-    def _pad(self, x: Array, before: int, after: int) -> Array:
-        xp = self.inner
-        first, last = (xp.full((count, *x.shape[1:]), 0, xp.dtype(x)) for count in (before, after))
-        return xp.concat([first, x, last])
-
     def rows(self, x: Array, start: int, stop: int) -> Variable:
-        after = x.shape[0] - stop
-        return self._linear(x, lambda t: self.inner.rows(t, start, stop), lambda g: self._pad(g, start, after))
+        xp, after = self.inner, x.shape[0] - stop
+        return self._linear(x, lambda t: xp.rows(t, start, stop), lambda g: _pad(xp, g, start, after))
 
     def concat(self, arrays: list[Array], axis: int = 0) -> Variable:
         if axis:
@@ -112,7 +115,7 @@ class Recorder:
         value, start, links = self.inner.concat([self.value(x) for x in arrays]), 0, []
         for x in arrays:
             stop = start + x.shape[0]
-            pad = functools.partial(self._pad, before=start, after=value.shape[0] - stop)
+            pad = functools.partial(_pad, self.inner, before=start, after=value.shape[0] - stop)
             links.append((x, pad, functools.partial(self.inner.rows, start=start, stop=stop), ()))
             start = stop
         return self.derive(value, *links)
@@ -123,12 +126,14 @@ class Recorder:
         return self.derive(value, *((x, _same, _same, ()) for x in (a, b)))
 
     def mul(self, a: Array, b: Array) -> Variable:
-        def link(x: Array, other: Array) -> _Link:
-            scale = functools.partial(self.inner.mul, b=self.value(other))
-            shape = getattr(x, "shape", ())
-            return x, scale, lambda g: self._shrink(shape, scale(g)), (other,)
+        xp = self.inner
 
-        return self.derive(self.inner.mul(self.value(a), self.value(b)), link(a, b), link(b, a))
+        def link(x: Array, other: Array) -> _Link:
+            scale = functools.partial(xp.mul, b=self.value(other))
+            shape = getattr(x, "shape", ())
+            return x, scale, lambda g: _shrink(xp, shape, scale(g)), (other,)
+
+        return self.derive(xp.mul(self.value(a), self.value(b)), link(a, b), link(b, a))
 
     def where(self, condition: Array, a: Array, b: Array) -> Variable:
         xp = self.inner
@@ -221,8 +226,10 @@ class Tape(Recorder):
             self._keep(name, given.get(name, value))
         nodes = {name: object() for name in op.output_names if name in op.differentiable and values[name] is not None}
 
+        xp = self.inner
+
         def pull(grads: Named) -> list[tuple[object, Array]]:
-            return [(parents[name], g) for name, g in op.backward(self.inner, graph, saved, grads, parents).items()]
+            return [(parents[name], g) for name, g in op.backward(xp, graph, saved, grads, parents).items()]
 
         self._steps.append((nodes, pull))
         return tuple(Variable(self, values[n], nodes[n]) if n in nodes else values[n] for n in op.output_names)

@@ -33,7 +33,8 @@ class PreparedLaunch:
 
     #: Whether `run_at` serves.
     takes_addresses = True
-    #: The prepared calls of its backward pass. They hold the topology, so only a prepared call's launches have them.
+    #: The prepared calls of its backward pass. They hold the edge list, which would make a reference cycle
+    #: if that kept the launch. So only the launches of a prepared call have them.
     backward_calls: dict[Hashable, Any] | None = None
 
     def __init__(

@@ -31,9 +31,9 @@ def gradients(xp: Library, op: Operator, graph: Any, saved: Named, grads: Named,
 
 @prepared
 def input_gradients(recorded: Recorded, needs: str, *arrays: Array) -> tuple[Array, ...]:
-    """One for each of the launch's inputs, in the caller's shape, or None.
+    """The gradient of each of the launch's inputs, in the caller's shape, or None.
 
-    `needs` has the names of the wanted ones, between spaces. `arrays` are the saved ones, then the outputs' gradients.
+    `needs` is a space-separated list of the wanted inputs. `arrays` are the saved ones, then the outputs' gradients.
     """
     launch, setup = recorded.launch, recorded.setup
     xp = next(map(library_of, present(arrays)), launch.xp)

@@ -308,3 +308,42 @@ def test_a_map_of_stored_messages_takes_the_route_of_any_tensor(product):
         rule = rules[product.__name__] = mock.Mock(wraps=rules[product.__name__])
         assert_close(fuse(mapped)(messages, index), mapped(messages, index), rtol=1e-3, atol=1e-3)
     assert any(call.args[1].shape == (20_000, 64) for call in rule.call_args_list)
+
+
+def four_neighbours(g):
+    return g.x[g.src[:40].view(10, 4)]
+
+
+def written_through_an_einsum(g):
+    neighbours = four_neighbours(g) * 2
+    torch.einsum("nkd->knd", neighbours).zero_()
+    return neighbours.sum(1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        written_through_an_einsum,
+        lambda g: torch.einsum("n,nkd->nd", torch.full([10], torch.inf, dtype=g.x.dtype), four_neighbours(g).detach()),
+        lambda g: g.x[:, None, :0].expand(-1, 4, -1).gather(0, g.src[:40].view(10, 4, 1).expand(-1, -1, 0)),
+    ],
+)
+def test_dense_forms_that_pytorch_must_run(function):
+    assert_same(function)
+
+
+def test_bmm_does_not_broadcast():
+    with pytest.raises(RuntimeError, match="batch2"):
+        fuse(lambda g: torch.bmm(g.y[:1, None, :4], four_neighbours(g)))(inputs())
+
+
+@pytest.mark.parametrize("equation", ["nk,nkd->nd", "nk,nkd,d->nk"])
+def test_an_einsum_under_autocast_has_pytorchs_type(equation):
+    operands = torch.randn(10, 4), torch.randn(NODES, WIDTH), torch.randn(WIDTH)
+    lists = edges()[0][:40].view(10, 4)
+
+    def product(w, x, v):
+        return torch.einsum(equation, *(w, x[lists], v)[: equation.count(",") + 1])
+
+    with torch.autocast(lists.device.type, torch.bfloat16):
+        assert_close(fuse(product)(*operands), product(*operands))

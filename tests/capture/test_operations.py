@@ -146,9 +146,8 @@ SCATTERS = {
     "weights times neighbours": lambda g: g.e[:40, :3].reshape(10, 3, 4) @ g.x[g.src[:40].view(10, 4)],
     "a node times its neighbours": lambda g: (g.x[g.src[:40].view(10, 4)] @ g.y[:10, :, None] * g.v).amax(1),
     "attention by einsum": dense_attention,
-    "einsum along the first axis": lambda g: torch.einsum(
-        "nkc,kd,n->dkc", g.x[g.src[:40].view(10, 4)], g.m[:4], g.y[:10, 0]
-    ),
+    "einsum along the first axis": lambda g: torch.einsum("nkc,nd->dkc", g.x[g.src[:40].view(10, 4)], g.y[:10, :3]),
+    "a matrix of one row": lambda g: total(g, torch.einsum("ed,dz->ez", g.x[g.src] * g.y[g.dst], g.m[:1])),
     "broadcast together": lambda g: (
         torch.cat(torch.broadcast_tensors(g.y[:10, None], g.x[g.src[:40].view(10, 4)]), -1).sin().sum(1)
     ),

@@ -321,3 +321,23 @@ def test_a_compiled_map_has_the_gradients_of_float64(rows, learned):
     compiled = torch.compile(_maps.linear, backend="aot_eager", fullgraph=True, dynamic=True)
     expected = gradients(torch.nn.functional.linear, [x.double() for x in operands])
     assert_close(gradients(compiled, operands), expected, rtol=1e-4, atol=1e-2)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_compiled_map_keeps_float32_when_backward_runs_under_autocast(backend):
+    operands = [torch.randn(shape, requires_grad=True) for shape in ((3000, 40), (24, 40), (24,))]
+    gradient = torch.randn(3000, 24)
+    torch.compiler.reset()
+    out = torch.compile(_maps.linear, backend=backend, fullgraph=True)(*operands)
+    with torch.autocast("cpu"):
+        found = torch.autograd.grad(out, operands, gradient)
+    expected = torch.autograd.grad(torch.nn.functional.linear(*operands), operands, gradient)
+    assert_close(found, expected, rtol=1e-4, atol=1e-3)
+
+
+def test_batched_gradients_of_a_compiled_map():
+    x, weight, gradients = torch.randn(3000, 40), torch.randn(24, 40, requires_grad=True), torch.randn(2, 3000, 24)
+    torch.compiler.reset()
+    out = torch.compile(_maps.linear, backend="eager", fullgraph=True)(x, weight)
+    (found,) = torch.autograd.grad(out, weight, gradients, is_grads_batched=True)
+    assert_close(found, gradients.mT @ x, rtol=1e-4, atol=1e-3)

@@ -63,7 +63,7 @@ def test_opcheck_passes_for_every_registered_operator():
         (ops.search.default, (json.dumps(Request("nearest", most=1, capacity=N)), randn(N, 3), *[None] * 6)),
         (ops.require.default, (EDGES >= 0, "never")),
         (ops.listed_sum.default, (randn(N, 3).requires_grad_(), EDGES, N, 1, False)),
-        (ops.parameter_gradients.default, (torch.randn(2000, 3), torch.randn(2000, 2), True)),
+        (ops.parameter_gradients.default, (torch.randn(2000, 3), torch.randn(2000, 2))),
         (ops.product.default, tuple(torch.randn(shape, requires_grad=True) for shape in ((N, 3), (3, 2), (2,)))),
     ]
     # The numbered ones are defined on demand, for `is_grads_batched` alone.
@@ -150,6 +150,19 @@ def test_a_second_backward_pass_skips_the_rule():
     value_and_gradients(ours, inputs)
     with mock.patch.object(Reduce, "backward", side_effect=AssertionError("the rule ran again")):
         close(value_and_gradients(ours, inputs), value_and_gradients(twin, inputs))
+
+
+def test_second_derivatives_of_attention_leave_no_cycle():
+    graph, (x, a, b) = cases.graph(), [x.requires_grad_() for x in CASES["gat"].inputs()]
+    edges = weakref.ref(graph._structure.edges)
+    gc.disable()
+    try:
+        (first,) = torch.autograd.grad(gnnops.gat(graph, x, a, b).sin().sum(), x, create_graph=True)
+        first.square().sum().backward()
+        del graph, first
+        assert edges() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["reference", "cpu"])

@@ -25,6 +25,8 @@ from . import _context
 #: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
 #: cost for a row of any width.
 LEAST_WORK = 1_400_000
+#: A call that has fused work on its edges has paid for capture and the sort. A gather then counts this many times.
+_BESIDE_KERNELS = 4
 #: From this many edges on, a call's linear maps may run on the host's kernel. That alone repays capture.
 _LARGE = 16_384
 #: So does one linear map with this many multiplications.
@@ -130,8 +132,8 @@ class Scope:
             entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
         # With about as many rows as edges, copying the table would cost as much as the gather.
         work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if 2 * edges >= 3 * rows else 0
-        if edges in self.lazy_counts:  # its rows would be stored beside a kernel that could have gathered them
-            work *= 4
+        if edges in self.lazy_counts:
+            work *= _BESIDE_KERNELS
         if self.is_on_gpu:
             work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
         work = LEAST_WORK if width in self.gathered_widths else work

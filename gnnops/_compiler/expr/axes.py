@@ -120,7 +120,7 @@ def einsum(inputs: Sequence[str], output: str, *operands: Expr) -> Expr:
         needed = set(output).union(*inputs[at:])
         summed = [letter for letter in letters if letter in theirs and letter not in needed]
         is_matrix = y.rows == ONE and is_view(y) and len(theirs) == 2 and set(letters) & set(theirs) == set(summed)
-        if is_matrix and len(summed) == 1:
+        if is_matrix and len(summed) == 1 and x.shape[letters.index(summed[0])] == y.shape[theirs.index(summed[0])]:
             rest, new = letters.replace(summed[0], ""), theirs.replace(summed[0], "")
             x = matmul(_aligned(x, letters, rest + summed[0]), _aligned(y, theirs, summed[0] + new))
             letters = rest + new

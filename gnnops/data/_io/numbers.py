@@ -71,7 +71,8 @@ def refuse_merged(floats: np.ndarray, exact: Callable[[int], np.ndarray], file: 
     for column in np.flatnonzero(largest >= EXACT).tolist():
         known = ~np.isnan(matrix[:, column])
         values = matrix[known, column].astype(np.float64)
-        is_blurred = np.spacing(largest[column]) > _TOLERANCE * values.std()
+        with np.errstate(over="ignore", invalid="ignore"):
+            is_blurred = np.spacing(largest[column]) > _TOLERANCE * values.std()
         if is_blurred and len(np.unique(values)) < len(np.unique(exact(column)[known])):
             cause = f"numbers near {values[0]:.0f} differ by less than float64 can hold; subtract an offset from them"
             raise DataError(f"{cause} or, if they are a table's codes, see {option('category_columns')}", file)

@@ -32,9 +32,12 @@ def einsum(func: Any, equation: Any, *operands: Any) -> Tensor:
     operands = tuple(operands[0]) if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
     require(isinstance(equation, str) and all(isinstance(x, Tensor) for x in operands))
     require(any(map(is_pending, operands)))
-    inputs, output = _letters(equation, operands)
+    inputs, output = _subscripts(equation, operands)
+    require(len(inputs) > 1 or len(output) < len(inputs[0]))  # otherwise PyTorch gives a view
     lead, letters = next((x, letters) for x, letters in zip(operands, inputs) if is_pending(x))
     edges = letters[lead.frame.axis : lead.frame.axes.stop]
+    # Under autocast the result's type follows from which of PyTorch's steps are matrix products.
+    require(not torch.is_autocast_enabled(lead.device.type) or (len(operands) < 3 and edges in output))
     arranged = [_with_edges_together(x, letters, edges) for x, letters in zip(operands, inputs)]
     if edges in output:
         product = _for_each_edge(arranged, output, edges, lead)
@@ -44,6 +47,10 @@ def einsum(func: Any, equation: Any, *operands: Any) -> Tensor:
     # The result has the edges' axes apart, or lacks one of them.
     summed = [letter for letter in edges if letter not in output]
     require(len(edges) > 1 and len(summed) <= 1)
+    # PyTorch would multiply by an operand that lacks the summed axis only after the sum.
+    require(
+        all(letter in own and x.shape[own.index(letter)] != 1 for letter in summed for x, own in zip(operands, inputs))
+    )
     letters = edges + _without(edges, output)
     product = _for_each_edge(arranged, letters, edges, lead)
     if summed:
@@ -55,8 +62,8 @@ def einsum(func: Any, equation: Any, *operands: Any) -> Tensor:
     return result.permute([_without(summed, letters).index(letter) for letter in output]).contiguous()
 
 
-def _letters(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
-    """Those of the operands and of the result, with further letters in the place of an ellipsis."""
+def _subscripts(equation: str, operands: Sequence[Tensor]) -> tuple[list[str], str]:
+    """The subscripts of the operands and of the result. Unused letters take the place of an ellipsis."""
     try:
         inputs, output = axes.subscripts_of(equation, [x.ndim for x in operands])
     except ValueError:

@@ -28,8 +28,10 @@ from ._shapes import joined, spelled_out
 _NARROWEST_MAP = 16
 #: With fewer copies than this, an `expand` is not taken for a node's neighbours.
 _FEWEST_NEIGHBOURS = 4
-#: Elements of a gather that is not fused: from which `index_select` makes it, and from which that alone repays capture.
-_FEWEST_SELECTED, _MANY_SELECTED = 2**15, 2**18
+#: A gather that is not fused runs as `index_select` if it has this many elements.
+_FEWEST_SELECTED = 2**15
+#: With this many, that saves more time than capturing the call costs.
+_MANY_SELECTED = 2**18
 _GATHERS = {"getitem", "index_select", "gather", "take_along_dim"}
 _PRODUCTS = {"linear", "mm", "matmul"}
 #: Taken for the width of a gather that no rule knows.
@@ -117,7 +119,7 @@ def _selected(table: Tensor, dim: int, index: Any) -> Tensor:
 
 
 def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
-    require(isinstance(index, Tensor) and index.ndim == input.ndim)
+    require(isinstance(index, Tensor) and index.ndim == input.ndim and not is_certain(index.numel() == 0))
     axis = axis_of(dim, input.ndim)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
     varying = [other for other, size in enumerate(index.shape) if size > 1 and index.stride(other)]
@@ -130,7 +132,7 @@ def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
 def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
     """`gather` by dense lists of neighbours, which lie along the first `count` axes of `index`.
 
-    The first may be a batch. Along the others but `axis`, `input` must be expanded.
+    Axis 0 may be a batch. `input` has its rows along `axis`, and must be expanded along the rest of those axes.
     """
     has_batch = axis > 0 and not is_certain(input.stride(0) == 0)
     spread = [other for other in range(has_batch, count) if other != axis]

@@ -145,6 +145,7 @@ def _matmul(func: Any, input: Any, other: Any) -> Tensor:
     require(name_of(func) == "matmul" or input.ndim == other.ndim == (3 if name_of(func) == "bmm" else 2))
     if other.ndim > 2:
         require(input.ndim > 2 and input.shape[-1] == other.shape[-2])
+        require(name_of(func) == "matmul" or input.shape[0] == other.shape[0])
         return einsum(None, "...ik,...kj->...ij", input, other)
     matrix = ordinary(other)
     require(matrix.ndim)
