@@ -133,7 +133,8 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         yield from ((shaped(w, "arxiv:200k", backward=True, compare=name, **heads), []) for w in _SCALED)
     elif name == "search":
         yield from ((Case(name, points), []) for points in search.SEARCHES)
-        yield from ((Case(name, points, compare="scaling"), []) for points in ("triclinic-100k", "cloud", "cloud-knn"))
+        grown = "triclinic-100k", "cloud", "cloud-knn", "cloud-fps"
+        yield from ((Case(name, points, compare="scaling"), []) for points in grown)
     elif name == "jax-fuse":
         yield from ((Case("fuse", graph, model=model), []) for graph in _LARGE for model in ("gcn", "gat"))
         yield Case("fuse", "PROTEINS", model="graph-network"), []
