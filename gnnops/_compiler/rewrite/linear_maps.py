@@ -24,6 +24,8 @@ NARROW = 32
 _TINY = 4
 #: A CPU's kernel keeps such a matrix and its gradient in the nearest two caches.
 _MOST_ENTRIES = 2**15
+#: For `splits_into_heads`.
+_MANY_HEADS, _SIZEABLE_INPUTS, _SIZEABLE_ENTRIES = 4, 16, 2**12
 #: How many multiples and biases in a row a product is looked for behind.
 _DEPTH = 16
 
@@ -171,6 +173,18 @@ def is_narrow(w: Expr, on_gpu: bool) -> bool:
 def is_costly(node: Expr, on_gpu: bool) -> bool:
     """Whether `node` is a product for each edge that no kernel does itself."""
     return node.op is matmul and node.rows == EDGE and not is_narrow(node.args[1], on_gpu)
+
+
+def splits_into_heads(node: Expr) -> bool:
+    """Whether `node` gives many heads to a product by a sizeable matrix.
+
+    A kernel would write out the matrix's rows for each head, which with second derivatives takes minutes to compile.
+    """
+    if node.op is not shapes.RESHAPE or node.rows != EDGE or node.size < _MANY_HEADS * max(node.shape[-1:], default=1):
+        return False
+    below = walk(node.args, lambda x: isinstance(x.op, ops.Elementwise) or x.op is shapes.RESHAPE)
+    matrices = [x.args[1] for x in below if x.op is matmul and x.rows == EDGE and x.size == node.size]
+    return node.shape[-1] > 1 and any(w.shape[0] >= _SIZEABLE_INPUTS and w.size >= _SIZEABLE_ENTRIES for w in matrices)
 
 
 def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:
