@@ -173,3 +173,17 @@ def test_a_smaller_gather_joins_the_kernels_of_its_edges():
         assert run.call_count == 0
         assert_close(fuse(summed)(wide, narrow), summed(wide, narrow), rtol=1e-4, atol=1e-4)
         assert run.call_count == 2
+
+
+def test_a_gather_of_coordinates_tells_the_number_of_edges():
+    network = torch.nn.Sequential(torch.nn.Linear(50, 128), torch.nn.Tanh(), torch.nn.Linear(128, 128))
+    (src, dst), x, positions = torch.randint(400, (2, 7000)), torch.randn(400, 128), torch.randn(400, 3)
+
+    def convolution(x, positions):
+        distances = (positions[src] - positions[dst]).norm(dim=1, keepdim=True)
+        filters = network((distances * torch.arange(50)).cos())
+        return x.index_add(0, dst, x[src] * filters)
+
+    with deterministic(False):
+        assert describe(fuse(convolution), x, positions).rows[0].fused
+        assert_close(fuse(convolution)(x, positions), convolution(x, positions), rtol=1e-4, atol=1e-4)

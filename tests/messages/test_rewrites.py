@@ -22,6 +22,7 @@ from gnnops._compiler.expr.reductions import (
 )
 from gnnops._compiler.rewrite import linear_maps, passes
 from gnnops._compiler.rewrite import softmax as softmaxes
+from gnnops._compiler.rewrite.pipeline import rewrite
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 from gnnops._operators.kept_edges import KeptEdges
 from gnnops._verify import graphs
@@ -105,6 +106,15 @@ def test_a_product_does_not_move_past_a_maximum():
 def test_place_product(x, by_library, in_chunks):
     nodes = rewritten(x, lambda node: linear_maps.place_product(node, on_gpu=False))
     assert (rows_of(nodes, matmul), rows_of(nodes, edge_matmul)) == (by_library, in_chunks)
+
+
+@pytest.mark.parametrize(("shape", "in_chunks"), [((8, 48), True), ((3, 128), False), ((384, 1), False)])
+def test_a_product_with_many_heads_leaves_the_kernel(shape, in_chunks):
+    product = matmul(read(2, EDGE, STORED, (20,)), read(4, ONE, STORED, (20, 384)))
+    message = ops.mul(shapes.reshape(ops.tanh(product), shape), read(0, SRC, STORED, shape))
+    (result,) = rewrite([store(message, EDGE)], on_gpu=False)
+    assert bool(rows_of(walk([result]), edge_matmul)) == in_chunks
+    np.testing.assert_allclose(value(result), value(message), 1e-10, 1e-10)
 
 
 def test_fuse_softmax():

@@ -104,6 +104,11 @@ class Scope:
         self.edge_counts.add(index.count)
         return index
 
+    def note_gather(self, edges: int, rows: int) -> None:
+        """Even a gather that is not fused, such as one of coordinates, tells how many edges the call has made."""
+        if not self.is_traced and 2 * edges >= 3 * rows and edges > max(self.edge_counts):
+            self.edge_counts.add(edges)
+
     def example(self, size: int) -> int:
         """`size` as a number. One that only the data tell is taken for that of the longest index."""
         return size if type(size) is int else sizes.example(size, max(self.edge_counts) or 2**30)

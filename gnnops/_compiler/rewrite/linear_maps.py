@@ -24,8 +24,8 @@ NARROW = 32
 _TINY = 4
 #: A CPU's kernel keeps such a matrix and its gradient in the nearest two caches.
 _MOST_ENTRIES = 2**15
-#: For `splits_into_heads`.
-_MANY_HEADS, _SIZEABLE_INPUTS, _SIZEABLE_ENTRIES = 4, 16, 2**12
+#: A product is too long for a kernel if it has this many inputs, more entries, and a result with this many heads.
+_MANY_INPUTS, _MANY_ENTRIES, _MANY_HEADS = 16, 2048, 4
 #: How many multiples and biases in a row a product is looked for behind.
 _DEPTH = 16
 
@@ -176,7 +176,7 @@ def is_costly(node: Expr, on_gpu: bool) -> bool:
 
 
 def splits_into_heads(node: Expr) -> bool:
-    """Whether `node` gives many heads to a product by a sizeable matrix.
+    """Whether `node` gives many heads to a product by a large matrix.
 
     A kernel would write out the matrix's rows for each head, which with second derivatives takes minutes to compile.
     """
@@ -184,7 +184,7 @@ def splits_into_heads(node: Expr) -> bool:
         return False
     below = walk(node.args, lambda x: isinstance(x.op, ops.Elementwise) or x.op is shapes.RESHAPE)
     matrices = [x.args[1] for x in below if x.op is matmul and x.rows == EDGE and x.size == node.size]
-    return node.shape[-1] > 1 and any(w.shape[0] >= _SIZEABLE_INPUTS and w.size >= _SIZEABLE_ENTRIES for w in matrices)
+    return node.shape[-1] > 1 and any(w.shape[0] >= _MANY_INPUTS and w.size > _MANY_ENTRIES for w in matrices)
 
 
 def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:

@@ -17,7 +17,9 @@ def rewrite(results: Sequence[Expr], on_gpu: bool) -> Sequence[Expr]:
     for rule in (*moves, softmax.fuse_softmax, softmax.expand_softmax):
         results = transform(results, rule)
     results = layout.longest_axis_last(contractions.in_parts(unread_rows.guard_products(results), on_gpu))
-    in_chunks = any(linear_maps.is_costly(node, on_gpu) or linear_maps.splits_into_heads(node) for node in walk(results))
+    in_chunks = any(
+        linear_maps.is_costly(node, on_gpu) or linear_maps.splits_into_heads(node) for node in walk(results)
+    )
     # A contraction leaves no registers for a matrix.
     in_chunks |= any(node.op is matmul and node.rows == EDGE for node in walk(contractions_in(results)))
     results = transform(results, lambda x: unread_rows.place_guard(linear_maps.place_product(x, on_gpu, in_chunks)))

@@ -53,6 +53,7 @@ def _gather(table: Any, dim: Any, index: Any, may_wrap: bool = False) -> Lazy:
     require(isinstance(table, Tensor) and table.ndim > 1 and table.is_floating_point())
     require(isinstance(index, Tensor) and index.ndim)
     axis = axis_of(dim, table.ndim)
+    _state.scope().note_gather(index.numel(), table.shape[axis])
     require(_is_worth_it(table, range(axis, axis + 1), index.numel()))
     table, vector = ordinary(table), ordinary(as_vector(index.flatten() if index.ndim > 1 else index))
     require(vector.device == table.device and table.device.type in ("cpu", "cuda") and table.element_size() > 1)
