@@ -99,10 +99,13 @@ def test_a_layer_stays_fused_as_its_edges_change(name, launches):
 @pytest.mark.parametrize("name", [*SAMPLE, "GCN2Conv"] if SLOW else ["GCN2Conv"])
 def test_the_default_back_end_keeps_the_promise_of_accuracy(name, launches, compiled_kernels):
     fast, slow = (Twice(name, layer) for layer in census.pair(name, torch.float32))
-    found, own = (outcome(model, dtype=torch.float32) for model in (compiled(fast, "inductor"), slow))
+    eager_dropout = {"fallback_random": True}
+    models = compiled(fast, "inductor", options=eager_dropout), slow
+    found, own = (outcome(model, dtype=torch.float32) for model in models)
     assert launches
     for ours, theirs, exact in zip(found, own, outcome(slow.double())):
-        assert (ours - exact).norm() <= 4 * (theirs - exact).norm() + 8 * 2**-24 * exact.norm()
+        roundings = 8 if exact.numel() > 1 else 64  # the unfused error of a single number may be small by chance
+        assert (ours - exact).norm() <= 4 * (theirs - exact).norm() + roundings * 2**-24 * exact.norm()
 
 
 @pytest.mark.parametrize("layer", [pyg.GCNConv(4, 4), pyg.ChebConv(4, 4, 2)], ids=["GCNConv", "ChebConv"])
