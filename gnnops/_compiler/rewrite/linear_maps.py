@@ -180,11 +180,12 @@ def splits_into_heads(node: Expr) -> bool:
 
     A kernel would write out the matrix's rows for each head, which with second derivatives takes minutes to compile.
     """
-    if node.op is not shapes.RESHAPE or node.rows != EDGE or node.size < _MANY_HEADS * max(node.shape[-1:], default=1):
+    head_width = node.shape[-1] if node.shape else 1
+    if node.op is not shapes.RESHAPE or node.rows != EDGE or head_width <= 1 or node.size < _MANY_HEADS * head_width:
         return False
     below = walk(node.args, lambda x: isinstance(x.op, ops.Elementwise) or x.op is shapes.RESHAPE)
     matrices = [x.args[1] for x in below if x.op is matmul and x.rows == EDGE and x.size == node.size]
-    return node.shape[-1] > 1 and any(w.shape[0] >= _MANY_INPUTS and w.size > _MANY_ENTRIES for w in matrices)
+    return any(w.shape[0] >= _MANY_INPUTS and w.size > _MANY_ENTRIES for w in matrices)
 
 
 def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _internals, _maps, _modes
 from ..._compile.sizes import is_certain
-from ..._internals import tree_leaves
 from .. import _context, _expansions, _sharing, _state, _terms
 from .._frame import Frame
+from .._history import tensors_in
 from .._index import as_vector, end_by
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
@@ -42,9 +42,10 @@ _EXPORTS = {"numpy", "array", "dlpack", "get __cuda_array_interface__"}
 _SWITCHES = {"_set_grad_enabled", "_enter_autocast", "_exit_autocast"}
 
 
-def _is_worth_it(table: Any, axes: range, count: int) -> bool:
-    rows = math.prod(table.shape[axes.start : axes.stop])
-    width = math.prod((*table.shape[: axes.start], *table.shape[axes.stop :]))
+def _is_worth_it(shape: Sequence[int], axes: range, count: int) -> bool:
+    """For `count` rows of a table of this shape, whose rows lie along `axes`."""
+    rows = math.prod(shape[axes.start : axes.stop])
+    width = math.prod((*shape[: axes.start], *shape[axes.stop :]))
     return not is_certain(rows == 0) and _state.scope().is_worth_it(count, rows, width)
 
 
@@ -54,7 +55,7 @@ def _gather(table: Any, dim: Any, index: Any, may_wrap: bool = False) -> Lazy:
     require(isinstance(index, Tensor) and index.ndim)
     axis = axis_of(dim, table.ndim)
     _state.scope().note_gather(index.numel(), table.shape[axis])
-    require(_is_worth_it(table, range(axis, axis + 1), index.numel()))
+    require(_is_worth_it(table.shape, range(axis, axis + 1), index.numel()))
     table, vector = ordinary(table), ordinary(as_vector(index.flatten() if index.ndim > 1 else index))
     require(vector.device == table.device and table.device.type in ("cpu", "cuda") and table.element_size() > 1)
     end = end_by(vector, table.shape[axis], may_wrap)
@@ -68,7 +69,7 @@ def _gather(table: Any, dim: Any, index: Any, may_wrap: bool = False) -> Lazy:
 def _gather_in_batches(table: Tensor, batch: Tensor, index: Tensor, may_wrap: bool = False) -> Lazy:
     """`table[batch, index]`, as a gather from the rows of all the batches."""
     require(table.ndim > 2 and batch.dtype == index.dtype == torch.int64 and batch.device == index.device)
-    require(_is_worth_it(table, range(2), math.prod(torch.broadcast_shapes(batch.shape, index.shape))))
+    require(_is_worth_it(table.shape, range(2), math.prod(torch.broadcast_shapes(batch.shape, index.shape))))
     rows = table.shape[1]
     if _state.scope().is_opaque:  # an entry that is out of range in its own batch must be so in the whole
         index = torch.where(index < 0, index + rows, index) if may_wrap else index
@@ -126,7 +127,7 @@ def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     varying = [other for other, size in enumerate(index.shape) if size > 1 and index.stride(other)]
     if (axis > 0 and 0 in varying) or any(other != axis and is_certain(input.stride(other) == 0) for other in varying):
         return _gather_lists(input, axis, index, max(axis, *varying) + 1)
-    require(_is_worth_it(input, range(axis, axis + 1), index.shape[axis]))
+    require(_is_worth_it(input.shape, range(axis, axis + 1), index.shape[axis]))
     return _gather(input, axis, as_vector(index, axis))
 
 
@@ -139,8 +140,8 @@ def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
     spread = [other for other in range(has_batch, count) if other != axis]
     require(all(is_certain((input.stride(other) == 0) | (input.shape[other] == 1)) for other in spread))
     lists = index[(slice(None),) * count + (0,) * (index.ndim - count)]
-    rows = input.shape[axis] * (input.shape[0] if has_batch else 1)
-    require(not is_certain(rows == 0) and _state.scope().is_worth_it(lists.numel(), rows, input.shape[count:].numel()))
+    table_shape = [size for other, size in enumerate(input.shape) if other not in spread]
+    require(_is_worth_it(table_shape, range(1 + has_batch), lists.numel()))
     table = _expansions.unexpanded(input, spread)
     require(all(table.shape[other] == 1 for other in spread))
     table = table.squeeze(spread) if spread else table
@@ -164,7 +165,7 @@ def _repeat_interleave(func: Any, input: Any, repeats: Any, dim: Any, *, output_
         and repeats.shape == (input.shape[axis],)
         and isinstance(output_size, int | torch.SymInt)
     )
-    require(input.ndim > 1 and _is_worth_it(input, range(axis, axis + 1), output_size))
+    require(input.ndim > 1 and _is_worth_it(input.shape, range(axis, axis + 1), output_size))
     return _gather(input, axis, rows_of_runs(repeats, output_size))
 
 
@@ -226,7 +227,7 @@ def _sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> 
     require(not matrix.requires_grad and not torch.is_autocast_enabled(matrix.device.type))
     require(ordinary(other).ndim == 2 and (len(other), other.dtype) == (matrix.shape[1], matrix.dtype))
     values = matrix.values() if is_csr else matrix._values()
-    require(_is_worth_it(other, range(1), len(values)))
+    require(_is_worth_it(other.shape, range(1), len(values)))
     messages = _gather(other, 0, matrix.col_indices() if is_csr else matrix._indices()[1])
     targets = rows_of_runs(matrix.crow_indices().diff(), len(values)) if is_csr else matrix._indices()[0]
     out = other.new_zeros(len(matrix), other.shape[1]).index_add_(0, targets, messages * values.unsqueeze(1))
@@ -276,7 +277,7 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     if name in GRADIENT_REQUESTS:
         check_not_bypassed(name, args, kwargs)
     if args and isinstance(args[0], Lazy):
-        is_gather = name in _GATHERS and any(isinstance(x, Tensor) for x in tree_leaves((args[1:], kwargs)))
+        is_gather = name in _GATHERS and tensors_in([args[1:], kwargs], [])
         if not (is_gather or (name in _PRODUCTS and args[0].value is not None)):
             return None
         args = computed(args[0], "rows are gathered from it"), *args[1:]
