@@ -102,6 +102,11 @@ class File:
                     job.check_unpacked(size, stored, "unpacking this file", self)
                 yield chunk
 
+    def check_unpacked(self, job: Job) -> None:
+        """Refuse compressed contents that pass the limits, before anything is made of them."""
+        for _ in self.chunks(job) if self.is_packed() else ():
+            pass
+
     def head(self, size: int = 512) -> bytes:
         if self.is_folder:
             return b""

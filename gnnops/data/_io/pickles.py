@@ -5,6 +5,7 @@ chosen bytes), so the permitted names resolve to inert records, and the arrays a
 """
 
 import io
+import math
 import pickle
 import pickletools
 import re
@@ -72,6 +73,8 @@ def _array(record: Any) -> np.ndarray:
     if not re.fullmatch(r"[<>|=][biuf][1248]", byte_order + code):
         raise ValueError(f"expected an array of numbers, found type {quote(code)}")
     values = np.frombuffer(raw.encode("latin1") if isinstance(raw, str) else raw, byte_order + code)
+    if not all(isinstance(n, int) and n >= 0 for n in shape) or math.prod(shape) != len(values):
+        raise ValueError(f"an array declares shape {quote(shape)} but holds {len(values):,} values")
     return values.reshape(shape, order="F" if fortran else "C").astype(code)
 
 

@@ -24,8 +24,7 @@ class Text:
 
     def __init__(self, file: File, job: Job) -> None:
         self.file = file
-        for _ in file.chunks(job) if file.is_packed() else ():  # Unpacking checks the limits.
-            pass
+        file.check_unpacked(job)
         self.encoding = file.encoding or job.take("encoding") or _detect(file, job)
 
     def blocks(self, start: int = 1) -> Iterator[tuple[int, str]]:

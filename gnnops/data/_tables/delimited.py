@@ -34,6 +34,7 @@ RULE = re.compile(r"[ \t|,;]+|[ \t|+:,;]*(--|==)[-= \t|+:,;]*|```\w*[ \t]*")
 # A comment mark that a blank or a ruled line follows. The mark of an id such as #ai has neither.
 PROSE = re.compile(r"\s*[#%/]+(\s|$|[-=*]{2})")
 _LAST_FIELD_IN_BRACKETS = re.compile(r" (\{'|\[[-\d. ])")
+_MANY_ROWS = 1_000_000
 
 
 class Row(NamedTuple):
@@ -75,16 +76,19 @@ class Delimited(Table):
 
     def pieces(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         self._tally, self._blocks, self.first_marked = Counter(), [], None
-        count = 0
+        count = slow = 0
         for line, block in self.text.blocks(self.start):
             self._blocks.append((count, line))
             if (piece := self._parse_plain(block, columns)) is None:
                 rows = [self._fit(row) for row in self.rows_of(block, line)]
                 piece = [pa.array([fields[column] for fields in rows], pa.string()) for column in columns]
+                slow += len(rows)
             count += len(piece[0])
             yield piece
         for what, number in self._tally.items():
             self.job.note(f"lines of {self.file.name}: {number:,} {what}")
+        if slow > _MANY_ROWS:
+            self.job.note(f"{self.file.name} was read row by row, which is slower: it has comments or uneven rows")
 
     def error(self, cause: str, row: int = 0) -> DataError:
         before, line = max((block for block in self._blocks if block[0] <= row), default=(0, self.start))
