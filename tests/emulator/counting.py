@@ -68,7 +68,8 @@ def _waits(name, event):
 
 def _has_empty_result(name, event):
     """Whether it made a new tensor from an empty one, and needed no memory for it."""
-    shapes = [shape for given in event.structured_input_shapes for shape in (given if name == "cat" else [given])]
+    inputs = getattr(event, "structured_input_shapes", event.input_shapes)  # PyTorch 2.11 has no shapes of a list
+    shapes = [shape for given in inputs for shape in (given if name == "cat" else [given])]
     return not name.endswith("_") and not event.cpu_memory_usage and any(0 in shape for shape in shapes if shape)
 
 
