@@ -145,7 +145,18 @@ def _adapter_at(place, emulator):
 @pytest.fixture
 def default_torch_device(torch_device):
     """`torch_device`, which is also where new tensors and modules go."""
-    with contextlib.nullcontext() if torch_device.type == "cpu" else torch_device:
+    if torch_device.type == "cpu":
+        yield torch_device
+        return
+    import torch
+
+    parameter = torch.nn.Parameter.__new__
+
+    def on_the_device(cls, data=None, requires_grad=True):
+        """PyG makes some parameters with `Tensor(size)`, which ignores the default device."""
+        return parameter(cls, data.to(torch_device) if type(data) is torch.Tensor else data, requires_grad)
+
+    with torch_device, mock.patch.object(torch.nn.Parameter, "__new__", on_the_device):
         yield torch_device
 
 
@@ -157,7 +168,9 @@ def jax_device(place):
     if place == "cuda" and jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA plugin")
     device = jax.devices("gpu" if place == "cuda" else "cpu")[0]
-    with jax.default_device(device), _adapter_at(place, "tests.emulator.xla"):
+    # By default a GPU rounds the factors of a product to ten bits.
+    precision = jax.default_matmul_precision("highest") if place == "cuda" else contextlib.nullcontext()
+    with jax.default_device(device), precision, _adapter_at(place, "tests.emulator.xla"):
         yield device
 
 

@@ -140,14 +140,14 @@ _PRODUCT = define(
     "(Tensor a, Tensor b, Tensor? bias) -> Tensor",
     _product,
     lambda a, b, bias: a.new_empty(a.shape[0], b.shape[1]),
-    tags=(),
+    host_only=True,
 )
 _PARAMETER_GRADIENTS = define(
     "parameter_gradients",
     "(Tensor x, Tensor gradient) -> (Tensor, Tensor)",
     _parameter_gradients,
     _parameter_gradients_in_pytorch,
-    tags=(),
+    host_only=True,
 )
 torch.library.register_autograd(
     _PRODUCT, _product_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])

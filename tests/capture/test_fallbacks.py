@@ -157,8 +157,9 @@ def test_a_gather_that_is_not_fused_takes_index_select_on_the_host(lowest):
             assert ("IndexSelect" in rows.grad_fn.name()) == (lowest == 0 and not _device.is_on_gpu(x))
             assert_close(rows, x[index], rtol=0, atol=0)
             assert_close(*(torch.autograd.grad(y, x, rows.detach()) for y in (rows, x[index])))
-        with pytest.raises(IndexError, match="index 4096 is out of bounds"):
-            fuse(lambda x, index: x[index])(x, index.clamp(min=4096))
+        if not x.is_cuda:  # where PyTorch's own check would spoil the process
+            with pytest.raises(IndexError, match="index 4096 is out of bounds"):
+                fuse(lambda x, index: x[index])(x, index.clamp(min=4096))
 
 
 def test_a_smaller_gather_joins_the_kernels_of_its_edges():

@@ -496,12 +496,15 @@ def test_a_write_after_the_scatter_in_a_checkpoint():
 
 
 @pytest.mark.parametrize("call", [lambda block, g: block(g), functools.partial(checkpoint, use_reentrant=False)])
-def test_a_write_after_the_call_is_an_error(call):
-    def block(g):
+def test_a_write_after_the_call_is_an_error(call, place):
+    def block(g, change=fuse):
         e = g.e.repeat(1, 3)
-        out = fuse(lambda: total(g, (g.x.repeat(1, 3)[g.src] + e).tanh()))()
+        out = change(lambda: total(g, (g.x.repeat(1, 3)[g.src] + e).tanh()))()
         return out.sum() + e.add_(1).sin().sum()
 
+    if place != "host" and not isinstance(call, functools.partial):  # a GPU saves a copy, and so stays right
+        torch.testing.assert_close(outcome(block), outcome(functools.partial(block, change=lambda step: step)))
+        return
     loss = call(block, inputs())
     with pytest.raises(RuntimeError, match="changed in place"):
         loss.backward()

@@ -269,7 +269,7 @@ def straight_through(x, src, dst):
     [
         (lambda x, src, dst: segment_sum(x[src].cumsum(1), dst, NODES), "the cumsum at test_fuse.py"),
         (lambda x, src, dst: segment_sum(x[src] - x[src].mean(0), dst, NODES), "the reduce_sum at test_fuse.py"),
-        (lambda x, src, dst: x.at[dst].multiply(x[src], unique_indices=True), "scatter-mul"),
+        (lambda x, src, dst: x.at[dst].multiply(x[src]), "scatter-mul"),
         (straight_through, "custom_jvp"),
         (own_backward, "inside custom_vjp"),
     ],

@@ -62,6 +62,9 @@ def twins(name, in_channels=4, **options):
     for parameter in theirs.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     ours.load_state_dict(theirs.state_dict())
+    if name == "GCNConv" and torch.get_default_device().type == "cuda":
+        # Otherwise a race decides which of a node's repeated loops PyG keeps.
+        theirs.forward = deterministic()(theirs.forward)
     return ours, theirs
 
 

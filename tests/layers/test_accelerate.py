@@ -31,7 +31,7 @@ MODELS = {"GCN": {}, "GAT": {"heads": 2}, "GraphSAGE": {}, "GIN": {}}
 TYPES = [("user", "follows", "user"), ("user", "buys", "item"), ("item", "sold_to", "user")]
 METADATA = (["user", "item"], TYPES)
 
-pytestmark = pytest.mark.filterwarnings("error:.*(accelerate|slower code)")
+pytestmark = pytest.mark.filterwarnings("error:.*(accelerate\\b|slower code)")
 
 
 @pytest.fixture(autouse=True)

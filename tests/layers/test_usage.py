@@ -161,7 +161,7 @@ def test_twelve_graph_sizes_compile_at_most_twice(name):
 def test_a_linear_map_can_be_replaced(name, other):
     layers, x = twins("SAGEConv"), normal(NODES, 4)
     for layer in layers:
-        setattr(layer, name, other)
+        setattr(layer, name, copy.deepcopy(other).to(x.device))
     same(*(layer(x, edges()) for layer in layers))
 
 

@@ -28,6 +28,7 @@ FUNCTIONS = {
 }
 #: Their results move by about this many roundings for one rounding of the argument, which they incur.
 CONDITION = {"gelu": lambda x: np.where(x < 0, x * x, 0)}
+CONDITION_ON_GPU = CONDITION | {"sigmoid": lambda x: np.where(x < 0, -x / 2, 0)}
 
 
 @gnnops.message
@@ -70,10 +71,11 @@ def test_functions(compiled_backend, dtype):
     x = arguments(dtype)
     if compiled_backend.backend != "cpu":  # a GPU reads a subnormal argument as 0
         x[np.abs(x) < np.finfo(dtype).smallest_normal] = 0
+    conditions = CONDITION_ON_GPU if compiled_backend.backend == "cuda" else CONDITION
     with np.errstate(all="ignore"):
         for (name, (_, exact)), found in zip(FUNCTIONS.items(), run(compiled_backend, every_function, x)):
             wide = x.astype(np.float64)
-            roundings = 5 + 2 * CONDITION.get(name, np.zeros_like)(wide)
+            roundings = 5 + 2 * conditions.get(name, np.zeros_like)(wide)
             assert_within(compiled_backend.get(found), exact(wide), roundings, dtype, name, x)
 
 

@@ -55,9 +55,9 @@ def sorts(monkeypatch, fresh_state):
     """One entry for each sort, on the compiled back end: the other never sorts."""
     log, sort = [], topology._sort
 
-    def logged(xp, edges, *args):
-        log.append(edges.array.shape[1])
-        return sort(xp, edges, *args)
+    def logged(xp, edges, directions, *args):
+        log.extend([edges.array.shape[1]] * len(directions))
+        return sort(xp, edges, directions, *args)
 
     monkeypatch.setattr(topology, "_sort", logged)
     with use_backend("cpu"):

@@ -48,7 +48,7 @@ class Calls(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-def test_opcheck_passes_for_every_registered_operator():
+def test_opcheck_passes_for_every_registered_operator(place):
     with Calls() as calls:
         for case in CASES.values():
             value_and_gradients(case.pair()[0], case.inputs())
@@ -72,6 +72,10 @@ def test_opcheck_passes_for_every_registered_operator():
     registered -= {"gnnops::gcn_norm", "gnnops::get_laplacian"}  # which need PyG; see tests/capture
     assert {function.name() for function, _ in examples} == registered
     for function, args in examples:
+        if place == "cuda" and function.has_kernel_for_dispatch_key("CPU"):
+            with pytest.raises(NotImplementedError, match="CUDA"):
+                function(*args)
+            continue
         if function in (ops.apply.default, ops.apply_without_graph.default):
             *graph, inputs, text = args
             learned = (name in decode(text).differentiable for name in decode(text).input_names)
@@ -81,7 +85,7 @@ def test_opcheck_passes_for_every_registered_operator():
 
 
 def test_a_registered_operator_refuses_operands_that_do_not_fit_its_graph():
-    with pytest.raises(ValueError, match="scores has 3 rows on cpu; expected 11"):
+    with pytest.raises(ValueError, match="scores has 3 rows on .*; expected 11"):
         torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(3, 1, 4)], encode(Softmax()))
 
 
@@ -324,7 +328,7 @@ def test_pygs_edge_index_subclass_makes_an_ordinary_graph():
 def test_tensors_whose_memory_is_not_their_values():
     graph, x = cases.graph(), randn(N, 4)
     close(gnnops.spmm(graph, torch._neg_view(x)), -cases.reduced(x[EDGES[0]]))
-    close(gnnops.spmm(graph, x, torch._efficientzerotensor(E, dtype=x.dtype)), 0 * x)
+    close(gnnops.spmm(graph, x, torch._efficientzerotensor(E, dtype=x.dtype, device=x.device)), 0 * x)
     with pytest.raises(TypeError, match=r"x has type sparse_coo float64 \(not dense\)"):
         gnnops.spmm(graph, x.to_sparse())
     with pytest.raises(TypeError, match="edge_weight has type sparse_coo"):

@@ -98,7 +98,8 @@ def _flatten_types(graph: Any, reduce: str | None) -> tuple[Any, ...] | None:
     types = graph._types
     if not isinstance(types, KnownTypes):
         return None if types is None else (types.array, types.count, None)
-    plan = None if reduce is None else types.slots[graph._structure.flipped][reduce in NONLINEAR].compiler_view
+    slots = types.slots[int(graph._structure.flipped)]  # Dynamo in PyTorch 2.11 takes no bool as an index
+    plan = None if reduce is None else slots[int(reduce in NONLINEAR)].compiler_view
     return types.owned.compiler_view, types.count, plan
 
 

@@ -42,9 +42,12 @@ def define(
     fake: Callable[..., Any],
     vmap: Any = None,
     tags: Any = _KEEPS_MEMORY,
+    host_only: bool = False,
 ) -> Any:
+    """Registers an operator. PyTorch refuses a GPU's tensors for one that is `host_only`."""
+    tags = () if host_only else tags
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
-    _library.impl(name, real, "CompositeExplicitAutograd")
+    _library.impl(name, real, "CPU" if host_only else "CompositeExplicitAutograd")
     torch.library.register_fake(f"gnnops::{name}", fake, lib=_library)
     if vmap:
         torch.library.register_vmap(f"gnnops::{name}", vmap, lib=_library)

@@ -56,7 +56,7 @@ class _GATLayer(Layer):
 
     def _finish(self, out: Tensor, mask: Tensor | None, mask_self: Tensor | None) -> Masked:
         if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
+            out = torch.unflatten(out, 1, (self.heads, self.out_channels)).mean(1)
         return (out, mask, mask_self) if self.return_mask else out
 
 

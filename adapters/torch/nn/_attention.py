@@ -55,7 +55,7 @@ class Attention(Conv):
 
     def _unbatch(self, x: Tensor, batch: torch.Size) -> Tensor:
         """`[rows, batch * heads, ...]` as `[*batch, rows, heads, ...]`."""
-        return x.unflatten(1, (*batch, self.heads)).movedim(0, len(batch)).contiguous() if batch else x
+        return torch.unflatten(x, 1, (*batch, self.heads)).movedim(0, len(batch)).contiguous() if batch else x
 
     def _merge(self, out: Tensor, batch: torch.Size) -> Tensor:
         """Joins or averages the heads."""

@@ -237,7 +237,7 @@ class GATConv(_LoopedAttention):
         if weight is None:
             return self._score(self._split(lin(edge_attr), batch, "edge_attr"), self.att_edge)
         # Both steps are linear; joined, they never make an array of edges by heads by channels.
-        per_head = (weight.unflatten(0, (self.heads, -1)) * self.att_edge[0].unsqueeze(-1)).sum(1)
+        per_head = (torch.unflatten(weight, 0, (self.heads, -1)) * self.att_edge[0].unsqueeze(-1)).sum(1)
         return self._split(torch.nn.functional.linear(edge_attr, per_head), batch, "edge_attr").squeeze(-1)
 
 

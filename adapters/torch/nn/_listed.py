@@ -135,7 +135,7 @@ def _save_edges(ctx: Any, inputs: Any, output: Tensor) -> None:
 
 _SCHEMA = "(Tensor x, Tensor edge_index, SymInt rows, int scaling, bool transposed) -> Tensor"
 _COMPILED_SUM = define(
-    "listed_sum", _SCHEMA, _list_and_sum, lambda x, _, rows, *rest: x.new_empty(rows, x.shape[1]), tags=()
+    "listed_sum", _SCHEMA, _list_and_sum, lambda x, _, rows, *rest: x.new_empty(rows, x.shape[1]), host_only=True
 )
 torch.library.register_autograd(
     _COMPILED_SUM,

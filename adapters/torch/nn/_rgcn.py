@@ -191,7 +191,7 @@ class RGCNConv(Conv):
     def _matrices(self) -> Tensor:
         if self.comp is None:
             return self.weight
-        return (self.comp @ self.weight.flatten(1)).unflatten(1, self.weight.shape[1:])
+        return torch.unflatten(self.comp @ self.weight.flatten(1), 1, self.weight.shape[1:])
 
     def _embeddings(self, nodes: Tensor) -> Tensor:
         """The rows of `weight` that featureless sources stand for."""
