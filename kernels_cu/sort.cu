@@ -10,8 +10,14 @@
 
 struct alignas(16) Item { int row, begin, end, length; };
 
-// Classes of item, as keys. Within the heavy and the light ones, longer is smaller.
-constexpr Key PIECE = 0, FIRST_HEAVY = 1, FIRST_LIGHT = 64;
+// An item's key is 0 for a piece. A whole row's is smaller the longer the row is, unless it comes from a label.
+constexpr Key PIECE = 0, SHORTEST = 144, FIRST_LABEL = 145;
+
+// Sixteen steps from each power of two to the next, up to 4,096. No step has lengths on both sides of such a power.
+__device__ Key length_key(int length) {
+  const int more = max(length - 1, 0), dropped_bits = max(27 - __clz(more), 0);
+  return SHORTEST - (16 * dropped_bits + (more >> dropped_bits));
+}
 
 // How many of `count` ascending keys are below `bound`.
 __device__ long long below(const Key* ascending, long long count, Key bound) {
@@ -26,13 +32,13 @@ __device__ long long below(const Key* ascending, long long count, Key bound) {
 
 // `out` is laid out as gnnops/_structure/layout.py says, and `scratch` as gnnops/_backends/cuda/sorting.py does.
 struct Job {
-  long long rows, edges, slots, piece, light, column_bits, edge_passes, plan_passes;
-  const int *src, *dst, *labels;  // with labels, light rows run label by label
-  int* out;                       // begins with where the pieces, the heavy items and the used items end
+  long long rows, edges, slots, piece, column_bits, edge_passes, plan_passes;
+  const int *src, *dst, *labels;  // with labels, rows of up to LONGEST_LABELLED edges run label by label
+  int* out;                       // begins with the header
   Key* scratch;
 
   __device__ long long candidates() const { return rows + slots; }
-  __device__ Item* items() const { return (Item*)out + 1; }
+  __device__ Item* items() const { return (Item*)(out + HEADER); }
   __device__ int* indptr() const { return (int*)(items() + candidates()); }
 
   // A pass reads one side of the scratch and writes the other. Each side has the edges' pairs, and then the plan's.
@@ -72,14 +78,13 @@ struct Job {
   __device__ Key item_key(Item item) const {
     if (item.row < 0) return (Key(1) << 8 * plan_passes) - 1;
     if (item.length > piece) return PIECE;
-    if (item.length > light) return FIRST_HEAVY + (piece - item.length) * 62 / piece;
-    return FIRST_LIGHT + (labels ? labels[item.row] : (light - item.length) * 128 / light);
+    return labels && item.length <= LONGEST_LABELLED ? FIRST_LABEL + labels[item.row] : length_key(item.length);
   }
 
   template <class R>
   __device__ void key_edges(const R& by_edge) const {
     by_edge.clear(edge_passes + plan_passes);
-    if (blockIdx.x == 0 && threadIdx.x < 4) out[threadIdx.x] = 0;
+    if (blockIdx.x == 0 && threadIdx.x < HEADER) out[threadIdx.x] = 0;
     __syncthreads();
     by_edge.for_own([&](long long e) { by_edge.put(edge_pairs(0), e, edge_key(e), e, 0, edge_passes); });
   }
@@ -103,9 +108,9 @@ struct Job {
       const Key key = item_key(item);
       by_item.put(plan_pairs(0), candidate, key, candidate, 0, plan_passes);
       if (candidate < rows) indptr()[candidate] = item.row < 0 ? row_start(candidate) : item.begin;
-      if (key < FIRST_HEAVY) atomicAdd(out, 1);
-      if (key < FIRST_LIGHT) atomicAdd(out + 1, 1);
-      if (item.row >= 0) atomicAdd(out + 2, 1);
+      if (key == PIECE) atomicAdd(out, 1);
+      if (item.row >= 0) atomicAdd(out + 1, 1);
+      for (int word = 2; word < HEADER && item.length > 1 << word; ++word) atomicAdd(out + word, 1);
     });
   }
 
@@ -136,11 +141,11 @@ struct Job {
 };
 
 #define JOB_PARAMETERS(n)                                                                                        \
-  long long rows##n, long long edges##n, long long slots##n, long long piece##n, long long light##n,             \
+  long long rows##n, long long edges##n, long long slots##n, long long piece##n,                                 \
       long long column_bits##n, long long edge_passes##n, long long plan_passes##n, const int* src##n,           \
       const int* dst##n, const int* labels##n, int* out##n, Key* scratch##n
 #define JOB(n)                                                                                                   \
-  Job{rows##n, edges##n, slots##n, piece##n, light##n, column_bits##n, edge_passes##n, plan_passes##n, src##n,   \
+  Job{rows##n, edges##n, slots##n, piece##n, column_bits##n, edge_passes##n, plan_passes##n, src##n,             \
       dst##n, labels##n, out##n, scratch##n}
 
 extern "C" __global__ void __launch_bounds__(BLOCK) sort_step(JOB_PARAMETERS(0), JOB_PARAMETERS(1), long long step) {

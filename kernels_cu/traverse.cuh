@@ -1,8 +1,9 @@
 // The traversal of sorted edges on a GPU.
 //
-// The plan (sort.cu) lists items, longest first: pieces of split rows, then heavy rows, then light ones. A piece
-// or a heavy row gets a whole block, whose groups merge through shared memory; a light row gets one group. A
-// second launch merges each split row's pieces in a fixed order. Nothing is atomic.
+// The plan (sort.cu) lists items, longest first: pieces of split rows, and then whole rows. Each item gets a team. A
+// piece or a heavy row gets a block, whose groups merge through shared memory; a medium row gets a warp, whose groups
+// merge by shuffles; a light row gets one group. A second launch merges each split row's pieces in a fixed order.
+// Nothing is atomic.
 //
 // Blocks stride over the work, so any grid is right. The host may therefore size it from bounds, and never has to
 // read the plan.
@@ -10,7 +11,8 @@
 struct alignas(16) Item { int row, begin, end, length; };  // `length` is the whole row's
 
 struct Plan {
-  const int* header;  // where the pieces, the heavy items and the used items end
+  const int* header;                  // begins with where the pieces and the used items end
+  const int *heavy_end, *medium_end;  // two of the header's other words
   const Item* items;
   const int *indptr, *indices, *ids;
   long long rows, piece;
@@ -18,12 +20,27 @@ struct Plan {
   real* totals;   // a row for each block
 };
 
-// Merges all groups' values into group 0's, in a fixed order.
+// Merges the values of a warp's groups into its first group's, in a fixed order.
 template <class State>
-INLINE void merge_block(State& state) {
+INLINE void merge_warp(State& state) {
+  constexpr int WORDS = (sizeof(State) + 3) / 4;
+#pragma unroll 1
+  for (int half = 16; half >= LANES; half /= 2) {
+    unsigned words[WORDS] = {};
+    memcpy(words, &state, sizeof(State));
+    each<WORDS>([&](int w) { words[w] = __shfl_xor_sync(~0u, words[w], half); });
+    State other;
+    memcpy(&other, words, sizeof(State));
+    state.merge(other);
+  }
+}
+
+// Merges each warp's values into the first warp's, lane by lane.
+template <class State>
+INLINE void merge_warps(State& state) {
   constexpr int WORDS = (sizeof(State) + 15) / 16, SLICE = WORDS < 8 ? WORDS : 8;
   __shared__ uint4 shared[SLICE][BLOCK / 2];
-  for (int half = BLOCK / 2; half >= LANES; half /= 2) {
+  for (int half = BLOCK / 2; half >= 32; half /= 2) {
     // The upper half of the threads hands its states to the lower half, SLICE words at a time.
     const bool gives = threadIdx.x >= half && threadIdx.x < 2 * half;
     const bool takes = threadIdx.x < half;
@@ -43,6 +60,13 @@ INLINE void merge_block(State& state) {
     memcpy(&other, words, sizeof(State));
     if (takes) state.merge(other);
   }
+}
+
+// Merges all groups' values into group 0's.
+template <class State>
+INLINE void merge_block(State& state) {
+  merge_warps(state);
+  if (threadIdx.x < 32) merge_warp(state);
 }
 
 // A few cells at a time, since merging takes twice their registers.
@@ -76,40 +100,63 @@ INLINE void walk(Op& op, typename Op::State& state, const Own& own, const Plan& 
   const auto fetch = [&](size_t at) {
     return op.fetch(op.at, Link{at, Op::READS_ID ? unsigned(__ldg(plan.ids + at)) : 0, __ldg(plan.indices + at)});
   };
+  typename Op::Edge edges[IN_FLIGHT];
 #pragma unroll 1
   for (; e + IN_FLIGHT <= end; e += stride) {
-    typename Op::Edge edges[IN_FLIGHT];
     each<IN_FLIGHT>([&](int u) { edges[u] = fetch(size_t(e) + u); });
     each<IN_FLIGHT>([&](int u) { op.take(state, own, edges[u]); });
   }
-#pragma unroll 1
-  for (; IN_FLIGHT > 1 && e < end; ++e) op.take(state, own, fetch(e));
+  if (e >= end) return;
+  // The last few are loaded together too. A load past the end repeats the last edge, and is not used.
+  each<IN_FLIGHT - 1>([&](int u) { edges[u] = fetch(min(e + u, end - 1)); });
+  each<IN_FLIGHT - 1>([&](int u) {
+    if (e + u < end) op.take(state, own, edges[u]);
+  });
+}
+
+// What one group does in a block.
+struct Work {
+  bool is_past_end, has_item;
+  unsigned index;  // of the item
+  unsigned team;   // the groups that share it
+};
+
+INLINE Work work_of(const Plan& plan, unsigned block) {
+  constexpr unsigned WARPS = BLOCK / 32;
+  const unsigned heavy_end = __ldg(plan.heavy_end), used = __ldg(plan.header + 1);
+  const unsigned medium_end = LANES == 32 ? heavy_end : __ldg(plan.medium_end);
+  if (block < heavy_end) return {false, true, block, GROUPS};
+  const unsigned medium_blocks = (medium_end - heavy_end + WARPS - 1) / WARPS;
+  if (block - heavy_end < medium_blocks) {
+    const unsigned index = heavy_end + (block - heavy_end) * WARPS + threadIdx.x / 32;
+    return {false, index < medium_end, index, 32 / LANES};
+  }
+  const unsigned index = medium_end + (block - heavy_end - medium_blocks) * GROUPS + threadIdx.x / LANES;
+  return {index >= used, true, index, 1};
 }
 
 template <class Op>
 INLINE void by_item(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
   const unsigned group = threadIdx.x / LANES;
-  const unsigned heavy = __ldg(plan.header + 1), count = __ldg(plan.header + 2);
-  const unsigned blocks = heavy + (count - heavy + GROUPS - 1) / GROUPS;
 #pragma unroll 1
-  for (unsigned block = blockIdx.x; block < blocks; block += gridDim.x) {
-    const bool whole_block = block < heavy;
-    const unsigned index = whole_block ? block : heavy + (block - heavy) * GROUPS + group;
-    if (index >= count) break;
+  for (unsigned block = blockIdx.x;; block += gridDim.x) {
+    const auto [is_past_end, has_item, index, team] = work_of(plan, block);
+    if (is_past_end) break;
+    if (!has_item) continue;
+    const unsigned member = group & (team - 1);
     const Item item = plan.items[index];
     const bool is_piece = item.end - item.begin != item.length;
     const auto own = op.own(item.row);
     typename Op::State state;
     state.clear();
     // Exactly one group opens a row: of a shared row, the first group of its first piece.
-    if (!whole_block || (group == 0 && (!is_piece || item.begin == __ldg(plan.indptr + item.row))))
-      op.open(state, own, item.row);
-    walk(op, state, own, plan, item.begin + (whole_block ? group * IN_FLIGHT : 0), item.end,
-         whole_block ? GROUPS * IN_FLIGHT : IN_FLIGHT);
+    if (member == 0 && (!is_piece || item.begin == __ldg(plan.indptr + item.row))) op.open(state, own, item.row);
+    walk(op, state, own, plan, item.begin + member * IN_FLIGHT, item.end, team * IN_FLIGHT);
     if constexpr (Op::MERGES) {
-      if (whole_block) merge_block(state);
-      if (whole_block && group) continue;
+      if (team == GROUPS) merge_warps(state);
+      if (team > 1 && member < 32 / LANES) merge_warp(state);
+      if (member) continue;
       if (is_piece) partial_of<typename Op::State>(plan, index) = state;
       else op.finish(state, own, item.row, item.length);
     }
@@ -191,9 +238,10 @@ INLINE void spoil(void* result, long long bytes) {
 #define PLANNED_KERNEL(name, driver, Step, resident)                                                              \
   extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT_BLOCKS(resident))                                  \
   name(long long rows, const int* header, const Item* items, const int* indptr, const int* indices,               \
-       const int* ids, long long piece, char* partial, real* totals, OPERAND_PARAMETERS) {                        \
-    UNLESS_ALARMED                                                                                                \
-    driver<Step<Lane>>({header, items, indptr, indices, ids, rows, piece, partial, totals}, OPERAND_ARGUMENTS);   \
+       const int* ids, const int* heavy_end, const int* medium_end, long long piece, char* partial, real* totals, \
+       OPERAND_PARAMETERS) {                                                                                      \
+    const Plan plan = {header, heavy_end, medium_end, items, indptr, indices, ids, rows, piece, partial, totals}; \
+    UNLESS_ALARMED driver<Step<Lane>>(plan, OPERAND_ARGUMENTS);                                                   \
   }
 
 #define TOTALS_KERNEL(name, Step)                                                           \

@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor, cuda
 
+from gnnops.adapters.torch import _internals
+
 _HOST = torch.device("cpu")
 
 
@@ -41,7 +43,11 @@ def made_current(gpu: torch.device) -> contextlib.AbstractContextManager[Any]:
 
 def current_stream(gpu: torch.device) -> int:
     """The address of the stream that this thread's work goes to."""
-    return cuda.current_stream(gpu).cuda_stream
+    return _internals.current_stream(gpu.index)
+
+
+def allocated_bytes(gpu: torch.device) -> int:
+    return cuda.memory_allocated(gpu)
 
 
 def is_capturing() -> bool:

@@ -84,6 +84,14 @@ def _empty_on_host(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torc
 #: Inductor's allocator. It skips the dispatcher, and so takes half the time of `torch.empty`.
 empty_on_host = _private("torch._C:_dynamo.guards._empty_strided_cpu", public=_empty_on_host)
 
+
+def _current_stream(index: int) -> int:
+    return torch.cuda.current_stream(index).cuda_stream
+
+
+#: The address of a GPU's current stream, in a fortieth of the public function's time. A build without CUDA lacks it.
+current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _current_stream)
+
 # TorchScript, which PyTorch is removing. Where a part is gone, nothing can be using it.
 
 _jit = getattr(torch, "jit", None)

@@ -35,7 +35,7 @@ UNCOMPILED = ("schnet", "painn", "lightgcn", "nequip")
 COMPARISONS = ("peers", "clustered", "halves", "scaling", "ring")
 HALVES = ("float16", "bfloat16")
 
-#: Each peer's import, and the work that it can do.
+#: Each peer's import, if it has one, and the work that it can do.
 PEERS = {
     "cusparse": ("cupy", SUMS),
     "torch": ("torch", (*SUMS, "max", "sddmm", "prepare", "message", *CALLS, "research")),
@@ -48,7 +48,7 @@ PEERS = {
     "pyg-csr": ("torch_geometric", ("step",)),
     "gnnops-compiled": ("torch", ("step", *MINI_BATCHES, "research")),
     "jax": ("jax", OPERATORS),
-    "limit": ("numpy", (*SUMS, "sampled")),
+    "limit": (None, (*SUMS, "sampled")),
 }
 #: The fused model under `torch.compile`.
 FUSED_AND_COMPILED = "gnnops compiled"

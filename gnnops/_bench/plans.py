@@ -61,11 +61,14 @@ def runnable(case: Case, machine: Machine) -> bool:
     return ("torch" if case.work in _IN_TORCH else case.arrays) in machine.libraries
 
 
+def _is_installed(peer: str, machine: Machine) -> bool:
+    return PEERS[peer][0] in (None, *machine.libraries)
+
+
 def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = _RIVALS) -> Case:
     """The case with those of the wanted peers that are installed and do its work."""
 
     def fits(peer: str) -> bool:
-        library, works = PEERS[peer]
         if peer == "torch" and case.work == "max" and machine.gpu:
             return False
         if peer == "pyg-csr" and case.model not in SUMMING:
@@ -74,7 +77,9 @@ def with_peers(case: Case, machine: Machine, wanted: Iterable[str] = _RIVALS) ->
             return False
         if peer == "torch-products" and machine.gpu:
             return False
-        return library in machine.libraries and case.work in works and (peer == "jax") == (case.arrays == "jax")
+        return (
+            _is_installed(peer, machine) and case.work in PEERS[peer][1] and (peer == "jax") == (case.arrays == "jax")
+        )
 
     return replace(case, peers=tuple(filter(fits, wanted)) if case.compare == "peers" else ())
 
@@ -157,7 +162,7 @@ def chosen(
     if library not in machine.libraries:
         raise ValueError(f"the arrays are {library}'s, but {library} is not installed for {machine.device}")
     for peer in peers or ():
-        if PEERS[peer][0] not in machine.libraries:
+        if not _is_installed(peer, machine):
             raise ValueError(f"--peers has {peer}, which is not installed for {machine.device}")
 
     def variants(name: str) -> Iterator[dict[str, Any]]:

@@ -86,9 +86,9 @@ def _cases(name: str, machine: Machine) -> Iterator[tuple[Case, list[str]]]:
         return Case(work, graph, heads * width, **more)
 
     if name in SUMS:
-        peers = ["cusparse"] if machine.gpu else ["dgl", "limit"] if name == "sum" else ["torch", "dgl", "limit"]
+        peers = ["cusparse"] if machine.gpu else ["dgl"] if name == "sum" else ["torch", "dgl"]
         for graph in ("Cora", "PubMed", *_LARGE):
-            yield from ((Case(name, graph, w), peers) for w in _WIDTHS)
+            yield from ((Case(name, graph, w), [*peers, "limit"]) for w in _WIDTHS)
     elif name == "research":
         peers = ["torch", "torch-compiled", "torch-products"]
         yield from ((Case(name, plans.GENERATED, model=model), peers) for model in MODELS[name] if model != "nequip")
@@ -260,11 +260,15 @@ def _mini_batch_goals() -> Iterator[Goal]:
 
 def _goals(gpu: bool) -> Iterator[Goal]:
     where: dict[str, Any]
+    others: tuple[str, ...]
     mean, pyg, segment_sum = "geometric mean", ("PyG",), ("JAX segment_sum",)
-    peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 1.6) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
+    peer, products, bound = ("cuSPARSE", ("cuSPARSE",), 2) if gpu else ("PyTorch CSR", _PRODUCTS, 1.8)
     yield from _research_goals()
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, mean, bound)
     yield Goal("spmm", f"SpMM: {peer} / gnnops", products, "least", 1)
+    if gpu:
+        title, others = "SpMM: cuSPARSE / gather limit", ("cuSPARSE", LIMIT)
+        yield Goal("spmm", title, others, mean, None, formula=lambda _, cusparse, limit: cusparse / limit)
     yield Goal("sum", "SpMM without weights: DGL / gnnops", ("DGL",), mean, 2)
     title = "the better of DGL / 1.2 and 1.15 x gather limit, over gnnops"
     yield Goal("sum", title, ("DGL", LIMIT), "least", 1, formula=_ahead_or_at_the_limit)
@@ -274,7 +278,7 @@ def _goals(gpu: bool) -> Iterator[Goal]:
     for work in ATTENTION:
         where, title = {"work": work}, f"{work} with backward: PyG"
         yield Goal("attention", f"{title} / gnnops", pyg, "least", 18 if gpu else 20, where)
-        yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 4 if gpu else 15, where)
+        yield Goal("attention", f"{title} compiled / gnnops", ("PyG compiled",), "least", 5 if gpu else 15, where)
         if not gpu:
             yield Goal("attention", f"{title} / gnnops, memory", pyg, "least", 10, where, "peak_bytes")
     yield from _message_goals()

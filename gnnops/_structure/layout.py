@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-_HEADER = 4
+_HOST_HEADER = 4
+#: The words of a GPU's header count items: the pieces, all that are used, and in each further word k those of the
+#: rows that are longer than 2^k.
+HEADER = 12
 
 
 def piece_length(edges: int) -> int:
-    """On a GPU, longer rows are split into pieces of this many edges."""
-    return 4096 if edges >= 20_000_000 else 1024
+    """On a GPU, longer rows are split into pieces of this many edges.
+
+    One block walks a 400th of the edges in the time that all blocks take for the rest. Splitting shorter rows than
+    that costs a launch, and on dense graphs made SpMM 1.3 times slower.
+    """
+    return min(max(edges // 400, 1024), 4096)
 
 
 class Layout(NamedTuple):
@@ -44,6 +51,7 @@ class Layout(NamedTuple):
     def of(cls, device: str, rows: int, columns: int, edges: int) -> Layout:
         piece = piece_length(edges)
         slots = 2 * (edges // piece) + 1 if device != "cpu" and edges > piece else 0
-        indptr = _HEADER + (rows if device == "cpu" else 4 * (rows + slots))
+        plan = _HOST_HEADER if device == "cpu" else HEADER
+        indptr = plan + (rows if device == "cpu" else 4 * (rows + slots))
         indices = indptr + rows + 1
-        return cls(rows, columns, edges, slots, _HEADER, indptr, indices, indices + edges, indices + 2 * edges)
+        return cls(rows, columns, edges, slots, plan, indptr, indices, indices + edges, indices + 2 * edges)

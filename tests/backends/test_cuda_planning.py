@@ -62,7 +62,7 @@ def test_the_plan_covers_each_edge_once_longest_first(gpu_backend, seed):
     np.testing.assert_array_equal(graph.csr()[2].get(), np.lexsort((src, dst)))
 
     edges = graph._structure.sorted_edges(graph._library)
-    pieces, heavy, count = edges.array.get()[:3].tolist()
+    pieces, count, *longer = edges.array.get()[: edges.layout.plan].tolist()
     assert edges.has_long_row == (pieces > 0)
     items = edges.array.get()[edges.layout.plan :][: 4 * count].reshape(-1, 4).tolist()
     ptr = np.concatenate([[0], np.cumsum(lengths)]).tolist()
@@ -72,8 +72,25 @@ def test_the_plan_covers_each_edge_once_longest_first(gpu_backend, seed):
         for begin in range(ptr[row], ptr[row] + max(length, 1), 1024)
     ]
     assert items[:pieces] == [item for item in want if item[3] > 1024]
-    assert sorted(items[pieces:heavy]) == [item for item in want if 16 < item[3] <= 1024]
-    assert items[heavy:] == sorted((item for item in want if item[3] <= 16), key=lambda item: -item[3])
+    assert sorted(items) == want
+    for power, end in enumerate(longer, 2):
+        assert power > 10 or sorted(items[:end]) == [item for item in want if item[3] > 2**power]
+    short = [item[3] for item in items if 0 < item[3] <= 32]
+    assert short == sorted(short, reverse=True)
+
+
+@pytest.mark.parametrize("width", [1, 4, 16, 32, 64, 128])
+def test_rows_on_both_sides_of_each_teams_limit(gpu_backend, width):
+    rng, put = np.random.default_rng(width), gpu_backend.put
+    lengths = [limit + more for limit in (0, 4, 8, 16, 32, 64) for more in (0, 1, 2, 3)] * 3
+    dst = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
+    src, x = rng.integers(50, size=len(dst)), rng.integers(-9, 10, (50, width)).astype(np.float32)
+    graph, want = (
+        gnnops.Graph(put(src, "int64"), put(dst, "int64"), (50, len(lengths))),
+        np.zeros((len(lengths), width)),
+    )
+    np.add.at(want, dst, x[src])
+    np.testing.assert_array_equal(gnnops.spmm(graph, put(x, "float32")).get(), want)
 
 
 def machine(version="14.2.0", driver=13000, nvrtc=(13, 0), capability="90"):
@@ -119,10 +136,9 @@ def test_the_rule_for_the_largest_graphs_on_a_small_one(emulated_backend, monkey
     """Long pieces, long light rows, narrow passes, and fewer blocks than there is work."""
     for module in (layout, launch, sorting):
         monkeypatch.setattr(module, "piece_length", lambda edges: 4096)
-    for module in (planning, sorting):
-        monkeypatch.setattr(module, "light_length", lambda *sizes: 1024)
+    monkeypatch.setattr(planning.Teams, "of", lambda *sizes: planning.Teams(128, 1024))
     monkeypatch.setattr(planning, "pass_bytes", lambda *sizes: 128)
-    monkeypatch.setattr(planning, "_HEAVY_BLOCKS", 1)
+    monkeypatch.setattr(planning, "_TEAM_BLOCKS", 1)
     monkeypatch.setattr(launch, "_MOST_SPLIT_BLOCKS", 2)
     rng, put = np.random.default_rng(0), emulated_backend.put
     dst = rng.permutation(np.repeat(np.arange(8), [9000, 0, 1024, 1025, 3, 4096, 4097, 200]))

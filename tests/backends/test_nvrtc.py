@@ -7,6 +7,7 @@ import pytest
 from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cuda import planning, sorting, watch
 from gnnops._backends.problem import Problem
+from gnnops._bench.peers import gpu_limit
 from gnnops._operators.attention import Attention, AttentionBackward
 from gnnops._operators.degree import Degree
 from gnnops._operators.dropout import Dropout
@@ -142,6 +143,7 @@ def test_graph_preparation_compiles(arch):
     for variant in (
         sorting.SORT,
         watch.COMPARE,
+        gpu_limit.variant(11, 8),
         sorting.pack_variant("uint8", "int64"),
         sorting.pack_variant(None, "uint64"),
     ):

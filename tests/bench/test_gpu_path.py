@@ -109,11 +109,17 @@ def test_spmm_beside_cusparse(device, backward):
     src, dst = np.random.default_rng(0).integers(0, 30, (2, 100)).astype(np.int32)
     case = Case("spmm", "directed", 16, backward=backward, arrays="cupy")
     rows = race(case, CUPY_ONLY, device, {"directed": Dataset("directed", src, dst, 32)})
-    assert_timed(rows, "gnnops", "cuSPARSE")
+    assert_timed(rows, "gnnops", "cuSPARSE", "gather limit")
     assert rows["cuSPARSE"]["variant"] in ("CSR_ALG1", "CSR_ALG2")
     for row in rows.values():
         assert row["timing"] == ("events" if backward else "replay")
-        assert row["peak_bytes"] >= 32 * 16 * 4 * (1 + backward)
+        assert row["contender"] == "gather limit" or row["peak_bytes"] >= 32 * 16 * 4 * (1 + backward)
+
+
+@pytest.mark.parametrize("width", [1, 41, 200])
+def test_the_gather_limit_reads_every_row(device, width):
+    rows = race(Case("sum", "arxiv:2k", width, arrays="cupy"), CUPY_ONLY, device)
+    assert (rows["gather limit"]["status"], rows["gather limit"]["detail"]) == ("ok", None)
 
 
 def test_preparation(device):
@@ -133,6 +139,7 @@ def test_work_that_escapes_the_capture_is_caught(device):
             raise WrongResult
 
     verify(run())
+    device.begin(replay=True)
     with pytest.raises(WrongResult):
         device.replayed(Entry(run, run, verify))
 
@@ -153,6 +160,7 @@ def test_shapes_are_the_same_on_the_device(device, name):
 def test_bandwidth_is_measured_on_the_device_stream(device):
     from tests import emulator
 
+    device.begin(replay=True)
     with emulator.record() as log:
         assert device.bandwidth(1024) > 0
     assert log.streams == {device.xp.cuda.get_current_stream().ptr} != {0}

@@ -165,6 +165,8 @@ def on_the_emulator():
         "name_of": lambda device: _name_of(device) and "cuda:0",
         "device_named": lambda name: torch.device("cpu"),
         "is_on_gpu": operator.attrgetter("is_cpu"),
+        "current_stream": lambda gpu: _current.stream.cuda_stream,
+        "allocated_bytes": lambda gpu: lending.lent_bytes(),
         "capture_id": lambda: state.captures[_current.stream.cuda_stream].number if _device.is_capturing() else 0,
         "address": _lend,
         "record_stream": lambda tensor, stream: state.note("recorded_streams", (tensor.data_ptr(), stream)),

@@ -5,10 +5,12 @@
 
 import copy
 import itertools
+from unittest import mock
 
 import torch
 import torch_geometric.nn as pyg
 
+from gnnops._backends.cuda import runtime
 from gnnops.adapters.torch import accelerate, fuse, nn
 from tests import emulator
 from tests.emulator.counting import counted
@@ -64,6 +66,8 @@ CAPTURED = {
     "EGNN": (lambda library: EGNN(), None),
 }
 CASES = READY_MADE | CAPTURED
+#: Layers that make a second list of edges, with loops.
+TWO_LISTS = ("APPNP", "AGNNConv")
 
 
 def models(name, depth=3):
@@ -98,6 +102,11 @@ def step(model, x, *edges):
         x.sum().backward()
 
 
+def on_a_small_gpu():
+    """With 2 GB, calls of this size are fused. An H100 leaves them to PyTorch, unless a CUDA graph records them."""
+    return mock.patch.object(runtime, "total_memory", lambda device: 2**31)
+
+
 def count(model, arguments):
     with emulator.configure(runs_operators=False), counted() as counts:
         step(model, *arguments)
@@ -119,7 +128,7 @@ if __name__ == "__main__":
     from tests.emulator import pytorch
 
     emulator.install()
-    with pytorch.on_the_emulator():
+    with pytorch.on_the_emulator(), on_a_small_gpu():
         for name in sys.argv[2:] or CASES:
             ours, theirs = models(name, int(sys.argv[1]) if sys.argv[1:] else 3)
             counts = count(theirs, draw(name)), *fixed_and_new(ours, name)

@@ -3,12 +3,10 @@
 import pytest
 import torch
 
-from tests.launches.steps import CASES, count, draw, fixed_and_new, models
+from tests.launches.steps import CASES, TWO_LISTS, count, draw, fixed_and_new, models, on_a_small_gpu
 
 pytestmark = pytest.mark.usefixtures("emulated_torch")
 
-#: Layers that make a second list of edges, with loops.
-TWO_LISTS = ("APPNP", "AGNNConv")
 #: The layers that miss the aim, with their launches on fixed and on new edges as multiples of PyG's.
 MISSES = {"EGNN": (1.4, 1.55)}
 #: Without a backward pass, these spend more launches on copies of tables and parameters than fusing saves.
@@ -16,6 +14,7 @@ COPYING = ("GENConv", "EdgeConv", "EGNN")
 
 
 @pytest.mark.parametrize("name", CASES)
+@on_a_small_gpu()
 def test_a_training_step(name):
     torch.manual_seed(0)
     ours, theirs = models(name)

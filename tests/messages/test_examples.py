@@ -42,7 +42,7 @@ def check(backend, name, width, **options):
 @pytest.fixture
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
 
 
 @pytest.mark.usefixtures("_small_chunks")

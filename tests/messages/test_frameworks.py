@@ -41,7 +41,7 @@ CASES = {
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
 
 
 class Case:

@@ -16,7 +16,7 @@ GRAPHS = ("more sources", "more targets", "medium with dropped edges", "small")
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
 
 
 def check(backend, seed, **options):

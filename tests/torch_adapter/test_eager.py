@@ -85,7 +85,7 @@ def test_opcheck_passes_for_every_registered_operator(place):
 
 
 def test_a_registered_operator_refuses_operands_that_do_not_fit_its_graph():
-    with pytest.raises(ValueError, match="scores has 3 rows on .*; expected 11"):
+    with pytest.raises(ValueError, match=r"scores has 3 rows on .*; expected 11"):
         torch.ops.gnnops.apply(EDGES.int(), N, N, False, False, [randn(3, 1, 4)], encode(Softmax()))
 
 

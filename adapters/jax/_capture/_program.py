@@ -36,7 +36,7 @@ class Program:
 
     def __init__(self, jaxpr: Any, xp: Jax, is_linear: bool = False) -> None:
         self.xp, self.messages, self._jaxpr = xp, Messages(jaxpr, is_linear), jaxpr
-        self.sizes = worthwhile_sizes(self.messages, xp.device != "cpu")
+        self.sizes = worthwhile_sizes(self.messages, xp.device)
         self.launches: dict[Value, Launch] = {}
         is_split = any(y.shape and any(y.aval.sharding.spec) for step in self.messages.steps for y in step.outputs)
         self.refusals = dict.fromkeys(self.sizes if is_split else (), _SPLIT)

@@ -38,7 +38,7 @@ def _loss(program: Program, step: Step) -> str | None:
         edges = index.aval.size // max(index.shape[-1], 1)
         width = rows.aval.size // max(edges, 1)
         is_wide = rows.dtype in FLOATS and rows not in found and width >= _sizes.NARROW
-        is_large = is_wide and _sizes.is_worth_it(edges, table.aval.size // width, width, program.xp.device != "cpu")
+        is_large = is_wide and _sizes.is_worth_it(edges, table.aval.size // width, width, program.xp.device)
         return _FORM if is_large else None
     for x in step.inputs[2:] if step.name in IDENTITIES else step.inputs:
         if x in found and found[x].expr.size >= _sizes.NARROW and (edges := x.shape[found[x].axis]) in program.sizes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 
 from gnnops._arrays.dtypes import FLOATS
-from gnnops._backends.cuda import policy
+from gnnops._backends.cuda import policy, runtime
 from gnnops.adapters.jax._capture._messages import Messages
 
 #: Measured on two CPU cores, in elements. XLA is as fast as a sort and a kernel until it stores about 32 MB.
@@ -16,20 +16,20 @@ _LEAST_GATHERED = 2**18
 NARROW = 8
 
 
-def is_worth_it(edges: int, rows: int, width: int, on_gpu: bool, multiplied: int = 0) -> bool:
+def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int = 0) -> bool:
     """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`.
 
     `multiplied` counts the elements that XLA would store for the matrix products on those edges, in all layers.
     """
     if edges >= 2**31:
         return False
-    if on_gpu:
-        return policy.is_worth_fusing(edges, rows, width)
+    if device != "cpu":
+        return policy.is_worth_fusing(edges, rows, width, policy.least_elements(runtime.total_memory(device)))
     is_large = edges * width >= max(_LEAST_GATHERED, _LEAST_STORED - multiplied)
     return is_large and width >= NARROW and 2 * edges >= 3 * rows
 
 
-def worthwhile_sizes(messages: Messages, on_gpu: bool) -> set[int]:
+def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
     """The numbers of edges for which some gather is worth fusing. The narrow gathers of those edges then join it."""
     found = messages.found
     accesses, multiplied = collections.Counter[int](), collections.Counter[int]()
@@ -43,5 +43,5 @@ def worthwhile_sizes(messages: Messages, on_gpu: bool) -> set[int]:
         for step, (end, _, _) in messages.accesses.items()
         if (row := found.get(step.outputs[0]))
         and accesses[end.edges] > 1  # a gather alone is an embedding
-        and is_worth_it(end.edges, end.rows, row.expr.size, on_gpu, multiplied[end.edges])
+        and is_worth_it(end.edges, end.rows, row.expr.size, device, multiplied[end.edges])
     }

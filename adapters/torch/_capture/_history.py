@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from .. import _gpu_limits
 from .._compile.sizes import example
 from . import _context, _state
 from ._state import Scope, current
@@ -55,10 +56,14 @@ class Rest:
         self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
         #: Whether more edges could not bring the host's kernel for linear maps into play.
         self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
+        #: The GPU, if the call ran on its default stream. A CUDA graph's warm-up is then fused from a smaller size.
+        self.eager_gpu = None if scope.gpu is None or _gpu_limits.may_be_replayed(scope.gpu) else scope.gpu
 
     def covers(self, tensors: list[Tensor]) -> bool:
         """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
         if current.outcomes is not None or torch.are_deterministic_algorithms_enabled() or _context.saving_hook():
+            return False
+        if self.eager_gpu is not None and _gpu_limits.may_be_replayed(self.eager_gpu):
             return False
         self.calls_left -= 1
         integers, floats = _sizes(tensors)

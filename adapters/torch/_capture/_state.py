@@ -16,7 +16,7 @@ from torch import Tensor
 import gnnops
 from gnnops._backends.cuda import policy
 
-from .. import _device, _modes
+from .. import _device, _gpu_limits, _modes
 from .._compile import sizes
 from .._edges.index import Index, index_of
 from . import _context
@@ -35,6 +35,8 @@ _LARGE_PRODUCT = 2**25
 _FEATURE_COST = 48
 #: Code that is compiled for changing sizes is fused from this many edges on, whatever the width.
 _MANY_EDGES = 2**16
+#: On a GPU that number is where a layer of width 64 is fused.
+_USUAL_ELEMENTS = 64 + policy.EDGE_ELEMENTS
 #: A call may be a whole loop over batches, whose indices must not all be kept.
 _MOST_INDICES = 256
 #: The folders of the code that carries out a user's operation.
@@ -56,6 +58,7 @@ class Scope:
     Attributes:
         owner: the layer or function.
         edge_counts: the lengths of its indices, by which other arrays with a row for each edge are recognised.
+        gpu: the device of its first tensor on a GPU, if it has one.
         maps: the shapes of the owner's weights.
         models: the modules among which equivariant ones are looked for.
         lazy_counts: the numbers of edges of the lazy tensors that it has made.
@@ -78,7 +81,7 @@ class Scope:
 
     def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int], maps: set[tuple[int, int]]) -> None:
         self.owner, self.edge_counts, self.maps, self._tensors = owner, edge_counts, maps, tensors
-        self.is_on_gpu = any(map(_device.is_on_gpu, tensors))
+        self.gpu = next((x.device for x in tensors if _device.is_on_gpu(x)), None)
         self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
@@ -100,6 +103,15 @@ class Scope:
         self.has_kernels = self.has_selected = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.gpu is not None
+
+    def note_table(self, table: Any) -> None:
+        """Where a call's tensors are hidden in an object or a closure, its first gather tells the device."""
+        if self.gpu is None and isinstance(table, Tensor) and _device.is_on_gpu(table):
+            self.gpu, self.is_large = table.device, False
 
     def index(self, values: Tensor) -> Index:
         index = index_of(_modes.peeled(values) if self.is_traced else values, self._tensors)
@@ -143,11 +155,22 @@ class Scope:
         work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if _is_dense(edges, rows) else 0
         if edges in self.lazy_counts:
             work *= _BESIDE_KERNELS
-        if self.is_on_gpu:
-            work = LEAST_WORK if policy.is_worth_fusing(edges, rows, width) else min(work, LEAST_WORK - 1)
+        if self.gpu is not None:
+            work = LEAST_WORK if self._gains_on(self.gpu, edges, rows, width) else min(work, LEAST_WORK - 1)
         work = LEAST_WORK if width in self.gathered_widths else work
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
+
+    def _gains_on(self, gpu: torch.device, edges: int, rows: int, width: int) -> bool:
+        """Whether fusing a gather saves the host's time; or the device's, or memory, where those count for more."""
+        if not policy.is_worth_fusing(edges, rows, width, policy.LEAST_REPLAYED_ELEMENTS):
+            return False
+        if edges in self.lazy_counts or _gpu_limits.may_be_replayed(gpu):
+            return True
+        if policy.is_worth_fusing(edges, rows, width, _gpu_limits.least_eager_elements(gpu)):
+            return True
+        # Code that is compiled, or that a checkpoint runs twice, must not depend on the memory in use.
+        return not (self.is_traced or self.saving_hook) and _gpu_limits.is_short_of_memory(gpu)
 
     def _is_worth_it_at_any_size(self, edges: int, rows: int, width: int, entries: int | None) -> bool:
         """Either choice is right at every size, so the sizes of the call that is traced decide."""
@@ -162,9 +185,10 @@ class Scope:
         rows = rows if sizes.example(rows, 0) else 0
         if type(edges) is int:
             return False
-        if is_dense and now[0] >= _MANY_EDGES:
+        many = _MANY_EDGES if self.gpu is None else _gpu_limits.least_eager_elements(self.gpu) // _USUAL_ELEMENTS
+        if is_dense and now[0] >= many:
             return True
-        return not sizes.is_known((edges < _MANY_EDGES) | (2 * edges < 3 * rows), edges) and is_dense
+        return not sizes.is_known((edges < many) | (2 * edges < 3 * rows), edges) and is_dense
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
         """Whether to give the product of rows and a matrix to the host's kernel."""

@@ -18,7 +18,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from gnnops import Graph
 from gnnops._migrations.names import stored
 
-from .. import _capture, _device, _internals, _modes, nn
+from .. import _capture, _device, _gpu_limits, _internals, _modes, nn
 from ..nn import _listed
 from ..nn._base import REDUCTIONS
 from ..nn._edges import UnsupportedInput
@@ -105,10 +105,16 @@ def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     layout = edge_index.layout
     count = edge_index.numel() // 2 if layout is torch.strided else _internals.entry_count(edge_index)
-    least = layer._least_edges_on_gpu if _device.is_on_gpu(edge_index) else layer._least_edges
-    if count >= least or layout is torch.sparse_csc or _is_pinned(layer):
-        return False
     x = x[0] if isinstance(x, tuple) else x
+    if _device.is_on_gpu(edge_index):
+        gpu, width = edge_index.device, x.shape[-1] if isinstance(x, Tensor) and x.ndim else 0
+        # A CUDA graph could not record the waits in PyG's code.
+        is_large = _gpu_limits.may_be_replayed(gpu)
+        is_large = is_large or count * layer._unfused_work(width) >= _gpu_limits.least_eager_elements(gpu)
+    else:
+        is_large = count >= layer._least_edges
+    if is_large or layout is torch.sparse_csc or _is_pinned(layer):
+        return False
     return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))
 
 

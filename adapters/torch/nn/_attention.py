@@ -20,7 +20,6 @@ class Attention(Conv):
     _reductions = ("sum",)
     _node_dim = 0
     _least_edges = 384
-    _least_edges_on_gpu = policy.LEAST_ATTENTION_EDGES
 
     def __init__(
         self,
@@ -41,6 +40,9 @@ class Attention(Conv):
         self.concat = concat
         self.dropout = dropout
         self.edge_dim = edge_dim
+
+    def _unfused_work(self, width: int) -> float:
+        return policy.COSTLY_MESSAGES * super()._unfused_work(self.heads * self.out_channels)
 
     def _split(self, x: Tensor, batch: torch.Size, name: str = "x") -> Tensor:
         """`[..., rows, heads * C]` as `[rows, batch * heads, C]`."""

@@ -32,7 +32,6 @@ class Conv(SeenByPyG):
     _is_accelerated = False
     #: With fewer edges than this, PyG's code is faster than sorting a new graph, on two CPU cores.
     _least_edges = 8192
-    _least_edges_on_gpu = policy.LEAST_FUSED_EDGES
 
     def __init__(self, aggr: Any = "add", *, flow: str = "source_to_target", **options: Any) -> None:
         super().__init__()
@@ -72,6 +71,10 @@ class Conv(SeenByPyG):
         if size is not None:
             num_dst = _apply_size(size, x_src.shape[-2], num_dst)
         return x_src, x_dst, resolve(edge_index, x_src, num_dst, self.flow)
+
+    def _unfused_work(self, width: int) -> float:
+        """What an edge costs PyG's code on a GPU, in elements of a summed message. `width` is that of `x`."""
+        return width + policy.EDGE_ELEMENTS
 
     def _widened(self, h: Tensor, dtype: torch.dtype) -> Tensor:
         """PyG multiplies messages by factors of `dtype`. Under autocast that makes its sums wider than `h`."""

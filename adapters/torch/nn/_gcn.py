@@ -11,6 +11,7 @@ import gnnops
 from gnnops import Graph
 from gnnops._arrays.dtypes import accumulator
 from gnnops._backends.cpu.listed import Scaling
+from gnnops._backends.cuda import policy
 from gnnops._functions.normalisation import Normalised
 from gnnops._migrations.names import stored
 from gnnops._runtime.adapters import library_of
@@ -121,6 +122,9 @@ class GCNConv(Conv):
         out = batch_first(out)
         bias = self.bias
         return out if bias is None else out + bias
+
+    def _unfused_work(self, width: int) -> float:
+        return policy.COSTLY_MESSAGES * super()._unfused_work(self.out_channels)
 
     def _is_compiled(self, edges: Edges) -> bool:
         """Whether `torch.compile` is tracing the usual case: loops, on edges without weights."""

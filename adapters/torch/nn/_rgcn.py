@@ -83,9 +83,8 @@ class RGCNConv(Conv):
         """PyG pays for each relation. From four on, that outweighs making a plan, even for a few edges."""
         return Conv._least_edges if self.num_relations < 4 else 0
 
-    @property
-    def _least_edges_on_gpu(self) -> int:  # type: ignore[override]
-        return policy.least_typed_edges(self.num_relations)
+    def _unfused_work(self, width: int) -> float:
+        return math.inf if self.num_relations >= policy.MANY_RELATIONS else super()._unfused_work(self.in_channels_l)
 
     def _weight_shape(self) -> tuple[int, ...]:
         depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks
@@ -211,9 +210,8 @@ class FastRGCNConv(RGCNConv):
         """PyG copies a matrix for each edge. From half a million entries on, that outweighs making a plan."""
         return min(2**19 // (self.in_channels_l * self.out_channels), Conv._least_edges)
 
-    @property
-    def _least_edges_on_gpu(self) -> int:  # type: ignore[override]
-        return policy.least_edges_with_matrices(self.in_channels_l * self.out_channels)
+    def _unfused_work(self, width: int) -> float:
+        return self.in_channels_l * self.out_channels + policy.EDGE_ELEMENTS
 
     def _embeddings(self, nodes: Tensor) -> Tensor:
         """PyG's layer picks a source's row by its position, whatever number `x` holds there."""

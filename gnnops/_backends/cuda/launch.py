@@ -181,15 +181,16 @@ class CudaLaunch(Launch):
             elif kernel.step.sorted:
                 edges = graph.sorted[kernel.step.transposed]
                 assert edges is not None
-                yield self._sorted_step(kernel, geometry, edges)
+                yield self._sorted_step(kernel, geometry, edges, graph.clustered)
             else:
                 yield self._unsorted_step(kernel, geometry, graph, rows)
 
-    def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt) -> _KernelCall:
+    def _sorted_step(self, kernel: Kernel, geometry: Geometry, edges: SortedAt, clustered: bool) -> _KernelCall:
         """The scratch holds each block's total, and then each piece's state."""
         step, layout = kernel.step, edges.layout
         columns = self._problem.total_columns
-        item_blocks = planning.item_blocks(layout, geometry.groups, step.total is not None)
+        teams = planning.Teams.of(layout, geometry.lanes, clustered)
+        item_blocks = planning.item_blocks(layout, teams, geometry.groups, step.total is not None)
         if kernel.driver is Driver.SUM_TOTALS:
             return _KernelCall(kernel, (divide_up(columns, 32), 1), (item_blocks,), (_Place(_SCRATCH),))
         total_bytes = _aligned(item_blocks * columns * self._real_bytes) if step.total else 0
@@ -199,7 +200,7 @@ class CudaLaunch(Launch):
             Driver.BY_SPLIT_ROW: min(pieces, _MOST_SPLIT_BLOCKS),
             Driver.BY_ROW: divide_up(layout.rows, geometry.groups),
         }
-        plan = *layout.addresses(edges.address), piece_length(layout.edges)
+        plan = *layout.addresses(edges.address), *teams.ends(edges.address), piece_length(layout.edges)
         states = _Place(_SCRATCH, total_bytes) if pieces else _Place()
         scratch = total_bytes + pieces * geometry.tiles * geometry.lanes * geometry.state_bytes
         return _KernelCall(

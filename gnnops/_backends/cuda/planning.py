@@ -1,4 +1,4 @@
-"""The launch rule, as pure functions. Its thresholds were measured with prototype kernels on an H100."""
+"""The launch rule, as pure functions. Its thresholds were measured on an H100."""
 
 from __future__ import annotations
 
@@ -20,8 +20,10 @@ from gnnops.kernels_cu import FOLDER
 BLOCK = 256
 #: The bytes of a row that one pass gathers: as many as a warp can load at once, or a cache line.
 WHOLE_PASS, NARROW_PASS = 512, 128
-#: Blocks that stand by for heavy items. The host never reads how many there are.
-_HEAVY_BLOCKS = 1024
+#: The rows of a clustered graph run label by label up to this length, and so must each get one group.
+LONGEST_LABELLED = 256
+#: Blocks that stand by for heavy and medium items. The host never reads how many there are.
+_TEAM_BLOCKS = 1024
 #: The grid of a pass that leaves a partial total for each block.
 _TOTAL_BLOCKS = 1024
 #: Resident blocks for a pass whose vectors take twice the registers, by how many it has otherwise.
@@ -45,15 +47,30 @@ def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def light_length(rows: int, edges: int, clustered: bool) -> int:
-    """Longer rows get a whole block. With groups alone, real graphs ran at as little as 0.6 of cuSPARSE."""
-    if clustered:
-        return 256
-    if edges < 200_000 or rows < 8192:
-        return 16
-    if edges < 1_500_000:
-        return 64
-    return 128 if edges < 20_000_000 else 1024
+class Teams(NamedTuple):
+    """The longest row that gets one group, and the longest that gets a warp. Both are powers of two up to 1,024."""
+
+    light: int
+    medium: int
+
+    @classmethod
+    def of(cls, layout: Layout, lanes: int, clustered: bool) -> Teams:
+        """The more work a graph has, the longer one team may take. Warps made SpMM at width 16 1.5 times as fast."""
+        if clustered:
+            return cls(LONGEST_LABELLED, LONGEST_LABELLED)
+        if layout.edges < 200_000 or layout.rows < 8192:
+            length = 16
+        elif layout.edges < 1_500_000:
+            length = 64
+        else:
+            length = 128 if layout.edges < 20_000_000 else 1024
+        if lanes == 32:  # a group is a warp
+            return cls(length, length)
+        return cls(max(length // 4, 8), min(max(length * min(16 // lanes, 4), 32), 1024))
+
+    def ends(self, header: int) -> tuple[int, int]:
+        """The addresses of the header's words that say where the heavy items end, and the medium ones."""
+        return header + 4 * (self.medium.bit_length() - 1), header + 4 * (self.light.bit_length() - 1)
 
 
 def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool) -> int:
@@ -64,11 +81,13 @@ def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_byte
     gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
     far_ends = {DST if step.transposed else SRC for step in problem.passes if step.walk is Walk.SORTED}
     gathers = any(operand.role is Role.FEATURES and operand.rows in far_ends for operand in problem.present)
-    if whole or not gathers or gathered <= l2_bytes or edges <= 32 * num_dst:
+    # Two rows for each edge compete for L2, so their slices pay on sparser graphs: 1.15 times at a degree of 14.
+    least_degree = 12 if any(step.edge_vectors > 1 for step in problem.passes) and not problem.tiling else 32
+    if whole or not gathers or gathered <= l2_bytes or edges <= least_degree * num_dst:
         return WHOLE_PASS
     # Where heads are whole, each slice reads the heads' scores again, which pays only if the slice fits.
     slice_fits = num_src * NARROW_PASS <= 0.8 * l2_bytes
-    return NARROW_PASS if problem.divisible or slice_fits else WHOLE_PASS
+    return NARROW_PASS if slice_fits or (problem.divisible and edges > 32 * num_dst) else WHOLE_PASS
 
 
 class Geometry(NamedTuple):
@@ -137,10 +156,7 @@ class Geometry(NamedTuple):
 
 def _in_flight(edge_bytes: int) -> int:
     """How many edges a lane loads before it uses them, given the bytes of registers that each takes."""
-    for edges, limit in ((4, 32), (3, 44), (2, 64)):
-        if edge_bytes <= limit:
-            return edges
-    return 1
+    return 4 if edge_bytes < 32 else 2 if edge_bytes <= 64 else 1
 
 
 def resident_blocks(step: Pass, problem: Problem, geometry: Geometry) -> int:
@@ -248,8 +264,8 @@ def variant(
     return Variant(problem.name, parts, (*problem.defines(), *defines.items()), headers)
 
 
-def item_blocks(layout: Layout, groups: int, has_total: bool) -> int:
+def item_blocks(layout: Layout, teams: Teams, groups: int, has_total: bool) -> int:
     """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded."""
-    heavy = min(layout.edges // light_length(layout.rows, layout.edges, False), layout.rows + layout.slots)
-    bound = min(heavy, _HEAVY_BLOCKS) + divide_up(layout.rows, groups)
+    longer = min(layout.edges // teams.light, layout.rows + layout.slots)
+    bound = min(longer, _TEAM_BLOCKS) + divide_up(layout.rows, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

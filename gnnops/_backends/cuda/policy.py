@@ -1,23 +1,30 @@
 """What gnnops decides differently on a GPU than on a CPU, as pure functions of sizes.
 
-Each number says where it comes from. *Reasoned* ones follow from a round model of a large GPU, and none has been
-timed on one: a launch costs the host 10 µs, and in that time the device moves 20 MB. `planning.py` and `padding.py`
-have the numbers that shape a single kernel.
+Each number says where it comes from. *Measured* ones were timed on an H100 with 80 GB and a Xeon host, where one of
+PyTorch's launches takes 8 µs. *Reasoned* ones follow from a round model, in which the device moves 20 MB in that time.
+`planning.py` and `padding.py` have the numbers that shape a single kernel.
 """
 
 from __future__ import annotations
 
-#: Reasoned. PyTorch passes over an array of messages about ten times in a step, which for this many float32 elements
-#: takes 40 µs. A smaller step is bound by its launches, and a new graph's sort adds more of those than fusing saves.
-_LEAST_FUSED_ELEMENTS = 2**21
-#: Reasoned. It is where a layer of width 64 reaches `_LEAST_FUSED_ELEMENTS`.
-LEAST_FUSED_EDGES = _LEAST_FUSED_ELEMENTS // 64
-#: Reasoned. PyTorch's attention takes several times the launches of a sum, so it repays a sort at any size. This is
-#: the CPU's measured limit, kept so that tiny graphs compile nothing.
-LEAST_ATTENTION_EDGES = 384
+#: Measured. Fusing costs the host a millisecond or more for each layer, which pays only once PyTorch's kernels take
+#: longer than that. Twenty models broke even at about 80 million elements, or this share of the memory in float32.
+#: Reasoned for other GPUs: their bandwidth is roughly in proportion to their memory.
+_FUSED_SHARE = 1 / 256
+#: Measured. From about this many elements, fused kernels take less of the device's time than PyTorch's. That alone
+#: counts in a CUDA graph, whose replays cost the host nothing.
+LEAST_REPLAYED_ELEMENTS = 2**21
+#: It is where a layer of width 64 reaches `LEAST_REPLAYED_ELEMENTS`. No PyG layer is captured below it.
+LEAST_FUSED_EDGES = LEAST_REPLAYED_ELEMENTS // 64
+#: Reasoned. An edge's indices, and the sectors that a narrow row wastes, cost as much as this many elements.
+EDGE_ELEMENTS = 16
+#: Measured. PyG's GCN and attention layers pass over their messages about this many times as often as a sum does.
+COSTLY_MESSAGES = 2
+#: Measured. PyG's `RGCNConv` takes 28 launches and a wait for each relation. This many outweigh the making of a plan.
+MANY_RELATIONS = 8
 
-#: Reasoned. An array of this many float32 elements is 256 MB and takes 130 µs to read, which hides a chunk's launches.
-CHUNK_ELEMENTS = 2**26
+#: Measured. A second chunk costs the host as much as the first, so there is none until well past `_FUSED_SHARE`.
+_CHUNK_SHARE = 1 / 80
 
 #: Reasoned. Up to this many edges and nodes a sort's steps are as short as their launches, so the second direction
 #: comes free in the same launches. Above it, sorting on first use saves time and memory.
@@ -33,28 +40,32 @@ _MOST_MATRIX_ENTRIES, _MOST_MATRIX_INPUTS = 2048, 24
 _MOST_SPILLED_BYTES = 0
 
 
-def is_worth_fusing(edges: int, rows: int, width: int) -> bool:
+def least_elements(memory: int) -> int:
+    """From how many elements of messages an eager call gains by fusing, on a GPU with `memory` bytes."""
+    return max(int(memory * _FUSED_SHARE) // 4, LEAST_REPLAYED_ELEMENTS)
+
+
+def is_short_of_memory(used: int, memory: int) -> bool:
+    """Whether to fuse for the sake of memory, even where that is slower. Reasoned: a deep model must still fit."""
+    return 2 * used > memory
+
+
+def is_worth_fusing(edges: int, rows: int, width: int, least: int) -> bool:
     """Whether to fuse a gather of `edges` rows, each of `width` elements, from a table of `rows`.
 
-    Reasoned. The table is copied, so it must be well smaller than the gathered rows. An edge's indices and the
-    sectors that a narrow row wastes count as 16 more elements.
+    Reasoned. The table is copied, so it must be well smaller than the gathered rows.
     """
-    return 2 * edges >= 3 * rows and edges * (width + 16) >= _LEAST_FUSED_ELEMENTS
+    return 2 * edges >= 3 * rows and edges * (width + EDGE_ELEMENTS) >= least
+
+
+def chunk_elements(memory: int) -> int:
+    """The most elements in one of a chunk's arrays."""
+    return int(memory * _CHUNK_SHARE) // 4
 
 
 def keeps_matrix_in_registers(inputs: int, outputs: int) -> bool:
     """Whether a message's kernel multiplies by this matrix itself, or leaves that to the array library."""
     return inputs <= _MOST_MATRIX_INPUTS and inputs * outputs <= _MOST_MATRIX_ENTRIES
-
-
-def least_typed_edges(relations: int) -> int:
-    """From how many edges `RGCNConv` is fused. Reasoned: PyG's takes some 20 launches and a wait for each relation."""
-    return LEAST_FUSED_EDGES if relations < 4 else 0
-
-
-def least_edges_with_matrices(entries: int) -> int:
-    """The same for `FastRGCNConv`. Reasoned: PyG's copies a matrix of `entries` for each edge."""
-    return min(_LEAST_FUSED_ELEMENTS // entries, LEAST_FUSED_EDGES)
 
 
 def sorts_both_directions(edges: int, sources: int, targets: int) -> bool:

@@ -81,6 +81,12 @@ def check_device(index: int) -> None:
         )
 
 
+@functools.cache
+def total_memory(device: str) -> int:
+    """The bytes of the GPU that is named "cuda:N"."""
+    return import_cupy().cuda.runtime.getDeviceProperties(int(device.removeprefix("cuda:")))["totalGlobalMem"]
+
+
 def warn_of_wide_heads(problem: Problem) -> None:
     """Call before compiling, so that the user knows what the wait is for."""
     if not problem.divisible and max(problem.key_width, problem.value_width) > _WIDEST_CHEAP_HEAD:

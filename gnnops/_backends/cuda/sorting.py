@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from gnnops._arrays.arrays import Array, Arrays
 from gnnops._arrays.streams import Stream
 from gnnops._backends.cuda.device import Device
-from gnnops._backends.cuda.planning import BLOCK, divide_up, light_length, power_of_two
+from gnnops._backends.cuda.planning import BLOCK, LONGEST_LABELLED, divide_up, power_of_two
 from gnnops._backends.variant import Variant
 from gnnops._structure.edge_list import Packed, Range, SortJob
-from gnnops._structure.layout import Layout, piece_length
+from gnnops._structure.layout import HEADER, Layout, piece_length
 from gnnops.kernels_cu import FOLDER
 
 _SMALL_BLOCK = 1024
@@ -26,7 +26,7 @@ _INDEX_TYPES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long
 SORT = Variant(
     "sort",
     (FOLDER / "vote.h", FOLDER / "radix.cuh", FOLDER / "sort.cu"),
-    (("BLOCK", BLOCK), ("SMALL_BLOCK", _SMALL_BLOCK)),
+    (("BLOCK", BLOCK), ("SMALL_BLOCK", _SMALL_BLOCK), ("HEADER", HEADER), ("LONGEST_LABELLED", LONGEST_LABELLED)),
 )
 
 
@@ -87,10 +87,9 @@ def _described(job: SortJob) -> tuple[tuple[int, ...], int]:
     rows, columns, edges, slots, *_ = job.layout
     column_bits = max(columns - 1, 0).bit_length()
     edge_passes = 0 if job.is_in_order else divide_up(column_bits + rows.bit_length(), 8)
-    plan_passes = divide_up((max(rows, columns) + 64).bit_length(), 8) if job.labels else 1
-    lengths = piece_length(edges), light_length(rows, edges, bool(job.labels))
+    plan_passes = divide_up((max(rows, columns) + _DIGITS).bit_length(), 8) if job.labels else 1
     addresses = job.src, job.dst, job.labels, job.out, job.scratch
-    arguments = rows, edges, slots, *lengths, column_bits, edge_passes, plan_passes, *addresses
+    arguments = rows, edges, slots, piece_length(edges), column_bits, edge_passes, plan_passes, *addresses
     return arguments, edge_passes + plan_passes + 2
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from gnnops._bench.cases import HALVES, Contender, Entry
 from gnnops._bench.inputs.problem import Problem
-from gnnops._bench.peers import limit
+from gnnops._bench.peers import gpu_limit, limit
 
 
 def contenders(problem: Problem) -> Iterator[Contender]:
@@ -33,7 +34,7 @@ def contenders(problem: Problem) -> Iterator[Contender]:
 
         yield from peers_jax.contenders(problem)
     if "limit" in chosen:
-        yield from limit.with_writing(problem)
+        yield from limit.with_writing(problem) if problem.xp is np else gpu_limit.contenders(problem)
 
 
 def _scipy(problem: Problem) -> Entry:

@@ -25,7 +25,7 @@ def _pool_watcher(cupy: Any) -> Any:
 
 
 class Gpu(Host):
-    """It makes its device and stream current for good, so it belongs in a process of its own."""
+    """It makes its device and a stream current for good, so it belongs in a process of its own."""
 
     timing = "events"
 
@@ -35,14 +35,20 @@ class Gpu(Host):
         super().__init__(threads, None)  # the driver maps far more address space than it uses
         self.xp, self._torch = cupy, None
         cupy.cuda.Device(index).use()
-        self._stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
-        self._stream.use()
+        self._stream, self._side_stream = cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)
         if with_torch:
             import torch
 
             self._torch = torch.cuda
             torch.cuda.set_device(index)
-            torch.cuda.set_stream(torch.cuda.ExternalStream(self._stream.ptr, index))
+
+    def begin(self, replay: bool) -> None:
+        """Only a side stream can be captured. Other work runs where users run it, since that decides what is fused."""
+        self.settle()
+        self._stream = self._side_stream if replay else self.xp.cuda.Stream.null
+        self._stream.use()
+        if torch := self._torch:
+            torch.set_stream(torch.ExternalStream(self._stream.ptr) if replay else torch.default_stream())
 
     def seconds(self, run: Callable[[], Any], calls: int) -> float:
         start, end = self.xp.cuda.Event(), self.xp.cuda.Event()

@@ -57,6 +57,9 @@ class Host:
     def __init__(self, threads: int, memory: int | None) -> None:
         self.threads, self._memory = threads, memory
 
+    def begin(self, replay: bool) -> None:
+        """Before each case. `replay` is whether a GPU will time it as a replayed graph."""
+
     def seconds(self, run: Callable[[], Any], calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):

@@ -75,6 +75,7 @@ class Race:
 
     def run(self, seconds: float, bandwidth: float) -> list[dict[str, Any]]:
         """A row for each name. Rounds go on for about `seconds`, and number at least three."""
+        self._device.begin(self._trial.replay)
         for runner in self._runners:
             if runner.number not in self._lost:
                 with self._guarded(runner):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import accumulator
 from gnnops._arrays.owned import capturing
-from gnnops._backends.cuda import policy
+from gnnops._backends.cuda import policy, runtime
 from gnnops._backends.selection import select
 from gnnops._compiler.expr.contractions import contractions_in
 from gnnops._compiler.expr.leaves import PLACE, kind_of, read, row_number, slot_of
@@ -72,7 +72,8 @@ class Chunks:
         """Edges to a chunk."""
         if not self.stored:
             return max(graph.num_edges, 1)
-        elements = CHUNK_ELEMENTS if graph.device == "cpu" else policy.CHUNK_ELEMENTS
+        on_host = graph.device == "cpu"
+        elements = CHUNK_ELEMENTS if on_host else policy.chunk_elements(runtime.total_memory(graph.device))
         nodes, widths = max(graph.num_src, graph.num_dst, 1), [x.size for x in dict.fromkeys(self.stored)]
         if not self._has_contractions:
             return max(nodes, elements // max(1, *widths))

@@ -281,8 +281,11 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
         if not (is_gather or (name in _PRODUCTS and args[0].value is not None)):
             return None
         args = computed(args[0], "rows are gathered from it"), *args[1:]
+    scope = _state.current.scope if name in _GATHERS and args else None
+    if scope:
+        scope.note_table(args[0])
     result = attempt(_RULES.get(name), func, args, kwargs)
-    if result is None and name in _GATHERS and args and (scope := _state.current.scope) and _modes.is_unobserved():
+    if result is None and scope and _modes.is_unobserved():
         result = func(*args, **kwargs)
         _note_unfused_gather(scope, name, args[0], result)
     return result
