@@ -153,6 +153,15 @@ coo_indices = _private("torch:Tensor._indices", public=Tensor.indices)
 coo_values = _private("torch:Tensor._values", public=Tensor.values)
 entry_count = _private("torch:Tensor._nnz", public=lambda x: len(x.values()))
 
+
+def _copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for target, source in zip(targets, sources):
+        target.copy_(source)
+
+
+#: On a GPU it is one launch.
+copy_all = _private("torch:_foreach_copy_", public=_copy_each)
+
 # Autograd.
 
 will_execute = _private("torch._C:_will_engine_execute_node", public=_yes)
@@ -186,6 +195,11 @@ TRANSFORMS = (
         for x in ("grad_and_value_impl", "_vjp_with_argnums", "_jvp_with_argnums")
     ),
 )
+
+
+def is_exporting() -> bool:
+    """For code that Dynamo traces. There, PyTorch 2.11's public function says yes to `torch.compile` too."""
+    return bool(getattr(torch.compiler, "_is_exporting_flag", True)) and torch.compiler.is_exporting()
 
 
 def is_stand_in_type(kind: type) -> bool:

@@ -154,6 +154,10 @@ class Torch(EagerLibrary):
     def copy(self, x: Array) -> Array:
         return x.clone()
 
+    def copy_into(self, targets: list[Array], sources: list[Array]) -> None:
+        if targets:
+            _internals.copy_all(targets, sources)
+
     def searchsorted(self, ascending: Array, values: Array) -> Array:
         return torch.searchsorted(ascending.contiguous(), values.contiguous(), right=True)
 

@@ -154,6 +154,10 @@ class Arrays:
     def copy(self, x: Array) -> Array:
         return x.copy()
 
+    def copy_into(self, targets: list[Array], sources: list[Array]) -> None:
+        for target, source in zip(targets, sources):
+            target[...] = source
+
     def searchsorted(self, ascending: Array, values: Array) -> Array:
         """How many entries of `ascending` are at most each value."""
         return self.module.searchsorted(ascending, values, side="right")

@@ -62,7 +62,7 @@ class Scope:
         maps: the shapes of the owner's weights.
         models: the modules among which equivariant ones are looked for.
         lazy_counts: the numbers of edges of the lazy tensors that it has made.
-        gathered_widths, mapped_widths: of the gathers and the linear maps that are lazy however small they are.
+        gathered_widths, mapped_widths: of the gathers and the linear maps that feed tensor products.
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         has_selected: whether `index_select` made a large gather that was not fused.
@@ -157,9 +157,20 @@ class Scope:
             work *= _BESIDE_KERNELS
         if self.gpu is not None:
             work = LEAST_WORK if self._gains_on(self.gpu, edges, rows, width) else min(work, LEAST_WORK - 1)
-        work = LEAST_WORK if width in self.gathered_widths else work
+        if width in self.gathered_widths and self._ignores_host_time():
+            work = LEAST_WORK
         self.work = max(self.work, work)
         return work >= LEAST_WORK or torch.are_deterministic_algorithms_enabled()
+
+    def keeps_map_lazy(self, outputs: int, edges: int) -> bool:
+        """Whether a linear map of `edges` rows gives the weights of a tensor product that is worth fusing."""
+        if outputs not in self.mapped_widths:
+            return False
+        return self._ignores_host_time() or any(self.is_worth_it(edges, 0, width) for width in self.gathered_widths)
+
+    def _ignores_host_time(self) -> bool:
+        """Whether tensor products gain at any size: on the host, or in a CUDA graph."""
+        return self.gpu is None or _gpu_limits.may_be_replayed(self.gpu)
 
     def _gains_on(self, gpu: torch.device, edges: int, rows: int, width: int) -> bool:
         """Whether fusing a gather saves the host's time; or the device's, or memory, where those count for more."""

@@ -72,7 +72,7 @@ def _is_usual(edge_index: Any, edge_weight: Any, num_nodes: Any, **others: Any) 
         return False
     if edge_weight is not None and (edge_weight.requires_grad or not edge_weight.is_floating_point()):
         return False
-    is_watched = torch.compiler.is_exporting() or _internals.transforming()
+    is_watched = _internals.is_exporting() or _internals.transforming()
     return not is_watched and num_nodes is not None and (edge_weight is None or edge_weight.ndim == 1)
 
 

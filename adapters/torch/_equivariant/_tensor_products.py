@@ -45,7 +45,7 @@ def _is_channelwise(module: Any) -> bool:
 
 
 def expect(module: Any, scope: _state.Scope) -> None:
-    """Its features and weights are worth keeping lazy on a graph of any size, if only to say why they are not fused."""
+    """Its features and weights are worth keeping lazy on small graphs too, if only to say why they are not fused."""
     if _is_channelwise(module) or not module.shared_weights:
         scope.gathered_widths.add(module.irreps_in1.dim)
     if _is_channelwise(module) and not module.shared_weights:

@@ -19,7 +19,7 @@ from gnnops._runtime.entry import entry
 from gnnops._structure.topology import Topology
 from gnnops._structure.weights import KnownWeights
 
-from .. import _maps, _modes
+from .. import _internals, _maps, _modes
 from .._edges.contents import is_constant, remember_for
 from .._edges.memos import lasting_copy, memo_of, remember
 from . import _listed
@@ -128,7 +128,7 @@ class GCNConv(Conv):
 
     def _is_compiled(self, edges: Edges) -> bool:
         """Whether `torch.compile` is tracing the usual case: loops, on edges without weights."""
-        is_compiling = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+        is_compiling = torch.compiler.is_dynamo_compiling() and not _internals.is_exporting()
         return is_compiling and self.add_self_loops and edges.graph._weights is None
 
     def _without_sorting(self, x: Any, edge_index: Any) -> Tensor | None:

@@ -112,24 +112,23 @@ class Chunks:
             free = rows if start else {y: found[y] for y in self._outputs if y.rows != TABLE} | rows
             places = {slot_of(leaf): free[y] for y, leaf in zip(self._goals, plan.results) if y in free}
             chunk = context._replace(graph=_chunk_of(xp, graph, start, stop), destinations=places if in_place else {})
-            new = dict(zip(self._goals, plan.run(chunk, arrays)))
-            for goal, x in new.items():
-                if x is free.get(goal):
-                    continue
-                if goal in rows:
-                    rows[goal][...] = x
+            results = zip(self._goals, plan.run(chunk, arrays))
+            new = {goal: as_operand(xp, x) if goal.rows == TABLE else x for goal, x in results}
+            unwritten = {goal: x for goal, x in new.items() if x is not free.get(goal)}
+            targets = rows if start else found | rows
+            copied = [goal for goal in unwritten if goal in targets]
+            xp.copy_into([targets[goal] for goal in copied], [new[goal] for goal in copied])
+            for goal, x in unwritten.items():
+                if start and goal not in rows:
+                    _merge(xp, found, goal, x, new, start)
                 else:
-                    _merge(xp, found, goal, as_operand(xp, x) if goal.rows == TABLE else x, new, start)
+                    found.setdefault(goal, x)  # a mark that is no output
 
 
 def _merge(xp: Library, found: dict[Expr, Array], goal: Expr, x: Array, new: dict[Expr, Array], start: int) -> None:
-    """Adds one chunk's result `x` to that of the chunks before it, in place. An extreme takes its mark along."""
+    """Adds a later chunk's result `x` to that of the chunks before it, in place. An extreme takes its mark along."""
     op = goal.args[0].op
-    if start == 0 and goal in found:
-        found[goal][...] = x
-    elif start == 0:
-        found[goal] = x
-    elif op in _MARKS:
+    if op in _MARKS:
         best, old_mark, mark = found[goal], found[_mark_of(goal)], new[_mark_of(goal)]
         if op in _WINNERS:
             had_edge, has_edge, merged, mark = old_mark >= 0, mark >= 0, old_mark, mark + start

@@ -194,7 +194,8 @@ def _linear(func: Any, input: Any, weight: Any, bias: Any = None) -> Tensor:
 def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
     scope, counts = _state.scope(), itertools.accumulate(input.shape[:-1], operator.mul)
     count = next((count for count in counts if scope.example(count) in scope.edge_counts), 0)
-    if input.ndim == weight.ndim == 2 and len(weight) in scope.mapped_widths and not is_certain(input.shape[0] < 2):
+    has_rows = input.ndim == weight.ndim == 2 and not is_certain(input.shape[0] < 2)
+    if has_rows and scope.keeps_map_lazy(len(weight), input.shape[0]):
         count = input.shape[0]
     else:
         require(weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
