@@ -17,6 +17,7 @@ from unittest import mock
 
 import pytest
 
+from gnnops._backends.cuda import runtime
 from gnnops._verify.devices import Device
 
 
@@ -120,10 +121,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a real GPU")
 
 
+def on_a_small_gpu():
+    """With 2 GB, calls are fused from the tests' sizes on. An H100 would leave those to the user's code."""
+    return mock.patch.object(runtime, "total_memory", lambda device: 2**31)
+
+
 @pytest.fixture
 def place(request):
     """Where a framework's arrays are: "host", "cuda" or "emulated"."""
-    with stand_in() if request.param == "emulated" else contextlib.nullcontext():
+    with stand_in() if request.param == "emulated" else contextlib.nullcontext(), on_a_small_gpu():
         yield request.param
 
 
@@ -179,5 +185,5 @@ def emulated_torch():
     """`torch_device` on the emulator alone, for tests that read its record."""
     import torch
 
-    with stand_in(), _adapter_at("emulated", "tests.emulator.pytorch"):
+    with stand_in(), _adapter_at("emulated", "tests.emulator.pytorch"), on_a_small_gpu():
         yield torch.device("cpu")

@@ -79,7 +79,7 @@ class Reduce(Operator):
             scatter_into="out" if stores_the_sum else None,
             reads_count=self.reduce != "sum",
             edge_vectors=edge_vectors,
-            resident_blocks=6 if sums and edge_vectors == 1 else 4,
+            resident_blocks=6 - ("self_weight" in present) if sums and edge_vectors == 1 else 4,
             plain=gathers_only and not self.arg,
             staged="x" if gathers_only else None,
         )

@@ -13,10 +13,10 @@ HEADER = 12
 def piece_length(edges: int) -> int:
     """On a GPU, longer rows are split into pieces of this many edges.
 
-    An H100 holds 800 blocks, so one walks an 800th of the edges while the others walk the rest. Splitting shorter rows
-    than that costs a launch, and made SpMM 1.3 times slower on a dense graph.
+    On an H100 one block walks about a 450th of the edges while the others walk the rest. Splitting shorter rows than
+    that costs a launch, and made SpMM 1.3 times slower on a dense graph.
     """
-    return min(max(edges // 800, 1024), 4096)
+    return min(max(edges // 450, 1024), 4096)
 
 
 class Layout(NamedTuple):

@@ -46,9 +46,9 @@ def test_passes_narrow_only_on_dense_graphs_that_overflow_l2():
     def chosen(problem, graph, whole=False):
         return planning.pass_bytes(problem, graph[0], *graph, L2, whole)
 
-    assert [chosen(spmm(128), graph) for graph in (reddit, products, arxiv)] == [128, 128, 512]
-    assert [chosen(gat, graph) for graph in (reddit, products, arxiv)] == [128, 512, 512]
-    assert chosen(spmm(16), reddit) == chosen(spmm(128), products, whole=True) == 512
+    assert [chosen(spmm(128), graph) for graph in (reddit, products, arxiv)] == [128, 128, 256]
+    assert [chosen(gat, graph) for graph in (reddit, products, arxiv)] == [128, 256, 256]
+    assert (chosen(spmm(16), reddit), chosen(spmm(128), products, whole=True)) == (256, 512)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -138,7 +138,7 @@ def test_the_rule_for_the_largest_graphs_on_a_small_one(emulated_backend, monkey
         monkeypatch.setattr(module, "piece_length", lambda edges: 4096)
     monkeypatch.setattr(planning.Teams, "of", lambda *sizes: planning.Teams(128, 1024))
     monkeypatch.setattr(planning, "pass_bytes", lambda *sizes: 128)
-    monkeypatch.setattr(planning, "_TEAM_BLOCKS", 1)
+    monkeypatch.setattr(planning, "item_blocks", lambda *sizes: 2)
     monkeypatch.setattr(launch, "_MOST_SPLIT_BLOCKS", 2)
     rng, put = np.random.default_rng(0), emulated_backend.put
     dst = rng.permutation(np.repeat(np.arange(8), [9000, 0, 1024, 1025, 3, 4096, 4097, 200]))

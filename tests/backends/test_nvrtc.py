@@ -79,7 +79,7 @@ NAMES = list(operators(1, 1, "float32"))
 HOT = NAMES[: NAMES.index("softmax") + 1]
 
 
-def compiled(name, arch, heads, width, dtype="float32", pass_bytes=512):
+def compiled(name, arch, heads, width, dtype="float32", pass_bytes=planning.HALF_PASS):
     op, operands, gas = operators(heads, width, dtype)[name]
     problem = Problem.of(op, tuple(operands.get(name) for name in op.input_names))
     kernels = planning.kernels(problem, gas)

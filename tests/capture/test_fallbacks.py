@@ -75,6 +75,7 @@ def test_a_trace_takes_other_edges(kind, tracer):
     assert_close(TRACERS[tracer](fast, x, index)(x, edges(seed=1)), slow(x, edges(seed=1)))
 
 
+@pytest.mark.host_only  # PyTorch's older exporter crashes where the default device is a GPU
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_export(dynamo):
     pytest.importorskip("onnxscript")

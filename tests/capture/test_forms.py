@@ -162,6 +162,7 @@ def a_write_through_the_permuted_view(g):
     return m.sum(2)
 
 
+@pytest.mark.host_only  # the views need the order in memory that the host's convolution gives
 @pytest.mark.parametrize(
     "function",
     [

@@ -4,8 +4,8 @@
         model(x, edge_index).sum().backward()
     assert len(counts.launches) < 100 and counts.waits == []
 
-PyTorch's operators are read from its profiler, which changes no route. Each one counts as one launch, though a few take
-several on a GPU. Views, allocations and operators with an empty result launch nothing. An operator waits if its
+PyTorch's operators are read from its profiler, which changes no route. Each one counts as one launch, but for those in
+`_SEVERAL`. Views, allocations and operators with an empty result launch nothing. An operator waits if its
 result's size or a Python value depends on the data.
 
 On the emulator every tensor is the device's, with one exception: a tensor made from a NumPy array or by `pin_memory`
@@ -28,6 +28,8 @@ from . import state
 _FREE = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "resize_", "set_", "_unsafe_view"}
 _FREE |= {"is_set_to"}  # which compares addresses
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "bincount", "_unique2", "unique_dim"}
+#: The launches of the gradient of `x[index]`, which sorts, as profiled on an H100. A few other operators take two.
+_SEVERAL = {"IndexBackward0": {"_index_put_impl_": 13}}
 _MARK = "counted: "
 
 
@@ -83,7 +85,8 @@ def _add(counts, event):
             _add(counts, child)
     elif kind == "launch":
         if name != "_local_scalar_dense" and not _has_empty_result(name, event):
-            counts.launches.append(name)
+            caller = event.cpu_parent.name if event.cpu_parent else ""
+            counts.launches += [name] * _SEVERAL.get(caller, {}).get(name, 1)
         if _waits(name, event):
             counts.waits.append(name)
 

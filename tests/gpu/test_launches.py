@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from tests.launches.steps import CASES, TWO_LISTS, draw, models, on_a_small_gpu, step
+from tests.launches.steps import CASES, TWO_LISTS, draw, models, step
 
 pytestmark = pytest.mark.real_gpu
 
@@ -20,7 +20,6 @@ def profiled(model, arguments):
 
 
 @pytest.mark.parametrize("name", CASES)
-@on_a_small_gpu()
 def test_a_training_step(default_torch_device, name):
     torch.manual_seed(0)
     (ours, theirs), seen = models(name), draw(name)

@@ -5,12 +5,10 @@
 
 import copy
 import itertools
-from unittest import mock
 
 import torch
 import torch_geometric.nn as pyg
 
-from gnnops._backends.cuda import runtime
 from gnnops.adapters.torch import accelerate, fuse, nn
 from tests import emulator
 from tests.emulator.counting import counted
@@ -102,11 +100,6 @@ def step(model, x, *edges):
         x.sum().backward()
 
 
-def on_a_small_gpu():
-    """With 2 GB, calls of this size are fused. An H100 leaves them to PyTorch, unless a CUDA graph records them."""
-    return mock.patch.object(runtime, "total_memory", lambda device: 2**31)
-
-
 def count(model, arguments):
     with emulator.configure(runs_operators=False), counted() as counts:
         step(model, *arguments)
@@ -125,6 +118,7 @@ if __name__ == "__main__":
     import collections
     import sys
 
+    from tests.conftest import on_a_small_gpu
     from tests.emulator import pytorch
 
     emulator.install()

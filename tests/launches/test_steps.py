@@ -3,25 +3,21 @@
 import pytest
 import torch
 
-from tests.launches.steps import CASES, TWO_LISTS, count, draw, fixed_and_new, models, on_a_small_gpu
+from tests.launches.steps import CASES, TWO_LISTS, count, draw, fixed_and_new, models
 
 pytestmark = pytest.mark.usefixtures("emulated_torch")
 
-#: The layers that miss the aim, with their launches on fixed and on new edges as multiples of PyG's.
-MISSES = {"EGNN": (1.4, 1.55)}
 #: Without a backward pass, these spend more launches on copies of tables and parameters than fusing saves.
 COPYING = ("GENConv", "EdgeConv", "EGNN")
 
 
 @pytest.mark.parametrize("name", CASES)
-@on_a_small_gpu()
 def test_a_training_step(name):
     torch.manual_seed(0)
     ours, theirs = models(name)
     in_pyg, (fixed, new) = len(count(theirs, draw(name)).launches), fixed_and_new(ours, name)
     assert fixed.waits == [] and len(new.waits) <= 1 + (name in TWO_LISTS)
-    most_fixed, most_new = MISSES.get(name, (1, 1.25))
-    assert len(fixed.launches) < most_fixed * in_pyg and len(new.launches) <= most_new * in_pyg
+    assert len(fixed.launches) < in_pyg and len(new.launches) <= 1.25 * in_pyg
     assert fixed.launches.count("compare") == len(ours)
     assert any("by_item" in launch for launch in fixed.launches)
     with torch.inference_mode():

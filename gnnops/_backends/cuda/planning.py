@@ -18,12 +18,13 @@ from gnnops._structure.layout import Layout
 from gnnops.kernels_cu import FOLDER
 
 BLOCK = 256
-#: The bytes of a row that one pass gathers: as many as a warp can load at once, or a cache line.
-WHOLE_PASS, NARROW_PASS = 512, 128
+#: The bytes of a row that one pass gathers: as many as a warp can load at once, half that, or a cache line.
+WHOLE_PASS, HALF_PASS, NARROW_PASS = 512, 256, 128
 #: The rows of a clustered graph run label by label up to this length, and so must each get one group.
 LONGEST_LABELLED = 256
-#: Blocks that stand by for heavy and medium items. The host never reads how many there are.
-_TEAM_BLOCKS = 1024
+#: Blocks stand by for heavy and medium items, since the host never reads how many there are: this many, or on a large
+#: graph one for each `_EDGES_TO_A_TEAM` edges.
+_TEAM_BLOCKS, _EDGES_TO_A_TEAM = 1024, 256
 #: The grid of a pass that leaves a partial total for each block.
 _TOTAL_BLOCKS = 1024
 #: Resident blocks for a pass whose vectors take twice the registers, by how many it has otherwise.
@@ -66,7 +67,7 @@ class Teams(NamedTuple):
             length = 128 if layout.edges < 20_000_000 else 1024
         if lanes == 32:  # a group is a warp
             return cls(length, length)
-        return cls(max(length // 4, 8), min(max(length * min(16 // lanes, 4), 32), 1024))
+        return cls(max(length // 4, 8), min(length * (2 if lanes == 16 else 4), 1024))
 
     def ends(self, header: int) -> tuple[int, int]:
         """The addresses of the header's words that say where the heavy items end, and the medium ones."""
@@ -76,6 +77,7 @@ class Teams(NamedTuple):
 def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool) -> int:
     """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph.
 
+    Half passes were 1.07 times as fast as whole ones, but would have a generated kernel repeat its scalar work.
     Clustered and scattered graphs ask for `whole` rows.
     """
     gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
@@ -83,11 +85,14 @@ def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_byte
     gathers = any(operand.role is Role.FEATURES and operand.rows in far_ends for operand in problem.present)
     # Two rows for each edge compete for L2, so their slices pay on sparser graphs: 1.15 times at a degree of 14.
     least_degree = 12 if any(step.edge_vectors > 1 for step in problem.passes) and not problem.tiling else 32
-    if whole or not gathers or gathered <= l2_bytes or edges <= least_degree * num_dst:
+    if whole or not gathers:
         return WHOLE_PASS
+    usual = WHOLE_PASS if problem.tiling else HALF_PASS
+    if gathered <= l2_bytes or edges <= least_degree * num_dst:
+        return usual
     # Where heads are whole, each slice reads the heads' scores again, which pays only if the slice fits.
     slice_fits = num_src * NARROW_PASS <= 0.8 * l2_bytes
-    return NARROW_PASS if slice_fits or (problem.divisible and edges > 32 * num_dst) else WHOLE_PASS
+    return NARROW_PASS if slice_fits or (problem.divisible and edges > 32 * num_dst) else usual
 
 
 class Geometry(NamedTuple):
@@ -267,5 +272,5 @@ def variant(
 def item_blocks(layout: Layout, teams: Teams, groups: int, has_total: bool) -> int:
     """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded."""
     longer = min(layout.edges // teams.light, layout.rows + layout.slots)
-    bound = min(longer, _TEAM_BLOCKS) + divide_up(layout.rows, groups)
+    bound = min(longer, max(_TEAM_BLOCKS, layout.edges // _EDGES_TO_A_TEAM)) + divide_up(layout.rows, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

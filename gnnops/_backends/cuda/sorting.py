@@ -16,7 +16,9 @@ from gnnops.kernels_cu import FOLDER
 _SMALL_BLOCK = 1024
 #: Up to this many edges, and rows, one block does every step in a single launch.
 _SMALL_EDGES, _SMALL_ROWS = 16384, 65536
-_MOST_SORT_BLOCKS, _MOST_PACK_BLOCKS = 512, 1024
+#: Each block reads a table with a row for every block, so there are few.
+_SORTED_IN_BLOCK, _MOST_SORT_BLOCKS = 4096, 384
+_MOST_PACK_BLOCKS = 1024
 #: Eight for an edge's key of 62 bits, and five for an item's.
 _MOST_PASSES = 13
 _DIGITS = 256
@@ -74,7 +76,7 @@ def pack(
 def _blocks(layout: Layout) -> int:
     """The same for both directions, since they may share a launch."""
     longest = max(layout.edges, layout.rows, layout.columns) + layout.slots
-    return min(max(divide_up(longest, 8 * BLOCK), 1), _MOST_SORT_BLOCKS)
+    return min(max(divide_up(longest, _SORTED_IN_BLOCK), 1), _MOST_SORT_BLOCKS)
 
 
 def scratch_bytes(layout: Layout) -> int:

@@ -86,6 +86,8 @@ inline void __trap() { emu_trap(); }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emu_warp(emu::BALLOT, mask, vote != 0, 0); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+// One fiber runs at a time, as on a GPU whose lanes have all diverged.
+inline unsigned __activemask() { return 1u << emu::lane(); }
 template <class T> unsigned __match_any_sync(unsigned mask, T value) {
   return emu_warp(emu::MATCH, mask, emu::bits<unsigned long long>(value), 0);
 }

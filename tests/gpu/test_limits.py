@@ -1,0 +1,83 @@
+"""Which calls a GPU of 80 GB fuses: large ones, those that a CUDA graph may record, and those short of memory."""
+
+import types
+
+import pytest
+import torch
+import torch_geometric.nn as pyg
+from torch.utils.checkpoint import checkpoint
+
+from gnnops._backends.cuda import policy, runtime
+from gnnops.adapters.torch import _device, accelerate, describe, fuse
+from gnnops.adapters.torch._capture import _launch
+from tests import emulator
+from tests.gpu.support import plain_spmm
+
+pytestmark = pytest.mark.emulate
+MEMORY, NODES, EDGES, WIDTH = 80 * 2**30, 1000, 40_000, 64
+
+
+@pytest.fixture(autouse=True)
+def _large_gpu(cuda, monkeypatch):
+    monkeypatch.setattr(runtime, "total_memory", lambda device: MEMORY)
+    with emulator.configure(runs_operators=False):
+        yield
+
+
+@pytest.fixture
+def arguments(torch_device):
+    return torch.randn(NODES, WIDTH).to(torch_device), torch.randint(NODES, (2, EDGES)).to(torch_device)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Grows by one for each launch of captured code."""
+    log, run = [], _launch.run
+    monkeypatch.setattr(_launch, "run", lambda *args: log.append(None) or run(*args))
+    return log
+
+
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
+def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, monkeypatch, kind):
+    layer = accelerate(kind(WIDTH, WIDTH)).to(arguments[0].device)
+    assert describe(layer, *arguments).rows[0].reason == "the call is too small to gain"
+    cuda.synchronize()
+    with cuda.stream(cuda.Stream()):
+        assert describe(layer, *arguments).rows[0].fused
+    cuda.synchronize()
+    monkeypatch.setattr(runtime, "total_memory", lambda device: 3 * 2**30)
+    assert describe(layer, *arguments).rows[0].fused
+
+
+def test_a_warm_up_is_fused_even_after_calls_that_skip_capture(cuda, arguments, launches):
+    x, edges = arguments
+    summed = fuse(plain_spmm)
+    for _ in range(3):
+        summed(edges, x)
+    assert not launches
+    cuda.synchronize()
+    with cuda.stream(cuda.Stream()):
+        summed(edges, x)
+    cuda.synchronize()
+    assert len(launches) == 1
+
+
+def test_tensors_that_are_out_of_sight_get_the_gpus_limit(arguments, launches):
+    fuse(lambda held: plain_spmm(held.edges, held.x))(types.SimpleNamespace(x=arguments[0], edges=arguments[1]))
+    assert not launches
+
+
+def test_a_full_gpu_fuses_but_not_inside_a_checkpoint(arguments, launches, monkeypatch):
+    x, edges = arguments
+    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
+    checkpoint(fuse(plain_spmm), edges, x.requires_grad_(), use_reentrant=False)
+    assert not launches
+    fuse(plain_spmm)(edges, x)
+    assert len(launches) == 1
+
+
+def test_the_limit_follows_the_memory():
+    least = policy.least_elements(MEMORY)
+    assert policy.is_worth_fusing(1_100_000, NODES, WIDTH, least)
+    assert not policy.is_worth_fusing(1_000_000, NODES, WIDTH, least)
+    assert policy.least_elements(MEMORY // 8) == least // 8 < policy.chunk_elements(MEMORY // 8)
