@@ -117,10 +117,9 @@ struct Job {
   // The steps are: the edges' keys, their passes, the items' keys, and their passes.
   template <int THREADS>
   __device__ void take(int step) const {
-    __shared__ unsigned counters[THREADS / 32][DIGITS];
-    __shared__ unsigned totals[DIGITS];
-    const Radix<THREADS> by_edge = {counters, totals, edges, tables()};
-    const Radix<THREADS> by_item = {counters, totals, candidates(), by_edge.counts_of(edge_passes, 0)};
+    __shared__ typename Radix<THREADS>::Shared shared;
+    const Radix<THREADS> by_edge = {shared, edges, tables()};
+    const Radix<THREADS> by_item = {shared, candidates(), by_edge.counts_of(edge_passes, 0)};
     const int edge_pass = step - 1, plan_pass = step - edge_passes - 2;
     if (step == 0) {
       key_edges(by_edge);

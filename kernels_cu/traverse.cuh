@@ -135,12 +135,20 @@ INLINE Work work_of(const Plan& plan, unsigned block) {
   return {index >= used, true, index, 1};
 }
 
+// Work beyond the grid goes first to the blocks in its middle: those before have the longest rows, and those after
+// start last.
+INLINE unsigned next_block(unsigned block) {
+  const unsigned half = gridDim.x / 2;
+  if (block >= gridDim.x) return block + gridDim.x;
+  return block + gridDim.x - half + (block < half ? gridDim.x : 0);
+}
+
 template <class Op>
 INLINE void by_item(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
   const unsigned group = threadIdx.x / LANES;
 #pragma unroll 1
-  for (unsigned block = blockIdx.x;; block += gridDim.x) {
+  for (unsigned block = blockIdx.x;; block = next_block(block)) {
     const auto [is_past_end, has_item, index, team] = work_of(plan, block);
     if (is_past_end) break;
     if (!has_item) continue;

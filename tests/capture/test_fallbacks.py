@@ -37,6 +37,7 @@ def test_a_small_call_is_the_users_own_unless_pytorch_is_deterministic(kind):
         assert describe(fast, x, edges(count=40_000)).rows[0].fused
 
 
+@pytest.mark.host_only  # a GPU has other limits
 def test_small_calls_skip_capture_but_a_large_one_does_not(monkeypatch):
     scopes, original = [], _calls.Scope
     monkeypatch.setattr(_calls, "Scope", lambda *args: scopes.append(original(*args)) or scopes[-1])
@@ -163,6 +164,7 @@ def test_a_gather_that_is_not_fused_takes_index_select_on_the_host(lowest):
                 fuse(lambda x, index: x[index])(x, index.clamp(min=4096))
 
 
+@pytest.mark.host_only  # a GPU has other limits
 def test_a_smaller_gather_joins_the_kernels_of_its_edges():
     src, dst = torch.randint(500, (2, 20_000))
     wide, narrow = torch.randn(500, 128), torch.randn(500, 8)
@@ -177,6 +179,7 @@ def test_a_smaller_gather_joins_the_kernels_of_its_edges():
         assert run.call_count == 2
 
 
+@pytest.mark.host_only  # a GPU has other limits
 def test_a_gather_of_coordinates_tells_the_number_of_edges():
     network = torch.nn.Sequential(torch.nn.Linear(50, 128), torch.nn.Tanh(), torch.nn.Linear(128, 128))
     (src, dst), x, positions = torch.randint(400, (2, 7000)), torch.randn(400, 128), torch.randn(400, 3)

@@ -22,9 +22,6 @@ BLOCK = 256
 WHOLE_PASS, HALF_PASS, NARROW_PASS = 512, 256, 128
 #: The rows of a clustered graph run label by label up to this length, and so must each get one group.
 LONGEST_LABELLED = 256
-#: Blocks stand by for heavy and medium items, since the host never reads how many there are: this many, or on a large
-#: graph one for each `_EDGES_TO_A_TEAM` edges.
-_TEAM_BLOCKS, _EDGES_TO_A_TEAM = 1024, 256
 #: The grid of a pass that leaves a partial total for each block.
 _TOTAL_BLOCKS = 1024
 #: Resident blocks for a pass whose vectors take twice the registers, by how many it has otherwise.
@@ -270,7 +267,10 @@ def variant(
 
 
 def item_blocks(layout: Layout, teams: Teams, groups: int, has_total: bool) -> int:
-    """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded."""
-    longer = min(layout.edges // teams.light, layout.rows + layout.slots)
-    bound = min(longer, max(_TEAM_BLOCKS, layout.edges // _EDGES_TO_A_TEAM)) + divide_up(layout.rows, groups)
+    """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded.
+
+    The blocks for heavy and medium items are an estimate for real graphs. A thousand idle ones cost half a microsecond.
+    """
+    team_blocks = min(divide_up(layout.edges, min(4 * teams.medium, 512)), layout.rows + layout.slots)
+    bound = team_blocks + divide_up(layout.rows, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

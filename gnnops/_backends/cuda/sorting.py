@@ -13,7 +13,7 @@ from gnnops._structure.edge_list import Packed, Range, SortJob
 from gnnops._structure.layout import HEADER, Layout, piece_length
 from gnnops.kernels_cu import FOLDER
 
-_SMALL_BLOCK = 1024
+_SMALL_BLOCK = 512
 #: Up to this many edges, and rows, one block does every step in a single launch.
 _SMALL_EDGES, _SMALL_ROWS = 16384, 65536
 #: Each block reads a table with a row for every block, so there are few.
