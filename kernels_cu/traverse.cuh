@@ -5,8 +5,9 @@
 // merge by shuffles; a light row gets one group. A second launch merges each split row's pieces in a fixed order.
 // Nothing is atomic.
 //
-// Blocks stride over the work, so any grid is right. The host may therefore size it from bounds, and never has to
-// read the plan.
+// The host never reads the plan, and sizes the grid from the graph's sizes. It has a group for every item, a block for
+// every piece, and some to spare. Where those are too few, the shortest heavy and medium rows get smaller teams. A loop
+// over further work made SpMM 1.07 times slower, so only a pass that leaves a total for each block has one.
 
 struct alignas(16) Item { int row, begin, end, length; };  // `length` is the whole row's
 
@@ -116,62 +117,76 @@ INLINE void walk(Op& op, typename Op::State& state, const Own& own, const Plan& 
 
 // What one group does in a block.
 struct Work {
-  bool is_past_end, has_item;
+  bool has_item;
   unsigned index;  // of the item
   unsigned team;   // the groups that share it
 };
 
-INLINE Work work_of(const Plan& plan, unsigned block) {
-  constexpr unsigned WARPS = BLOCK / 32;
-  const unsigned heavy_end = __ldg(plan.heavy_end), used = __ldg(plan.header + 1);
-  const unsigned medium_end = LANES == 32 ? heavy_end : __ldg(plan.medium_end);
-  if (block < heavy_end) return {false, true, block, GROUPS};
-  const unsigned medium_blocks = (medium_end - heavy_end + WARPS - 1) / WARPS;
-  if (block - heavy_end < medium_blocks) {
-    const unsigned index = heavy_end + (block - heavy_end) * WARPS + threadIdx.x / 32;
-    return {false, index < medium_end, index, 32 / LANES};
-  }
-  const unsigned index = medium_end + (block - heavy_end - medium_blocks) * GROUPS + threadIdx.x / LANES;
-  return {index >= used, true, index, 1};
-}
+// Which items get which team.
+struct Teams {
+  static constexpr unsigned WARPS = BLOCK / 32;
+  unsigned heavy_end, medium_end, used;
 
-// Work beyond the grid goes first to the blocks in its middle: those before have the longest rows, and those after
-// start last.
-INLINE unsigned next_block(unsigned block) {
-  const unsigned half = gridDim.x / 2;
-  if (block >= gridDim.x) return block + gridDim.x;
-  return block + gridDim.x - half + (block < half ? gridDim.x : 0);
+  // With `is_limited`, they fit in the grid.
+  static INLINE Teams of(const Plan& plan, bool is_limited) {
+    const unsigned pieces = __ldg(plan.header), used = __ldg(plan.header + 1);
+    unsigned heavy_end = __ldg(plan.heavy_end), medium_end = __ldg(plan.medium_end);
+    if (is_limited) {
+      const unsigned spare = gridDim.x - (used + GROUPS - 1) / GROUPS;
+      heavy_end = min(heavy_end, max(pieces, LANES == 32 ? spare : spare - spare / 4));
+      medium_end = min(medium_end, heavy_end + (spare - heavy_end) * WARPS);
+    }
+    return {heavy_end, LANES == 32 ? heavy_end : medium_end, used};
+  }
+
+  INLINE unsigned first_light_block() const { return heavy_end + (medium_end - heavy_end + WARPS - 1) / WARPS; }
+  INLINE unsigned blocks() const { return first_light_block() + (used - medium_end + GROUPS - 1) / GROUPS; }
+
+  INLINE Work work_of(unsigned block) const {
+    if (block < heavy_end) return {true, block, GROUPS};
+    if (block < first_light_block()) {
+      const unsigned index = heavy_end + (block - heavy_end) * WARPS + threadIdx.x / 32;
+      return {index < medium_end, index, 32 / LANES};
+    }
+    const unsigned index = medium_end + (block - first_light_block()) * GROUPS + threadIdx.x / LANES;
+    return {index < used, index, 1};
+  }
+};
+
+template <class Op>
+INLINE void take_item(Op& op, const Plan& plan, Work work) {
+  const auto [has_item, index, team] = work;
+  if (!has_item) return;
+  const unsigned member = threadIdx.x / LANES & (team - 1);
+  const Item item = plan.items[index];
+  const bool is_piece = item.end - item.begin != item.length;
+  const auto own = op.own(item.row);
+  typename Op::State state;
+  state.clear();
+  // Exactly one group opens a row: of a shared row, the first group of its first piece.
+  if (member == 0 && (!is_piece || item.begin == __ldg(plan.indptr + item.row))) op.open(state, own, item.row);
+  walk(op, state, own, plan, item.begin + member * IN_FLIGHT, item.end, team * IN_FLIGHT);
+  if constexpr (Op::MERGES) {
+    if (team == GROUPS) merge_warps(state);
+    if (team > 1 && member < 32 / LANES) merge_warp(state);
+    if (member) return;
+    if (is_piece) partial_of<typename Op::State>(plan, index) = state;
+    else op.finish(state, own, item.row, item.length);
+  }
 }
 
 template <class Op>
 INLINE void by_item(const Plan& plan, const Operands& operands) {
   Op op = make<Op>(operands, this_lane());
-  const unsigned group = threadIdx.x / LANES;
-#pragma unroll 1
-  for (unsigned block = blockIdx.x;; block = next_block(block)) {
-    const auto [is_past_end, has_item, index, team] = work_of(plan, block);
-    if (is_past_end) break;
-    if (!has_item) continue;
-    const unsigned member = group & (team - 1);
-    const Item item = plan.items[index];
-    const bool is_piece = item.end - item.begin != item.length;
-    const auto own = op.own(item.row);
-    typename Op::State state;
-    state.clear();
-    // Exactly one group opens a row: of a shared row, the first group of its first piece.
-    if (member == 0 && (!is_piece || item.begin == __ldg(plan.indptr + item.row))) op.open(state, own, item.row);
-    walk(op, state, own, plan, item.begin + member * IN_FLIGHT, item.end, team * IN_FLIGHT);
-    if constexpr (Op::MERGES) {
-      if (team == GROUPS) merge_warps(state);
-      if (team > 1 && member < 32 / LANES) merge_warp(state);
-      if (member) continue;
-      if (is_piece) partial_of<typename Op::State>(plan, index) = state;
-      else op.finish(state, own, item.row, item.length);
-    }
-  }
+  const Teams teams = Teams::of(plan, !Op::SUMS_TOTAL);
   if constexpr (Op::SUMS_TOTAL) {
+#pragma unroll 1
+    for (unsigned block = blockIdx.x; block < teams.blocks(); block += gridDim.x)
+      take_item(op, plan, teams.work_of(block));
     merge_total(op.total);
-    if (group == 0) op.store_total(plan.totals, blockIdx.x);
+    if (threadIdx.x < LANES) op.store_total(plan.totals, blockIdx.x);
+  } else {
+    take_item(op, plan, teams.work_of(blockIdx.x));
   }
 }
 

@@ -79,10 +79,13 @@ def test_the_plan_covers_each_edge_once_longest_first(gpu_backend, seed):
     assert short == sorted(short, reverse=True)
 
 
+@pytest.mark.parametrize("spare_blocks", [0, 1, 5, 100])
 @pytest.mark.parametrize("width", [1, 4, 16, 32, 64, 128])
-def test_rows_on_both_sides_of_each_teams_limit(gpu_backend, width):
+def test_rows_on_both_sides_of_each_teams_limit(gpu_backend, monkeypatch, width, spare_blocks):
+    usual = planning.Teams.of
+    monkeypatch.setattr(planning.Teams, "of", lambda *sizes: usual(*sizes)._replace(spare_blocks=spare_blocks))
     rng, put = np.random.default_rng(width), gpu_backend.put
-    lengths = [limit + more for limit in (0, 4, 8, 16, 32, 64) for more in (0, 1, 2, 3)] * 3
+    lengths = [limit + more for limit in (0, 4, 8, 16, 32, 64) for more in (0, 1, 2, 3)] * (1 + width // 64)
     dst = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
     src, x = rng.integers(50, size=len(dst)), rng.integers(-9, 10, (50, width)).astype(np.float32)
     graph, want = (
@@ -136,9 +139,8 @@ def test_the_rule_for_the_largest_graphs_on_a_small_one(emulated_backend, monkey
     """Long pieces, long light rows, narrow passes, and fewer blocks than there is work."""
     for module in (layout, launch, sorting):
         monkeypatch.setattr(module, "piece_length", lambda edges: 4096)
-    monkeypatch.setattr(planning.Teams, "of", lambda *sizes: planning.Teams(128, 1024))
+    monkeypatch.setattr(planning.Teams, "of", lambda *sizes: planning.Teams(128, 1024, 0))
     monkeypatch.setattr(planning, "pass_bytes", lambda *sizes: 128)
-    monkeypatch.setattr(planning, "item_blocks", lambda *sizes: 2)
     monkeypatch.setattr(launch, "_MOST_SPLIT_BLOCKS", 2)
     rng, put = np.random.default_rng(0), emulated_backend.put
     dst = rng.permutation(np.repeat(np.arange(8), [9000, 0, 1024, 1025, 3, 4096, 4097, 200]))

@@ -46,25 +46,31 @@ def power_of_two(n: int) -> int:
 
 
 class Teams(NamedTuple):
-    """The longest row that gets one group, and the longest that gets a warp. Both are powers of two up to 1,024."""
+    """Which rows get a group, a warp or a block. Warps made SpMM at width 16 1.5 times as fast."""
 
+    #: The longest row that gets a group, and the longest that gets a warp. Both are powers of two up to 1,024.
     light: int
     medium: int
+    #: The blocks for longer rows: about what real graphs need, since a thousand idle ones cost half a microsecond.
+    spare_blocks: int
 
     @classmethod
     def of(cls, layout: Layout, lanes: int, clustered: bool) -> Teams:
-        """The more work a graph has, the longer one team may take. Warps made SpMM at width 16 1.5 times as fast."""
-        if clustered:
-            return cls(LONGEST_LABELLED, LONGEST_LABELLED)
+        """The more work a graph has, the longer one team may take."""
         if layout.edges < 200_000 or layout.rows < 8192:
-            length = 16
+            light, heavy, edges_to_a_block = 8, 16, 128
         elif layout.edges < 1_500_000:
-            length = 64
+            light, heavy, edges_to_a_block = 16, 64, 512
+        elif layout.edges < 20_000_000:
+            light, heavy, edges_to_a_block = 32, 128, 1024
         else:
-            length = 128 if layout.edges < 20_000_000 else 1024
+            light, heavy, edges_to_a_block = 256, 1024, 2048
+        spare_blocks = min(layout.edges // edges_to_a_block, layout.rows + layout.slots)
+        if clustered:
+            return cls(LONGEST_LABELLED, LONGEST_LABELLED, spare_blocks)
         if lanes == 32:  # a group is a warp
-            return cls(length, length)
-        return cls(max(length // 4, 8), min(length * (2 if lanes == 16 else 4), 1024))
+            return cls(heavy, heavy, spare_blocks)
+        return cls(light, min(heavy * (2 if lanes == 16 else 4), 1024), spare_blocks)
 
     def ends(self, header: int) -> tuple[int, int]:
         """The addresses of the header's words that say where the heavy items end, and the medium ones."""
@@ -267,10 +273,6 @@ def variant(
 
 
 def item_blocks(layout: Layout, teams: Teams, groups: int, has_total: bool) -> int:
-    """The grid of `by_item`. It follows from sizes alone, since it decides how a total is rounded.
-
-    The blocks for heavy and medium items are an estimate for real graphs. A thousand idle ones cost half a microsecond.
-    """
-    team_blocks = min(divide_up(layout.edges, min(4 * teams.medium, 512)), layout.rows + layout.slots)
-    bound = team_blocks + divide_up(layout.rows, groups)
+    """The grid of `by_item`. It follows from sizes alone, since it decides how sums are rounded."""
+    bound = max(teams.spare_blocks, layout.slots) + divide_up(layout.rows + layout.slots, groups)
     return min(bound, _TOTAL_BLOCKS) if has_total else bound

@@ -45,6 +45,14 @@ def least_elements(memory: int) -> int:
     return max(int(memory * _FUSED_SHARE) // 4, LEAST_REPLAYED_ELEMENTS)
 
 
+def least_jax_elements(memory: int, is_sum: bool) -> int:
+    """The same under `jax.jit`, which sorts the edges in each call.
+
+    Measured. Gated sums broke even at half of PyTorch's limit. XLA's own plain sums held out to 16 times it.
+    """
+    return 16 * least_elements(memory) if is_sum else max(least_elements(memory) // 2, LEAST_REPLAYED_ELEMENTS)
+
+
 def is_short_of_memory(used: int, memory: int) -> bool:
     """Whether to fuse for the sake of memory, even where that is slower. Reasoned: a deep model must still fit."""
     return 2 * used > memory
