@@ -80,7 +80,7 @@ class _Family(Operator):
         given = {name for name, entry in zip(self.input_names, signature) if entry}
         loads_two_rows = self.kind == "dot" or (self.kind == "gatv2" and backward)
         resident_blocks = 4
-        if backward and self.kind != "gat":
+        if backward and (self.kind == "gatv2" or (self.kind == "dot" and "edge_x" in given)):
             resident_blocks -= 1
         if given & {"edge_x", "edge_score", "seed", "g_attention"}:
             resident_blocks -= 1

@@ -21,7 +21,7 @@ from gnnops._structure.layout import piece_length
 from gnnops._structure.structure import Sizes
 
 _THREADS = (BLOCK,)
-_MOST_SPLIT_BLOCKS = 4096
+_MOST_SPLIT_BLOCKS = 256
 _MOST_ENTRY_BLOCKS = 16384
 
 # A run's addresses are those of its operands, then its scratch, then a null.

@@ -45,6 +45,11 @@ def power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
+def _is_small(rows: int, edges: int) -> bool:
+    """Whether a group for each row would leave much of the GPU idle, or be done before the longest rows are."""
+    return edges < 200_000 or rows < 8192
+
+
 class Teams(NamedTuple):
     """Which rows get a group, a warp or a block. Warps made SpMM at width 16 1.5 times as fast."""
 
@@ -57,7 +62,7 @@ class Teams(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, lanes: int, clustered: bool) -> Teams:
         """The more work a graph has, the longer one team may take."""
-        if layout.edges < 200_000 or layout.rows < 8192:
+        if _is_small(layout.rows, layout.edges):
             light, heavy, edges_to_a_block = 8, 16, 128
         elif layout.edges < 1_500_000:
             light, heavy, edges_to_a_block = 16, 64, 512
@@ -80,18 +85,19 @@ class Teams(NamedTuple):
 def pass_bytes(problem: Problem, num_src: int, num_dst: int, edges: int, l2_bytes: int, whole: bool) -> int:
     """How much of a row one pass gathers. Slices that stay in L2 were 1.3 times faster on a dense graph.
 
-    Half passes were 1.07 times as fast as whole ones, but would have a generated kernel repeat its scalar work.
+    Half passes were 1.07 times as fast as whole ones on large graphs, and 1.07 times slower on small ones. They would
+    have a generated kernel repeat its scalar work.
     Clustered and scattered graphs ask for `whole` rows.
     """
-    gathered = num_src * problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
+    row_bytes = problem.heads * problem.value_width * ITEMSIZE[problem.dtype]
     far_ends = {DST if step.transposed else SRC for step in problem.passes if step.walk is Walk.SORTED}
     gathers = any(operand.role is Role.FEATURES and operand.rows in far_ends for operand in problem.present)
     # Two rows for each edge compete for L2, so their slices pay on sparser graphs: 1.15 times at a degree of 14.
     least_degree = 12 if any(step.edge_vectors > 1 for step in problem.passes) and not problem.tiling else 32
     if whole or not gathers:
         return WHOLE_PASS
-    usual = WHOLE_PASS if problem.tiling else HALF_PASS
-    if gathered <= l2_bytes or edges <= least_degree * num_dst:
+    usual = WHOLE_PASS if problem.tiling or (row_bytes >= WHOLE_PASS and _is_small(num_dst, edges)) else HALF_PASS
+    if num_src * row_bytes <= l2_bytes or edges <= least_degree * num_dst:
         return usual
     # Where heads are whole, each slice reads the heads' scores again, which pays only if the slice fits.
     slice_fits = num_src * NARROW_PASS <= 0.8 * l2_bytes
