@@ -12,9 +12,9 @@ def may_be_replayed(gpu: torch.device) -> bool:
     return _device.current_stream(gpu) != 0
 
 
-def least_eager_elements(gpu: torch.device) -> int:
+def least_elements(gpu: torch.device, is_compiled: bool) -> int:
     """The elements of messages from which fusing repays the host's time."""
-    return policy.least_elements(runtime.total_memory(_device.name_of(gpu)))
+    return policy.least_elements(runtime.total_memory(_device.name_of(gpu)), is_compiled)
 
 
 def is_short_of_memory(gpu: torch.device) -> bool:

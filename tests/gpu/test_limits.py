@@ -5,6 +5,7 @@ import types
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils.checkpoint import checkpoint
 
 from gnnops._backends.cuda import policy, runtime
@@ -47,6 +48,30 @@ def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, 
     cuda.synchronize()
     monkeypatch.setattr(runtime, "total_memory", lambda device: 3 * 2**30)
     assert describe(layer, *arguments).rows[0].fused
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
+def test_compiled_layers_are_fused_from_a_larger_size(torch_device, monkeypatch, kind, dynamic):
+    monkeypatch.setattr(runtime, "total_memory", lambda device: 2**31)
+    graphs = []
+
+    def keep(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    torch.compiler.reset()
+    layers = accelerate(torch.nn.ModuleList([kind(WIDTH // 2, WIDTH // 2), kind(WIDTH, WIDTH)])).to(torch_device)
+    x = torch.randn(NODES, WIDTH // 2).to(torch_device)
+
+    def model(x, edges):
+        return layers[1](layers[0](x, edges).repeat(1, 2), edges)
+
+    compiled = torch.compile(model, backend=aot_autograd(fw_compiler=keep), fullgraph=True, dynamic=dynamic)
+    for count in (EDGES, 3 * EDGES):
+        with torch.no_grad():
+            compiled(x, torch.randint(NODES, (2, count)).to(torch_device))
+    assert ["gnnops.apply" in code for code in graphs] == [False, True]
 
 
 def test_a_warm_up_is_fused_even_after_calls_that_skip_capture(cuda, arguments, launches):

@@ -172,13 +172,17 @@ class Scope:
         """Whether tensor products gain at any size: on the host, or in a CUDA graph."""
         return self.gpu is None or _gpu_limits.may_be_replayed(self.gpu)
 
+    def _least_elements(self, gpu: torch.device) -> int:
+        is_compiled = self.is_traced and self.is_opaque and not torch.compiler.is_exporting()
+        return _gpu_limits.least_elements(gpu, is_compiled)
+
     def _gains_on(self, gpu: torch.device, edges: int, rows: int, width: int) -> bool:
         """Whether fusing a gather saves the host's time; or the device's, or memory, where those count for more."""
         if not policy.is_worth_fusing(edges, rows, width, policy.LEAST_REPLAYED_ELEMENTS):
             return False
         if edges in self.lazy_counts or _gpu_limits.may_be_replayed(gpu):
             return True
-        if policy.is_worth_fusing(edges, rows, width, _gpu_limits.least_eager_elements(gpu)):
+        if policy.is_worth_fusing(edges, rows, width, self._least_elements(gpu)):
             return True
         # Code that is compiled, or that a checkpoint runs twice, must not depend on the memory in use.
         return not (self.is_traced or self.saving_hook) and _gpu_limits.is_short_of_memory(gpu)
@@ -196,7 +200,7 @@ class Scope:
         rows = rows if sizes.example(rows, 0) else 0
         if type(edges) is int:
             return False
-        many = _MANY_EDGES if self.gpu is None else _gpu_limits.least_eager_elements(self.gpu) // _USUAL_ELEMENTS
+        many = _MANY_EDGES if self.gpu is None else self._least_elements(self.gpu) // _USUAL_ELEMENTS
         if is_dense and now[0] >= many:
             return True
         return not sizes.is_known((edges < many) | (2 * edges < 3 * rows), edges) and is_dense

@@ -19,6 +19,7 @@ from gnnops import Graph
 from gnnops._migrations.names import stored
 
 from .. import _capture, _device, _gpu_limits, _internals, _modes, nn
+from .._compile.sizes import is_known
 from ..nn import _listed
 from ..nn._base import REDUCTIONS
 from ..nn._edges import UnsupportedInput
@@ -99,23 +100,49 @@ def _has_other_gradient(layer: Any, edge_index: Any) -> bool:
     return is_eager_gine or REDUCTIONS.get(str(layer.aggr)) in ("max", "min")
 
 
+def _least_work(gpu: torch.device, is_compiled: bool) -> int:
+    """Where a CUDA graph may record, every call is fused: it could not record the waits in PyG's code."""
+    return 0 if _gpu_limits.may_be_replayed(gpu) else _gpu_limits.least_elements(gpu, is_compiled)
+
+
+@torch.compiler.assume_constant_result
+def _least_compiled_work(device: torch.device) -> int:
+    """On the host, every compiled call is fused."""
+    return 0 if device.type == "meta" or _device.name_of(device) == "cpu" else _least_work(device, True)
+
+
+def _unfused_work(layer: Any, x: Any, edges: int) -> int:
+    x = x[0] if isinstance(x, tuple) else x
+    return edges * layer._unfused_work(x.shape[-1] if isinstance(x, Tensor) and x.ndim else 0)
+
+
+def _is_small_to_compile(layer: Any, x: Any, edge_index: Any) -> bool:
+    """Whether Inductor's kernels for PyG's code are the faster for this call on a GPU. Dynamo traces this."""
+    if type(edge_index) is not Tensor or edge_index.layout is not torch.strided or not _modes.is_only_compiled():
+        return False
+    least = _least_compiled_work(edge_index.device)
+    if not least or torch.are_deterministic_algorithms_enabled() or _is_pinned(layer) or not _suits_pyg(layer, x):
+        return False
+    return is_known(_unfused_work(layer, x, edge_index.shape[-1]) < least, edge_index.shape[-1])
+
+
+def _suits_pyg(layer: Any, x: Any) -> bool:
+    """Our layers also take sparse features, and the attention layers batches of them."""
+    x = x[0] if isinstance(x, tuple) else x
+    return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))
+
+
 def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
     """Whether PyG's code is the faster for this call, and can take it."""
     if not isinstance(edge_index, Tensor) or torch.are_deterministic_algorithms_enabled():
         return False
     layout = edge_index.layout
     count = edge_index.numel() // 2 if layout is torch.strided else _internals.entry_count(edge_index)
-    x = x[0] if isinstance(x, tuple) else x
     if _device.is_on_gpu(edge_index):
-        gpu, width = edge_index.device, x.shape[-1] if isinstance(x, Tensor) and x.ndim else 0
-        # A CUDA graph could not record the waits in PyG's code.
-        is_large = _gpu_limits.may_be_replayed(gpu)
-        is_large = is_large or count * layer._unfused_work(width) >= _gpu_limits.least_eager_elements(gpu)
+        is_large = _unfused_work(layer, x, count) >= _least_work(edge_index.device, False)
     else:
         is_large = count >= layer._least_edges
-    if is_large or layout is torch.sparse_csc or _is_pinned(layer):
-        return False
-    return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))
+    return not (is_large or layout is torch.sparse_csc or _is_pinned(layer)) and _suits_pyg(layer, x)
 
 
 def _follows_other_rules(layer: Any, x: Any, others: tuple[Any, ...]) -> bool:
@@ -185,16 +212,16 @@ def _accelerated(cls: type) -> type:
         if listed and (out := _without_sorting(self, original, x, edge_index, args, kwargs)) is not None:
             return out
         if torch.compiler.is_compiling():
-            recorded = torch.onnx.is_in_onnx_export()
+            is_left_to_pyg = torch.onnx.is_in_onnx_export() or _is_small_to_compile(self, x, edge_index)
         elif _internals.jit_tracing() or _modes.is_functionalizing():
-            recorded = True
+            is_left_to_pyg = True
         elif _is_small(self, x, edge_index):
             _capture.report(self, False, _capture.TOO_SMALL)
             return original.forward(self, *args, **kwargs)
         else:
-            recorded = isinstance(edge_index, Tensor) and (edge_index.is_meta or _modes.is_symbolic(edge_index))
+            is_left_to_pyg = isinstance(edge_index, Tensor) and (edge_index.is_meta or _modes.is_symbolic(edge_index))
         differs = not isinstance(edge_index, Graph) and _follows_other_rules(self, x, (*args[2:], *kwargs.values()))
-        if not recorded and not differs and not _has_other_gradient(self, edge_index) and _is_ordinary(self, original):
+        if not (is_left_to_pyg or differs or _has_other_gradient(self, edge_index)) and _is_ordinary(self, original):
             try:
                 return _capture.run_fused(self, fused.forward, args, kwargs)
             except (ValueError, TypeError) as error:  # PyG decides what is an error, and how it reads

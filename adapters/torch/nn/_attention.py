@@ -41,7 +41,7 @@ class Attention(Conv):
         self.dropout = dropout
         self.edge_dim = edge_dim
 
-    def _unfused_work(self, width: int) -> float:
+    def _unfused_work(self, width: int) -> int:
         return policy.COSTLY_MESSAGES * super()._unfused_work(self.heads * self.out_channels)
 
     def _split(self, x: Tensor, batch: torch.Size, name: str = "x") -> Tensor:

@@ -72,7 +72,7 @@ class Conv(SeenByPyG):
             num_dst = _apply_size(size, x_src.shape[-2], num_dst)
         return x_src, x_dst, resolve(edge_index, x_src, num_dst, self.flow)
 
-    def _unfused_work(self, width: int) -> float:
+    def _unfused_work(self, width: int) -> int:
         """What an edge costs PyG's code on a GPU, in elements of a summed message. `width` is that of `x`."""
         return width + policy.EDGE_ELEMENTS
 

@@ -123,7 +123,7 @@ class GCNConv(Conv):
         bias = self.bias
         return out if bias is None else out + bias
 
-    def _unfused_work(self, width: int) -> float:
+    def _unfused_work(self, width: int) -> int:
         return policy.COSTLY_MESSAGES * super()._unfused_work(self.out_channels)
 
     def _is_compiled(self, edges: Edges) -> bool:

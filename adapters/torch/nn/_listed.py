@@ -46,7 +46,7 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if not (_modes.is_only_compiled() if torch.compiler.is_dynamo_compiling() else _modes.allows_shortcuts()):
         return False
-    if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2:
+    if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2 or not _has_kernel():
         return False
     if not is_known(edge_index.shape[1] <= _MOST_EDGES, edge_index.shape[1]) or layer.flow != "source_to_target":
         return False
@@ -54,7 +54,7 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if torch.is_autocast_enabled("cpu") or (type(x) is tuple and len(x) != 2):
         return False
-    return all(map(_is_plain, pair(x))) and _has_memory(edge_index) and _has_kernel()
+    return all(map(_is_plain, pair(x))) and _has_memory(edge_index)
 
 
 def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:

@@ -83,8 +83,9 @@ class RGCNConv(Conv):
         """PyG pays for each relation. From four on, that outweighs making a plan, even for a few edges."""
         return Conv._least_edges if self.num_relations < 4 else 0
 
-    def _unfused_work(self, width: int) -> float:
-        return math.inf if self.num_relations >= policy.MANY_RELATIONS else super()._unfused_work(self.in_channels_l)
+    def _unfused_work(self, width: int) -> int:
+        """With many relations, one edge outweighs any limit."""
+        return 2**31 if self.num_relations >= policy.MANY_RELATIONS else super()._unfused_work(self.in_channels_l)
 
     def _weight_shape(self) -> tuple[int, ...]:
         depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks
@@ -210,7 +211,7 @@ class FastRGCNConv(RGCNConv):
         """PyG copies a matrix for each edge. From half a million entries on, that outweighs making a plan."""
         return min(2**19 // (self.in_channels_l * self.out_channels), Conv._least_edges)
 
-    def _unfused_work(self, width: int) -> float:
+    def _unfused_work(self, width: int) -> int:
         return self.in_channels_l * self.out_channels + policy.EDGE_ELEMENTS
 
     def _embeddings(self, nodes: Tensor) -> Tensor:

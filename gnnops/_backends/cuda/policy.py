@@ -11,6 +11,9 @@ from __future__ import annotations
 #: longer than that. Twenty models broke even at about 80 million elements, or this share of the memory in float32.
 #: Reasoned for other GPUs: their bandwidth is roughly in proportion to their memory.
 _FUSED_SHARE = 1 / 256
+#: Measured. Inductor's kernels are some five times as fast as PyTorch's, and fused code waits for its indices in
+#: each compiled call. Five compiled models broke even at up to this many times the size.
+_COMPILED_FACTOR = 4
 #: Measured. From about this many elements, fused kernels take less of the device's time than PyTorch's. That alone
 #: counts in a CUDA graph, whose replays cost the host nothing.
 LEAST_REPLAYED_ELEMENTS = 2**21
@@ -40,9 +43,9 @@ _MOST_MATRIX_ENTRIES, _MOST_MATRIX_INPUTS = 2048, 24
 _MOST_SPILLED_BYTES = 0
 
 
-def least_elements(memory: int) -> int:
-    """From how many elements of messages an eager call gains by fusing, on a GPU with `memory` bytes."""
-    return max(int(memory * _FUSED_SHARE) // 4, LEAST_REPLAYED_ELEMENTS)
+def least_elements(memory: int, is_compiled: bool = False) -> int:
+    """From how many elements of messages a call gains by fusing, on a GPU with `memory` bytes."""
+    return max(int(memory * _FUSED_SHARE) // 4, LEAST_REPLAYED_ELEMENTS) * (_COMPILED_FACTOR if is_compiled else 1)
 
 
 def least_jax_elements(memory: int, is_sum: bool) -> int:
