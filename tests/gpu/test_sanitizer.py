@@ -19,6 +19,13 @@ cupy.cuda.set_allocator(None)
 for case in BASIC:
     if case.operator in ("spmm", "gat", "edge_softmax"):
         Trial(case, graphs.standard()["hubs"], Device(cupy)).check_gradients()
+
+# Several blocks and tiles in the sort, and every size of team.
+import gnnops
+src, dst = (cupy.random.random((2, 30_000)) ** 3 * 3000).astype("int32")
+for graph in (gnnops.Graph(src, dst, 3000), gnnops.Graph(src, dst, 3000).clustered()):
+    for width in (4, 16, 64, 128):
+        assert gnnops.spmm(graph, cupy.ones((3000, width), "float32")).sum() == 30_000 * width
 """
 
 
@@ -27,7 +34,7 @@ def sanitized(tool, program):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
 def test_a_sample_of_the_kernels(tool):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not on the PATH")
