@@ -11,11 +11,12 @@
 struct alignas(16) Item { int row, begin, end, length; };
 
 // An item's key is 0 for a piece. A whole row's is smaller the longer the row is, unless it comes from a label.
+// Whole rows have at most 4,096 edges, the longest piece. That takes 144 keys, so none is as small as a piece's.
 constexpr Key PIECE = 0, SHORTEST = 144, FIRST_LABEL = 145;
 
-// Sixteen steps from each power of two to the next, up to 4,096. No step has lengths on both sides of such a power.
+// Keeps five bits of a length: sixteen steps from each power of two to the next, and none that spans such a power.
 __device__ Key length_key(int length) {
-  const int more = max(length - 1, 0), dropped_bits = max(27 - __clz(more), 0);
+  const int more = max(length - 1, 0), bits = 32 - __clz(more), dropped_bits = max(bits - 5, 0);
   return SHORTEST - (16 * dropped_bits + (more >> dropped_bits));
 }
 

@@ -127,7 +127,8 @@ struct Teams {
   static constexpr unsigned WARPS = BLOCK / 32;
   unsigned heavy_end, medium_end, used;
 
-  // With `is_limited`, they fit in the grid.
+  // With `is_limited`, they fit in the grid: the shortest items of a kind get the next smaller team. The grid has a
+  // spare block for every piece (see `item_blocks`). A quarter of the spare blocks are kept for warps.
   static INLINE Teams of(const Plan& plan, bool is_limited) {
     const unsigned pieces = __ldg(plan.header), used = __ldg(plan.header + 1);
     unsigned heavy_end = __ldg(plan.heavy_end), medium_end = __ldg(plan.medium_end);

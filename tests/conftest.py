@@ -121,9 +121,19 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a real GPU")
 
 
+@contextlib.contextmanager
+def on_a_gpu_of(memory):
+    def total(device):
+        return memory
+
+    in_pytorch = mock.patch("gnnops.adapters.torch._device.total_bytes", total)
+    with mock.patch.object(runtime, "total_memory", total), in_pytorch:
+        yield
+
+
 def on_a_small_gpu():
     """With 2 GB, calls are fused from the tests' sizes on. An H100 would leave those to the user's code."""
-    return mock.patch.object(runtime, "total_memory", lambda device: 2**31)
+    return on_a_gpu_of(2**31)
 
 
 @pytest.fixture

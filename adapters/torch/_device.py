@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import operator
 import sys
 from typing import Any
@@ -47,7 +48,13 @@ def current_stream(gpu: torch.device) -> int:
 
 
 def allocated_bytes(gpu: torch.device) -> int:
-    return cuda.memory_allocated(gpu)
+    """What `cuda.memory_allocated` gives, which first flattens and sorts all of the statistics."""
+    return cuda.memory_stats_as_nested_dict(gpu)["allocated_bytes"]["all"]["current"]
+
+
+@functools.cache
+def total_bytes(gpu: torch.device) -> int:
+    return cuda.get_device_properties(gpu).total_memory
 
 
 def is_capturing() -> bool:

@@ -1,21 +1,44 @@
 """From which size a call on a GPU is fused. `gnnops/_backends/cuda/policy.py` has the numbers and their reasons."""
 
+import weakref
+from typing import Any
+
 import torch
 
-from gnnops._backends.cuda import policy, runtime
+from gnnops._backends.cuda import policy
 
+from .._reports import warn_of_slower_code
 from . import _device
 
+#: The layers and functions that have run on a side stream, outside a CUDA graph.
+_warmed_up: weakref.WeakSet[Any] = weakref.WeakSet()
 
-def may_be_replayed(gpu: torch.device) -> bool:
-    """Whether a CUDA graph may be recording or warming up. PyTorch requires a side stream for both."""
+
+def is_on_side_stream(gpu: torch.device) -> bool:
+    """PyTorch requires a side stream to record a CUDA graph, and to warm one up."""
     return _device.current_stream(gpu) != 0
+
+
+def may_be_replayed(gpu: torch.device, owner: Any) -> bool:
+    """Whether a call of `owner` may be the warm-up of a CUDA graph, or is the recording that follows one.
+
+    A first fused call compiles kernels and waits, so it must not be the one that is recorded.
+    """
+    if not is_on_side_stream(gpu):
+        return False
+    if not _device.is_capturing():
+        _warmed_up.add(owner)
+    elif owner not in _warmed_up:
+        name = getattr(owner, "__name__", type(owner).__name__)
+        warn_of_slower_code(name, "to fuse a small call in a CUDA graph, warm it up on a side stream")
+        return False
+    return True
 
 
 def least_elements(gpu: torch.device, is_compiled: bool) -> int:
     """The elements of messages from which fusing repays the host's time."""
-    return policy.least_elements(runtime.total_memory(_device.name_of(gpu)), is_compiled)
+    return policy.least_elements(_device.total_bytes(gpu), is_compiled)
 
 
 def is_short_of_memory(gpu: torch.device) -> bool:
-    return policy.is_short_of_memory(_device.allocated_bytes(gpu), runtime.total_memory(_device.name_of(gpu)))
+    return policy.is_short_of_memory(_device.allocated_bytes(gpu), _device.total_bytes(gpu))

@@ -14,7 +14,7 @@ def piece_length(edges: int) -> int:
     """On a GPU, longer rows are split into pieces of this many edges.
 
     On an H100 one block walks about a 450th of the edges while the others walk the rest. Splitting shorter rows than
-    that costs a launch, and made SpMM 1.3 times slower on a dense graph.
+    that costs a launch, and made SpMM 1.3 times slower on a dense graph. The keys of `sort.cu` allow at most 4,096.
     """
     return min(max(edges // 450, 1024), 4096)
 

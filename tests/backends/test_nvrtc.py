@@ -120,6 +120,11 @@ def test_other_types_and_odd_widths_compile(turn):
     assert max(kernel.shared_bytes for kernel in result.kernels.values()) <= 48 * 1024
 
 
+@pytest.mark.parametrize("name", HOT)
+def test_whole_passes_do_not_spill(name):
+    assert_lean(compiled(name, 90, 4, 32, pass_bytes=planning.WHOLE_PASS))
+
+
 def test_narrow_passes_load_16_bytes():
     assert_lean(compiled("gcn", 90, 1, 128, pass_bytes=128))
 

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from gnnops._backends.cuda import runtime
 from gnnops.adapters.torch import _device
 from gnnops.adapters.torch._library import Torch, library_named
 
@@ -167,6 +168,7 @@ def on_the_emulator():
         "is_on_gpu": operator.attrgetter("is_cpu"),
         "current_stream": lambda gpu: _current.stream.cuda_stream,
         "allocated_bytes": lambda gpu: lending.lent_bytes(),
+        "total_bytes": lambda gpu: runtime.total_memory("cuda:0"),
         "capture_id": lambda: state.captures[_current.stream.cuda_stream].number if _device.is_capturing() else 0,
         "address": _lend,
         "record_stream": lambda tensor, stream: state.note("recorded_streams", (tensor.data_ptr(), stream)),

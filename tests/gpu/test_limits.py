@@ -8,10 +8,11 @@ import torch_geometric.nn as pyg
 from torch._dynamo.backends.common import aot_autograd
 from torch.utils.checkpoint import checkpoint
 
-from gnnops._backends.cuda import policy, runtime
+from gnnops._backends.cuda import policy
 from gnnops.adapters.torch import _device, accelerate, describe, fuse
 from gnnops.adapters.torch._capture import _launch
 from tests import emulator
+from tests.conftest import on_a_gpu_of, on_a_small_gpu
 from tests.gpu.support import plain_spmm
 
 pytestmark = pytest.mark.emulate
@@ -19,9 +20,8 @@ MEMORY, NODES, EDGES, WIDTH = 80 * 2**30, 1000, 40_000, 64
 
 
 @pytest.fixture(autouse=True)
-def _large_gpu(cuda, monkeypatch):
-    monkeypatch.setattr(runtime, "total_memory", lambda device: MEMORY)
-    with emulator.configure(runs_operators=False):
+def _large_gpu(cuda):
+    with on_a_gpu_of(MEMORY), emulator.configure(runs_operators=False):
         yield
 
 
@@ -39,21 +39,20 @@ def launches(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
-def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, monkeypatch, kind):
+def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, kind):
     layer = accelerate(kind(WIDTH, WIDTH)).to(arguments[0].device)
     assert describe(layer, *arguments).rows[0].reason == "the call is too small to gain"
     cuda.synchronize()
     with cuda.stream(cuda.Stream()):
         assert describe(layer, *arguments).rows[0].fused
     cuda.synchronize()
-    monkeypatch.setattr(runtime, "total_memory", lambda device: 3 * 2**30)
-    assert describe(layer, *arguments).rows[0].fused
+    with on_a_gpu_of(3 * 2**30):
+        assert describe(layer, *arguments).rows[0].fused
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
-def test_compiled_layers_are_fused_from_a_larger_size(torch_device, monkeypatch, kind, dynamic):
-    monkeypatch.setattr(runtime, "total_memory", lambda device: 2**31)
+@pytest.mark.parametrize("kind", [pyg.TransformerConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
+def test_compiled_layers_are_fused_from_a_larger_size(torch_device, kind, dynamic):
     graphs = []
 
     def keep(graph, inputs):
@@ -69,9 +68,46 @@ def test_compiled_layers_are_fused_from_a_larger_size(torch_device, monkeypatch,
 
     compiled = torch.compile(model, backend=aot_autograd(fw_compiler=keep), fullgraph=True, dynamic=dynamic)
     for count in (EDGES, 3 * EDGES):
-        with torch.no_grad():
+        with torch.no_grad(), on_a_small_gpu():
             compiled(x, torch.randint(NODES, (2, count)).to(torch_device))
     assert ["gnnops.apply" in code for code in graphs] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in (pyg.GCNConv, pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv, pyg.GraphConv)),
+        *((kind, {"add_self_loops": False}) for kind in (pyg.GCNConv, pyg.GATConv, pyg.GATv2Conv)),
+        *((kind, {"num_relations": 3}) for kind in (pyg.RGCNConv, pyg.FastRGCNConv)),
+    ],
+)
+def test_a_small_compiled_layer_is_one_graph_whose_sizes_need_no_wait(arguments, kind, options):
+    x, edges = arguments[0][:, :8], arguments[1][:, :300].clone()
+    types = [edges[0] % 3] if "num_relations" in options else []
+    graphs = []
+
+    def keep(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    torch.compiler.reset()
+    layer = accelerate(kind(8, 8, **options)).to(x.device)
+    with torch.no_grad():
+        torch.compile(layer, backend=aot_autograd(fw_compiler=keep), fullgraph=True)(x, edges, *types)
+    (code,) = graphs
+    assert "sym_size" not in code
+
+
+@pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.ResGatedGraphConv])
+def test_a_recording_runs_the_layers_own_code_if_the_warm_up_did(cuda, arguments, kind):
+    layer = accelerate(kind(WIDTH, WIDTH)).to(arguments[0].device).requires_grad_(False)
+    expected = layer(*arguments)
+    cuda.synchronize()
+    graph = cuda.CUDAGraph()
+    with pytest.warns(UserWarning, match="warm it up on a side stream"), cuda.graph(graph, stream=cuda.Stream()):
+        out = layer(*arguments)
+    graph.replay()
+    torch.testing.assert_close(out, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_warm_up_is_fused_even_after_calls_that_skip_capture(cuda, arguments, launches):
@@ -99,6 +135,29 @@ def test_a_full_gpu_fuses_but_not_inside_a_checkpoint(arguments, launches, monke
     assert not launches
     fuse(plain_spmm)(edges, x)
     assert len(launches) == 1
+
+
+def test_calls_that_skip_capture_notice_that_the_gpu_has_filled(arguments, launches, monkeypatch):
+    x, edges = arguments
+    summed = fuse(plain_spmm)
+    summed(edges, x)
+    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
+    summed(edges, x)
+    assert len(launches) == 1
+
+
+def test_a_full_gpu_fuses_a_ready_made_layer_unless_it_is_tiny(arguments, monkeypatch):
+    x, edges = arguments
+    layer = accelerate(pyg.GATConv(WIDTH, WIDTH)).to(x.device)
+    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
+    assert describe(layer, x, edges).rows[0].fused
+    assert not describe(layer, x, edges[:, :300]).rows[0].fused
+
+
+@pytest.mark.real_gpu
+def test_the_memory_in_use_is_what_pytorch_reports():
+    held = torch.empty(2**20, device="cuda")
+    assert _device.allocated_bytes(held.device) == torch.cuda.memory_allocated() >= held.nbytes
 
 
 def test_the_limit_follows_the_memory():

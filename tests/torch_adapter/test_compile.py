@@ -164,7 +164,8 @@ def _two_layers(x, edges):
 
 @pytest.mark.parametrize("inference", [False, True])
 @pytest.mark.emulate
-def test_edge_index_is_sorted_once_until_it_changes(inference, sorts):
+def test_edge_index_is_sorted_once_until_it_changes(inference, sorts, place):
+    directions = 1 if place == "host" else 2  # a GPU sorts a small graph both ways at once
     fast = compiled(_two_layers)
     with torch.inference_mode(inference):
         x, edges = randn(N, 4), EDGES.clone()
@@ -172,7 +173,7 @@ def test_edge_index_is_sorted_once_until_it_changes(inference, sorts):
             if step == 3:
                 edges.data[1, 0] = 6  # no version counter sees this
             close(fast(x, edges), plain_sum(plain_sum(x, edges).tanh(), edges).tanh())
-            assert len(sorts) == 1 + (step >= 3)
+            assert len(sorts) == directions * (1 + (step >= 3))
     del edges
     gc.collect()
     assert not memos._memos and not registry._copies

@@ -7,6 +7,7 @@ import collections
 from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._backends.cuda import policy, runtime
 from gnnops.adapters.jax._capture._messages import Messages
+from gnnops.adapters.jax._capture._steps import Step
 
 #: Measured on two CPU cores, in elements. XLA is as fast as a sort and a kernel until it stores about 32 MB.
 _LEAST_STORED = 2**23
@@ -15,7 +16,7 @@ _LEAST_GATHERED = 2**18
 #: Narrower rows do not repay a sort.
 NARROW = 8
 #: The steps of a plain or weighted sum, which XLA runs on a GPU without storing a message.
-_OF_A_SUM = {"gather", "mul", "div", "broadcast_in_dim", "reshape", "select_n"}
+_OF_A_SUM = {"gather", "mul", "div", "broadcast_in_dim", "reshape", "select_n", "scatter-add"}
 
 
 def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int = 0, is_sum: bool = False) -> bool:
@@ -34,15 +35,23 @@ def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int 
     return is_large and width >= NARROW and 2 * edges >= 3 * rows
 
 
+def _is_of_a_sum(step: Step, messages: Messages) -> bool:
+    """Whether a plain or weighted sum may have this step. A weight is narrower than the row that it scales."""
+    found = messages.found
+    wide_inputs = [x for x in step.inputs if x in found and found[x].expr.size >= NARROW]
+    if step.name in ("mul", "div") and len(wide_inputs) > 1:
+        return False
+    return step.name in _OF_A_SUM and all(y.dtype == accumulator(y.dtype) for y in step.outputs if y in found)
+
+
 def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
     """The numbers of edges for which some gather is worth fusing. The narrow gathers of those edges then join it."""
     found = messages.found
     accesses, multiplied = collections.Counter[int](), collections.Counter[int]()
     more_than_sums = set[int]()
     for step in messages.steps:
-        for y in step.outputs:
-            if y in found and (step.name not in _OF_A_SUM or y.dtype != accumulator(y.dtype)):
-                more_than_sums.add(y.shape[found[y].axis])
+        if not _is_of_a_sum(step, messages):
+            more_than_sums.update(x.shape[found[x].axis] for x in (*step.inputs, *step.outputs) if x in found)
         if step.name.startswith(("gather", "scatter")) and step.outputs[0].dtype in FLOATS:
             accesses[step.inputs[1].shape[0]] += 1
         for x in (*step.inputs, *step.outputs) if step.name == "dot_general" else ():

@@ -35,7 +35,7 @@ _LARGE_PRODUCT = 2**25
 _FEATURE_COST = 48
 #: Code that is compiled for changing sizes is fused from this many edges on, whatever the width.
 _MANY_EDGES = 2**16
-#: On a GPU that number is where a layer of width 64 is fused.
+#: On a GPU such code is fused once a layer of width 64 would be, whose edges each count this many elements.
 _USUAL_ELEMENTS = 64 + policy.EDGE_ELEMENTS
 #: A call may be a whole loop over batches, whose indices must not all be kept.
 _MOST_INDICES = 256
@@ -66,6 +66,7 @@ class Scope:
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         has_selected: whether `index_select` made a large gather that was not fused.
+        could_save_memory: whether it had a gather that a GPU fuses only when memory is short.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
         is_opaque: whether its indices cannot be read. `opaque` then has their `End`s, by view and number of rows.
@@ -100,7 +101,7 @@ class Scope:
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
-        self.has_kernels = self.has_selected = False
+        self.has_kernels = self.has_selected = self.could_save_memory = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -170,7 +171,7 @@ class Scope:
 
     def _ignores_host_time(self) -> bool:
         """Whether tensor products gain at any size: on the host, or in a CUDA graph."""
-        return self.gpu is None or _gpu_limits.may_be_replayed(self.gpu)
+        return self.gpu is None or _gpu_limits.may_be_replayed(self.gpu, self.owner)
 
     def _least_elements(self, gpu: torch.device) -> int:
         is_compiled = self.is_traced and self.is_opaque and not torch.compiler.is_exporting()
@@ -180,10 +181,11 @@ class Scope:
         """Whether fusing a gather saves the host's time; or the device's, or memory, where those count for more."""
         if not policy.is_worth_fusing(edges, rows, width, policy.LEAST_REPLAYED_ELEMENTS):
             return False
-        if edges in self.lazy_counts or _gpu_limits.may_be_replayed(gpu):
+        if edges in self.lazy_counts or policy.is_worth_fusing(edges, rows, width, self._least_elements(gpu)):
             return True
-        if policy.is_worth_fusing(edges, rows, width, self._least_elements(gpu)):
+        if _gpu_limits.may_be_replayed(gpu, self.owner):
             return True
+        self.could_save_memory = True
         # Code that is compiled, or that a checkpoint runs twice, must not depend on the memory in use.
         return not (self.is_traced or self.saving_hook) and _gpu_limits.is_short_of_memory(gpu)
 

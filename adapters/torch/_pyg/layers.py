@@ -16,6 +16,7 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gnnops import Graph
+from gnnops._backends.cuda import policy
 from gnnops._migrations.names import stored
 
 from .. import _capture, _device, _gpu_limits, _internals, _modes, nn
@@ -100,15 +101,19 @@ def _has_other_gradient(layer: Any, edge_index: Any) -> bool:
     return is_eager_gine or REDUCTIONS.get(str(layer.aggr)) in ("max", "min")
 
 
-def _least_work(gpu: torch.device, is_compiled: bool) -> int:
-    """Where a CUDA graph may record, every call is fused: it could not record the waits in PyG's code."""
-    return 0 if _gpu_limits.may_be_replayed(gpu) else _gpu_limits.least_elements(gpu, is_compiled)
-
-
 @torch.compiler.assume_constant_result
 def _least_compiled_work(device: torch.device) -> int:
-    """On the host, every compiled call is fused."""
-    return 0 if device.type == "meta" or _device.name_of(device) == "cpu" else _least_work(device, True)
+    """Every compiled call is fused on the host, and in the warm-up of a CUDA graph."""
+    if device.type == "meta" or _device.name_of(device) == "cpu" or _gpu_limits.is_on_side_stream(device):
+        return 0
+    return _gpu_limits.least_elements(device, True)
+
+
+def _selects_edges(layer: Any) -> bool:
+    """Whether PyG's code picks edges by a mask, which breaks a compiled graph and cannot be in a CUDA graph."""
+    if isinstance(layer, nn.RGCNConv):
+        return not isinstance(layer, nn.FastRGCNConv)
+    return getattr(layer, "add_self_loops", False)
 
 
 def _unfused_work(layer: Any, x: Any, edges: int) -> int:
@@ -121,7 +126,9 @@ def _is_small_to_compile(layer: Any, x: Any, edge_index: Any) -> bool:
     if type(edge_index) is not Tensor or edge_index.layout is not torch.strided or not _modes.is_only_compiled():
         return False
     least = _least_compiled_work(edge_index.device)
-    if not least or torch.are_deterministic_algorithms_enabled() or _is_pinned(layer) or not _suits_pyg(layer, x):
+    if not least or torch.are_deterministic_algorithms_enabled():
+        return False
+    if _selects_edges(layer) or _is_pinned(layer) or not _suits_pyg(layer, x):
         return False
     return is_known(_unfused_work(layer, x, edge_index.shape[-1]) < least, edge_index.shape[-1])
 
@@ -132,6 +139,15 @@ def _suits_pyg(layer: Any, x: Any) -> bool:
     return not isinstance(x, Tensor) or (x.layout is torch.strided and (x.ndim == 2 or layer.node_dim != 0))
 
 
+def _gains_on(gpu: torch.device, layer: Any, work: int) -> bool:
+    """A CUDA graph is fused at any size, since it cannot hold the waits in PyG's code."""
+    if work >= _gpu_limits.least_elements(gpu, False) or _gpu_limits.may_be_replayed(gpu, layer):
+        return True
+    # A checkpoint runs a layer twice, and both calls must take the same way.
+    could_save_memory = work >= policy.LEAST_REPLAYED_ELEMENTS and not _capture.saving_hook()
+    return could_save_memory and _gpu_limits.is_short_of_memory(gpu)
+
+
 def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
     """Whether PyG's code is the faster for this call, and can take it."""
     if not isinstance(edge_index, Tensor) or torch.are_deterministic_algorithms_enabled():
@@ -139,7 +155,7 @@ def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:
     layout = edge_index.layout
     count = edge_index.numel() // 2 if layout is torch.strided else _internals.entry_count(edge_index)
     if _device.is_on_gpu(edge_index):
-        is_large = _unfused_work(layer, x, count) >= _least_work(edge_index.device, False)
+        is_large = _gains_on(edge_index.device, layer, _unfused_work(layer, x, count))
     else:
         is_large = count >= layer._least_edges
     return not (is_large or layout is torch.sparse_csc or _is_pinned(layer)) and _suits_pyg(layer, x)

@@ -84,8 +84,9 @@ class RGCNConv(Conv):
         return Conv._least_edges if self.num_relations < 4 else 0
 
     def _unfused_work(self, width: int) -> int:
-        """With many relations, one edge outweighs any limit."""
-        return 2**31 if self.num_relations >= policy.MANY_RELATIONS else super()._unfused_work(self.in_channels_l)
+        if self.num_relations >= policy.MANY_RELATIONS:
+            return policy.PAST_ANY_LIMIT
+        return super()._unfused_work(self.in_channels_l)
 
     def _weight_shape(self) -> tuple[int, ...]:
         depth, width, bases, blocks = self.in_channels_l, self.out_channels, self.num_bases, self.num_blocks

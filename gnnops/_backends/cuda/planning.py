@@ -63,19 +63,19 @@ class Teams(NamedTuple):
     def of(cls, layout: Layout, lanes: int, clustered: bool) -> Teams:
         """The more work a graph has, the longer one team may take."""
         if _is_small(layout.rows, layout.edges):
-            light, heavy, edges_to_a_block = 8, 16, 128
+            light, longest_for_32_lanes, edges_to_a_block = 8, 16, 128
         elif layout.edges < 1_500_000:
-            light, heavy, edges_to_a_block = 16, 64, 512
+            light, longest_for_32_lanes, edges_to_a_block = 16, 64, 512
         elif layout.edges < 20_000_000:
-            light, heavy, edges_to_a_block = 32, 128, 1024
+            light, longest_for_32_lanes, edges_to_a_block = 32, 128, 1024
         else:
-            light, heavy, edges_to_a_block = 256, 1024, 2048
+            light, longest_for_32_lanes, edges_to_a_block = 256, 1024, 2048
         spare_blocks = min(layout.edges // edges_to_a_block, layout.rows + layout.slots)
         if clustered:
             return cls(LONGEST_LABELLED, LONGEST_LABELLED, spare_blocks)
         if lanes == 32:  # a group is a warp
-            return cls(heavy, heavy, spare_blocks)
-        return cls(light, min(heavy * (2 if lanes == 16 else 4), 1024), spare_blocks)
+            return cls(longest_for_32_lanes, longest_for_32_lanes, spare_blocks)
+        return cls(light, min(longest_for_32_lanes * (2 if lanes == 16 else 4), 1024), spare_blocks)
 
     def ends(self, header: int) -> tuple[int, int]:
         """The addresses of the header's words that say where the heavy items end, and the medium ones."""

@@ -25,6 +25,8 @@ EDGE_ELEMENTS = 16
 COSTLY_MESSAGES = 2
 #: Measured. PyG's `RGCNConv` takes 28 launches and a wait for each relation. This many outweigh the making of a plan.
 MANY_RELATIONS = 8
+#: More elements than any GPU needs before it fuses.
+PAST_ANY_LIMIT = 2**40
 
 #: Measured. A second chunk costs the host as much as the first, so there is none until well past `_FUSED_SHARE`.
 _CHUNK_SHARE = 1 / 80
