@@ -38,6 +38,15 @@ def launches(monkeypatch):
     return log
 
 
+def compiled_into(graphs, model, **options):
+    def keep(graph, inputs):
+        graphs.append(graph.code)
+        return graph
+
+    torch.compiler.reset()
+    return torch.compile(model, backend=aot_autograd(fw_compiler=keep), fullgraph=True, **options)
+
+
 @pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
 def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, kind):
     layer = accelerate(kind(WIDTH, WIDTH)).to(arguments[0].device)
@@ -51,22 +60,16 @@ def test_a_layer_is_fused_on_a_side_stream_or_on_a_smaller_gpu(cuda, arguments, 
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("kind", [pyg.TransformerConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv, pyg.ResGatedGraphConv])
 def test_compiled_layers_are_fused_from_a_larger_size(torch_device, kind, dynamic):
-    graphs = []
-
-    def keep(graph, inputs):
-        graphs.append(graph.code)
-        return graph
-
-    torch.compiler.reset()
     layers = accelerate(torch.nn.ModuleList([kind(WIDTH // 2, WIDTH // 2), kind(WIDTH, WIDTH)])).to(torch_device)
     x = torch.randn(NODES, WIDTH // 2).to(torch_device)
 
     def model(x, edges):
         return layers[1](layers[0](x, edges).repeat(1, 2), edges)
 
-    compiled = torch.compile(model, backend=aot_autograd(fw_compiler=keep), fullgraph=True, dynamic=dynamic)
+    graphs = []
+    compiled = compiled_into(graphs, model, dynamic=dynamic)
     for count in (EDGES, 3 * EDGES):
         with torch.no_grad(), on_a_small_gpu():
             compiled(x, torch.randint(NODES, (2, count)).to(torch_device))
@@ -77,25 +80,22 @@ def test_compiled_layers_are_fused_from_a_larger_size(torch_device, kind, dynami
     ("kind", "options"),
     [
         *((kind, {}) for kind in (pyg.GCNConv, pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv, pyg.GraphConv)),
-        *((kind, {"add_self_loops": False}) for kind in (pyg.GCNConv, pyg.GATConv, pyg.GATv2Conv)),
         *((kind, {"num_relations": 3}) for kind in (pyg.RGCNConv, pyg.FastRGCNConv)),
     ],
 )
-def test_a_small_compiled_layer_is_one_graph_whose_sizes_need_no_wait(arguments, kind, options):
+def test_a_small_layer_compiles_whole_and_is_fused_for_a_cuda_graph(cuda, arguments, kind, options):
     x, edges = arguments[0][:, :8], arguments[1][:, :300].clone()
-    types = [edges[0] % 3] if "num_relations" in options else []
-    graphs = []
-
-    def keep(graph, inputs):
-        graphs.append(graph.code)
-        return graph
-
-    torch.compiler.reset()
-    layer = accelerate(kind(8, 8, **options)).to(x.device)
+    relations = [edges[0] % 3] if "num_relations" in options else []
+    layer, graphs = accelerate(kind(8, 8, **options)).to(x.device), []
+    compiled = compiled_into(graphs, layer)
     with torch.no_grad():
-        torch.compile(layer, backend=aot_autograd(fw_compiler=keep), fullgraph=True)(x, edges, *types)
-    (code,) = graphs
-    assert "sym_size" not in code
+        for stream in (cuda.current_stream(), cuda.Stream()) * 2:
+            cuda.synchronize()
+            with cuda.stream(stream):
+                compiled(x, edges, *relations)
+    cuda.synchronize()
+    assert ["gnnops.apply" in code for code in graphs] == [kind is pyg.RGCNConv, True]
+    assert "sym_size" not in graphs[1]  # a size that only the data tell needs a wait
 
 
 @pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.ResGatedGraphConv])

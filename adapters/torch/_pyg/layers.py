@@ -103,17 +103,11 @@ def _has_other_gradient(layer: Any, edge_index: Any) -> bool:
 
 @torch.compiler.assume_constant_result
 def _least_compiled_work(device: torch.device) -> int:
-    """Every compiled call is fused on the host, and in the warm-up of a CUDA graph."""
-    if device.type == "meta" or _device.name_of(device) == "cpu" or _gpu_limits.is_on_side_stream(device):
+    """Every compiled call is fused on the host, and on the side stream of a CUDA graph."""
+    if device.type == "meta" or _device.name_of(device) == "cpu":
         return 0
-    return _gpu_limits.least_elements(device, True)
-
-
-def _selects_edges(layer: Any) -> bool:
-    """Whether PyG's code picks edges by a mask, which breaks a compiled graph and cannot be in a CUDA graph."""
-    if isinstance(layer, nn.RGCNConv):
-        return not isinstance(layer, nn.FastRGCNConv)
-    return getattr(layer, "add_self_loops", False)
+    is_on_side_stream = _internals.guarded(functools.partial(_gpu_limits.is_on_side_stream, device))
+    return 0 if is_on_side_stream else _gpu_limits.least_elements(device, True)
 
 
 def _unfused_work(layer: Any, x: Any, edges: int) -> int:
@@ -128,7 +122,9 @@ def _is_small_to_compile(layer: Any, x: Any, edge_index: Any) -> bool:
     least = _least_compiled_work(edge_index.device)
     if not least or torch.are_deterministic_algorithms_enabled():
         return False
-    if _selects_edges(layer) or _is_pinned(layer) or not _suits_pyg(layer, x):
+    if type(layer) is AcceleratedRGCNConv:  # PyG's code cannot be compiled into one graph
+        return False
+    if _is_pinned(layer) or not _suits_pyg(layer, x):
         return False
     return is_known(_unfused_work(layer, x, edge_index.shape[-1]) < least, edge_index.shape[-1])
 
