@@ -31,6 +31,15 @@ class BondGIN(pyg.MessagePassing):
         return (x_j + edge_attr).relu()
 
 
+def _gated(width: int, largest_degree: int) -> Any:
+    """Its values start small. A hub's sum would saturate the next layer's gates, and float32 lose their gradient."""
+    conv = pyg.ResGatedGraphConv(width, width)
+    with torch.no_grad():
+        for parameter in conv.lin_value.parameters():
+            parameter /= max(largest_degree, 1)
+    return conv
+
+
 def _layers(kind: str, width: int, edge_index: Tensor) -> list[Any]:
     if kind == "appnp":
         return [pyg.APPNP(10, 0.1)]
@@ -41,7 +50,7 @@ def _layers(kind: str, width: int, edge_index: Tensor) -> list[Any]:
         "gcn2": lambda: pyg.GCN2Conv(width, 0.1),
         "cheb": lambda: pyg.ChebConv(width, width, 3),
         "tag": lambda: pyg.TAGConv(width, width),
-        "resgated": lambda: pyg.ResGatedGraphConv(width, width),
+        "resgated": lambda: _gated(width, largest_degree=len(degrees) - 1),
         "gen": lambda: pyg.GENConv(width, width, norm="layer"),
         "pna": lambda: pyg.PNAConv(
             width, width, ["mean", "min", "max", "std"], ["identity", "amplification", "attenuation"], degrees

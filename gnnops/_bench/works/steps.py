@@ -21,9 +21,8 @@ from gnnops.data import Dataset
 
 HIDDEN, HEADS = 64, 8
 _FEATURES, _CLASSES = 64, 8  # of a graph that has none
-#: Rounding moves their messages across a ReLU, a maximum, a clamp or a steep gate, so they are checked as loosely as
-#: halves.
-_WITH_KINKS = ("gen", "pna", "ogb-gin", "resgated")
+#: Rounding moves their messages across a ReLU, a maximum or a clamp, so they are checked as loosely as halves.
+_WITH_KINKS = ("gen", "pna", "ogb-gin")
 take = Torch(np).take
 
 
