@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -144,9 +145,10 @@ print(planned, *[device.peak(run) for _ in range(4)])
 @needs_glibc
 @pytest.mark.parametrize("allocate", [with_torch, with_numpy])
 def test_the_limit_turns_too_much_memory_into_an_error(allocate):
-    allocate(1)
-    with Host(1, 64 * MIB).limited(), pytest.raises((MemoryError, RuntimeError)) as caught:
-        allocate(4 << 30)
+    with ThreadPoolExecutor(1) as thread:  # a failure moves its thread to an arena that the meter cannot see
+        thread.submit(allocate, 1).result()
+        with Host(1, 64 * MIB).limited(), pytest.raises((MemoryError, RuntimeError)) as caught:
+            thread.submit(allocate, 4 << 30).result()
     assert diagnose(caught.value)[0] == "out of memory"
     assert np.empty(256 * MIB, np.uint8).size  # the limit is gone
 

@@ -27,10 +27,11 @@ def _environment(job: Job) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC", "NPROC")  # the last two are XLA's
     changes = dict.fromkeys(pools, str(job.machine.threads))
     changes["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    # glibc's other arenas keep free memory that the meter cannot release. XLA's threads would use them, and so would
+    # the main thread once an allocation had failed.
+    changes["MALLOC_ARENA_MAX"] = "1"
     if job.cases[0].arrays == "jax":
         changes["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        # XLA allocates on its own threads, whose arenas keep free memory that the meter cannot release.
-        changes["MALLOC_ARENA_MAX"] = "1"
         changes |= {} if job.machine.gpu else {"JAX_PLATFORMS": "cpu"}
     return os.environ | changes
 
