@@ -94,6 +94,14 @@ INLINE State& partial_of(const Plan& plan, size_t piece) {
   return ((State*)plan.partial)[(piece * TILES + blockIdx.y) * LANES + threadIdx.x % LANES];
 }
 
+// Asks for the next step's indices early. SpMM gained up to 3% on wide rows, and other kernels lost up to 7%.
+INLINE void expect_indices(const int* last) {
+#ifdef __CUDACC_VER_MAJOR__
+  if constexpr (LANES >= 16 && VALUE_PACK * sizeof(T) == 16 && IN_FLIGHT == 4)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(last));
+#endif
+}
+
 // IN_FLIGHT edges' loads are issued before any of them is used.
 template <class Op, class Own>
 INLINE void walk(Op& op, typename Op::State& state, const Own& own, const Plan& plan, unsigned e, unsigned end,
@@ -105,6 +113,7 @@ INLINE void walk(Op& op, typename Op::State& state, const Own& own, const Plan& 
 #pragma unroll 1
   for (; e + IN_FLIGHT <= end; e += stride) {
     each<IN_FLIGHT>([&](int u) { edges[u] = fetch(size_t(e) + u); });
+    if (e + stride < end) expect_indices(plan.indices + min(e + stride + IN_FLIGHT, end) - 1);
     each<IN_FLIGHT>([&](int u) { op.take(state, own, edges[u]); });
   }
   if (e >= end) return;
