@@ -1,7 +1,7 @@
 """Wide loads for odd widths: gathering from copies whose heads are padded with zeros to a multiple of 16 bytes.
 
 A GPU loads 16 bytes only from an aligned address, and in a compact array of odd width most rows start elsewhere.
-The thresholds here bound the cost of the copy. They have not been timed on a GPU.
+The thresholds here bound the cost of the copy. They are reasoned, not measured.
 """
 
 from __future__ import annotations
