@@ -47,11 +47,6 @@ def current_stream(gpu: torch.device) -> int:
     return _internals.current_stream(gpu.index)
 
 
-def allocated_bytes(gpu: torch.device) -> int:
-    """What `cuda.memory_allocated` gives, which first flattens and sorts all of the statistics."""
-    return cuda.memory_stats_as_nested_dict(gpu)["allocated_bytes"]["all"]["current"]
-
-
 @functools.cache
 def total_bytes(gpu: torch.device) -> int:
     return cuda.get_device_properties(gpu).total_memory

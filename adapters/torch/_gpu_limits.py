@@ -1,4 +1,8 @@
-"""From which size a call on a GPU is fused. `gnnops/_backends/cuda/policy.py` has the numbers and their reasons."""
+"""From which size a call on a GPU is fused. `gnnops/_backends/cuda/policy.py` has the numbers and their reasons.
+
+The memory in use never decides. Fused code draws other dropout masks, so a call that is run twice, as a checkpoint is,
+must take the same way both times.
+"""
 
 import weakref
 from typing import Any
@@ -17,6 +21,10 @@ _warmed_up: weakref.WeakSet[Any] = weakref.WeakSet()
 def is_on_side_stream(gpu: torch.device) -> bool:
     """PyTorch requires a side stream to record a CUDA graph, and to warm one up."""
     return _device.current_stream(gpu) != 0
+
+
+def may_be_warming_up(gpu: torch.device) -> bool:
+    return is_on_side_stream(gpu) and not _device.is_capturing()
 
 
 def may_be_replayed(gpu: torch.device, owner: Any) -> bool:
@@ -38,7 +46,3 @@ def may_be_replayed(gpu: torch.device, owner: Any) -> bool:
 def least_elements(gpu: torch.device, is_compiled: bool) -> int:
     """The elements of messages from which fusing repays the host's time."""
     return policy.least_elements(_device.total_bytes(gpu), is_compiled)
-
-
-def is_short_of_memory(gpu: torch.device) -> bool:
-    return policy.is_short_of_memory(_device.allocated_bytes(gpu), _device.total_bytes(gpu))

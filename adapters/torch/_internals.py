@@ -226,15 +226,14 @@ def at_compile_time() -> Any:
     return _resolved("torch._dynamo.comptime:comptime", public=_no)
 
 
-def guarded(question: Callable[[], bool]) -> bool:
-    """The answer now, while Dynamo traces. The code is compiled again for a call that gets the other answer."""
+def recompile_if(question: Callable[[], bool]) -> None:
+    """Call while Dynamo traces and the answer is no. The code is compiled again for a call that gets a yes."""
     tracer = _resolved("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")()
     name = tracer.output.install_global_by_id("gnnops_question", question)
     asked = _resolved("torch._dynamo.source:GlobalSource")(name)
     answer = _resolved("torch._dynamo.source:CallFunctionNoArgsSource")(asked)
     guard = answer.make_guard(_resolved("torch._dynamo.guards:GuardBuilder.EQUALS_MATCH"))
     _resolved("torch._dynamo.guards:install_guard")(guard)
-    return question()
 
 
 def frame_of(context: Any) -> Any:

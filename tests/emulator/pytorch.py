@@ -167,7 +167,6 @@ def on_the_emulator():
         "device_named": lambda name: torch.device("cpu"),
         "is_on_gpu": operator.attrgetter("is_cpu"),
         "current_stream": lambda gpu: _current.stream.cuda_stream,
-        "allocated_bytes": lambda gpu: lending.lent_bytes(),
         "total_bytes": lambda gpu: runtime.total_memory("cuda:0"),
         "capture_id": lambda: state.captures[_current.stream.cuda_stream].number if _device.is_capturing() else 0,
         "address": _lend,

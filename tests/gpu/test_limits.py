@@ -1,4 +1,4 @@
-"""Which calls a GPU of 80 GB fuses: large ones, those that a CUDA graph may record, and those short of memory."""
+"""Which calls a GPU of 80 GB fuses: large ones, and those that a CUDA graph may record."""
 
 import types
 
@@ -6,10 +6,9 @@ import pytest
 import torch
 import torch_geometric.nn as pyg
 from torch._dynamo.backends.common import aot_autograd
-from torch.utils.checkpoint import checkpoint
 
 from gnnops._backends.cuda import policy
-from gnnops.adapters.torch import _device, accelerate, describe, fuse
+from gnnops.adapters.torch import accelerate, describe, fuse
 from gnnops.adapters.torch._capture import _launch
 from tests import emulator
 from tests.conftest import on_a_gpu_of, on_a_small_gpu
@@ -110,6 +109,17 @@ def test_a_recording_runs_the_layers_own_code_if_the_warm_up_did(cuda, arguments
     torch.testing.assert_close(out, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_a_recording_compiles_nothing_after_a_warm_up_on_the_default_stream(cuda, arguments):
+    graphs = []
+    layer = accelerate(pyg.SAGEConv(WIDTH, WIDTH)).to(arguments[0].device).requires_grad_(False)
+    compiled = compiled_into(graphs, layer)
+    compiled(*arguments)
+    cuda.synchronize()
+    with cuda.graph(cuda.CUDAGraph(), stream=cuda.Stream()):
+        compiled(*arguments)
+    assert len(graphs) == 1
+
+
 def test_a_warm_up_is_fused_even_after_calls_that_skip_capture(cuda, arguments, launches):
     x, edges = arguments
     summed = fuse(plain_spmm)
@@ -126,38 +136,6 @@ def test_a_warm_up_is_fused_even_after_calls_that_skip_capture(cuda, arguments, 
 def test_tensors_that_are_out_of_sight_get_the_gpus_limit(arguments, launches):
     fuse(lambda held: plain_spmm(held.edges, held.x))(types.SimpleNamespace(x=arguments[0], edges=arguments[1]))
     assert not launches
-
-
-def test_a_full_gpu_fuses_but_not_inside_a_checkpoint(arguments, launches, monkeypatch):
-    x, edges = arguments
-    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
-    checkpoint(fuse(plain_spmm), edges, x.requires_grad_(), use_reentrant=False)
-    assert not launches
-    fuse(plain_spmm)(edges, x)
-    assert len(launches) == 1
-
-
-def test_calls_that_skip_capture_notice_that_the_gpu_has_filled(arguments, launches, monkeypatch):
-    x, edges = arguments
-    summed = fuse(plain_spmm)
-    summed(edges, x)
-    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
-    summed(edges, x)
-    assert len(launches) == 1
-
-
-def test_a_full_gpu_fuses_a_ready_made_layer_unless_it_is_tiny(arguments, monkeypatch):
-    x, edges = arguments
-    layer = accelerate(pyg.GATConv(WIDTH, WIDTH)).to(x.device)
-    monkeypatch.setattr(_device, "allocated_bytes", lambda gpu: MEMORY * 0.6)
-    assert describe(layer, x, edges).rows[0].fused
-    assert not describe(layer, x, edges[:, :300]).rows[0].fused
-
-
-@pytest.mark.real_gpu
-def test_the_memory_in_use_is_what_pytorch_reports():
-    held = torch.empty(2**20, device="cuda")
-    assert _device.allocated_bytes(held.device) == torch.cuda.memory_allocated() >= held.nbytes
 
 
 def test_the_limit_follows_the_memory():

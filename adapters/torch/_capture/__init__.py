@@ -8,7 +8,6 @@ in PyTorch.
 from . import _norms  # noqa: F401  (registers its stand-ins)
 from ._calls import FUSED_UNDESCRIBED, NO_GRAPH_WORK, TOO_SMALL, obstacle, report, run, run_fused
 from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
-from ._context import saving_hook
 from ._forms._scatters import winners
 from ._history import forget
 from ._index import as_vector
@@ -30,7 +29,6 @@ __all__ = [
     "run",
     "run_fused",
     "run_layer",
-    "saving_hook",
     "set_class",
     "winners",
 ]

@@ -58,16 +58,12 @@ class Rest:
         self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
         #: The GPU, if the call ran on its default stream. A CUDA graph's warm-up is then fused from a smaller size.
         self.eager_gpu = None if scope.gpu is None or _gpu_limits.is_on_side_stream(scope.gpu) else scope.gpu
-        self.could_save_memory = scope.could_save_memory
-
-    def _would_fuse_now(self, gpu: torch.device) -> bool:
-        return _gpu_limits.is_on_side_stream(gpu) or (self.could_save_memory and _gpu_limits.is_short_of_memory(gpu))
 
     def covers(self, tensors: list[Tensor]) -> bool:
         """Whether a call on these skips capture. A checkpoint's never does, since it must run the same way twice."""
         if current.outcomes is not None or torch.are_deterministic_algorithms_enabled() or _context.saving_hook():
             return False
-        if self.eager_gpu is not None and self._would_fuse_now(self.eager_gpu):
+        if self.eager_gpu is not None and _gpu_limits.is_on_side_stream(self.eager_gpu):
             return False
         self.calls_left -= 1
         integers, floats = _sizes(tensors)

@@ -66,7 +66,6 @@ class Scope:
         is_large: whether it was given so many edges that its linear maps may run on the kernel.
         has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
         has_selected: whether `index_select` made a large gather that was not fused.
-        could_save_memory: whether it had a gather that a GPU fuses only when memory is short.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
         is_opaque: whether its indices cannot be read. `opaque` then has their `End`s, by view and number of rows.
@@ -101,7 +100,7 @@ class Scope:
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
         self.work = self.launches = 0
-        self.has_kernels = self.has_selected = self.could_save_memory = False
+        self.has_kernels = self.has_selected = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
 
@@ -178,16 +177,12 @@ class Scope:
         return _gpu_limits.least_elements(gpu, is_compiled)
 
     def _gains_on(self, gpu: torch.device, edges: int, rows: int, width: int) -> bool:
-        """Whether fusing a gather saves the host's time; or the device's, or memory, where those count for more."""
+        """Whether fusing a gather saves the host's time; or in a CUDA graph, the device's."""
         if not policy.is_worth_fusing(edges, rows, width, policy.LEAST_REPLAYED_ELEMENTS):
             return False
         if edges in self.lazy_counts or policy.is_worth_fusing(edges, rows, width, self._least_elements(gpu)):
             return True
-        if _gpu_limits.may_be_replayed(gpu, self.owner):
-            return True
-        self.could_save_memory = True
-        # Code that is compiled, or that a checkpoint runs twice, must not depend on the memory in use.
-        return not (self.is_traced or self.saving_hook) and _gpu_limits.is_short_of_memory(gpu)
+        return _gpu_limits.may_be_replayed(gpu, self.owner)
 
     def _is_worth_it_at_any_size(self, edges: int, rows: int, width: int, entries: int | None) -> bool:
         """Either choice is right at every size, so the sizes of the call that is traced decide."""

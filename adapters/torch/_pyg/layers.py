@@ -16,7 +16,6 @@ from torch import Tensor
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from gnnops import Graph
-from gnnops._backends.cuda import policy
 from gnnops._migrations.names import stored
 
 from .. import _capture, _device, _gpu_limits, _internals, _modes, nn
@@ -104,10 +103,10 @@ def _has_other_gradient(layer: Any, edge_index: Any) -> bool:
 @torch.compiler.assume_constant_result
 def _least_compiled_work(device: torch.device) -> int:
     """Every compiled call is fused on the host, and on the side stream of a CUDA graph."""
-    if device.type == "meta" or _device.name_of(device) == "cpu":
+    if device.type == "meta" or _device.name_of(device) == "cpu" or _gpu_limits.is_on_side_stream(device):
         return 0
-    is_on_side_stream = _internals.guarded(functools.partial(_gpu_limits.is_on_side_stream, device))
-    return 0 if is_on_side_stream else _gpu_limits.least_elements(device, True)
+    _internals.recompile_if(functools.partial(_gpu_limits.may_be_warming_up, device))
+    return _gpu_limits.least_elements(device, True)
 
 
 def _unfused_work(layer: Any, x: Any, edges: int) -> int:
@@ -137,11 +136,7 @@ def _suits_pyg(layer: Any, x: Any) -> bool:
 
 def _gains_on(gpu: torch.device, layer: Any, work: int) -> bool:
     """A CUDA graph is fused at any size, since it cannot hold the waits in PyG's code."""
-    if work >= _gpu_limits.least_elements(gpu, False) or _gpu_limits.may_be_replayed(gpu, layer):
-        return True
-    # A checkpoint runs a layer twice, and both calls must take the same way.
-    could_save_memory = work >= policy.LEAST_REPLAYED_ELEMENTS and not _capture.saving_hook()
-    return could_save_memory and _gpu_limits.is_short_of_memory(gpu)
+    return work >= _gpu_limits.least_elements(gpu, False) or _gpu_limits.may_be_replayed(gpu, layer)
 
 
 def _is_small(layer: Any, x: Any, edge_index: Any) -> bool:

@@ -58,11 +58,6 @@ def least_jax_elements(memory: int, is_sum: bool) -> int:
     return 16 * least_elements(memory) if is_sum else max(least_elements(memory) // 2, LEAST_REPLAYED_ELEMENTS)
 
 
-def is_short_of_memory(used: int, memory: int) -> bool:
-    """Whether to fuse for the sake of memory, even where that is slower. Reasoned: a deep model must still fit."""
-    return 2 * used > memory
-
-
 def is_worth_fusing(edges: int, rows: int, width: int, least: int) -> bool:
     """Whether to fuse a gather of `edges` rows, each of `width` elements, from a table of `rows`.
 
