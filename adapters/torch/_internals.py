@@ -242,7 +242,7 @@ def frame_of(context: Any) -> Any:
 
 
 def local_of(context: Any, name: str) -> Any:
-    """The module or function in a local variable of that function."""
+    """The module, function or constant in a local variable of that function."""
     variable = context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
     return variable.get_function() if hasattr(variable, "get_function") else variable.value
 

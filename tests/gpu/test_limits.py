@@ -109,6 +109,14 @@ def test_a_recording_runs_the_layers_own_code_if_the_warm_up_did(cuda, arguments
     torch.testing.assert_close(out, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", [pyg.SAGEConv, pyg.GATConv])
+def test_describe_says_why_a_small_compiled_layer_is_not_fused(arguments, kind):
+    torch.compiler.reset()
+    layer = accelerate(kind(WIDTH, WIDTH)).to(arguments[0].device)
+    (row,) = describe(torch.compile(layer, backend="aot_eager"), *arguments).rows
+    assert (row.fused, row.reason) == (False, "the call is too small to gain")
+
+
 def test_a_recording_compiles_nothing_after_a_warm_up_on_the_default_stream(cuda, arguments):
     graphs = []
     layer = accelerate(pyg.SAGEConv(WIDTH, WIDTH)).to(arguments[0].device).requires_grad_(False)

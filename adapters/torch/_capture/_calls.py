@@ -61,6 +61,11 @@ def report(owner: Any, fused: bool, reason: str | None = None, stores: bool = Fa
         current.outcomes.setdefault(owner, []).append(Outcome(fused, reason, stores))
 
 
+def report_compiled(owner: Any, fused: bool, reason: str | None = None) -> None:
+    """`report` for code that Dynamo traces."""
+    _context.regions().report(owner, fused, reason)
+
+
 def _name_of(owner: Any) -> str:
     return type(owner).__name__ if isinstance(owner, torch.nn.Module) else getattr(owner, "__name__", "a function")
 
@@ -243,7 +248,7 @@ def _conclude(scope: Scope) -> None:
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls a `forward` that is already written on the operators, and so has nothing to capture."""
     if torch.compiler.is_dynamo_compiling():
-        _context.regions().report_fused(layer)
+        report_compiled(layer, True)
         return forward(layer, *args, **kwargs)
     outer, current.scope = current.scope, None
     try:

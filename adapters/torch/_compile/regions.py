@@ -71,9 +71,13 @@ def call_with_breaks(owner: Any, function: Callable[..., Any], args: Any, kwargs
     return _calls.run_region(owner, compiled, args, kwargs)
 
 
-def report_fused(owner: Any) -> None:
-    """Tells `describe`, while Dynamo traces, that a ready-made layer is fused."""
-    _at_compile_time(lambda context: _calls.report(_internals.local_of(context, "owner"), True))
+def report(owner: Any, fused: bool, reason: str | None) -> None:
+    """Tells `describe`, while Dynamo traces, what a ready-made layer does."""
+    _at_compile_time(_report)
+
+
+def _report(context: Any) -> None:
+    _calls.report(*(_internals.local_of(context, name) for name in ("owner", "fused", "reason")))
 
 
 def mark_whole_graph() -> None:

@@ -219,7 +219,10 @@ def _accelerated(cls: type) -> type:
         if listed and (out := _without_sorting(self, original, x, edge_index, args, kwargs)) is not None:
             return out
         if torch.compiler.is_compiling():
-            is_left_to_pyg = torch.onnx.is_in_onnx_export() or _is_small_to_compile(self, x, edge_index)
+            if _is_small_to_compile(self, x, edge_index):
+                _capture.report_compiled(self, False, _capture.TOO_SMALL)
+                return original.forward(self, *args, **kwargs)
+            is_left_to_pyg = torch.onnx.is_in_onnx_export()
         elif _internals.jit_tracing() or _modes.is_functionalizing():
             is_left_to_pyg = True
         elif _is_small(self, x, edge_index):
