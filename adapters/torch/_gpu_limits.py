@@ -1,7 +1,7 @@
 """From which size a call on a GPU is fused. `gnnops/_backends/cuda/policy.py` has the numbers and their reasons.
 
-The memory in use never decides. Fused code draws other dropout masks, so a call that is run twice, as a checkpoint is,
-must take the same way both times.
+The memory in use never decides. Fused attention draws other dropout masks, so a call that is run twice, as a checkpoint
+is, must take the same way both times.
 """
 
 import weakref

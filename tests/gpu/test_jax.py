@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import pytest
 
 import gnnops
-from gnnops.adapters.jax import describe, fuse
 from tests import test_docs
 from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, loss
 
@@ -76,17 +75,3 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch):
         if error.name not in ("flax", "optax"):  # `packages.py` does not ask for these
             raise
         pytest.skip(f"the examples of docs/jax.md passed up to the one that needs {error.name}")
-
-
-@pytest.mark.emulate
-@pytest.mark.parametrize(
-    ("message", "dtype", "least_edges"),
-    [(lambda x: 2 * x, "float32", 420_000), (lambda x: 2 * x, "bfloat16", 27_000), (jnp.tanh, "float32", 27_000)],
-)
-def test_fuse_leaves_plain_sums_to_xla_for_longer(jax_device, message, dtype, least_edges):
-    def layer(x, src, dst):
-        return jax.ops.segment_sum(message(x[src]), dst, len(x))
-
-    for count, is_fused in ((least_edges, True), (least_edges * 9 // 10, False)):
-        ends = jnp.zeros(count, "int32")
-        assert [row.fused for row in describe(fuse(layer), jnp.ones((10, 64), dtype), ends, ends).rows] == [is_fused]

@@ -22,3 +22,16 @@ def test_only_sums_are_left_to_xla(jax_device, name):
     ends = jnp.zeros(EDGES, "int32")
     (row,) = describe(fuse(LAYERS[name]), jnp.ones((NODES, WIDTH)), ends, ends).rows
     assert row.fused == (name not in ("sum", "weighted"))
+
+
+@pytest.mark.parametrize(
+    ("message", "dtype", "least_edges"),
+    [(lambda x: 2 * x, "float32", 420_000), (lambda x: 2 * x, "bfloat16", 27_000), (jnp.tanh, "float32", 27_000)],
+)
+def test_fuse_leaves_plain_sums_to_xla_for_longer(jax_device, message, dtype, least_edges):
+    def layer(x, src, dst):
+        return jax.ops.segment_sum(message(x[src]), dst, len(x))
+
+    for count, is_fused in ((least_edges, True), (least_edges * 9 // 10, False)):
+        ends = jnp.zeros(count, "int32")
+        assert [row.fused for row in describe(fuse(layer), jnp.ones((10, 64), dtype), ends, ends).rows] == [is_fused]

@@ -232,7 +232,8 @@ def test_models_honour_flow_and_split_their_parameters(kind, mode):
 @pytest.mark.parametrize("kind", ["GCN", "GAT"])
 def test_every_mode_trains_on_cora(kind, mode, cora):
     model = fg.GCN(64, 16, 7, mode=mode) if kind == "GCN" else fg.GAT(64, 16, 1, 7, mode=mode)
-    assert accuracy_after_training(model, lambda: model(cora), cora) > 0.72
+    least = 0.72 if torch.get_default_device().type == "cuda" else 0.73  # a GPU draws other random numbers
+    assert accuracy_after_training(model, lambda: model(cora), cora) > least
 
 
 @pytest.mark.parametrize("kind", ["GCN", "GAT"])

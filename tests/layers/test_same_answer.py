@@ -181,7 +181,9 @@ def test_code_that_is_replaced_on_a_class_or_a_module_runs(replacement, sorts, m
             patch.setattr(owner, attribute, doubled(getattr(owner, attribute)))
             agree(layers, x, edges())
             assert not torch.allclose(layers[0](x, edges()), before)
-        same(layers[0](x, edges()), before)
+        after = layers[0](x, edges())
+        same(after, before)
+        assert x.is_cuda or torch.equal(after, before)  # on a GPU, PyG's code adds in any order
 
 
 def test_a_method_that_is_replaced_on_the_accelerated_class_runs(monkeypatch):

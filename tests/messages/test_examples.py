@@ -39,13 +39,7 @@ def check(backend, name, width, **options):
     compare(backend, lambda *xs: EXAMPLES[name].function(graph, *xs), lambda *xs: peer(edges, *xs), inputs, **options)
 
 
-@pytest.fixture
-def _small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
-
-
-@pytest.mark.usefixtures("_small_chunks")
+@pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_values_and_derivatives(backend, name):
     """Second derivatives take a dozen more kernels each, so only the slow tests compile them all."""

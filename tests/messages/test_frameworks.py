@@ -10,7 +10,6 @@ import torch
 
 import gnnops
 from gnnops import messages as M
-from gnnops._compiler.schedule import chunks
 from gnnops._verify import graphs
 from tests.messages import plain
 from tests.messages.support import close, exact, rows
@@ -37,11 +36,7 @@ CASES = {
     ),
 }
 
-
-@pytest.fixture(autouse=True)
-def _small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
+pytestmark = pytest.mark.usefixtures("small_chunks")
 
 
 class Case:

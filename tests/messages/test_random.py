@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from gnnops._compiler.schedule import chunks
 from gnnops._verify import graphs
 from tests.messages.random_messages import random_message
 from tests.messages.support import compare_function
@@ -12,11 +11,7 @@ from tests.messages.support import compare_function
 SLOW = bool(os.environ.get("GNNOPS_SLOW_TESTS"))
 GRAPHS = ("more sources", "more targets", "medium with dropped edges", "small")
 
-
-@pytest.fixture(autouse=True)
-def _small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_ELEMENTS", 1)
-    monkeypatch.setattr(chunks.policy, "chunk_elements", lambda memory: 1)
+pytestmark = pytest.mark.usefixtures("small_chunks")
 
 
 def check(backend, seed, **options):

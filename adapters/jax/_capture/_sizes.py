@@ -32,7 +32,7 @@ def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int 
             edges, rows, width, policy.least_jax_elements(runtime.total_memory(device), is_sum)
         )
     is_large = edges * width >= max(_LEAST_GATHERED, _LEAST_STORED - multiplied)
-    return is_large and width >= NARROW and 2 * edges >= 3 * rows
+    return is_large and width >= NARROW and policy.is_dense(edges, rows)
 
 
 def _is_of_a_sum(step: Step, messages: Messages) -> bool:

@@ -6,7 +6,7 @@ in PyTorch.
 """
 
 from . import _norms  # noqa: F401  (registers its stand-ins)
-from ._calls import FUSED_UNDESCRIBED, NO_GRAPH_WORK, TOO_SMALL, obstacle, report, report_compiled, run, run_fused
+from ._calls import FUSED_UNDESCRIBED, NO_GRAPH_WORK, TOO_SMALL, obstacle, report, run, run_fused
 from ._classes import captured_class, edge_index_of, members_for, original_class, run_layer, set_class
 from ._forms._scatters import winners
 from ._history import forget
@@ -26,7 +26,6 @@ __all__ = [
     "obstacle",
     "original_class",
     "report",
-    "report_compiled",
     "run",
     "run_fused",
     "run_layer",

@@ -57,13 +57,10 @@ def obstacle() -> str | None:
 
 def report(owner: Any, fused: bool, reason: str | None = None, stores: bool = False) -> None:
     """Tells `describe`, if it is running, what a call did."""
-    if current.outcomes is not None:
+    if torch.compiler.is_dynamo_compiling():
+        _context.regions().report(owner, fused, reason)
+    elif current.outcomes is not None:
         current.outcomes.setdefault(owner, []).append(Outcome(fused, reason, stores))
-
-
-def report_compiled(owner: Any, fused: bool, reason: str | None = None) -> None:
-    """`report` for code that Dynamo traces."""
-    _context.regions().report(owner, fused, reason)
 
 
 def _name_of(owner: Any) -> str:
@@ -248,7 +245,7 @@ def _conclude(scope: Scope) -> None:
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Calls a `forward` that is already written on the operators, and so has nothing to capture."""
     if torch.compiler.is_dynamo_compiling():
-        report_compiled(layer, True)
+        report(layer, True)
         return forward(layer, *args, **kwargs)
     outer, current.scope = current.scope, None
     try:

@@ -47,11 +47,6 @@ def is_large(edge_counts: set[int]) -> bool:
     return max(edge_counts) >= _LARGE
 
 
-def _is_dense(edges: int, rows: int) -> bool:
-    """With about as many rows as edges, copying the table would cost as much as the gather."""
-    return 2 * edges >= 3 * rows
-
-
 class Scope:
     """One call of a layer, or of a function given to `fuse`.
 
@@ -123,7 +118,7 @@ class Scope:
 
     def note_gather(self, edges: int, rows: int) -> None:
         """Even a gather that is not fused, such as one of coordinates, tells how many edges the call has made."""
-        if not self.is_traced and _is_dense(edges, rows) and edges > max(self.edge_counts):
+        if not self.is_traced and policy.is_dense(edges, rows) and edges > max(self.edge_counts):
             self.edge_counts.add(edges)
 
     def example(self, size: int) -> int:
@@ -152,7 +147,7 @@ class Scope:
             return False
         if entries is None:
             entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
-        work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if _is_dense(edges, rows) else 0
+        work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if policy.is_dense(edges, rows) else 0
         if edges in self.lazy_counts:
             work *= _BESIDE_KERNELS
         if self.gpu is not None:
@@ -191,7 +186,7 @@ class Scope:
             return sizes.is_certain(width == now[2]) and (type(edges) is not int or self.is_worth_it(*now, entries))
         if self.is_worth_it(*now, entries):
             return True
-        is_dense = _is_dense(now[0], now[1])
+        is_dense = policy.is_dense(now[0], now[1])
         # A guard has the code compiled again for a graph that is worth fusing. It can read only the inputs' sizes.
         edges = edges if sizes.example(edges, 0) else self._longest
         rows = rows if sizes.example(rows, 0) else 0

@@ -220,7 +220,7 @@ def _accelerated(cls: type) -> type:
             return out
         if torch.compiler.is_compiling():
             if _is_small_to_compile(self, x, edge_index):
-                _capture.report_compiled(self, False, _capture.TOO_SMALL)
+                _capture.report(self, False, _capture.TOO_SMALL)
                 return original.forward(self, *args, **kwargs)
             is_left_to_pyg = torch.onnx.is_in_onnx_export()
         elif _internals.jit_tracing() or _modes.is_functionalizing():

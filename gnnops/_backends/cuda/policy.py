@@ -58,12 +58,14 @@ def least_jax_elements(memory: int, is_sum: bool) -> int:
     return 16 * least_elements(memory) if is_sum else max(least_elements(memory) // 2, LEAST_REPLAYED_ELEMENTS)
 
 
-def is_worth_fusing(edges: int, rows: int, width: int, least: int) -> bool:
-    """Whether to fuse a gather of `edges` rows, each of `width` elements, from a table of `rows`.
+def is_dense(edges: int, rows: int) -> bool:
+    """Reasoned, for a CPU too. With about as many rows as edges, copying the table would cost as much as the gather."""
+    return 2 * edges >= 3 * rows
 
-    Reasoned. The table is copied, so it must be well smaller than the gathered rows.
-    """
-    return 2 * edges >= 3 * rows and edges * (width + EDGE_ELEMENTS) >= least
+
+def is_worth_fusing(edges: int, rows: int, width: int, least: int) -> bool:
+    """Whether to fuse a gather of `edges` rows, each of `width` elements, from a table of `rows`."""
+    return is_dense(edges, rows) and edges * (width + EDGE_ELEMENTS) >= least
 
 
 def chunk_elements(memory: int) -> int:

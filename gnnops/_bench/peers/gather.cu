@@ -1,6 +1,6 @@
 // The gather limit on a GPU: reads a row of WORDS 16-byte words for each edge, and only adds up their bits.
 // Each row of blocks reads one slice of SLICE words. A group of SLICE threads takes a few adjacent edges at a time.
-constexpr unsigned GROUPS = BLOCK / SLICE, IN_FLIGHT = 4;
+constexpr unsigned GROUPS = BLOCK / SLICE;
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
 gather(const uint4* rows, const int* indices, long long count, unsigned* warp_sums) {

@@ -29,7 +29,7 @@ def contenders(problem: Problem) -> Iterator[Contender]:
 
 
 def variant(words: int, slice_words: int) -> Variant:
-    defines = ("BLOCK", BLOCK), ("WORDS", words), ("SLICE", slice_words)
+    defines = ("BLOCK", BLOCK), ("WORDS", words), ("SLICE", slice_words), ("IN_FLIGHT", _IN_FLIGHT)
     return Variant("gather", (Path(__file__).with_name("gather.cu"),), defines)
 
 
