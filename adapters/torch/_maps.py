@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,9 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from gnnops._backends.cpu import linear as kernels
 from gnnops._backends.selection import host
+from gnnops._runtime.entry import entry
 from gnnops.adapters.torch import _device, _internals, _modes
 from gnnops.adapters.torch._compile.ops import define
-from gnnops.adapters.torch._compile.sizes import is_certain
+from gnnops.adapters.torch._compile.sizes import example, is_certain
 from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
@@ -27,7 +28,7 @@ _MOST_ENTRIES = 2**18
 
 def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`network(x)`, whose linear layers run on the kernel where they can."""
-    if not (may_serve(x) or _is_compiled(x)):
+    if not may_serve(x):
         return network(x)
     with _OnKernel():
         return network(x)
@@ -53,125 +54,68 @@ def is_learned(weight: Any) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, on the kernel where it can."""
-    if _is_compiled(x, weight, bias) and weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1]):
-        return _PRODUCT(x.flatten(0, -2), weight.T, bias).view(*x.shape[:-1], weight.shape[0])
-    if x.dim() > 2 and _is_readable(x) and x.is_contiguous() and may_serve(rows := x.flatten(0, -2)):
-        return linear(rows, weight, bias).view(*x.shape[:-1], *weight.shape[:-1])
-    out = sum_of_maps(bias, x, matrix_of(weight)) if may_serve(x) else None
-    return functional.linear(x, weight, bias) if out is None else out
+    return sum_of_maps(bias, x, weight)
 
 
-def matrix_of(weight: Tensor) -> Tensor | None:
-    """A layer's weight as the right factor of a product, if the kernel can read it."""
-    return weight.T if _is_readable(weight) and weight.dim() == 2 else None
+@entry
+def sum_of_maps(bias: Tensor | None, x: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
+    """`linear(x, weight, bias)`, plus the map of each further pair of features and a weight."""
+    if not others and _is_readable(x) and x.dim() > 2 and x.is_contiguous() and may_serve(rows := x.flatten(0, -2)):
+        return sum_of_maps(bias, rows, weight).view(*x.shape[:-1], *weight.shape[:-1])
+    pairs = [(x, weight), *_pairs(others)]
+    if may_serve(x) and all(_is_readable(weight) and weight.dim() == 2 for _, weight in pairs):
+        operands = [factor for x, weight in pairs for factor in (x, weight.T)]
+        if _can_multiply(bias, operands):
+            return _record(bias, *operands)
+    return sum((functional.linear(*pair) for pair in pairs[1:]), functional.linear(x, weight, bias))
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for matrices, on the kernel if `a` is tall, or if it is the transpose of an array as tall as `b`."""
-    if _is_compiled(a, b):
-        return _PRODUCT(a, b, None)
-    if may_serve(a) and (out := sum_of_maps(None, a, b)) is not None:
-        return out
+    if may_serve(a) and _can_multiply(None, (a, b)):
+        return _record(None, a, b)
     is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if is_recorded or not (may_serve(b) and _is_readable(a) and a.T.is_contiguous()):
+    if is_recorded or not (may_serve(b) and _is_readable(a) and a.T.is_contiguous() and _can_sum(a.T, b)):
         return a @ b
-    fits = a.shape[1] == len(b) and len(a) * b.shape[1] <= _MOST_ENTRIES
-    return _sum_products(a.T, b.contiguous(), False)[0].contiguous() if fits else a @ b
+    return _sum_products(a.T, b, False)[0].T.contiguous()
 
 
 def may_serve(x: Any) -> bool:
-    """Whether `x`, and PyTorch's present state, allow `sum_of_maps`."""
-    if torch.compiler.is_compiling() or not _modes.allows_shortcuts() or type(x) not in _modes.ORDINARY:
+    """Whether these features, and PyTorch's present state, allow the kernel. Dynamo leaves that to its back end."""
+    if torch.compiler.is_dynamo_compiling():
+        return _modes.is_only_compiled() and isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided
+    if not _is_readable(x) or x.dim() != 2 or torch.is_autocast_enabled("cpu"):
         return False
-    if x.is_nested or x.dim() != 2 or x.shape[0] < _FEWEST_WIDE_ROWS or not _is_readable(x):
+    rows = example(x.shape[0])
+    if rows < _FEWEST_WIDE_ROWS or (rows < LEAST_ROWS and rows * example(x.shape[1]) < _FEWEST_ELEMENTS):
         return False
-    if x.shape[0] < LEAST_ROWS and x.numel() < _FEWEST_ELEMENTS:
-        return False
-    if torch.is_autocast_enabled("cpu") or any(map(_may_change_products, _internals.function_modes())):
+    if type(x) in _modes.ORDINARY and (
+        not _modes.allows_shortcuts() or any(map(_may_change_products, _internals.function_modes()))
+    ):
         return False
     return _device.name_of(x.device) == "cpu" and host().name == "cpu" and kernels.is_fast()
 
 
-def _is_compiled(x: Any, *others: Any) -> bool:
-    """Whether `torch.compile` is tracing a product of `x`, which may be tall, that the kernel could take."""
-    if not _modes.is_only_compiled():
-        return False
-    for tensor in (x, *(other for other in others if other is not None)):
-        if not (_modes.is_plain(tensor) and tensor.dtype is torch.float32 and tensor.is_cpu):
-            return False
-        if tensor.layout is not torch.strided or tensor.is_nested:
-            return False
-    return x.dim() > 1 and not torch.is_autocast_enabled("cpu") and not is_certain(x.numel() < _FEWEST_ELEMENTS)
-
-
-def _product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    if may_serve(a) and _can_multiply(bias, (a, b)):
-        return _map_rows([(a, b)], bias)
-    with torch.autocast("cpu", enabled=False):  # compiled code expects float32, even if backward runs under autocast
-        return a @ b if bias is None else torch.addmm(bias, a, b)
-
-
-def _parameter_gradients(x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradients of the weight and the bias in `linear(x, weight, bias)`."""
-    if may_serve(gradient) and _still_fits(x, 0, gradient) and x.shape[1] * gradient.shape[1] <= _MOST_ENTRIES:
-        of_matrix, of_bias = _sum_products(x, gradient.contiguous(), True)
-        assert of_bias is not None
-        return of_matrix.T, of_bias
-    return _parameter_gradients_in_pytorch(x, gradient)
-
-
-def _parameter_gradients_in_pytorch(x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.autocast("cpu", enabled=False):
-        return gradient.T @ x, gradient.sum(0)
-
-
-def _product_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    (a, b), (a_needs, b_needs, bias_needs) = ctx.saved_tensors, ctx.needs_input_grad
-    of_a = _PRODUCT(gradient, b.T, None) if a_needs else None
-    if not b_needs:
-        return of_a, None, gradient.sum(0) if bias_needs else None
-    find = _parameter_gradients_in_pytorch if torch.is_grad_enabled() else _PARAMETER_GRADIENTS
-    of_weight, of_bias = find(a, gradient)
-    return of_a, of_weight.T, of_bias if bias_needs else None
-
-
-_PRODUCT = define(
-    "product",
-    "(Tensor a, Tensor b, Tensor? bias) -> Tensor",
-    _product,
-    lambda a, b, bias: a.new_empty(a.shape[0], b.shape[1]),
-    host_only=True,
-)
-_PARAMETER_GRADIENTS = define(
-    "parameter_gradients",
-    "(Tensor x, Tensor gradient) -> (Tensor, Tensor)",
-    _parameter_gradients,
-    _parameter_gradients_in_pytorch,
-    host_only=True,
-)
-torch.library.register_autograd(
-    _PRODUCT, _product_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2])
-)
-
-
-def sum_of_maps(bias: Tensor | None, *operands: Any) -> Tensor | None:
-    """`bias + x @ matrix`, summed over `operands`: an `x` that `may_serve`, its matrix, and any more such pairs.
-
-    Gives None for operands that the kernel cannot take, among them those that PyTorch would refuse.
-    """
-    return _record(bias, *operands) if _can_multiply(bias, operands) else None
-
-
 def _can_multiply(bias: Tensor | None, operands: Any) -> bool:
+    """Whether the kernel takes these pairs of features and a matrix. It takes none that PyTorch would refuse."""
     if not all(_is_readable(operand) and operand.dim() == 2 for operand in operands):
         return False
     rows, width = operands[0].shape[0], operands[1].shape[1]
     if bias is not None and not (_is_readable(bias) and bias.shape == (width,)):
         return False
     for x, matrix in _pairs(operands):
-        if x.shape[0] != rows or matrix.shape != (x.shape[1], width) or matrix.numel() > _MOST_ENTRIES:
+        if not is_certain((x.shape[0] == rows) & (matrix.shape[0] == x.shape[1]) & (matrix.shape[1] == width)):
+            return False
+        if not is_certain(matrix.numel() <= _MOST_ENTRIES):
             return False
     return True
+
+
+def _can_sum(x: Tensor, y: Tensor) -> bool:
+    """Whether the kernel takes `x.T @ y`."""
+    if not (_is_readable(x) and _is_readable(y) and x.dim() == y.dim() == 2):
+        return False
+    return is_certain((x.shape[0] == y.shape[0]) & (x.shape[1] * y.shape[1] <= _MOST_ENTRIES))
 
 
 def _may_change_products(mode: Any) -> bool:
@@ -180,19 +124,24 @@ def _may_change_products(mode: Any) -> bool:
 
 
 def _is_readable(x: Any) -> bool:
-    if type(x) not in _modes.ORDINARY or x.dtype is not torch.float32 or not x.is_cpu:
+    """Whether `x` is a float32 array on the host, or stands for one while `torch.compile` traces."""
+    is_ordinary = type(x) in _modes.ORDINARY
+    if not (is_ordinary or (_modes.is_plain(x) and _modes.is_only_compiled())):
         return False
-    if x.layout is not torch.strided or x.is_nested or x.is_neg():
+    if x.dtype is not torch.float32 or not x.is_cpu or x.layout is not torch.strided or x.is_nested or x.is_neg():
         return False
-    return _internals.has_storage(x) and x.data_ptr() != 0
+    return not is_ordinary or (_internals.has_storage(x) and x.data_ptr() != 0)
 
 
 def _pairs(operands: Any) -> list[tuple[Any, Any]]:
     return list(zip(operands[::2], operands[1::2]))
 
 
-def _map_rows(pairs: list[tuple[Tensor, Tensor]], bias: Tensor | None) -> Tensor:
-    pairs = [(x.contiguous(), matrix) for x, matrix in pairs]
+def _map_rows(bias: Tensor | None, operands: Sequence[Tensor]) -> Tensor:
+    """`bias + x @ matrix`, summed over the pairs."""
+    if type(operands[0]) not in _modes.ORDINARY:
+        return _MAP_ROWS(bias, operands)
+    pairs = [(x.contiguous(), matrix) for x, matrix in _pairs(operands)]
     terms = [kernels.term(x.data_ptr(), matrix.data_ptr(), x.shape[1], *matrix.stride()) for x, matrix in pairs]
     bias = None if bias is None else bias.contiguous()
     x, matrix = pairs[0]
@@ -201,34 +150,70 @@ def _map_rows(pairs: list[tuple[Tensor, Tensor]], bias: Tensor | None) -> Tensor
     return out
 
 
-def _sum_products(x: Tensor, y: Tensor, sums_y: bool) -> tuple[Tensor, Tensor | None]:
-    """`x.T @ y`, laid out as a transposed weight is; and `y.sum(0)` if it is asked for. `y` is compact."""
-    x, (rows, width) = x.contiguous(), y.shape
-    product, total = x.new_empty(width, x.shape[1]), x.new_empty(width) if sums_y else None
-    outputs = product.data_ptr(), 0 if total is None else total.data_ptr()
-    kernels.sum_products(x.data_ptr(), x.shape[1], y.data_ptr(), *outputs, rows, width)
-    return product.T, total
+def _sum_products(x: Tensor, y: Tensor, sums_y: bool) -> list[Tensor]:
+    """`y.T @ x`, as a weight is laid out; and `y.sum(0)` if it is asked for."""
+    if type(y) not in _modes.ORDINARY:
+        return _SUM_PRODUCTS(x, y, sums_y)
+    x, y, (rows, width) = x.contiguous(), y.contiguous(), y.shape
+    results = _room_for_sums(x, y, sums_y)
+    total = results[1].data_ptr() if sums_y else 0
+    kernels.sum_products(x.data_ptr(), x.shape[1], y.data_ptr(), results[0].data_ptr(), total, rows, width)
+    return results
 
 
-def _still_fits(factor: Tensor | None, axis: int, gradient: Tensor) -> bool:
-    """Whether the kernel can multiply a saved factor, whose `data` may have been replaced, with the gradient."""
-    return factor is None or (_is_readable(factor) and factor.dim() == 2 and factor.shape[axis] == gradient.shape[axis])
+def _room_for_sums(x: Tensor, y: Tensor, sums_y: bool) -> list[Tensor]:
+    product = x.new_empty(y.shape[1], x.shape[1])
+    return [product, x.new_empty(y.shape[1])] if sums_y else [product]
+
+
+# The same two for compiled code, whose arrays may turn out to be empty. It expects float32 even under autocast.
+
+
+def _compiled_map_rows(bias: Tensor | None, operands: Sequence[Tensor]) -> Tensor:
+    if _can_multiply(bias, operands):
+        return _map_rows(bias, operands)
+    with torch.autocast("cpu", enabled=False):
+        return sum((x @ matrix for x, matrix in _pairs(operands)), torch.zeros(()) if bias is None else bias)
+
+
+def _compiled_sum_products(x: Tensor, y: Tensor, sums_y: bool) -> list[Tensor]:
+    if _can_sum(x, y):
+        return _sum_products(x, y, sums_y)
+    with torch.autocast("cpu", enabled=False):
+        return [y.T @ x, y.sum(0)][: 1 + sums_y]
+
+
+_MAP_ROWS = define(
+    "map_rows",
+    "(Tensor? bias, Tensor[] operands) -> Tensor",
+    _compiled_map_rows,
+    lambda bias, operands: operands[0].new_empty(operands[0].shape[0], operands[1].shape[1]),
+    host_only=True,
+)
+_SUM_PRODUCTS = define(
+    "sum_products",
+    "(Tensor x, Tensor y, bool sums_y) -> Tensor[]",
+    _compiled_sum_products,
+    _room_for_sums,
+    host_only=True,
+)
 
 
 class _Maps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, bias: Tensor | None, *operands: Tensor) -> Tensor:
         # A factor is saved only for the gradient of the other one, as `linear` does.
-        saved, pairs = [], _pairs(operands)
-        for (x, matrix), (x_needs, matrix_needs) in zip(pairs, _pairs(ctx.needs_input_grad[1:])):
+        saved = []
+        for (x, matrix), (x_needs, matrix_needs) in zip(_pairs(operands), _pairs(ctx.needs_input_grad[1:])):
             saved += [x if matrix_needs else None, matrix if x_needs else None]
         ctx.save_for_backward(*saved)
-        return _map_rows(pairs, bias)
+        return _map_rows(bias, operands)
 
     @staticmethod
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        may_launch = not torch.is_grad_enabled() and _modes.is_unobserved() and _is_readable(gradient)
+        is_watched = type(gradient) in _modes.ORDINARY and not _modes.is_unobserved()
+        may_launch = not (torch.is_grad_enabled() or is_watched) and _is_readable(gradient)
         gradient, bias_needs = gradient.contiguous() if may_launch else gradient, ctx.needs_input_grad[0]
         factors = ctx.saved_tensors
         if not may_launch:  # as for forces, whose first backward pass wants no weight's gradient
@@ -237,13 +222,14 @@ class _Maps(torch.autograd.Function):
             factors = [x if x is not None and is_awaited(node) else None for x, node in zip(factors, others)]
         of_bias, of_operands = None, []
         for x, matrix in _pairs(factors):
-            is_native = may_launch and _still_fits(x, 0, gradient) and _still_fits(matrix, 1, gradient)
+            # The `data` of a saved factor may have been replaced, so its shape is checked again.
             of_x = of_matrix = None
             if matrix is not None:
-                of_x = _map_rows([(gradient, matrix.T)], None) if is_native else matmul(gradient, matrix.T)
-            if x is not None and is_native:
-                of_matrix, total = _sum_products(x, gradient, bias_needs and of_bias is None)
-                of_bias = of_bias if total is None else total
+                pair = gradient, matrix.T
+                of_x = _map_rows(None, pair) if may_launch and _can_multiply(None, pair) else matmul(*pair)
+            if x is not None and may_launch and _can_sum(x, gradient):
+                of_weight, *totals = _sum_products(x, gradient, bias_needs and of_bias is None)
+                of_matrix, of_bias = of_weight.T, next(iter(totals), of_bias)
             elif x is not None:
                 of_matrix = x.T @ gradient
             of_operands += [of_x, of_matrix]

@@ -48,8 +48,8 @@ def assert_near(found, wanted):
         assert_close(got.double(), want, rtol=1e-5, atol=2e-5 * max(want.abs().max().item(), 1))
 
 
-def two_maps(bias, x, matrix, y, other):
-    return bias + x @ matrix + y @ other
+def two_maps(bias, x, weight, y, other):
+    return bias + x @ weight.T + y @ other.T
 
 
 @pytest.mark.parametrize("rows", [_maps.LEAST_ROWS, 1637])
@@ -63,7 +63,7 @@ def test_every_shape_of_block(rows, depth, width, products):
 
 @pytest.mark.parametrize("needs", range(1, 32, 3))
 def test_two_maps_with_any_of_their_gradients(needs):
-    inputs = leaves(WIDTH, (ROWS, 7), (7, WIDTH), (ROWS, 41), (41, WIDTH))
+    inputs = leaves(WIDTH, (ROWS, 7), (WIDTH, 7), (ROWS, 41), (WIDTH, 41))
     inputs = [x.requires_grad_(bool(needs >> place & 1)) for place, x in enumerate(inputs)]
     assert_near(with_gradients(_maps.sum_of_maps, *inputs), with_gradients(two_maps, *(x.double() for x in inputs)))
 

@@ -63,8 +63,8 @@ def test_opcheck_passes_for_every_registered_operator(place):
         (ops.search.default, (json.dumps(Request("nearest", most=1, capacity=N)), randn(N, 3), *[None] * 6)),
         (ops.require.default, (EDGES >= 0, "never")),
         (ops.listed_sum.default, (randn(N, 3).requires_grad_(), EDGES, N, 1, False)),
-        (ops.parameter_gradients.default, (torch.randn(2000, 3), torch.randn(2000, 2))),
-        (ops.product.default, tuple(torch.randn(shape, requires_grad=True) for shape in ((N, 3), (3, 2), (2,)))),
+        (ops.sum_products.default, (torch.randn(2000, 3), torch.randn(2000, 2), True)),
+        (ops.map_rows.default, (torch.randn(2), [torch.randn(N, 3), torch.randn(3, 2)])),
     ]
     # The numbered ones are defined on demand, for `is_grads_batched` alone.
     registered = {name for name in torch._C._dispatch_get_all_op_names() if re.fullmatch(r"gnnops::\D+", name)}

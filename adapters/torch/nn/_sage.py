@@ -227,7 +227,7 @@ def _in_one_pass(lin: Any, neighbours: Tensor, lin_root: Any, x: Tensor) -> Tens
     weight, root_weight = bare_weight(lin, neighbours), bare_weight(lin_root, x)
     if weight is None or root_weight is None or lin_root.bias is not None:
         return None
-    return _maps.sum_of_maps(lin.bias, neighbours, _maps.matrix_of(weight), x, _maps.matrix_of(root_weight))
+    return _maps.sum_of_maps(lin.bias, neighbours, weight, x, root_weight)
 
 
 def _add_root(out: Tensor, made_by: Any, lin: Any, x: Tensor) -> Tensor:

@@ -68,7 +68,8 @@ class Model(torch.nn.Module):
         for conv in self.convs:
             x = functional.elu(conv(x, batch.edge_index))
         if batch.owner is not None:
-            x = x.new_zeros(len(batch.labels), HIDDEN).index_add_(0, batch.owner, x)
+            owners = batch.owner.unsqueeze(1).expand_as(x)  # as in PyG's `global_add_pool`
+            x = x.new_zeros(len(batch.labels), HIDDEN).scatter_add_(0, owners, x)
         return self.head(x)
 
 
