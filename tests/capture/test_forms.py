@@ -348,3 +348,13 @@ def test_an_einsum_under_autocast_has_pytorchs_type(equation):
 
     with torch.autocast(lists.device.type, torch.bfloat16):
         assert_close(fuse(product)(*operands), product(*operands))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_matrix_that_changes_before_backward_is_noticed(layout):
+    matrix, x = torch.rand(6, 6).to_sparse(layout=layout), torch.randn(6, 4, requires_grad=True)
+    out = fuse(lambda: matrix @ x)()
+    matrix.neg_()
+    with pytest.raises(RuntimeError, match="inplace"):
+        out.sum().backward()

@@ -25,6 +25,10 @@ class Summing(torch.nn.Module):
         return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
 
 
+class SummingAlone(Summing):
+    """Only its `forward` is compiled."""
+
+
 class Recommender(torch.nn.Module):
     def loss(self, x, edges):
         return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
@@ -92,7 +96,8 @@ def use_models_without_an_eager_call():
     x, edges, model = torch.rand(100, 32), torch.randint(100, (2, 40_000)), Summing()
     compiled = torch.compile(lambda: model(x, edges), backend="eager", fullgraph=True)
     expected = Summing.forward(None, x.double(), edges).float()
-    for found in (compiled(), Recommender().eval().loss(x, edges)):
+    method = torch.compile(SummingAlone().forward, backend="eager", fullgraph=True)
+    for found in (compiled(), method(x, edges), Recommender().eval().loss(x, edges)):
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
 
 

@@ -18,7 +18,7 @@ def test_an_unchanged_program_has_every_feature_and_is_fused():
     done = python("-m", "gnnops", "run", Path(__file__).with_name("program.py"), "--help", "a b")
     assert (done.returncode, done.stdout) == (3, "['--help', 'a b']\n"), done.stderr
     assert "Model: 1 x GCNConv: fused" in done.stderr and "SchNet: 1 x CFConv: not fused: " in done.stderr
-    assert "Summing: fused in a compiled function" in done.stderr
+    assert all(f"{name}: fused in a compiled function" in done.stderr for name in ("Summing", "SummingAlone"))
     assert "Recommender: fused in methods other than forward" in done.stderr
 
 

@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import gnnops
 from gnnops._backends.cpu import linear as kernels
-from gnnops.adapters.torch import _maps, accelerate, nn
+from gnnops.adapters.torch import _maps, accelerate, fuse, nn
 from tests.conftest import use_backend
 
 pytestmark = pytest.mark.host_only
@@ -341,3 +341,17 @@ def test_batched_gradients_of_a_compiled_map():
     out = torch.compile(_maps.linear, backend="eager", fullgraph=True)(x, weight)
     (found,) = torch.autograd.grad(out, weight, gradients, is_grads_batched=True)
     assert_close(found, gradients.mT @ x, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("added", "beta", "alpha", "is_served"),
+    [((4096, 96), 0.3, 0.7, True), ((96,), 1, 1, True), ((4096, 1), 1, 1, False), ((96,), 0, 2, False)],
+)
+def test_addmm_in_fused_code(added, beta, alpha, is_served, products):
+    inputs = [*leaves(added, (4096, 96)), torch.nn.Parameter(torch.randn(96, 96))]
+
+    def function(*operands):
+        return torch.addmm(*operands, beta=beta, alpha=alpha)
+
+    assert_near(with_gradients(fuse(function), *inputs), with_gradients(function, *(x.double() for x in inputs)))
+    assert products.called == is_served

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any
 
 from torch.nn import Module
@@ -78,6 +79,14 @@ def call_while_compiling(plain_call: Callable[..., Any], module: Module, args: A
     if not _is_model(type(module)):
         return plain_call(module, *args, **kwargs)
     return _capture.run(module, plain_call, (module, *args), kwargs)
+
+
+def fused_method(method: MethodType) -> Callable[..., Any]:
+    """A bound method, fused if it is a model's own. The model's class stays as it is."""
+    model, function = method.__self__, method.__func__
+    if not (isinstance(model, Module) and _is_model(type(model))) or function.__module__.startswith("torch."):
+        return method
+    return MethodType(fuse(function), model)
 
 
 def train(plain_train: Callable[..., Any], module: Module, mode: bool) -> Any:

@@ -69,6 +69,7 @@ def _watch_modules(torch: Any) -> None:
         return plain_train(self, mode) if is_compiling() else _fusing().train(plain_train, self, mode)
 
     torch.nn.Module.__call__, torch.nn.Module.train = __call__, train
+    torch.compile = _with_fused_methods(torch.compile)
     torch.export.export = _unfused(torch.export.export)
     if hasattr(getattr(torch, "jit", None), "trace"):
         torch.jit.trace = _unfused(torch.jit.trace)
@@ -81,6 +82,16 @@ def _show_calls_to_dynamo(torch: Any) -> None:
 
 
 _AFTER_LOADING = {"torch": _watch_modules, "torch._dynamo": _show_calls_to_dynamo}
+
+
+def _with_fused_methods(compile: Any) -> Any:
+    """A model's method that is compiled by itself never passes through `Module.__call__`."""
+
+    @functools.wraps(compile)
+    def call(model: Any = None, **options: Any) -> Any:
+        return compile(_fusing().fused_method(model) if isinstance(model, types.MethodType) else model, **options)
+
+    return call
 
 
 def _unfused(export: Any) -> Any:

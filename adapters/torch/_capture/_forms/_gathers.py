@@ -20,6 +20,7 @@ from .._index import as_vector, end_by
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._arithmetic import ordinary
+from ._matrices import added_product, dense_product, sparse_product
 from ._products import mapped
 from ._scatters import rows_of_runs
 from ._shapes import joined, spelled_out
@@ -210,29 +211,10 @@ def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
 def _product(func: Any, input: Any, other: Any) -> Tensor:
     """A sparse matrix's product; or, on a large graph, that of features and a parameter by the host's kernel."""
     if input.layout is not torch.strided:
-        return _sparse_product(func, input, other)
+        return sparse_product(func, input, other)
     if type(input) is Tensor and other.ndim == 2 and other.shape[1] in _state.scope().mapped_widths:
         return _map_of_edges(input, other.T, None)
-    require(_maps.is_learned(other) and input.ndim == other.ndim == 2)
-    require(_modes.is_plain(input))  # PyG's EdgeIndex has a product of its own
-    require(_state.scope().takes_product(input, other))
-    return _maps.matmul(input, other)
-
-
-def _sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> Tensor:
-    """A gather, a product with the entries, and a scatter: the same terms as PyTorch adds."""
-    require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
-    is_csr = matrix.layout is torch.sparse_csr
-    require(reduce == "sum" or (reduce == "mean" and is_csr))
-    # The gradient of the matrix itself is sparse or dense by which function was called.
-    require(not matrix.requires_grad and not torch.is_autocast_enabled(matrix.device.type))
-    require(ordinary(other).ndim == 2 and (len(other), other.dtype) == (matrix.shape[1], matrix.dtype))
-    values = matrix.values() if is_csr else matrix._values()
-    require(_is_worth_it(other.shape, range(1), len(values)))
-    messages = _gather(other, 0, matrix.col_indices() if is_csr else matrix._indices()[1])
-    targets = rows_of_runs(matrix.crow_indices().diff(), len(values)) if is_csr else matrix._indices()[0]
-    out = other.new_zeros(len(matrix), other.shape[1]).index_add_(0, targets, messages * values.unsqueeze(1))
-    return out if reduce == "sum" else out / matrix.crow_indices().diff().clamp(min=1).unsqueeze(1)
+    return dense_product(input, other)
 
 
 _RULES: dict[str, Callable[..., Any]] = {
@@ -242,10 +224,11 @@ _RULES: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
+    "addmm": added_product,
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
-    **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), _sparse_product),
+    **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), sparse_product),
 }
 
 

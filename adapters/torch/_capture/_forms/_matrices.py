@@ -1,0 +1,62 @@
+"""Rules for the products that need no lazy tensor: by a sparse matrix, and of many rows by a parameter."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnops import Graph, spmm
+
+from ... import _internals, _maps, _modes
+from ..._edges.index import graph_of_rows
+from .. import _state
+from .._index import end_by
+from .._rules import require
+from ._arithmetic import ordinary
+
+
+def sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> Tensor:
+    """`spmm` adds the same terms as PyTorch, even where a COO matrix has several entries at one position."""
+    require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
+    is_csr, x, scope = matrix.layout is torch.sparse_csr, ordinary(other), _state.scope()
+    require(reduce == "sum" or (reduce == "mean" and is_csr))
+    # The gradient of the matrix itself is sparse or dense by which function was called.
+    require(not matrix.requires_grad and not torch.is_autocast_enabled(matrix.device.type))
+    require(x.ndim == 2 and (len(x), x.dtype, x.device) == (matrix.shape[1], matrix.dtype, matrix.device))
+    require(x.is_floating_point() and x.element_size() > 1 and x.device.type in ("cpu", "cuda"))
+    values = matrix.values() if is_csr else _internals.coo_values(matrix)
+    scope.note_table(x)
+    scope.note_gather(len(values), len(x))
+    require(len(x) and scope.is_worth_it(len(values), *x.shape))
+    graph = _graph_of(matrix)
+    scope.launches, scope.has_kernels = scope.launches + 1, True
+    return spmm(graph, x, values, reduce=reduce)
+
+
+def _graph_of(matrix: Tensor) -> Graph:
+    num_dst, num_src = matrix.shape
+    if matrix.layout is torch.sparse_csr:
+        return graph_of_rows(matrix.crow_indices(), matrix.col_indices(), num_src, None)
+    dst, src = map(end_by, _internals.coo_indices(matrix), matrix.shape)
+    return dst.by.graph_from(src.by, num_src, num_dst)
+
+
+def dense_product(x: Any, matrix: Any) -> Tensor:
+    """On a large graph, the host's kernel multiplies the features by a parameter."""
+    _require_kernel(x, matrix)
+    return _maps.matmul(x, matrix)
+
+
+def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    """`addmm`, which with a `beta` of 0 would not read `input`."""
+    require(isinstance(alpha, int | float) and isinstance(beta, int | float) and alpha and beta)
+    _require_kernel(mat1, mat2)
+    require(_maps.may_serve(mat1) and ordinary(input).dtype == mat1.dtype == mat2.dtype and input.is_cpu)
+    require(input.shape in ((mat1.shape[0], mat2.shape[1]), mat2.shape[1:]))
+    return _maps.matmul(mat1, mat2 if alpha == 1 else alpha * mat2).add_(ordinary(input), alpha=beta)
+
+
+def _require_kernel(x: Any, matrix: Any) -> None:
+    require(_maps.is_learned(matrix) and x.ndim == matrix.ndim == 2)
+    require(_modes.is_plain(x))  # PyG's EdgeIndex has a product of its own
+    require(_state.scope().takes_product(x, matrix))
