@@ -48,7 +48,7 @@ TILE, UNCUT, LATTICE_WORDS = 32, 64, 33
 FEW_DIMS, TOGETHER = 9, 4
 #: Below this many coordinates, only the steps that search repay waking a CPU's threads.
 _WORTH_THREADS, _SEARCHING = 2**17, ("list_all", "list_nearest", "choose_farthest")
-_BLOCK, _MOST_WARPS = 128, 8192
+_BLOCK_WARPS, _MOST_WARPS = 4, 8192
 
 
 @functools.cache
@@ -64,7 +64,8 @@ def variant(on_host: bool, farthest: bool, fixed_dims: int, periodic: bool) -> V
     )
     folder = FOLDER / "search"
     vocabulary = (cpu.HERE / "threads.h", Path(__file__).with_name("vectors.h")) if on_host else (folder / "warp.cuh",)
-    steps = ("points.h", "order.h", "tree.h", *(("farthest.h",) if farthest else ("row.h", "neighbours.h")))
+    sampling = ("farthest.h",) if on_host else ("farthest.h", "farthest.cuh")
+    steps = ("points.h", "order.h", "tree.h", *(sampling if farthest else ("row.h", "neighbours.h")))
     defines: dict[str, int | str] = {
         "FIXED_DIMS": fixed_dims,
         "PERIODIC": periodic,
@@ -104,8 +105,8 @@ class Job:
         self.arrays[name] = array = self.xp.empty((size,), dtype)
         self.numbers[name] = self.xp.address(array)
 
-    def run(self, step: str, tasks: int, **numbers: int) -> None:
-        """`tasks` is how many workers the step could keep busy."""
+    def run(self, step: str, tasks: int, block_warps: int = _BLOCK_WARPS, **numbers: int) -> None:
+        """`tasks` is how many workers the step could keep busy. On a GPU, a worker is a warp."""
         workers = min(tasks, self.most_workers) or 1
         size = (self.numbers["sources"] + self.numbers["queries"]) * self.numbers["dims"]
         if self.on_host and size < _WORTH_THREADS and step not in _SEARCHING:
@@ -115,5 +116,5 @@ class Job:
             getattr(_host_library(*self._choices), step)(_pack(*self.numbers.values()))
         else:
             kernel = runtime.kernel(variant(False, *self._choices), step, int(self.xp.device.partition(":")[2]))
-            grid = (divide_up(32 * workers, _BLOCK),)
-            kernel(grid, (_BLOCK,), tuple(self.numbers.values()), stream=self.xp.stream())
+            grid = (divide_up(workers, block_warps),)
+            kernel(grid, (32 * block_warps,), tuple(self.numbers.values()), stream=self.xp.stream())

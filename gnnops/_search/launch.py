@@ -25,6 +25,9 @@ _MOST_SCRATCH = 2**24
 #: edges, it counts those of one task in `_STRIDE` beforehand.
 _USUAL_ROW, _LONG_ROW, _MOST_GUESSED, _STRIDE = 128, 1024, 2**20, 64
 _MOST_ATTEMPTS = 3
+#: On a GPU, up to this many warps choose one group's farthest points together. They test every tile's box for each
+#: point, so a larger group is left to one warp, which walks the tree.
+_MOST_SAMPLING_WARPS, _LARGEST_SHARED_GROUP = 16, 2**21
 
 
 def run(xp: Library, request: Request, inputs: Inputs) -> list[Array]:
@@ -205,7 +208,14 @@ def _sample(job: Job, request: Request, inputs: Inputs) -> list[Array]:
     groups = len(inputs.samples)
     chosen = job.xp.empty(request.shapes(False)[0], "int32")
     job.attach(samples=inputs.samples, edges=chosen)
-    job.allocate("scratch", 2 * TILE * sum(tiles + groups for tiles in (*_tiles(len(inputs.pos)), 1)))
-    job.run("choose_farthest", groups, sample_count=groups)
+    tiles, usual_size = _tiles(len(inputs.pos)), len(inputs.pos) // max(groups, 1)
+    if job.on_host or not TILE < usual_size <= _LARGEST_SHARED_GROUP:
+        job.allocate("scratch", 2 * TILE * sum(count + groups for count in (*tiles, 1)))
+        job.run("choose_farthest", groups, sample_count=groups)
+    else:  # `Share` in farthest.cuh divides the scratch
+        warps = min(divide_up(usual_size, TILE), _MOST_SAMPLING_WARPS)
+        sheets = (tiles[0] + groups) // TILE + groups * (warps + 1)
+        job.allocate("scratch", TILE * (tiles[0] + groups + 2 * (1 + job.numbers["dims"]) * sheets))
+        job.run("choose_farthest_in_blocks", groups * warps, warps, sample_count=groups)
     _sums(job)
     return [chosen]

@@ -178,6 +178,18 @@ def test_farthest_points(backend, kind):
         np.testing.assert_array_equal(backend.get(found), brute.farthest(pos, ratio, batch, options.get("start")))
 
 
+@pytest.mark.parametrize(
+    ("sizes", "ratio", "dims"),
+    [([17_000], 0.0005, 2), ([1200, *[1] * 29, 35], 0.02, 3), ([70, 33, 90], 1, 12), ([20, 5, 40], 1, 3)],
+)
+def test_farthest_points_in_groups_of_any_size(backend, sizes, ratio, dims):
+    """A GPU deals a group to several warps, by the groups' mean size. The coordinates are few, so distances tie."""
+    batch = np.repeat(np.arange(len(sizes)), sizes)
+    pos = np.random.default_rng(0).integers(6, size=(len(batch), dims)).astype(np.float32)
+    found = gnnops.farthest_points(backend.put(pos), ratio, batch=backend.put(batch))
+    np.testing.assert_array_equal(backend.get(found), brute.farthest(pos, ratio, batch, None))
+
+
 def test_a_ratio_and_a_start_for_each_group():
     pos, batch = np.arange(8.0)[:, None] * [1, 1, 1], np.array([0, 0, 0, 0, 2, 2, 2, 2])
     assert gnnops.farthest_points(pos, [0.5, 0, 0.25], batch=batch, start=1).tolist() == [1, 3, 5]
@@ -274,5 +286,5 @@ def test_too_many_edges():
 def test_nvrtc_compiles_the_kernels(choices, architecture):
     require(nvrtc.available(), "NVRTC is not installed; it comes with the nvrtc extra")
     compiled = nvrtc.compile_source(job.variant(False, *choices).source(), architecture)
-    assert {"cut_pieces", "choose_farthest" if choices[0] else "list_nearest"} <= set(compiled.kernels)
+    assert {"cut_pieces", "choose_farthest_in_blocks" if choices[0] else "list_nearest"} <= set(compiled.kernels)
     assert not any(kernel.spill_bytes for kernel in compiled.kernels.values())
