@@ -8,6 +8,8 @@ import warnings
 import pytest
 import torch
 import torch_geometric.nn as pyg
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.nn import functional
 from torch.testing import assert_close
 from torch_geometric.utils import to_torch_csr_tensor
@@ -314,3 +316,20 @@ def test_transforms(name, is_inside, launches):
     found = fuse(transformed)(gated, x, index) if is_inside else transformed(fuse(gated), x, index)
     assert launches
     assert_close(found, transformed(gated, x, index))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+@pytest.mark.parametrize(("shape", "dim"), [((30, 4), 0), ((2, 30, 3), -2), ((30,), 0)])
+def test_stored_rows_are_not_added_atomically(shape, dim, dtype):
+    def pooled(x, batch):
+        out = x.narrow(dim, 0, 5).clone()
+        out.index_add_(dim, batch, x.sin())
+        return torch.index_add(out, dim, batch, x)
+
+    graphs = []
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph.code) or make_boxed_func(graph))
+    x, batch = normal(*shape).requires_grad_(), torch.arange(30, dtype=dtype) % 5
+    found, expected = compiled(fuse(pooled), backend, dynamic=True)(x, batch), pooled(x, batch)
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(out.square().sum(), x) for out in (found, expected)))
+    assert graphs[0].count("aten.scatter_add") == 2 and "index_add" not in graphs[0]

@@ -1,4 +1,4 @@
-"""Rules for the calls on ordinary tensors that give lazy ones, and the mode that sees those calls."""
+"""Rules for the calls on ordinary tensors that give lazy ones, and the mode that sees all calls."""
 
 import contextlib
 import itertools
@@ -22,7 +22,7 @@ from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._arithmetic import ordinary
 from ._matrices import added_product, dense_product, sparse_product
 from ._products import mapped
-from ._scatters import rows_of_runs
+from ._scatters import rows_of_runs, stored_sum
 from ._shapes import joined, spelled_out
 
 #: On a GPU, only a map of this many edge features or fewer starts a lazy tensor. The library is as good at the others.
@@ -225,6 +225,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
     "addmm": added_product,
+    **dict.fromkeys(("index_add", "index_add_"), stored_sum),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),

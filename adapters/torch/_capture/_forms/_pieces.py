@@ -94,5 +94,5 @@ def _sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
         _scatters.targets_of(part, part.shape[0], input.shape[dim])
     out = input if name_of(func).endswith("_") else input.clone()
     for part, piece in zip(vectors, _cut(source, source, source.ndim - source.form.axis)):
-        out.index_add_(dim, part, piece)
+        out.scatter_add_(dim, _scatters.spread(part, piece, source.form.axis), piece)
     return out
