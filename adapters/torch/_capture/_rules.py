@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 from .._internals import tree_leaves
 from . import _state
@@ -69,9 +69,9 @@ def require(condition: Any) -> None:
 
 
 def axis_of(dim: Any, ndim: int) -> int:
-    """`dim` counted from the start."""
-    require(type(dim) is int and -ndim <= dim < ndim)
-    return dim % ndim
+    """`dim` counted from the start. Under `dynamic=True`, one that a closure holds is a symbol."""
+    require(type(dim) in (int, SymInt) and -ndim <= int(dim) < ndim)
+    return int(dim) % ndim
 
 
 def written_by(name: str, args: Any, kwargs: Any) -> list[Tensor]:
