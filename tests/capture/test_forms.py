@@ -16,9 +16,11 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.utils import scatter
 
+from gnnops._compiler.expr.nodes import walk
+from gnnops._compiler.expr.products import matmul
 from gnnops.adapters.torch import accelerate, describe, fuse, restore
 from gnnops.adapters.torch import scatter as ts
-from gnnops.adapters.torch._capture import _sharing
+from gnnops.adapters.torch._capture import _launch, _sharing
 from gnnops.adapters.torch._capture._forms import _gathers
 from gnnops.adapters.torch._edges.index import Index
 from tests.layers.support import NODES, deterministic, edges
@@ -358,3 +360,21 @@ def test_a_sparse_matrix_that_changes_before_backward_is_noticed(layout):
     matrix.neg_()
     with pytest.raises(RuntimeError, match="inplace"):
         out.sum().backward()
+
+
+def test_each_large_map_of_a_network_with_several_readers_runs_once(monkeypatch):
+    def layer(g):
+        u = ((g.x[g.src] * g.y[g.dst] @ g.big).tanh() @ g.big.T.repeat(1, 9)).tanh()
+        return total(g, u * g.w), total(g, u.sin()), u + g.e.repeat(1, 9)
+
+    products = []
+
+    def counted(goals, *others, run=_launch.run):
+        products.extend(node.args[1].shape for node in walk(goal.expr for goal in goals) if node.op is matmul)
+        return run(goals, *others)
+
+    monkeypatch.setattr(_sharing, "_LARGEST_REPEATED", 0)
+    monkeypatch.setattr(_launch, "run", counted)
+    fuse(layer)(inputs())
+    assert products == [(8, 1100), (1100, 72)]
+    assert_same(layer, order=2)

@@ -35,6 +35,8 @@ MOST_SPARE_ELEMENTS = 2**25
 _LARGEST_REPEATED = 2**16
 #: The same for a filter, which training on forces would compute three more times.
 _LARGEST_FILTER = 2**13
+#: A goal's rows, and the term by which other lazy tensors now read them, if any do.
+_Result = tuple[Tensor, Term | None]
 
 
 class _Pending(threading.local):
@@ -135,6 +137,10 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
 
     With `shows_bits`, the user will see single values of an edge, and may compare them with what is computed later.
     """
+    return [rows for rows, _ in _run(goals, term, edges, shows_bits)]
+
+
+def _run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[_Result]:
     exprs = tuple(goal.expr for goal in goals)
     for product in _repeated_products(exprs):
         if product.args[1].size > _LARGEST_REPEATED or _is_filter(product, term, edges):
@@ -147,7 +153,7 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
             return _run_after_storing(node, goals, term, edges, shows_bits)
     pending.launched |= _notable(exprs, _device.name_of(edges.device) != "cpu")[1] | _joining(exprs)
     if not stored:
-        return _launch.run(goals, term.leaves, edges)
+        return [(rows, None) for rows in _launch.run(goals, term.leaves, edges)]
     types = {lazy.term.expr: lazy.dtype for readers in stored.values() for lazy in readers}
     wide = torch.float64 if term.is_double() else torch.float32
     asked = {goal.expr: goal for goal in goals if goal.rows == EDGE}
@@ -158,8 +164,8 @@ def run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> li
     with _context.recording(any(lazy.link is not None for readers in stored.values() for lazy in readers)):
         made = _launch.run([*goals, *extras.values()], term.leaves, edges)
     values = dict(zip((goal.expr for goal in (*goals, *extras.values())), made))
-    _hand_out({node: values[node] for node in stored}, extras.keys())
-    return [x if is_recorded else x.detach() for x in made[: len(goals)]]
+    terms = _hand_out({node: values[node] for node in stored}, extras.keys())
+    return [(x if is_recorded else x.detach(), terms.get(goal.expr)) for goal, x in zip(goals, made)]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -182,14 +188,19 @@ def _is_filter(product: Expr, term: Term, edges: Edges) -> bool:
     return any(term.leaves[node].data.requires_grad for node in features) and _is_spare(product, edges)
 
 
-def _run_after_storing(node: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[Tensor]:
-    """`run`, with a launch for `node` alone ahead of it."""
+def _run_after_storing(node: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[_Result]:
+    """`_run`, with a launch for `node` alone ahead of it.
+
+    The goals read it through the same term as the lazy tensors do, so that what follows it is still shared.
+    """
+    goal = Goal(node, EDGE, torch.float64 if term.is_double() else torch.float32)
     with _context.recording(any(leaf.data.requires_grad for leaf in term.tensors())):
-        (rows,) = run([Goal(node, EDGE, torch.float64 if term.is_double() else torch.float32)], term, edges, False)
-    stored = _hand_out({node: rows}, [node])[node]
+        ((rows, stored),) = _run([goal], term, edges, False)
+    stored = stored or _hand_out({node: rows}, ())[node]
+    stored.leaves[stored.expr].is_private = True
     exprs = substitute([goal.expr for goal in goals], {node: stored.expr})
     goals = [goal._replace(expr=expr) for goal, expr in zip(goals, exprs)]
-    return run(goals, term._replace(leaves={**term.leaves, **stored.leaves}), edges, shows_bits)
+    return _run(goals, term._replace(leaves={**term.leaves, **stored.leaves}), edges, shows_bits)
 
 
 def _hand_out(values: dict[Expr, Tensor], spare: Iterable[Expr]) -> dict[Expr, Term]:
