@@ -146,6 +146,8 @@ is_grad_wrapper = _private("torch._C._functorch:is_gradtrackingtensor")
 is_batched_gradient = _private("torch._C._functorch:is_legacy_batchedtensor")
 transform_level = _private("torch._C._functorch:maybe_get_level")
 innermost_transform = _private("torch._functorch.pyfunctorch:retrieve_current_functorch_interpreter")
+#: The tensor that a view was made of, or else None.
+viewed_by = _private("torch:Tensor._base.__get__", public=_no)
 #: Counts a tensor's changes in place.
 version = _private("torch:Tensor._version.__get__")
 #: The parts of a COO matrix that need not be coalesced, and any sparse matrix's number of entries.

@@ -22,8 +22,8 @@ from gnnops.adapters.torch._internals import is_awaited
 LEAST_ROWS = 1024
 #: Unless they are wide. These many rows and elements still repay the call, and the packing of the matrix.
 _FEWEST_WIDE_ROWS, _FEWEST_ELEMENTS = 256, 2**16
-#: A larger weight leaves the second cache, and needs the blocking of a BLAS.
-_MOST_ENTRIES = 2**18
+#: A larger weight may leave the last cache, and needs the blocking of a BLAS. Few rows repay less packing.
+_MOST_ENTRIES, _MOST_ENTRIES_FOR_FEW_ROWS = 2**22, 2**18
 
 
 def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -46,9 +46,15 @@ def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def is_learned(weight: Any) -> bool:
-    """A compiler's back end sees no parameters. It keeps their sizes fixed."""
+    """Whether `weight` is a parameter, or a view with a parameter's sizes, such as `W.T` or `W[relation]`.
+
+    A compiler's back end sees no parameters. It keeps their sizes fixed.
+    """
     if type(weight) is torch.nn.Parameter:
         return True
+    if type(weight) is Tensor and not torch.compiler.is_dynamo_compiling():
+        whole = _internals.viewed_by(weight)
+        return type(whole) is torch.nn.Parameter and set(weight.shape) <= set(whole.shape)
     return _internals.is_stand_in_type(type(weight)) and all(type(size) is int for size in weight.shape)
 
 
@@ -106,7 +112,7 @@ def _can_multiply(bias: Tensor | None, operands: Any) -> bool:
     for x, matrix in _pairs(operands):
         if not is_certain((x.shape[0] == rows) & (matrix.shape[0] == x.shape[1]) & (matrix.shape[1] == width)):
             return False
-        if not is_certain(matrix.numel() <= _MOST_ENTRIES):
+        if not is_certain(matrix.numel() <= _most_entries(rows)):
             return False
     return True
 
@@ -115,7 +121,11 @@ def _can_sum(x: Tensor, y: Tensor) -> bool:
     """Whether the kernel takes `x.T @ y`."""
     if not (_is_readable(x) and _is_readable(y) and x.dim() == y.dim() == 2):
         return False
-    return is_certain((x.shape[0] == y.shape[0]) & (x.shape[1] * y.shape[1] <= _MOST_ENTRIES))
+    return is_certain((x.shape[0] == y.shape[0]) & (x.shape[1] * y.shape[1] <= _most_entries(x.shape[0])))
+
+
+def _most_entries(rows: int) -> int:
+    return _MOST_ENTRIES if example(rows) >= LEAST_ROWS else _MOST_ENTRIES_FOR_FEW_ROWS
 
 
 def _may_change_products(mode: Any) -> bool:

@@ -378,3 +378,12 @@ def test_each_large_map_of_a_network_with_several_readers_runs_once(monkeypatch)
     fuse(layer)(inputs())
     assert products == [(8, 1100), (1100, 72)]
     assert_same(layer, order=2)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("product", [torch.sparse.mm, torch.mm])
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_learned_sparse_matrix_gets_pytorchs_kind_of_gradient(layout, product):
+    matrix, x = torch.randn(6, 6).relu().to_sparse(layout=layout).requires_grad_(), torch.randn(6, 4)
+    outs = fuse(lambda: product(matrix, x))(), product(matrix, x)
+    assert_close(*(torch.autograd.grad(out.square().sum(), matrix) for out in outs))

@@ -80,10 +80,9 @@ def test_messages(name):
     assert_same(function, whole_numbers=True)
 
 
-def matrix(g, layout):
-    coo = torch.sparse_coo_tensor(
-        torch.stack([g.dst, g.src]), g.w.detach()[:, 0], (NODES, NODES), check_invariants=True
-    )
+def matrix(g, layout, weights=None):
+    values = (g.w.detach() if weights is None else weights)[:, 0]
+    coo = torch.sparse_coo_tensor(torch.stack([g.dst, g.src]), values, (NODES, NODES), check_invariants=True)
     return coo if layout == "coo" else coo.to_sparse_csr()
 
 
@@ -162,6 +161,8 @@ SCATTERS = {
     "into its own table": lambda g: (h := g.x.clone()).index_add_(0, g.dst, h[g.src] * h[g.dst]),
     "other sizes": lambda g: g.x.new_zeros(20, WIDTH).index_add_(0, g.dst, g.x[g.src] * g.y[g.dst]),
     "coo": lambda g: torch.sparse.mm(matrix(g, "coo"), g.x),
+    "coo with a gradient": lambda g: torch.sparse.mm(matrix(g, "coo", g.w), g.x),
+    "csr with a gradient": lambda g: torch.sparse.mm(matrix(g, "csr", g.w), g.x),
     "csr": lambda g: matrix(g, "csr") @ g.x,
     "mean of csr": lambda g: torch.sparse.mm(matrix(g, "csr"), g.x, "mean"),
     "coo with other sizes": lambda g: matrix(g, "coo").narrow_copy(0, 2, 5) @ g.x,

@@ -61,6 +61,20 @@ def test_every_shape_of_block(rows, depth, width, products):
     assert products.call_count == 2
 
 
+def test_a_large_weight(products):
+    inputs = leaves((2600, 2000), (520, 2000), 520)
+    found = with_gradients(_maps.linear, *inputs)
+    assert_near(found, with_gradients(functional.linear, *(x.double() for x in inputs)))
+    _maps.linear(inputs[0][:500], *inputs[1:])
+    assert products.call_count == 2
+
+
+def test_a_view_of_a_parameter_is_learned_unless_it_has_other_sizes():
+    weights = torch.nn.Parameter(torch.randn(3, 7, 16))
+    assert all(map(_maps.is_learned, (weights[1], weights[2].T)))
+    assert not any(map(_maps.is_learned, (weights[1, :5], weights.sum(0), torch.randn(3, 7, 16)[0])))
+
+
 @pytest.mark.parametrize("needs", range(1, 32, 3))
 def test_two_maps_with_any_of_their_gradients(needs):
     inputs = leaves(WIDTH, (ROWS, 7), (WIDTH, 7), (ROWS, 41), (WIDTH, 41))

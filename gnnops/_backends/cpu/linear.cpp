@@ -9,9 +9,11 @@ constexpr int BLOCK_COLUMNS = BLOCK_CELLS * LANES;
 constexpr int CHUNK = 96;  // rows that stay in the cache while several blocks read them
 constexpr int TASKS_A_THREAD = 8;
 constexpr long long WORTH_THREADS = 1 << 21;  // multiplications
+constexpr int PACKING_COST = 32;              // of an entry, in multiplications
 
 // A sum over all rows is cut into parts, and a task finds one part's sums for a slice of the features.
 constexpr int PART_ROWS = 512, MOST_PARTS = 32, SLICE = 192;
+constexpr long long MOST_PARTIAL_SUMS = 1 << 22;  // in all the parts. A large matrix has slices enough for the threads.
 
 // The left side of a product. Its entry (row, k) is first[row * down + k * along].
 // Step k also prefetches ahead[k * ahead_step] for a later block. That may lie past the array, and is never read.
@@ -101,12 +103,24 @@ struct Term {
   long long depth, row_stride, column_stride;
 };
 
-// Writes the term's matrix in rows of whole cells, and returns where they end.
-INLINE real* pack(const Term& term, real* to) {
-  for (long long k = 0; k < term.depth; ++k, to += PADDED)
-    for (int column = 0; column < WIDTH; ++column)
-      to[column] = term.matrix[k * term.row_stride + column * term.column_stride];
-  return to;
+// A packed matrix is a *panel* for each block's columns, one after another. A panel's rows are BLOCK_COLUMNS apart.
+constexpr int PANELS = divide_up(WIDTH, BLOCK_COLUMNS);
+constexpr int PACKED_ROWS = 16;  // at a time, so that a transposed matrix is read by whole cache lines
+
+// Writes the panel's rows for one term, and returns where they end.
+INLINE real* pack(const Term& term, int first_column, real* to) {
+  const int columns = least(BLOCK_COLUMNS, WIDTH - first_column);
+  const real* const from = term.matrix + first_column * term.column_stride;
+  if (term.column_stride == 1) {
+    for (long long k = 0; k < term.depth; ++k)
+      __builtin_memcpy(to + k * BLOCK_COLUMNS, from + k * term.row_stride, columns * sizeof(real));
+  } else {
+    for (long long first = 0; first < term.depth; first += PACKED_ROWS)
+      for (int column = 0; column < columns; ++column)
+        for (long long k = first; k < least(first + PACKED_ROWS, term.depth); ++k)
+          to[k * BLOCK_COLUMNS + column] = from[k * term.row_stride + column * term.column_stride];
+  }
+  return to + term.depth * BLOCK_COLUMNS;
 }
 
 // out = bias + the sum of features @ matrix over the terms. `bias` may be null. Returns 0 if memory ran out.
@@ -114,20 +128,26 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
                         long long requested) {
   long long depth = 0;
   for (int n = 0; n < count; ++n) depth += terms[n].depth;
-  const Buffer<real> packed((1 + depth) * PADDED);  // the bias, and then the matrices
+  const long long panel_size = (1 + depth) * BLOCK_COLUMNS;  // the bias, and then the matrices
+  const Buffer<real> packed(PANELS * panel_size);
   if (!packed.data) return 0;
-  for (int column = 0; column < WIDTH; ++column) packed[column] = bias ? bias[column] : 0;
-  real* next = packed.data + PADDED;
-  for (int n = 0; n < count; ++n) next = pack(terms[n], next);
+  parallel_for(PANELS, threads_for(requested, PACKING_COST, depth), [&](long long panel) {
+    real* next = packed.data + panel * panel_size;
+    const int first = panel * BLOCK_COLUMNS;
+    for (int column = first; column < first + BLOCK_COLUMNS; ++column)
+      *next++ = bias && column < WIDTH ? bias[column] : 0;
+    for (int n = 0; n < count; ++n) next = pack(terms[n], first, next);
+  });
 
   const auto fill = [&](auto block, long long row, int column) {
-    block.load(packed.data + column, 0);
-    const real* matrix = packed.data + PADDED + column;
+    const real* panel = packed.data + column / BLOCK_COLUMNS * panel_size;
+    block.load(panel, 0);
+    panel += BLOCK_COLUMNS;
     for (int n = 0; n < count; ++n) {
       const long long length = terms[n].depth;
       const real* const features = terms[n].features + row * length;
-      block.add_product(Left::rows_of(features, length), matrix, PADDED, length);
-      matrix += length * PADDED;
+      block.add_product(Left::rows_of(features, length), panel, BLOCK_COLUMNS, length);
+      panel += length * BLOCK_COLUMNS;
     }
     block.store(out + row * WIDTH + column, WIDTH);
   };
@@ -163,12 +183,18 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
                                                             long long rows, long long low, long long high, real* sums,
                                                             long long stride) {
   static const real ONE = 1;
+  const long long share = divide_up(CHUNK, high - low);  // of a chunk's rows, for each feature
   for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
     const long long count = least(CHUNK, rows - row);
     Panel panel;
     const auto add = [&](auto block, long long k, int column) {
       // The next chunk is prefetched only in the last pass over this one. Sooner, it would evict this one.
       const int ahead = column + BLOCK_COLUMNS < WIDTH ? 0 : CHUNK;
+      if constexpr (WIDTH >= 256) {  // each block prefetches its share of the gradient's next panel
+        const real* const next = gradient + (ahead ? CHUNK * WIDTH : column + BLOCK_COLUMNS);
+        for (long long at = (k - low) * share; at < least(CHUNK, (k - low + BLOCK_ROWS) * share); ++at)
+          each<BLOCK_CELLS>([&](int cell) INLINED { __builtin_prefetch(next + at * WIDTH + cell * LANES, 0, 2); });
+      }
       const Left left = k < depth ? Left::columns_of(features + k, depth, ahead) : Left::columns_of(&ONE, 0, 0);
       // Each chunk's sums start from zero, which rounds far less than one long sum.
       block.add_product(left, panel.of(gradient + column, count), Panel::STRIDE, count);
@@ -185,7 +211,8 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
 extern "C" int sum_products(const real* features, long long depth, const real* gradient, real* weight, real* bias,
                             long long rows, long long requested) {
   const long long height = depth + (bias != nullptr), slices = divide_up(height, SLICE);
-  const long long parts = least(divide_up(rows, PART_ROWS), MOST_PARTS);
+  const long long most_parts = least(MOST_PARTS, divide_up(MOST_PARTIAL_SUMS, height * PADDED));
+  const long long parts = least(divide_up(rows, PART_ROWS), most_parts);
   const Buffer<Cell> partial(parts * height * CELLS);
   if (!partial.data) return 0;
 
@@ -199,13 +226,15 @@ extern "C" int sum_products(const real* features, long long depth, const real* g
     add_products(features + first * depth, depth, gradient + first * WIDTH, end - first, low, high, sums, PADDED);
   });
   parallel_for(slices, threads, [&](long long slice) {
-    for (long long k = slice * SLICE; k < least(height, (slice + 1) * SLICE); ++k) {
-      Cell* const total = &partial[k * CELLS];
-      for (long long part = 1; part < parts; ++part)
-        for (int cell = 0; cell < CELLS; ++cell) total[cell] += total[part * height * CELLS + cell];
+    const long long low = slice * SLICE, high = least(height, low + SLICE);
+    for (long long part = 1; part < parts; ++part)
+      for (long long cell = low * CELLS; cell < high * CELLS; ++cell)
+        partial[cell] += partial[part * height * CELLS + cell];
+    const real* const totals = (const real*)partial.data;
+    for (long long first = low; first < high; first += PACKED_ROWS)
       for (int column = 0; column < WIDTH; ++column)
-        (k < depth ? weight[column * depth + k] : bias[column]) = ((const real*)total)[column];
-    }
+        for (long long k = first; k < least(first + PACKED_ROWS, high); ++k)
+          (k < depth ? weight[column * depth + k] : bias[column]) = totals[k * PADDED + column];
   });
   return 1;
 }

@@ -11,7 +11,7 @@ from ... import _internals, _maps, _modes
 from ..._edges.index import graph_of_rows
 from .. import _state
 from .._index import end_by
-from .._rules import require
+from .._rules import name_of, require
 from ._arithmetic import ordinary
 
 
@@ -20,14 +20,17 @@ def sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> T
     require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
     is_csr, x, scope = matrix.layout is torch.sparse_csr, ordinary(other), _state.scope()
     require(reduce == "sum" or (reduce == "mean" and is_csr))
-    # The gradient of the matrix itself is sparse or dense by which function was called.
-    require(not matrix.requires_grad and not torch.is_autocast_enabled(matrix.device.type))
+    is_learned = matrix.requires_grad and torch.is_grad_enabled()
+    require(not is_learned or name_of(func) == "_sparse_mm")  # the other functions give the matrix a dense gradient
+    require(not torch.is_autocast_enabled(matrix.device.type))
     require(x.ndim == 2 and (len(x), x.dtype, x.device) == (matrix.shape[1], matrix.dtype, matrix.device))
     require(x.is_floating_point() and x.element_size() > 1 and x.device.type in ("cpu", "cuda"))
-    values = matrix.values() if is_csr else _internals.coo_values(matrix)
+    entries = _internals.entry_count(matrix)
     scope.note_table(x)
-    scope.note_gather(len(values), len(x))
-    require(len(x) and scope.is_worth_it(len(values), *x.shape))
+    scope.note_gather(entries, len(x))
+    require(len(x) and scope.is_worth_it(entries, *x.shape))
+    matrix = matrix.coalesce() if is_learned and not is_csr else matrix  # or else its values would have no gradient
+    values = matrix.values() if is_csr or is_learned else _internals.coo_values(matrix)
     graph = _graph_of(matrix)
     scope.launches, scope.has_kernels = scope.launches + 1, True
     return spmm(graph, x, values, reduce=reduce)
