@@ -369,3 +369,22 @@ def test_addmm_in_fused_code(added, beta, alpha, is_served, products):
 
     assert_near(with_gradients(fuse(function), *inputs), with_gradients(function, *(x.double() for x in inputs)))
     assert products.called == is_served
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_gru_cell_in_fused_code(bias, products):
+    cell, inputs = torch.nn.GRUCell(70, 64, bias), leaves((4000, 70), (4000, 64))
+    exact = copy.deepcopy(cell).double()
+    found = with_gradients(lambda x, h, *_: fuse(cell)(x, h), *inputs, *cell.parameters())
+    doubles = [x.double() for x in inputs]
+    assert_near(found, with_gradients(lambda x, h, *_: exact(x, h), *doubles, *exact.parameters()))
+    assert products.called
+
+
+def test_a_batch_of_features_times_a_parameter_in_fused_code(products):
+    inputs = [*leaves((8, 1000, 70)), torch.nn.Parameter(torch.randn(70, 64))]
+    found = with_gradients(fuse(lambda x, weight: x @ weight), *inputs)
+    assert_near(found, with_gradients(torch.matmul, *(x.double() for x in inputs)))
+    assert products.called
+    with pytest.raises(RuntimeError, match="matrix"):
+        fuse(lambda x, weight: x.mm(weight))(*inputs)

@@ -20,7 +20,7 @@ from .._index import as_vector, end_by
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from ._arithmetic import ordinary
-from ._matrices import added_product, dense_product, sparse_product
+from ._matrices import added_product, dense_product, gru_cell, sparse_product
 from ._products import mapped
 from ._scatters import rows_of_runs, stored_sum
 from ._shapes import joined, spelled_out
@@ -214,6 +214,7 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
         return sparse_product(func, input, other)
     if type(input) is Tensor and other.ndim == 2 and other.shape[1] in _state.scope().mapped_widths:
         return _map_of_edges(input, other.T, None)
+    require(input.ndim == 2 or name_of(func) == "matmul")
     return dense_product(input, other)
 
 
@@ -225,6 +226,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
     "addmm": added_product,
+    "gru_cell": gru_cell,
     **dict.fromkeys(("index_add", "index_add_"), stored_sum),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
     **dict.fromkeys(("cat", "concat"), _cat),

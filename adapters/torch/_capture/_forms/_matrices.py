@@ -47,7 +47,10 @@ def _graph_of(matrix: Tensor) -> Graph:
 def dense_product(x: Any, matrix: Any) -> Tensor:
     """On a large graph, the host's kernel multiplies the features by a parameter."""
     _require_kernel(x, matrix)
-    return _maps.matmul(x, matrix)
+    if x.ndim == 2:
+        return _maps.matmul(x, matrix)
+    require(x.is_contiguous() and _maps.may_serve(x.flatten(0, -2)))
+    return _maps.linear(x, matrix.T)
 
 
 def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
@@ -59,7 +62,25 @@ def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1,
     return _maps.matmul(mat1, mat2 if alpha == 1 else alpha * mat2).add_(ordinary(input), alpha=beta)
 
 
+def gru_cell(func: Any, input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Tensor:
+    """The update of gated networks and of AttentiveFP, whose two linear maps PyTorch runs where no rule sees them."""
+    _require_kernel(input, w_ih)
+    require(_maps.may_serve(input) and _maps.may_serve(hx) and _maps.is_learned(w_hh) and w_hh.ndim == 2)
+    require(hx.shape[0] == input.shape[0] and 3 * hx.shape[1] == w_ih.shape[0] == w_hh.shape[0])
+    gates, new = slice(2 * hx.shape[1]), slice(2 * hx.shape[1], None)
+
+    def rows(parameter: Tensor | None, part: slice) -> Any:
+        return None if parameter is None else parameter[part]
+
+    biases = [bias[gates] for bias in (b_ih, b_hh) if bias is not None]
+    both = _maps.sum_of_maps(sum(biases[1:], biases[0]) if biases else None, input, w_ih[gates], hx, w_hh[gates])
+    reset, update = both.sigmoid().chunk(2, 1)
+    of_input, of_state = _maps.linear(input, w_ih[new], rows(b_ih, new)), _maps.linear(hx, w_hh[new], rows(b_hh, new))
+    candidate = torch.addcmul(of_input, reset, of_state).tanh()
+    return torch.addcmul(candidate, update, hx - candidate)
+
+
 def _require_kernel(x: Any, matrix: Any) -> None:
-    require(_maps.is_learned(matrix) and x.ndim == matrix.ndim == 2)
+    require(_maps.is_learned(matrix) and x.ndim >= matrix.ndim == 2)
     require(_modes.is_plain(x))  # PyG's EdgeIndex has a product of its own
     require(_state.scope().takes_product(x, matrix))
