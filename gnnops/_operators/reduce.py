@@ -136,10 +136,11 @@ class Reduce(Operator):
         if self.relu:
             gate = EdgeMap(f"gate_{self.combine}", at_src)
             gated = gate(xp, graph, src_x=x, dst_x=g, edge_x=edge_x, winner=winner)
-            message = EdgeMap(self.combine)
-            wanted = [_AS_EDGE_MAP[name] for name in needs]
-            inner = message.backward(xp, graph, {"src_x": x, "edge_x": edge_x}, {"out": gated}, wanted)
-            found = {name: inner[_AS_EDGE_MAP[name]] for name in needs}
+            multiplies = self.combine == "mul" and x is not None
+            if "x" in needs:
+                found["x"] = SUM(xp, graph.reverse(), edge_x=xp.mul(gated, edge_x) if multiplies else gated)
+            if "edge_x" in needs:
+                found["edge_x"] = EdgeMap("mul")(xp, graph, src_x=x, edge_x=gated) if multiplies else gated
         elif "x" in needs:
             back = SUM if winner is None else Reduce(winner_at_src=not at_src)
             factors = saved.get("weight"), edge_x, saved.get("self_weight")
