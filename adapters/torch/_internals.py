@@ -161,6 +161,8 @@ def _copy_each(targets: list[Tensor], sources: list[Tensor]) -> None:
         target.copy_(source)
 
 
+#: Reshapes a tensor that nothing else refers to. Unlike `view`, it gives one that may be detached in place.
+reshape_new = _private("torch:ops.aten._unsafe_view.default", public=Tensor.view)
 #: On a GPU it is one launch.
 copy_all = _private("torch:_foreach_copy_", public=_copy_each)
 

@@ -12,17 +12,19 @@ from torch.overrides import TorchFunctionMode
 
 from gnnops._backends.cpu import linear as kernels
 from gnnops._backends.selection import host
+from gnnops._runtime.adapters import library_of
 from gnnops._runtime.entry import entry
 from gnnops.adapters.torch import _device, _internals, _modes
 from gnnops.adapters.torch._compile.ops import define
-from gnnops.adapters.torch._compile.sizes import example, is_certain
+from gnnops.adapters.torch._compile.sizes import is_certain
 from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
 LEAST_ROWS = 1024
 #: Unless they are wide. These many rows and elements still repay the call, and the packing of the matrix.
 _FEWEST_WIDE_ROWS, _FEWEST_ELEMENTS = 256, 2**16
-#: A larger weight may leave the last cache, and needs the blocking of a BLAS. Few rows repay less packing.
+#: A larger weight may leave the last cache, and needs the blocking of a BLAS.
+#: With fewer than `LEAST_ROWS`, packing the weight pays only for a smaller one.
 _MOST_ENTRIES, _MOST_ENTRIES_FOR_FEW_ROWS = 2**22, 2**18
 
 
@@ -46,7 +48,7 @@ def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def is_learned(weight: Any) -> bool:
-    """Whether `weight` is a parameter, or a view with a parameter's sizes, such as `W.T` or `W[relation]`.
+    """Whether `weight` is a parameter, or a view of one that has no size of its own, such as `W.T` or `W[relation]`.
 
     A compiler's back end sees no parameters. It keeps their sizes fixed.
     """
@@ -66,14 +68,19 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @entry
 def sum_of_maps(bias: Tensor | None, x: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
     """`linear(x, weight, bias)`, plus the map of each further pair of features and a weight."""
-    if not others and _is_readable(x) and x.dim() > 2 and x.is_contiguous() and may_serve(rows := x.flatten(0, -2)):
-        return sum_of_maps(bias, rows, weight).view(*x.shape[:-1], *weight.shape[:-1])
+    if not others and _has_rows_in_order(x) and may_serve(rows := x.flatten(0, -2)):
+        return _internals.reshape_new(sum_of_maps(bias, rows, weight), (*x.shape[:-1], *weight.shape[:-1]))
     pairs = [(x, weight), *_pairs(others)]
     if may_serve(x) and all(_is_readable(weight) and weight.dim() == 2 for _, weight in pairs):
         operands = [factor for x, weight in pairs for factor in (x, weight.T)]
         if _can_multiply(bias, operands):
             return _record(bias, *operands)
     return sum((functional.linear(*pair) for pair in pairs[1:]), functional.linear(x, weight, bias))
+
+
+def _has_rows_in_order(x: Any) -> bool:
+    """Whether `x` has batch axes that can be flattened. Strides that are symbols are left to the compiler."""
+    return _is_readable(x) and x.dim() > 2 and (type(x) not in _modes.ORDINARY or x.is_contiguous())
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -87,13 +94,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def may_serve(x: Any) -> bool:
-    """Whether these features, and PyTorch's present state, allow the kernel. Dynamo leaves that to its back end."""
+    """Whether these features, and PyTorch's present state, allow the kernel.
+
+    While Dynamo traces, this only rules out what never could. Its back end asks again.
+    """
     if torch.compiler.is_dynamo_compiling():
         return _modes.is_only_compiled() and isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided
-    if not _is_readable(x) or x.dim() != 2 or torch.is_autocast_enabled("cpu"):
-        return False
-    rows = example(x.shape[0])
-    if rows < _FEWEST_WIDE_ROWS or (rows < LEAST_ROWS and rows * example(x.shape[1]) < _FEWEST_ELEMENTS):
+    if not _is_readable(x) or x.dim() != 2 or _is_short(x) or torch.is_autocast_enabled("cpu"):
         return False
     if type(x) in _modes.ORDINARY and (
         not _modes.allows_shortcuts() or any(map(_may_change_products, _internals.function_modes()))
@@ -124,8 +131,14 @@ def _can_sum(x: Tensor, y: Tensor) -> bool:
     return is_certain((x.shape[0] == y.shape[0]) & (x.shape[1] * y.shape[1] <= _most_entries(x.shape[0])))
 
 
+def _is_short(x: Tensor) -> bool:
+    """Whether `x` has too few rows for the kernel. If their number is a symbol, the compiled code asks again."""
+    rows = x.shape[0]
+    return is_certain((rows < _FEWEST_WIDE_ROWS) | ((rows < LEAST_ROWS) & (x.numel() < _FEWEST_ELEMENTS)))
+
+
 def _most_entries(rows: int) -> int:
-    return _MOST_ENTRIES if example(rows) >= LEAST_ROWS else _MOST_ENTRIES_FOR_FEW_ROWS
+    return _MOST_ENTRIES_FOR_FEW_ROWS if is_certain(rows < LEAST_ROWS) else _MOST_ENTRIES
 
 
 def _may_change_products(mode: Any) -> bool:
@@ -176,21 +189,26 @@ def _room_for_sums(x: Tensor, y: Tensor, sums_y: bool) -> list[Tensor]:
     return [product, x.new_empty(y.shape[1])] if sums_y else [product]
 
 
-# The same two for compiled code, whose arrays may turn out to be empty. It expects float32 even under autocast.
+# `_map_rows` and `_sum_products` as operators. Compiled code may give them any number of rows, and expects float32
+# even if its backward pass runs under autocast.
 
 
 def _compiled_map_rows(bias: Tensor | None, operands: Sequence[Tensor]) -> Tensor:
-    if _can_multiply(bias, operands):
+    if _can_multiply(bias, operands) and not _is_short(operands[0]):
         return _map_rows(bias, operands)
-    with torch.autocast("cpu", enabled=False):
-        return sum((x @ matrix for x, matrix in _pairs(operands)), torch.zeros(()) if bias is None else bias)
+    with library_of(operands[0]).own_precision():
+        (x, matrix), *others = _pairs(operands)
+        out = x @ matrix if bias is None else torch.addmm(bias, x, matrix)
+        for x, matrix in others:
+            out.addmm_(x, matrix)
+        return out
 
 
 def _compiled_sum_products(x: Tensor, y: Tensor, sums_y: bool) -> list[Tensor]:
-    if _can_sum(x, y):
+    if _can_sum(x, y) and not _is_short(x):
         return _sum_products(x, y, sums_y)
-    with torch.autocast("cpu", enabled=False):
-        return [y.T @ x, y.sum(0)][: 1 + sums_y]
+    with library_of(x).own_precision():
+        return [y.T @ x, y.sum(0)] if sums_y else [y.T @ x]
 
 
 _MAP_ROWS = define(

@@ -26,7 +26,7 @@ _MOST_SCRATCH = 2**24
 _USUAL_ROW, _LONG_ROW, _MOST_GUESSED, _STRIDE = 128, 1024, 2**20, 64
 _MOST_ATTEMPTS = 3
 #: On a GPU, up to this many warps choose one group's farthest points together. They test every tile's box for each
-#: point, so a larger group is left to one warp, which walks the tree.
+#: point. So if the groups' mean size is above the second number, each is left to one warp, which walks the tree.
 _MOST_SAMPLING_WARPS, _LARGEST_SHARED_GROUP = 16, 2**21
 
 

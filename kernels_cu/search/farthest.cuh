@@ -30,7 +30,7 @@ struct Share {
   INLINE Share(const Job& job, Range group, long long task) : tree(job), group(group), warps(blockDim.x / WIDTH) {
     const long long warp = threadIdx.x / WIDTH, group_tile = group.begin >> TILE_BITS;
     first_tile = group_tile + warp, last_tile = (group.end - 1) >> TILE_BITS;
-    // Both are moved along, so that no two groups share any.
+    // Each group's part of the scratch is offset by its number, since two groups may meet in one tile.
     nearest = job.scratch + task * TILE;
     sheets = job.scratch + (tiles_at(job, 0) + job.sample_count) * TILE;
     sheets += ((group_tile + task) / TILE + task * (warps + 1) + warp) * sheet_size();

@@ -101,9 +101,24 @@ def use_models_without_an_eager_call():
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
 
 
+def compile_a_method_again_and_export_it():
+    x, edges, model, graphs = torch.rand(100, 32), torch.randint(100, (2, 40_000)), SummingAlone(), []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    for _ in range(2):
+        torch.compile(model.forward, backend=backend)(x, edges)
+    assert len(graphs) == 1
+    model.forward = torch.compile(model.forward, backend=backend)
+    assert "gnnops" not in str(torch.export.export(model, (x, edges)).graph)
+
+
 if __name__ == "__main__":
     use_every_feature()
     train_and_save()
     use_models_without_an_eager_call()
+    compile_a_method_again_and_export_it()
     print(sys.argv[1:])
     sys.exit(3)

@@ -1,5 +1,6 @@
 """The host's kernel for linear maps of many rows, alone and inside layers."""
 
+import contextlib
 import copy
 import operator
 from unittest import mock
@@ -388,3 +389,36 @@ def test_a_batch_of_features_times_a_parameter_in_fused_code(products):
     assert products.called
     with pytest.raises(RuntimeError, match="matrix"):
         fuse(lambda x, weight: x.mm(weight))(*inputs)
+
+
+def test_code_that_was_compiled_for_few_rows_gives_many_to_the_kernel(products):
+    bias, weight, other = leaves(24, (24, 40), (24, 40))
+    torch.compiler.reset()
+    compiled = torch.compile(_maps.sum_of_maps, backend="aot_eager", fullgraph=True, dynamic=True)
+    for rows, calls in ((50, 0), (3000, 3)):
+        x, y = leaves((rows, 40), (rows, 40))
+        inputs = bias, x, weight, y, other
+        assert_near(with_gradients(compiled, *inputs), with_gradients(two_maps, *(z.double() for z in inputs)))
+        assert products.call_count == calls
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+@pytest.mark.parametrize("kept", [0, 1500])
+def test_a_compiled_map_of_a_batch_whose_size_only_the_data_tell(kept):
+    x, weight, mask = torch.randn(2000, 2, 7), torch.randn(WIDTH, 7), torch.arange(2000) < kept
+    torch.compiler.reset()
+    compiled = torch.compile(lambda: _maps.linear(x[mask].transpose(0, 1), weight), backend="aot_eager", fullgraph=True)
+    assert_close(compiled(), functional.linear(x[mask].transpose(0, 1), weight))
+
+
+def test_the_map_of_a_batch_is_no_view():
+    assert not _maps.linear(*leaves((2, ROWS, 7), (WIDTH, 7))).detach_().requires_grad
+
+
+@pytest.mark.parametrize("length", [1, 129])
+def test_a_gru_cell_with_a_bias_of_another_length_is_left_to_pytorch(length, products):
+    cell, x = torch.nn.GRUCell(64, 64), torch.randn(4000, 64)
+    cell.bias_ih = torch.nn.Parameter(torch.ones(length))
+    with pytest.raises(RuntimeError) if length > 1 else contextlib.nullcontext():
+        fuse(cell)(x, x)
+    assert not products.called

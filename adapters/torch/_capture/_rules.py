@@ -69,7 +69,7 @@ def require(condition: Any) -> None:
 
 
 def axis_of(dim: Any, ndim: int) -> int:
-    """`dim` counted from the start. Under `dynamic=True`, one that a closure holds is a symbol."""
+    """`dim` counted from the start. Under `dynamic=True`, a `dim` from a closure is a `SymInt`."""
     require(type(dim) in (int, SymInt) and -ndim <= int(dim) < ndim)
     return int(dim) % ndim
 

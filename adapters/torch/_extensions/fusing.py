@@ -15,7 +15,15 @@ from torch.nn import Module
 from .. import _capture
 from .._accelerate import accelerate, fuse, is_pyg_layer, restore
 from .._describe import Row, describe
-from .._internals import call_with_dynamo, dynamo_callback, jit_tracing, passed_through, uncompiled
+from .._internals import (
+    call_with_dynamo,
+    dynamo_callback,
+    is_exporting,
+    jit_tracing,
+    passed_through,
+    uncompiled,
+    with_own_code,
+)
 
 
 class _Thread(threading.local):
@@ -84,9 +92,21 @@ def call_while_compiling(plain_call: Callable[..., Any], module: Module, args: A
 def fused_method(method: MethodType) -> Callable[..., Any]:
     """A bound method, fused if it is a model's own. The model's class stays as it is."""
     model, function = method.__self__, method.__func__
-    if not (isinstance(model, Module) and _is_model(type(model))) or function.__module__.startswith("torch."):
+    is_pytorchs = str(getattr(function, "__module__", "")).startswith("torch.")
+    if is_pytorchs or not (isinstance(model, Module) and _is_model(type(model))):
         return method
-    return MethodType(fuse(function), model)
+    return MethodType(_fused_unless_exported(function), model)
+
+
+@functools.cache  # Dynamo would compile each new wrapper again
+def _fused_unless_exported(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def method(model: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_exporting():
+            return function(model, *args, **kwargs)
+        return _capture.run(model, function, (model, *args), kwargs)
+
+    return with_own_code(method, method.__name__)
 
 
 def train(plain_train: Callable[..., Any], module: Module, mode: bool) -> Any:

@@ -13,7 +13,8 @@ constexpr int PACKING_COST = 32;              // of an entry, in multiplications
 
 // A sum over all rows is cut into parts, and a task finds one part's sums for a slice of the features.
 constexpr int PART_ROWS = 512, MOST_PARTS = 32, SLICE = 192;
-constexpr long long MOST_PARTIAL_SUMS = 1 << 22;  // in all the parts. A large matrix has slices enough for the threads.
+// The parts together hold about this many sums at most. A large matrix then has few parts, but many slices.
+constexpr long long MOST_PARTIAL_SUMS = 1 << 22;
 
 // The left side of a product. Its entry (row, k) is first[row * down + k * along].
 // Step k also prefetches ahead[k * ahead_step] for a later block. That may lie past the array, and is never read.
@@ -183,7 +184,7 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
                                                             long long rows, long long low, long long high, real* sums,
                                                             long long stride) {
   static const real ONE = 1;
-  const long long share = divide_up(CHUNK, high - low);  // of a chunk's rows, for each feature
+  const long long prefetched_rows = divide_up(CHUNK, high - low);  // for each feature
   for (long long row = 0; row < rows; row += CHUNK, features += CHUNK * depth, gradient += CHUNK * WIDTH) {
     const long long count = least(CHUNK, rows - row);
     Panel panel;
@@ -192,7 +193,8 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
       const int ahead = column + BLOCK_COLUMNS < WIDTH ? 0 : CHUNK;
       if constexpr (WIDTH >= 256) {  // each block prefetches its share of the gradient's next panel
         const real* const next = gradient + (ahead ? CHUNK * WIDTH : column + BLOCK_COLUMNS);
-        for (long long at = (k - low) * share; at < least(CHUNK, (k - low + BLOCK_ROWS) * share); ++at)
+        const long long first = (k - low) * prefetched_rows;
+        for (long long at = first; at < least(CHUNK, first + BLOCK_ROWS * prefetched_rows); ++at)
           each<BLOCK_CELLS>([&](int cell) INLINED { __builtin_prefetch(next + at * WIDTH + cell * LANES, 0, 2); });
       }
       const Left left = k < depth ? Left::columns_of(features + k, depth, ahead) : Left::columns_of(&ONE, 0, 0);

@@ -15,11 +15,11 @@ from .._rules import name_of, require
 from ._arithmetic import ordinary
 
 
-def sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> Tensor:
-    """`spmm` adds the same terms as PyTorch, even where a COO matrix has several entries at one position."""
+def sparse_product(func: Any, matrix: Any, other: Any, reduce: str | None = None) -> Tensor:
+    """`matrix @ other` by `spmm`, with an edge for each entry of the matrix."""
     require(matrix.layout in (torch.sparse_coo, torch.sparse_csr) and matrix.ndim == matrix.sparse_dim() == 2)
     is_csr, x, scope = matrix.layout is torch.sparse_csr, ordinary(other), _state.scope()
-    require(reduce == "sum" or (reduce == "mean" and is_csr))
+    require(reduce is None or (reduce in ("sum", "mean") and is_csr))
     is_learned = matrix.requires_grad and torch.is_grad_enabled()
     require(not is_learned or name_of(func) == "_sparse_mm")  # the other functions give the matrix a dense gradient
     require(not torch.is_autocast_enabled(matrix.device.type))
@@ -33,7 +33,7 @@ def sparse_product(func: Any, matrix: Any, other: Any, reduce: str = "sum") -> T
     values = matrix.values() if is_csr or is_learned else _internals.coo_values(matrix)
     graph = _graph_of(matrix)
     scope.launches, scope.has_kernels = scope.launches + 1, True
-    return spmm(graph, x, values, reduce=reduce)
+    return spmm(graph, x, values, reduce=reduce or "sum")
 
 
 def _graph_of(matrix: Tensor) -> Graph:
@@ -45,7 +45,7 @@ def _graph_of(matrix: Tensor) -> Graph:
 
 
 def dense_product(x: Any, matrix: Any) -> Tensor:
-    """On a large graph, the host's kernel multiplies the features by a parameter."""
+    """`x @ matrix` by the host's kernel, for many rows and a parameter."""
     _require_kernel(x, matrix)
     if x.ndim == 2:
         return _maps.matmul(x, matrix)
@@ -54,8 +54,8 @@ def dense_product(x: Any, matrix: Any) -> Tensor:
 
 
 def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    """`addmm`, which with a `beta` of 0 would not read `input`."""
-    require(isinstance(alpha, int | float) and isinstance(beta, int | float) and alpha and beta)
+    """`addmm` by the host's kernel. A factor of 0 is declined, since PyTorch then ignores even NaN in its term."""
+    require(all(type(factor) in (int, float) and factor != 0 for factor in (alpha, beta)))
     _require_kernel(mat1, mat2)
     require(_maps.may_serve(mat1) and ordinary(input).dtype == mat1.dtype == mat2.dtype and input.is_cpu)
     require(input.shape in ((mat1.shape[0], mat2.shape[1]), mat2.shape[1:]))
@@ -63,10 +63,11 @@ def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1,
 
 
 def gru_cell(func: Any, input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Tensor:
-    """The update of gated networks and of AttentiveFP, whose two linear maps PyTorch runs where no rule sees them."""
+    """A GRU cell, as in gated networks and AttentiveFP, with its linear maps on the host's kernel."""
     _require_kernel(input, w_ih)
     require(_maps.may_serve(input) and _maps.may_serve(hx) and _maps.is_learned(w_hh) and w_hh.ndim == 2)
     require(hx.shape[0] == input.shape[0] and 3 * hx.shape[1] == w_ih.shape[0] == w_hh.shape[0])
+    require(all(bias is None or bias.shape == w_ih.shape[:1] for bias in (b_ih, b_hh)))
     gates, new = slice(2 * hx.shape[1]), slice(2 * hx.shape[1], None)
 
     def rows(parameter: Tensor | None, part: slice) -> Any:

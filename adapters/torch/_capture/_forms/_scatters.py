@@ -110,12 +110,12 @@ def spread(index: Tensor, source: Tensor, axis: int) -> Tensor:
 def stored_sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
     """A compiled `index_add` of stored rows on the host, as a `scatter_add`, which Inductor leaves to PyTorch.
 
-    Its own code adds atomically. That does not repeat, and takes up to 30 times as long.
+    Inductor's own `index_add` uses atomics, so its results vary between runs, and it takes up to 30 times as long.
     """
     require(_modes.is_only_compiled() and _modes.is_plain(input) and input.is_cpu)
     require(_modes.is_plain(source) or (isinstance(source, Lazy) and source.value is not None))
-    axis, vector = axis_of(dim, source.ndim), as_vector(index)
-    require(vector is index and takes(input, source, axis) and index.shape == (source.shape[axis],))
+    axis = axis_of(dim, source.ndim)
+    require(as_vector(index) is not None and index.shape == (source.shape[axis],) and takes(input, source, axis))
     add = input.scatter_add_ if name_of(func).endswith("_") else input.scatter_add
     return add(axis, spread(index, source, axis), source)
 
