@@ -317,10 +317,9 @@ def test_a_gradient_over_a_million_rows_keeps_five_digits():
 
 @pytest.mark.parametrize("rows", [50, 3000])
 @pytest.mark.parametrize("learned", [(0, 1, 2), (0, 2), (1,)])
-def test_a_compiled_map_has_the_gradients_of_float64(rows, learned):
-    operands = [
-        torch.randn(shape).requires_grad_(at in learned) for at, shape in enumerate([(rows, 40), (24, 40), (24,)])
-    ]
+def test_a_compiled_map_has_the_gradients_of_float64(rows, learned, products):
+    operands = [torch.randn(rows, 40), *map(torch.nn.Parameter, leaves((24, 40), 24))]
+    operands = [x.requires_grad_(at in learned) for at, x in enumerate(operands)]
 
     def gradients(function, operands):
         out = function(*operands)
@@ -336,6 +335,7 @@ def test_a_compiled_map_has_the_gradients_of_float64(rows, learned):
     compiled = torch.compile(_maps.linear, backend="aot_eager", fullgraph=True, dynamic=True)
     expected = gradients(torch.nn.functional.linear, [x.double() for x in operands])
     assert_close(gradients(compiled, operands), expected, rtol=1e-4, atol=1e-2)
+    assert products.called == (rows >= _maps.LEAST_ROWS)
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
@@ -392,7 +392,7 @@ def test_a_batch_of_features_times_a_parameter_in_fused_code(products):
 
 
 def test_code_that_was_compiled_for_few_rows_gives_many_to_the_kernel(products):
-    bias, weight, other = leaves(24, (24, 40), (24, 40))
+    bias, weight, other = map(torch.nn.Parameter, leaves(24, (24, 40), (24, 40)))
     torch.compiler.reset()
     compiled = torch.compile(_maps.sum_of_maps, backend="aot_eager", fullgraph=True, dynamic=True)
     for rows, calls in ((50, 0), (3000, 3)):
