@@ -38,7 +38,9 @@ def accelerate(model: Model) -> Model:
     for layer in layers:
         if not _capture.original_class(layer):
             from ._pyg.layers import ACCELERATED
+            from ._pyg.typed_linear import accelerate_inside
 
+            accelerate_inside(layer)
             ready_made = ACCELERATED.get(type_before_parametrizations(layer))
             if ready_made and "forward" not in vars(layer):
                 _capture.set_class(layer, ready_made)

@@ -26,6 +26,7 @@ _HOMES = {
     "Pinned": f"{_TORCH}.nn._gcn",
     "Edges": f"{_TORCH}.nn._edges",
     "Structure": f"{_TORCH}.fusegnn._layer",
+    "AcceleratedHeteroLinear": f"{_TORCH}._pyg.typed_linear",
     **{f"Accelerated{layer}Conv": f"{_TORCH}._pyg.layers" for layer in _LAYERS},
 }
 #: `torch.load(weights_only=True)` admits a function by the name that the file holds.

@@ -42,7 +42,7 @@ _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 ACCELERATED: dict[type, type] = {}
 
 
-def _is_pygs_own(function: Any, name: str, original: type) -> bool:
+def is_pygs_own(function: Any, name: str, original: type) -> bool:
     """Whether `function` is what PyG defines under `name` for this class of layer."""
     is_in_place = getattr(function, "__name__", "") == name and not hasattr(function, "__wrapped__")
     return is_in_place and (function.__module__ or "").startswith((original.__module__, *_SHARED_MODULES))
@@ -57,7 +57,7 @@ def _functions_of(layer: Any, original: Any) -> list[Any]:
 
 
 #: Dynamo cannot look at this function, since `_compile/norms.py` substitutes for it.
-_OWN_NORM = gcn_norm if _is_pygs_own(gcn_norm, "gcn_norm", pyg.GCNConv) else None
+_OWN_NORM = gcn_norm if is_pygs_own(gcn_norm, "gcn_norm", pyg.GCNConv) else None
 _FUNCTION_NAMES = ("forward", "forward", "reduce", *private.METHODS, *_HELPERS)
 #: The functions that were last found to be PyG's own, by the class of layer.
 _verified: dict[type, list[Any]] = {}
@@ -69,7 +69,7 @@ def _runs_pygs_code(layer: Any, original: type) -> bool:
     if is_eager and _verified.get(original) == functions:
         return True
     for name, function in zip(_FUNCTION_NAMES, functions):
-        if function is not None and function is not _OWN_NORM and not _is_pygs_own(function, name, original):
+        if function is not None and function is not _OWN_NORM and not is_pygs_own(function, name, original):
             return False
     if is_eager:
         _verified[original] = functions

@@ -1,0 +1,44 @@
+"""The class that `accelerate` gives to a `HeteroLinear` inside a layer, as in `HGTConv` and `HEATConv`."""
+
+import torch
+from torch import Tensor
+from torch_geometric.nn import HeteroLinear
+
+from gnnops import segment_matmul
+from gnnops._migrations.names import stored
+
+from .. import _capture, _internals, _modes
+from .layers import is_pygs_own
+
+
+@stored
+class AcceleratedHeteroLinear(HeteroLinear):
+    """PyG writes each type's rows into one result, so its backward pass copies all the rows once for each type."""
+
+    def forward_naive(self, x: Tensor, type_ptr: Tensor) -> Tensor:
+        is_replaced = not is_pygs_own(HeteroLinear.forward_naive, "forward_naive", HeteroLinear)
+        is_compiled = torch.compiler.is_compiling()
+        if is_replaced or x.ndim != 2 or _internals.jit_tracing() or (is_compiled and not _can_compile(x, self.weight)):
+            return HeteroLinear.forward_naive(self, x, type_ptr)
+        # Types that are wrongly said to be sorted can give runs that overlap. In PyG the later run wins.
+        type_ptr = type_ptr.flip(0).cummin(0).values.flip(0)
+        if is_compiled:
+            return segment_matmul(x, type_ptr, self.weight, validate=False)
+        runs = x.split(type_ptr.diff().tolist())
+        return torch.cat([run @ matrix for run, matrix in zip(runs, self.weight.unbind())]).to(x.dtype)
+
+
+def _can_compile(x: Tensor, weight: Tensor) -> bool:
+    is_served = x.device.type in ("cpu", "cuda") and x.is_floating_point() and x.dtype == weight.dtype
+    return is_served and _modes.is_only_compiled() and not torch.is_autocast_enabled(x.device.type)
+
+
+for _name, _member in _capture.members_for(HeteroLinear).items():
+    setattr(AcceleratedHeteroLinear, _name, _member)
+AcceleratedHeteroLinear.__name__ = HeteroLinear.__name__
+
+
+def accelerate_inside(layer: torch.nn.Module) -> None:
+    for module in layer.modules():
+        if type(module) is HeteroLinear:
+            _capture.set_class(module, AcceleratedHeteroLinear)
