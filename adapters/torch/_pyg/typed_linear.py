@@ -18,7 +18,8 @@ class AcceleratedHeteroLinear(HeteroLinear):
     def forward_naive(self, x: Tensor, type_ptr: Tensor) -> Tensor:
         is_replaced = not is_pygs_own(HeteroLinear.forward_naive, "forward_naive", HeteroLinear)
         is_compiled = torch.compiler.is_compiling()
-        if is_replaced or x.ndim != 2 or _internals.jit_tracing() or (is_compiled and not _can_compile(x, self.weight)):
+        can_run = _can_compile(x, self.weight) if is_compiled else not _internals.jit_tracing()
+        if is_replaced or x.ndim != 2 or not can_run:
             return HeteroLinear.forward_naive(self, x, type_ptr)
         # Types that are wrongly said to be sorted can give runs that overlap. In PyG the later run wins.
         type_ptr = type_ptr.flip(0).cummin(0).values.flip(0)
