@@ -94,11 +94,35 @@ def test_a_seed_draws_parameters_of_pygs_size():
         assert_close(found.abs().max(), expected.abs().max(), rtol=0.02, atol=0, msg=name)
 
 
+@pytest.fixture
+def made(monkeypatch):
+    """Grows by one for each plan that is made."""
+    plans, make = [], relation_plan._make
+    monkeypatch.setattr(relation_plan, "_make", lambda *args, exact: plans.append(exact) or make(*args, exact))
+    return plans
+
+
+@pytest.mark.host_only  # a GPU goes by the sizes alone
+@pytest.mark.parametrize("aggr", ["add", "mean", "max"])
+@pytest.mark.parametrize("typed_by", [None, 0, 1], ids=["nothing", "source", "target"])
+def test_a_plan_is_made_only_if_it_saves_half_the_rows(typed_by, aggr, made):
+    edge_index, edge_type = edges()
+    edge_type = edge_type if typed_by is None else edge_index[typed_by] % TYPES
+    agree(twins(aggr=aggr), normal(NUM_SRC, 4), edge_index, edge_type)
+    assert bool(made) == (typed_by is not None)
+
+
+def test_a_dropped_edge_joins_no_relation():
+    (ours, theirs), (edge_index, edge_type), x = twins(), edges(), normal(NUM_SRC, 4)
+    padded = edge_index.index_fill(1, torch.arange(5), -1)
+    graph = Graph.from_edge_index(padded, NUM_SRC, validate=False).with_types(edge_type, TYPES)
+    same(ours(x, graph), theirs(x, edge_index[:, 5:], edge_type[5:]))
+
+
 @pytest.mark.host_only  # a GPU needs no plan for so few relations
-def test_layers_and_steps_share_one_plan_until_the_types_change(monkeypatch):
-    made, make = [], relation_plan._make
-    monkeypatch.setattr(relation_plan, "_make", lambda *args, exact: made.append(exact) or make(*args, exact))
-    x, (edge_index, edge_type) = normal(NUM_SRC, 4), edges()
+def test_layers_and_steps_share_one_plan_until_the_types_change(made):
+    x, (edge_index, _) = normal(NUM_SRC, 4), edges()
+    edge_type = edge_index[1] % TYPES
     first, second = twins(), twins(num_bases=2)
     for layer in (first[0], second[0]) * 2:
         layer(x, edge_index, edge_type)

@@ -12,7 +12,7 @@ from gnnops._backends.cuda import policy
 from gnnops._graph.types import types_of
 from gnnops._runtime.adapters import library_of
 
-from .. import _device
+from .. import _device, _maps
 from .._edges.contents import is_constant, remember_for
 from .._edges.index import index_of
 from .._edges.memos import memo_of, recorded, remember
@@ -21,6 +21,9 @@ from ._edges import Adjacency, Edges, UnsupportedInput, resolve
 from ._featureless import reduce_embeddings
 
 Nodes = Tensor | tuple[Tensor | None, Tensor] | None
+
+#: Measured on two cores. If this share of the rows has an edge, keeping all is as fast as a plan that is already made.
+_LEAST_FILLED = 0.5
 
 
 class RGCNConv(Conv):
@@ -129,7 +132,7 @@ class RGCNConv(Conv):
         if not isinstance(self, FastRGCNConv):
             out = self._widened(out, torch.get_default_dtype())  # PyG adds the relations to zeros of that type
         if self.root is not None:
-            out = out + (x_dst @ self.root if x_dst.is_floating_point() else self.root[x_dst])
+            out = out + (_maps.linear(x_dst, self.root.T) if x_dst.is_floating_point() else self.root[x_dst])
         return out if self.bias is None else out + self.bias
 
     def _nodes(self, nodes: Any) -> tuple[Tensor, Tensor, bool]:
@@ -175,19 +178,13 @@ class RGCNConv(Conv):
         return Edges(typed, memo_of(typed))
 
     def _reduce_and_map(self, edges: Edges, x: Tensor) -> Tensor:
-        graph, count, matrices, reduce = edges.graph, self.num_relations, self._matrices(), REDUCTIONS[self.aggr]
-        fits = edges.memo is not None and _device.is_on_gpu(x) and matrices.shape[1:-1] == x.shape[1:]
-        if not (fits and policy.has_row_for_every_relation(graph.num_edges, graph.num_dst, count)):
+        graph, matrices, reduce = edges.graph, self._matrices(), REDUCTIONS[self.aggr]
+        fits = edges.memo is not None and matrices.shape[1:-1] == x.shape[1:] and _suits_pairs(graph, x, matrices)
+        to_pairs = remember(edges.memo, "to pairs", lambda: _to_pairs(graph, x)) if fits else None
+        if to_pairs is None:
             return gnnops.rgcn(graph, x, matrices, reduce=reduce)
-
-        def to_pairs() -> gnnops.Graph:
-            xp = library_of(x)
-            src, dst = graph._structure.ends(xp)
-            pair = torch.add(types_of(graph, "RGCNConv").on(xp), dst, alpha=count)
-            return gnnops.Graph(src, pair, (graph.num_src, graph.num_dst * count), weight=graph.weight, validate=False)
-
-        rows = gnnops.spmm(remember(edges.memo, "to pairs", to_pairs), x, reduce=reduce)
-        return rows.view(graph.num_dst, count * x.shape[1]) @ matrices.flatten(0, 1)
+        rows = gnnops.spmm(to_pairs, x, reduce=reduce)
+        return _maps.matmul(rows.view(graph.num_dst, self.num_relations * x.shape[1]), matrices.flatten(0, 1))
 
     def _matrices(self) -> Tensor:
         if self.comp is None:
@@ -218,6 +215,36 @@ class FastRGCNConv(RGCNConv):
     def _embeddings(self, nodes: Tensor) -> Tensor:
         """PyG's layer picks a source's row by its position, whatever number `x` holds there."""
         return self.weight[:, : len(nodes)]
+
+
+def _suits_pairs(graph: gnnops.Graph, x: Tensor, matrices: Tensor) -> bool:
+    """On the host, halves and mixed types are left to `rgcn`, which rounds them once."""
+    has_type = _device.is_on_gpu(x) or (x.dtype == matrices.dtype and x.element_size() > 2)
+    return has_type and graph.device == _device.name_of(x.device)
+
+
+def _to_pairs(graph: gnnops.Graph, x: Tensor) -> gnnops.Graph | None:
+    """The edges, led to a row for every target and relation. None if `rgcn`, which skips empty rows, is faster."""
+    types, xp, is_on_gpu = types_of(graph, "RGCNConv"), library_of(x), _device.is_on_gpu(x)
+    nodes = graph.num_dst if is_on_gpu else max(graph.num_src, graph.num_dst)
+    if not policy.has_row_for_every_relation(graph.num_edges, nodes, types.count):
+        return None
+    (src, dst), edge_type = graph._structure.ends(xp), types.on(xp)
+    if not is_on_gpu:
+        if not graph._structure.complete:
+            return None
+        pairs = torch.minimum(*(_pair_counts(end, edge_type, nodes, types.count) for end in (src, dst))).sum()
+        if pairs < _LEAST_FILLED * graph.num_dst * types.count:
+            return None
+    pair = torch.add(edge_type, dst, alpha=types.count)
+    return gnnops.Graph(src, pair, (graph.num_src, graph.num_dst * types.count), weight=graph.weight, validate=False)
+
+
+def _pair_counts(end: Tensor, edge_type: Tensor, nodes: int, count: int) -> Tensor:
+    """For each relation, how many different nodes its edges have at this end."""
+    occurs = end.new_zeros(count * nodes, dtype=torch.bool)
+    occurs.index_fill_(0, torch.add(end, edge_type, alpha=nodes).long(), True)
+    return occurs.view(count, nodes).sum(1)
 
 
 def _with_types(graph: gnnops.Graph, edge_type: Tensor, count: int) -> gnnops.Graph:

@@ -7,6 +7,8 @@ PyTorch's launches takes 8 µs. *Reasoned* ones follow from a round model, in wh
 
 from __future__ import annotations
 
+from gnnops._arrays.dtypes import LIMIT
+
 #: Measured. Fusing costs the host a millisecond or more for each layer, which pays only once PyTorch's kernels take
 #: longer than that. Twenty models broke even at about 80 million elements, or this share of the memory in float32.
 #: Reasoned for other GPUs: their bandwidth is roughly in proportion to their memory.
@@ -93,7 +95,7 @@ def has_row_for_every_relation(edges: int, targets: int, relations: int) -> bool
 
     Reasoned. That is at most as many rows as the plan may need, which has up to one and a half for each edge.
     """
-    return 2 * targets * relations <= 3 * edges
+    return targets * relations <= min(3 * edges // 2, LIMIT - 1)
 
 
 def resident_blocks_after(spilled_bytes: int, resident_blocks: int) -> int | None:
