@@ -65,6 +65,12 @@ def test_runs_that_overlap_give_pygs_result(wrap):
     assert_close(with_gradients(found, x, ours.typed.weight), with_gradients(expected, x, plain.typed.weight))
 
 
+def test_rows_of_no_type_leave_the_others_right():
+    layer, x = accelerate(Layer()), torch.randn(9, 3)
+    found = layer.typed.forward_naive(x, torch.tensor([1, 3, 3, 5, 8, 8]))
+    assert_close(found[1:8], by_definition(x, TYPES, layer.typed.weight)[0][1:8])
+
+
 def test_backward_does_not_copy_all_rows_for_each_type():
     def copies(layer):
         out = layer(torch.randn(9, 3, requires_grad=True), TYPES)

@@ -112,6 +112,19 @@ def test_a_plan_is_made_only_if_it_saves_half_the_rows(typed_by, aggr, made):
     assert bool(made) == (typed_by is not None)
 
 
+def test_vmap_over_the_features():
+    (ours, theirs), xs, given = twins(), normal(3, NUM_SRC, 4), edges()
+    same(torch.vmap(lambda x: ours(x, *given))(xs), torch.stack([theirs(x, *given) for x in xs]))
+
+
+@pytest.mark.host_only  # a GPU multiplies empty rows
+def test_the_fast_layer_ignores_the_matrix_of_an_unused_relation():
+    layers = twins(name="FastRGCNConv")
+    for layer in layers:
+        layer.weight.data[1] = torch.nan
+    agree(layers, normal(NUM_SRC, 4), *edges())
+
+
 def test_a_dropped_edge_joins_no_relation():
     (ours, theirs), (edge_index, edge_type), x = twins(), edges(), normal(NUM_SRC, 4)
     padded = edge_index.index_fill(1, torch.arange(5), -1)

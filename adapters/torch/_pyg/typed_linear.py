@@ -13,7 +13,10 @@ from .layers import is_pygs_own
 
 @stored
 class AcceleratedHeteroLinear(HeteroLinear):
-    """PyG writes each type's rows into one result, so its backward pass copies all the rows once for each type."""
+    """Multiplies each type's rows by its matrix, and joins the products.
+
+    PyG writes them into one result in turn, so its backward pass copies all the rows once for each type.
+    """
 
     def forward_naive(self, x: Tensor, type_ptr: Tensor) -> Tensor:
         is_replaced = not is_pygs_own(HeteroLinear.forward_naive, "forward_naive", HeteroLinear)
@@ -21,12 +24,15 @@ class AcceleratedHeteroLinear(HeteroLinear):
         can_run = _can_compile(x, self.weight) if is_compiled else not _internals.jit_tracing()
         if is_replaced or x.ndim != 2 or not can_run:
             return HeteroLinear.forward_naive(self, x, type_ptr)
-        # Types that are wrongly said to be sorted can give runs that overlap. In PyG the later run wins.
+        # With `is_sorted=True` and types that are not sorted, `type_ptr` may decrease, and so give a row two types.
+        # PyG keeps the later one. So does the least of each offset and those after it.
         type_ptr = type_ptr.flip(0).cummin(0).values.flip(0)
         if is_compiled:
             return segment_matmul(x, type_ptr, self.weight, validate=False)
-        runs = x.split(type_ptr.diff().tolist())
-        return torch.cat([run @ matrix for run, matrix in zip(runs, self.weight.unbind())]).to(x.dtype)
+        counts = type_ptr.diff().tolist()
+        if sum(counts) != len(x):  # some row's type is out of range
+            return HeteroLinear.forward_naive(self, x, type_ptr)
+        return torch.cat([rows @ matrix for rows, matrix in zip(x.split(counts), self.weight.unbind())]).to(x.dtype)
 
 
 def _can_compile(x: Tensor, weight: Tensor) -> bool:

@@ -22,7 +22,7 @@ from ._featureless import reduce_embeddings
 
 Nodes = Tensor | tuple[Tensor | None, Tensor] | None
 
-#: Measured on two cores. If this share of the rows has an edge, keeping all is as fast as a plan that is already made.
+#: Measured on two cores. A row for every target and relation is as fast as `rgcn` if that keeps this share of the rows.
 _LEAST_FILLED = 0.5
 
 
@@ -179,12 +179,22 @@ class RGCNConv(Conv):
 
     def _reduce_and_map(self, edges: Edges, x: Tensor) -> Tensor:
         graph, matrices, reduce = edges.graph, self._matrices(), REDUCTIONS[self.aggr]
-        fits = edges.memo is not None and matrices.shape[1:-1] == x.shape[1:] and _suits_pairs(graph, x, matrices)
+        fits = edges.memo is not None and matrices.shape[1:-1] == x.shape[1:] and self._suits_pairs(graph, x)
         to_pairs = remember(edges.memo, "to pairs", lambda: _to_pairs(graph, x)) if fits else None
         if to_pairs is None:
             return gnnops.rgcn(graph, x, matrices, reduce=reduce)
         rows = gnnops.spmm(to_pairs, x, reduce=reduce)
-        return _maps.matmul(rows.view(graph.num_dst, self.num_relations * x.shape[1]), matrices.flatten(0, 1))
+        return _maps.matmul(rows.reshape(graph.num_dst, self.num_relations * x.shape[1]), matrices.flatten(0, 1))
+
+    def _suits_pairs(self, graph: gnnops.Graph, x: Tensor) -> bool:
+        """Whether `x` may be reduced to a row for every pair of a target and a relation, even an empty one."""
+        if graph.device != _device.name_of(x.device):
+            return False
+        if _device.is_on_gpu(x):
+            return True
+        if isinstance(self, FastRGCNConv):  # PyG's multiplies no empty row, so it spreads no NaN through one
+            return False
+        return x.dtype == self.weight.dtype and x.element_size() > 2  # `rgcn` rounds halves only once
 
     def _matrices(self) -> Tensor:
         if self.comp is None:
@@ -200,7 +210,7 @@ class RGCNConv(Conv):
 
 
 class FastRGCNConv(RGCNConv):
-    """PyG's `FastRGCNConv`. It is `RGCNConv` with a sum or a mean, and runs just as fast."""
+    """PyG's `FastRGCNConv`. It is `RGCNConv` with a sum or a mean."""
 
     _reductions = ("sum", "mean")
 
@@ -217,22 +227,17 @@ class FastRGCNConv(RGCNConv):
         return self.weight[:, : len(nodes)]
 
 
-def _suits_pairs(graph: gnnops.Graph, x: Tensor, matrices: Tensor) -> bool:
-    """On the host, halves and mixed types are left to `rgcn`, which rounds them once."""
-    has_type = _device.is_on_gpu(x) or (x.dtype == matrices.dtype and x.element_size() > 2)
-    return has_type and graph.device == _device.name_of(x.device)
-
-
 def _to_pairs(graph: gnnops.Graph, x: Tensor) -> gnnops.Graph | None:
-    """The edges, led to a row for every target and relation. None if `rgcn`, which skips empty rows, is faster."""
+    """The same edges, with the target `dst * num_types + type`. None if `rgcn`, which skips empty rows, is faster."""
     types, xp, is_on_gpu = types_of(graph, "RGCNConv"), library_of(x), _device.is_on_gpu(x)
     nodes = graph.num_dst if is_on_gpu else max(graph.num_src, graph.num_dst)
     if not policy.has_row_for_every_relation(graph.num_edges, nodes, types.count):
         return None
     (src, dst), edge_type = graph._structure.ends(xp), types.on(xp)
     if not is_on_gpu:
-        if not graph._structure.complete:
+        if not graph._structure.complete:  # a dropped edge has no node to count
             return None
+        # `rgcn` gives each relation a row for each of its sources or for each of its targets, whichever are fewer.
         pairs = torch.minimum(*(_pair_counts(end, edge_type, nodes, types.count) for end in (src, dst))).sum()
         if pairs < _LEAST_FILLED * graph.num_dst * types.count:
             return None
