@@ -189,6 +189,8 @@ tree_map_only = _private("torch.utils._pytree:tree_map_only")
 # Capture under a compiler or a transform.
 
 _set_dynamo_callback = _private(f"{_FRAMES}.set_eval_frame")
+#: Gives something true while a back end of `torch.compile` traces. There, PyTorch 2.11's `is_compiling` says no.
+compile_context = _private("torch._guards:CompileContext.try_get", public=_no)
 #: Those of `torch.func` that are in force, or None.
 transforms = _private("torch._C._functorch:get_interpreter_stack")
 #: Each of them runs through one of these, which takes the user's function first. A missing one is only not fused.

@@ -44,7 +44,8 @@ def allows_shortcuts() -> bool:
 
 def is_only_compiled() -> bool:
     """Whether `torch.compile` is tracing, with no transform and for no export. Dynamo can trace this."""
-    return torch.compiler.is_compiling() and not (_internals.is_exporting() or transforming() or dual_level() >= 0)
+    is_compiling = torch.compiler.is_compiling() or bool(_internals.compile_context())
+    return is_compiling and not (_internals.is_exporting() or transforming() or dual_level() >= 0)
 
 
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:
