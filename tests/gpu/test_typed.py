@@ -5,7 +5,7 @@ import torch
 import torch_geometric.nn as pyg
 
 import gnnops
-from gnnops.adapters.torch import nn
+from gnnops.adapters.torch import accelerate, nn
 from tests.gpu.support import NODES, assert_close, random_edges
 
 EDGES, TYPES, WIDTH = 400, 5, 16
@@ -59,3 +59,12 @@ def test_a_capture_may_give_a_graph_its_types(torch_device, cuda):
         edge_type.copy_(torch.tensor(types))
         recording.replay()
         assert out.tolist() == [[0], [expected]]
+
+
+def test_a_compiled_hgt_layer_takes_types_from_the_host():
+    relations = [("a", "to", "a"), ("a", "from", "a")]
+    plain = pyg.HGTConv(8, 8, (["a"], relations), heads=2).cuda().double()
+    x = {"a": torch.randn(50, 8, dtype=torch.float64, device="cuda")}
+    edges = {relation: torch.randint(50, (2, 300), device="cuda") for relation in relations}
+    expected = plain(x, edges)
+    torch.testing.assert_close(torch.compile(accelerate(plain), backend="aot_eager")(x, edges), expected)

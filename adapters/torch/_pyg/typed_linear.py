@@ -28,7 +28,8 @@ class AcceleratedHeteroLinear(HeteroLinear):
         # PyG keeps the later one. So does the least of each offset and those after it.
         type_ptr = type_ptr.flip(0).cummin(0).values.flip(0)
         if is_compiled:
-            return segment_matmul(x, type_ptr, self.weight, validate=False)
+            # `HGTConv` makes its types on the host, wherever its features are.
+            return segment_matmul(x, type_ptr.to(x.device), self.weight, validate=False)
         counts = type_ptr.diff().tolist()
         if sum(counts) != len(x):  # some row's type is out of range
             return HeteroLinear.forward_naive(self, x, type_ptr)
