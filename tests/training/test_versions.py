@@ -69,7 +69,12 @@ def test_stored_runs_resume_as_they_did(enter, name):
     result_of("train", "--resume", "run", "--epochs", 4)
     # The GIN's losses move in the fourth digit with the processor's BLAS code, in the release that stored them too.
     rel = 3e-3 if name == "version_1_runs/graphs" else 1e-4
-    assert_holds(read("run/result.json"), read("result_after_4_epochs.json") | {"version": 3}, rel=rel)
+    new, old = read("run/result.json"), read("result_after_4_epochs.json")
+    if name == "version_2_runs/links":
+        # Two of the four test links tie up to rounding. If their last bits differ, the average precision is 1/48 less.
+        found, tied = (result["metrics"].pop("average_precision") for result in (new, old))
+        assert found in (pytest.approx(tied), pytest.approx(tied - 1 / 48))
+    assert_holds(new, old | {"version": 3}, rel=rel)
     assert result_of("train", "--resume", "run", "--epochs", 5)["settings"]["epochs"] == 5  # from today's format
 
 
