@@ -5,9 +5,9 @@ They differ from `gnnops.scatter` in their axis, empty groups and NaN. TorchScri
 
 import sys
 
+from .._axes import broadcast
 from .._extensions.names import stand_in
 from ._composite import scatter_log_softmax, scatter_logsumexp, scatter_softmax, scatter_std
-from ._groups import broadcast
 from ._scatter import scatter, scatter_add, scatter_max, scatter_mean, scatter_min, scatter_mul, scatter_sum
 from ._segment_coo import (
     gather_coo,

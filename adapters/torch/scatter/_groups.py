@@ -3,21 +3,9 @@
 import torch
 from torch import Tensor
 
+from .._axes import axis_of, broadcast
 from .._internals import is_scripting
 from . import _host, _kernels
-
-
-def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
-    """`src` with the shape of `other`. A 1-D `src` lies along `dim`; any other gains trailing axes."""
-    leading = axis_of(other, dim) if src.dim() == 1 else 0
-    shape = [1] * leading + list(src.shape)
-    return src.view(shape + [1] * (other.dim() - len(shape))).expand(other.shape)
-
-
-def axis_of(src: Tensor, dim: int) -> int:
-    if not -src.dim() <= dim < src.dim():
-        raise IndexError(f"dim is {dim}; expected an axis of src, which has {src.dim()}")
-    return dim + src.dim() if dim < 0 else dim
 
 
 def result_shape(src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None) -> list[int]:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from .._axes import axis_of, broadcast
 from . import _groups
 
 
@@ -40,9 +41,9 @@ def scatter_mul(
     src: Tensor, index: Tensor, dim: int = -1, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
     """`scatter` with a product. An element that is 0 gets no gradient, and an empty `src` gives zeros."""
-    shape = _groups.result_shape(src, index, _groups.axis_of(src, dim), out, dim_size)
+    shape = _groups.result_shape(src, index, axis_of(src, dim), out, dim_size)
     start = src.new_full(shape, int(src.numel() > 0 or out is not None))
-    product = start.scatter_reduce(dim, _groups.broadcast(index, src, dim), src.masked_fill(src == 0, 0), "prod")
+    product = start.scatter_reduce(dim, broadcast(index, src, dim), src.masked_fill(src == 0, 0), "prod")
     return product if out is None else out.mul_(product)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._axes import broadcast
 from .._internals import is_scripting
 from . import _groups, _host
 from ._segment_coo import gather_coo
@@ -87,4 +88,4 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     rows = gather_coo(torch.cat([src, spare], dim), runs)
     if out is None:
         return rows
-    return out.copy_(torch.where(_groups.broadcast(runs == _run_count(indptr), out, dim), out, rows))
+    return out.copy_(torch.where(broadcast(runs == _run_count(indptr), out, dim), out, rows))

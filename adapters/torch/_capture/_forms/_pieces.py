@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..._axes import broadcast
 from .._index import as_vector
 from .._lazy import Lazy, composite, is_pending
 from .._rules import axis_of, name_of, require, rule
@@ -94,5 +95,5 @@ def _sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
         _scatters.targets_of(part, part.shape[0], input.shape[dim])
     out = input if name_of(func).endswith("_") else input.clone()
     for part, piece in zip(vectors, _cut(source, source, source.ndim - source.form.axis)):
-        out.scatter_add_(dim, _scatters.spread(part, piece, source.form.axis), piece)
+        out.scatter_add_(dim, broadcast(part.long(), piece, source.form.axis), piece)
     return out

@@ -12,6 +12,7 @@ from gnnops._compiler.expr.nodes import Expr
 from gnnops._operators.declarations import DST
 
 from ... import _internals, _modes
+from ..._axes import broadcast
 from .. import _sharing, _state, _terms
 from .._index import End, as_vector, end_by
 from .._launch import Goal
@@ -102,11 +103,6 @@ def _index_add(func: Any, input: Any, dim: Any, index: Any, source: Any, *, alph
     return _index_reduce(func, input, dim, index, pending(source) if alpha == 1 else source * alpha, "sum")
 
 
-def spread(index: Tensor, source: Tensor, axis: int) -> Tensor:
-    """The index of an `index_add`, as `scatter_add` takes it."""
-    return index.long()[(None,) * axis + (slice(None),) + (None,) * (source.ndim - axis - 1)].expand(source.shape)
-
-
 def stored_sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
     """A compiled `index_add` of stored rows on the host, as a `scatter_add`, which Inductor leaves to PyTorch.
 
@@ -117,7 +113,7 @@ def stored_sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tens
     axis = axis_of(dim, source.ndim)
     require(as_vector(index) is not None and index.shape == (source.shape[axis],) and takes(input, source, axis))
     add = input.scatter_add_ if name_of(func).endswith("_") else input.scatter_add
-    return add(axis, spread(index, source, axis), source)
+    return add(axis, broadcast(index.long(), source, axis), source)
 
 
 @rule("index_reduce", "index_reduce_")
