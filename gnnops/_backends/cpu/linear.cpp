@@ -1,11 +1,6 @@
-// Products of many rows with small matrices, which is what a graph layer's linear maps are. Follows vectors.h.
-// The order of every sum follows from the sizes alone, so results do not depend on the number of threads.
+// Products of many rows with small matrices, which is what a graph layer's linear maps are. Follows zeros.h.
+// The order of every sum follows from the arguments alone, so results do not depend on the number of threads.
 
-constexpr int WIDTH = VALUE_WIDTH;  // of the rows that lie along the lanes
-constexpr int CELLS = divide_up(WIDTH, LANES), PADDED = CELLS * LANES;
-// A block of sums takes up to three quarters of the registers.
-constexpr int BLOCK_CELLS = least(CELLS, REGISTERS / 8), BLOCK_ROWS = 8 * BLOCK_CELLS <= REGISTERS / 2 ? 8 : 6;
-constexpr int BLOCK_COLUMNS = BLOCK_CELLS * LANES;
 constexpr int CHUNK = 96;  // rows that stay in the cache while several blocks read them
 constexpr int TASKS_A_THREAD = 8;
 constexpr long long WORTH_THREADS = 1 << 21;  // multiplications
@@ -15,84 +10,6 @@ constexpr int PACKING_COST = 32;              // of an entry, in multiplications
 constexpr int PART_ROWS = 512, MOST_PARTS = 32, SLICE = 192;
 // The parts together hold about this many sums at most. A large matrix then has few parts, but many slices.
 constexpr long long MOST_PARTIAL_SUMS = 1 << 22;
-
-// The left side of a product. Its entry (row, k) is first[row * down + k * along].
-// Step k also prefetches ahead[k * ahead_step] for a later block. That may lie past the array, and is never read.
-struct Left {
-  const real* first;
-  long long down, along;
-  const real* ahead;
-  long long ahead_step;
-
-  // For an array with `depth` columns: as it is, and transposed.
-  static INLINE Left rows_of(const real* first, long long depth) {
-    return {first, depth, 1, first + BLOCK_ROWS * depth, BLOCK_ROWS};
-  }
-  static INLINE Left columns_of(const real* first, long long depth, int rows_ahead) {
-    return {first, 1, depth, first + rows_ahead * depth, depth};
-  }
-};
-
-// ROWS rows of COLUMNS sums, in registers.
-template <int ROWS, int COLUMNS>
-struct Block {
-  static constexpr int COUNT = divide_up(COLUMNS, LANES), LAST = COLUMNS - (COUNT - 1) * LANES;
-  Cell sums[ROWS * COUNT];
-
-  // Written out by the template, since after `each` g++ would keep the sums of a partial cell in memory.
-  template <int N = 0, class F>
-  INLINE void each_sum(F visit) {
-    visit(sums[N], N / COUNT, N % COUNT);
-    if constexpr (N + 1 < ROWS * COUNT) each_sum<N + 1>(visit);
-  }
-
-  static INLINE Cell read_at(const real* row, int cell) {
-    return cell + 1 < COUNT ? read_cell<LANES>(row + cell * LANES) : read_cell<LAST>(row + cell * LANES);
-  }
-
-  INLINE void load(const real* first, long long stride) {
-    each_sum([&](Cell& sum, int row, int cell) INLINED { sum = read_at(first + row * stride, cell); });
-  }
-
-  INLINE void add(const real* first, long long stride) {
-    each_sum([&](Cell& sum, int row, int cell) INLINED { sum += read_at(first + row * stride, cell); });
-  }
-
-  // Adds the product of `depth` columns of `left` and as many rows of `right`.
-  INLINE void add_product(Left left, const real* right, long long stride, long long depth) {
-    for (long long k = 0; k < depth; ++k, left.first += left.along, right += stride) {
-      __builtin_prefetch(left.ahead + k * left.ahead_step);
-      Block<1, COLUMNS> factors;
-      factors.load(right, 0);
-      each_sum([&](Cell& sum, int row, int cell) INLINED {
-        sum += splat(left.first[row * left.down]) * factors.sums[cell];
-      });
-    }
-  }
-
-  INLINE void store(real* first, long long stride) {
-    each_sum([&](Cell& sum, int row, int cell) INLINED {
-      if (cell + 1 < COUNT) write_cell<LANES>(first + row * stride + cell * LANES, sum);
-      else write_cell<LAST>(first + row * stride + cell * LANES, sum);
-    });
-  }
-};
-
-// Covers the rows [first, end) of WIDTH columns with calls of visit(block, row, column). Each block is zero.
-template <class F>
-INLINE void for_blocks(long long first, long long end, F visit) {
-  const auto down = [&](auto tall, auto pair, auto single, int column) {
-    long long row = first;
-    for (; row + BLOCK_ROWS <= end; row += BLOCK_ROWS) visit(tall, row, column);
-    for (; row + 2 <= end; row += 2) visit(pair, row, column);
-    if (row < end) visit(single, row, column);
-  };
-  constexpr int FULL = BLOCK_COLUMNS, REST = WIDTH % FULL;
-  if constexpr (WIDTH >= FULL)
-    for (int column = 0; column + FULL <= WIDTH; column += FULL)
-      down(Block<BLOCK_ROWS, FULL>{}, Block<2, FULL>{}, Block<1, FULL>{}, column);
-  if constexpr (REST > 0) down(Block<BLOCK_ROWS, REST>{}, Block<2, REST>{}, Block<1, REST>{}, WIDTH - REST);
-}
 
 INLINE int threads_for(long long requested, long long rows, long long depth) {
   return rows * depth * PADDED < WORTH_THREADS ? 1 : available_threads(requested);
@@ -152,11 +69,24 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
     }
     block.store(out + row * WIDTH + column, WIDTH);
   };
+  const auto fill_chunk = [&](long long first, long long end) {
+    bool skips = true;
+    for (int n = 0; n < count; ++n)
+      skips &= has_many_zeros(terms[n].features + first * terms[n].depth, terms[n].depth, end - first, terms[n].depth);
+    if (!skips) return for_blocks(first, end, fill);
+    Right right = {packed.data + BLOCK_COLUMNS, BLOCK_COLUMNS, panel_size};
+    for (int n = 0; n < count; ++n) {
+      const long long length = terms[n].depth;
+      const real* const start = n > 0 ? out + first * WIDTH : bias ? bias : ZEROS;
+      multiply_nonzeros(terms[n].features + first * length, end - first, length, right, start, out + first * WIDTH);
+      right.first += length * BLOCK_COLUMNS;
+    }
+  };
   const int threads = threads_for(requested, rows, depth);
   const long long chunks = divide_up(rows, CHUNK), tasks = least(chunks, TASKS_A_THREAD * threads);
   parallel_for(tasks, threads, [&](long long task) __attribute__((flatten)) {
     for (long long chunk = chunks * task / tasks; chunk < chunks * (task + 1) / tasks; ++chunk)
-      for_blocks(chunk * CHUNK, least(rows, (chunk + 1) * CHUNK), fill);
+      fill_chunk(chunk * CHUNK, least(rows, (chunk + 1) * CHUNK));
   });
   return 1;
 }
@@ -203,7 +133,10 @@ __attribute__((flatten, noinline)) static void add_products(const real* features
       block.add(sums + k * stride + column, stride);
       block.store(sums + k * stride + column, stride);
     };
-    for_blocks(low, least(high, depth), add);
+    const long long length = least(high, depth) - low;
+    if (has_many_zeros(features + low, depth, count, length))
+      add_transposed_nonzeros(features + low, depth, count, length, gradient, sums + low * stride, stride);
+    else for_blocks(low, low + length, add);
     if (high > depth) for_blocks(depth, depth + 1, add);
   }
 }
@@ -254,6 +187,10 @@ struct TileProduct {
 extern "C" __attribute__((flatten)) int multiply_tile(const void* words) {
   TileProduct p;
   __builtin_memcpy(&p, words, sizeof p);
+  if (has_many_zeros(p.left, p.depth, p.rows, p.depth)) {
+    multiply_nonzeros(p.left, p.rows, p.depth, Right::compact(p.right), ZEROS, p.out);
+    return 1;
+  }
   for_blocks(0, p.rows, [&](auto block, long long row, int column) {
     block.add_product(Left::rows_of(p.left + row * p.depth, p.depth), p.right + column, WIDTH, p.depth);
     block.store(p.out + row * WIDTH + column, WIDTH);

@@ -12,7 +12,7 @@ from gnnops._backends.cpu import pages
 from gnnops._backends.cpu.launch import HERE, load
 from gnnops._backends.variant import Variant
 
-_PARTS = HERE / "threads.h", HERE / "vectors.h", HERE / "linear.cpp"
+_PARTS = tuple(HERE / name for name in ("threads.h", "vectors.h", "products.h", "zeros.h", "linear.cpp"))
 _REALS = {"float32": "float", "float64": "double"}
 _DEFINES = ("HEADS", 1), ("KEY_WIDTH", 0), ("BY_ENTRY", 0)
 #: `Term` in linear.cpp: compact features, a matrix, the length of their shared axis, and the matrix's two strides.
