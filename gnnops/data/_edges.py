@@ -81,8 +81,8 @@ def make_undirected(data: Dataset, job: Job, source: object) -> Dataset:
     starts = run_starts(keys)
     if data.edge_type is not None:
         starts |= run_starts(data.edge_type[order])
-    if "undirected" in job.switched_on and not starts.all():
-        job.note(f"{(~starts).sum():,} edges repeat a pair of nodes, and were merged with the first")
+    if not starts.all():
+        job.note(f"{(~starts).sum():,} edges repeat a pair of nodes, and were merged")
     values = {name: _merge(data, name, order, starts, job, source) for name in values}
     pairs = int(starts.sum())
     src, dst = np.empty(2 * pairs, np.int32), np.empty(2 * pairs, np.int32)

@@ -42,8 +42,6 @@ class Job:
         self.found: dict[str, list[Any]] = {"features": [], "labels": []}
         # The columns that were read as categories, in each spelling that `category_columns` may have for them.
         self.categories: set[str | int] = set()
-        # The options that the file set, and not the user.
-        self.switched_on: set[str] = set()
         # The names of the edge list's source and target columns, those of all its columns, and its length.
         self.end_names: list[str] = []
         self.edge_names: list[str] = []
@@ -75,7 +73,6 @@ class Job:
         """Set an option because the file says so, unless the user gave it."""
         if self.peek(name) is None:
             self._options[name] = True
-            self.switched_on.add(name)
             self.note(f"{reason}, so the graph was read as {name}; see {option(name, False)}")
 
     def choose_split(self, count: int, file: object) -> int:

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from .._dataset import DataError, Dataset
 from .._io.files import File
-from .._io.spreadsheets import is_spreadsheet, sheet_as_csv
 from .._io.text import Text
 from .._job import Job, option, quote
 from .._tables.delimited import RULE, SPACE
@@ -67,7 +66,7 @@ class _Lists(Table):
 
     def __init__(self, file: File, job: Job) -> None:
         self.file, self.job, self.width, self.sample = file, job, 2, [["source", "target"]]
-        self.blocks = list(_read_blocks(sheet_as_csv(file, job, False) if is_spreadsheet(file) else file, job))
+        self.blocks = list(_read_blocks(file, job))
         if not any(_degrees(lists).any() for _, lists in self.blocks):
             raise DataError(f"no line holds a neighbour; if the separator is unusual, see {option('separator')}", file)
 

@@ -45,10 +45,8 @@ def id_column(table: Table, nodes: pa.Array, taken: list[int]) -> list[int]:
     if len(named) > 1:
         raise table.error(f"columns {table.titles(*named)} could each hold the ids; choose with {option('id_column')}")
     if index and named:
-        table.job.note(
-            f"the ids were taken from column {table.titles(*named)} of {table.file.name}, and column "
-            f"{table.titles(*index)} was skipped as a row index; see {option('id_column')}"
-        )
+        where = f"column {table.titles(*named)} of {table.file.name}"
+        table.job.note(f"the ids were taken from {where}, and not from its row index; see {option('id_column')}")
     if named or (index and others):
         return named or index[-1:]
     is_only_label = len(others) == 1 and others[0] in table.named(LABELS)
@@ -128,14 +126,12 @@ def feature_columns(
     """
     index, keeps_text = index_columns(table), table.job.take("mixed_features")
     is_keyed_by_index = bool(key) and key[0] in index
-    # If another column was chosen for the ids, `id_column` has already noted that the index is skipped.
-    is_noted = key and not is_keyed_by_index and table.job.peek("id_column") is None
     # A name such as V1, or y beside x, can equal the label's by chance. `join` compares such a column's values.
     leaks = {bare_name(name) for name in targets if not is_named(_PLACEHOLDER, name)}
     leaks -= {"y"} if table.named(re.compile("x")) else set()
     columns: list[int] = []
     left_out: list[int] = []
-    for column in (c for c in table.filled() if c not in key + taken and not (is_noted and c in index)):
+    for column in (c for c in table.filled() if c not in key + taken):
         name, values = table.name(column), present(table, column)
         is_distinct = len(set(values)) == len(values)
         if is_listed_as_category(table, column):

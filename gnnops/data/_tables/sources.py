@@ -34,13 +34,13 @@ def open_table(file: File, job: Job, is_node: Callable[[str], bool] | None = Non
     if is_graph_file(file):
         nodes = read_graph_file(file, job).nodes.items()
         return from_records(file, job, ["id"], (([node], attributes) for node, attributes in nodes))
-    if is_spreadsheet(file):
-        file = sheet_as_csv(file, job, of_nodes=is_node is not None)
     return guess_layout(as_stated(file, job, is_node is None, is_triples), is_node, is_triples)
 
 
 def as_stated(file: File, job: Job, of_edges: bool = True, is_triples: bool = False) -> Delimited:
-    """What the options and the first line say about the layout."""
+    """A text file or a sheet, with what the options and the first line say about its layout."""
+    if is_spreadsheet(file):
+        file = sheet_as_csv(file, job, of_nodes=not of_edges)
     text = Text(file, job)
     start = 1 + (job.take("skip_rows" if of_edges else "table_skip_rows") or 0)
     comments, separator = job.take("comments"), job.take("separator" if of_edges else "table_separator")
