@@ -6,7 +6,6 @@ import collections
 import contextlib
 import ctypes
 import functools
-import math
 import operator
 import sys
 import weakref
@@ -16,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from gnnops._arrays.arrays import Array, Shape
-from gnnops._arrays.dtypes import ITEMSIZE
 from gnnops._arrays.owned import Owned, capturing
 from gnnops._arrays.streams import Stream
+from gnnops._backends.cpu import pages
 from gnnops._backends.cuda.runtime import import_cupy
 from gnnops._backends.selection import select
 from gnnops._operators.base import Library, Operator
@@ -95,13 +94,7 @@ class NumPy(_NumPyLike):
             return x
         return np.array(x, x.dtype.newbyteorder("="), order="C")
 
-    def empty(self, shape: Shape, dtype: str) -> Array:
-        size = math.prod(shape) * ITEMSIZE[dtype]
-        if size < 1 << 16:
-            return np.empty(shape, dtype)
-        # Rows that start on a cache line are gathered faster, and JAX views them without a copy.
-        block = np.empty(size + 64, np.uint8)
-        return np.ndarray(shape, dtype, block, -block.ctypes.data % 64)
+    empty = staticmethod(pages.aligned)  # type: ignore[assignment]
 
     def adopt(self, x: Array) -> Array:
         return library_of(x).to_numpy(x)

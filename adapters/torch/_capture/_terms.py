@@ -111,9 +111,13 @@ def _is_traced() -> bool:
 def combined(build: Callable[..., Expr], *terms: Term, length: int = 1) -> Term:
     """`build` of the terms' expressions."""
     expr = build(*[term.expr for term in terms])
-    leaves = {node: leaf for term in terms for node, leaf in term.leaves.items()}
-    has_gradient = any(term.has_gradient for term in terms) and not getattr(expr.op, "is_test", False)
-    return Term(expr, leaves, has_gradient, length + sum(term.length for term in terms))
+    leaves: dict[Expr, Leaf] = {}
+    has_gradient = False
+    for term in terms:
+        leaves |= term.leaves
+        has_gradient |= term.has_gradient
+        length += term.length
+    return Term(expr, leaves, has_gradient and not getattr(expr.op, "is_test", False), length)
 
 
 def detached(term: Term) -> Term:
@@ -213,18 +217,23 @@ def with_tables_computed(term: Term) -> Term:
     """Computes the products that the compiler has moved to a table, once for all the launches that will read them."""
     new: dict[Expr, Leaf] = {}
     gathers = {}
-    for node in walk([term.expr], lambda node: node.op is not lookup):
-        if node.op is lookup and node.args[0].op is not read:
-            end = term.leaves[node.args[1]].data
+    for node in _gathers_of_products(term.expr):
+        end = term.leaves[node.args[1]].data
 
-            def data_of(x: Expr, end: End = end) -> Tensor:
-                leaf = term.leaves[x]
-                return _rows_in_use(leaf, end) if x.rows == TABLE else leaf.data
+        def data_of(x: Expr, end: End = end) -> Tensor:
+            leaf = term.leaves[x]
+            return _rows_in_use(leaf, end) if x.rows == TABLE else leaf.data
 
-            table = gather(_by_library(node.args[0], data_of), end, is_all_read=True)
-            gathers[node] = table.expr
-            new |= table.leaves
+        table = gather(_by_library(node.args[0], data_of), end, is_all_read=True)
+        gathers[node] = table.expr
+        new |= table.leaves
     return term.with_expr(substitute([term.expr], gathers)[0], new) if gathers else term
+
+
+@functools.lru_cache(maxsize=4096)
+def _gathers_of_products(expr: Expr) -> list[Expr]:
+    nodes = walk([expr], lambda node: node.op is not lookup)
+    return [node for node in nodes if node.op is lookup and node.args[0].op is not read]
 
 
 @functools.lru_cache(maxsize=4096)

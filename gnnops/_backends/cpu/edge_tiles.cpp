@@ -18,13 +18,28 @@ extern "C" int clear(const long long* words) {
   return 1;
 }
 
+// Adds the other parts' totals to the first part's, in order.
+template <class Real>
+void add_parts(Real* totals, long long count, long long parts, int threads) {
+  constexpr int RUN = 2048;
+  parallel_for((count + RUN - 1) / RUN, threads, [&](long long run) {
+    const long long end = count < (run + 1) * RUN ? count : (run + 1) * RUN;
+    for (long long part = 1; part < parts; ++part)
+#pragma omp simd
+      for (long long at = run * RUN; at < end; ++at) totals[at] += totals[part * count + at];
+  });
+}
+
 // The tiles are cut into parts that follow from the sizes alone. A part's tiles run in order, on one thread.
+// `totals` has a row of `total_count` sums over the edges for each part. At the end its first row holds those of all.
 extern "C" int run_tiles(const Stage* stages, long long stage_count, const Word* words, long long word_count,
-                         long long edges, long long tile_edges, long long parts, long long scratch_bytes,
-                         long long requested_threads) {
+                         long long edges, long long tile_edges, long long parts, long long scratch_bytes, char* totals,
+                         long long total_count, long long real_bytes, long long requested_threads) {
+  const int threads = available_threads(requested_threads);
   const long long tiles = (edges + tile_edges - 1) / tile_edges;
   int failures = 0;
-  parallel_for(parts, available_threads(requested_threads), [&](long long part) {
+  parallel_for(parts, threads, [&](long long part) {
+    __builtin_memset(totals + part * total_count * real_bytes, 0, total_count * real_bytes);
     const Buffer<char> scratch(scratch_bytes);
     const Buffer<long long> arguments(word_count);
     bool ok = scratch.data && arguments.data;
@@ -40,5 +55,7 @@ extern "C" int run_tiles(const Stage* stages, long long stage_count, const Word*
     }
     if (!ok) __atomic_fetch_add(&failures, 1, __ATOMIC_RELAXED);
   });
+  if (real_bytes == sizeof(float)) add_parts((float*)totals, total_count, parts, threads);
+  else add_parts((double*)totals, total_count, parts, threads);
   return !failures;
 }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnnops._backends import threads
-from gnnops._backends.cpu import linear
+from gnnops._backends.cpu import linear, pages
 from gnnops._backends.cpu.launch import HERE, CpuLaunch, load
 from gnnops._backends.variant import Variant
 
@@ -40,13 +40,13 @@ class Stage(NamedTuple):
 @functools.cache
 def _driver() -> ctypes.CDLL:
     library = load(Variant("edge_tiles", (HERE / "threads.h", HERE / "edge_tiles.cpp")))
-    library.run_tiles.argtypes = [ctypes.c_int64] * 9
+    library.run_tiles.argtypes = [ctypes.c_int64] * 12
     return library
 
 
-def parts_of(edges: int) -> int:
+def _parts_of(edges: int) -> int:
     """A power of two, which the usual numbers of threads share evenly."""
-    return min(1 << ((edges - 1) // _PART_EDGES).bit_length(), _MOST_PARTS, edges)
+    return min(1 << (max(edges - 1, 0) // _PART_EDGES).bit_length(), _MOST_PARTS)
 
 
 def kernel(launch: CpuLaunch, src: Word, dst: Word, operands: Sequence[Word]) -> Stage:
@@ -70,18 +70,25 @@ def clear(place: Word, bytes_for_each_edge: int) -> Stage:
 
 
 class Stages:
-    def __init__(self, stages: Sequence[Stage], scratch_bytes: int) -> None:
+    """`total_count` is the number of sums over all edges. Their array comes after the addresses that `run` is given."""
+
+    def __init__(self, stages: Sequence[Stage], scratch_bytes: int, total_count: int, dtype: str) -> None:
         words = [word for stage in stages for word in stage.words]
         addresses = (ctypes.cast(stage.function, ctypes.c_void_p).value for stage in stages)
         self._stages = np.array([(at, len(stage.words)) for at, stage in zip(addresses, stages)], np.int64)
         self._words = np.array([word[:5] for word in words], np.int64)
         self._arrays = np.array([-1 if word.array is None else word.array for word in words])
-        self._scratch_bytes = scratch_bytes
+        self._scratch_bytes, self._total_count, self._dtype = scratch_bytes, total_count, dtype
 
-    def run(self, addresses: Sequence[int], edges: int) -> None:
+    def run(self, addresses: Sequence[int], edges: int) -> np.ndarray:
+        """Gives the sums."""
+        parts = _parts_of(edges)
+        totals = pages.aligned((parts, self._total_count), self._dtype)
         words = self._words.copy()
-        words[:, 0] += np.array([*addresses, 0], np.int64)[self._arrays]
+        words[:, 0] += np.array([*addresses, totals.ctypes.data, 0], np.int64)[self._arrays]
         tables = self._stages.ctypes.data, len(self._stages), words.ctypes.data, len(words)
-        sizes = edges, TILE_EDGES, parts_of(edges), self._scratch_bytes
-        if not _driver().run_tiles(*tables, *sizes, threads.requested()):
+        sizes = edges, TILE_EDGES, parts, self._scratch_bytes
+        sums = totals.ctypes.data, self._total_count, totals.itemsize
+        if not _driver().run_tiles(*tables, *sizes, *sums, threads.requested()):
             raise MemoryError("gnnops could not allocate working space for a tile of edges")
+        return totals[0].copy()

@@ -1,9 +1,15 @@
-"""Fewer page faults, which can take longer than the kernel that fills the pages."""
+"""Memory for the host's kernels: aligned, and with few page faults, which can take longer than the kernel that fills the pages."""
 
 import ctypes
+import math
 import mmap
 import sys
 import threading
+
+import numpy as np
+
+from gnnops._arrays.arrays import Shape
+from gnnops._arrays.dtypes import ITEMSIZE
 
 _HUGE_PAGE = 2**21
 #: NumPy asks from this size on too; PyTorch and XLA do not ask.
@@ -12,6 +18,15 @@ STAGING_BYTES = 8 * 2**20
 
 _kept = threading.local()
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
+
+
+def aligned(shape: Shape, dtype: str) -> np.ndarray:
+    """An empty array. A large one starts on a cache line: kernels read it faster, and JAX views it without a copy."""
+    size = math.prod(shape) * ITEMSIZE[dtype]
+    if size < 1 << 16:
+        return np.empty(shape, dtype)
+    block = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % 64)
 
 
 def ask_for_huge(address: int, size: int) -> None:

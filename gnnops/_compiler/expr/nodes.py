@@ -102,8 +102,10 @@ def _node(op: Operation, args: tuple[Expr, ...], attr: Shape) -> Expr:
         return _NODES.get(key) or _NODES.setdefault(key, Expr(*key))
 
 
-def walk(roots: Iterable[Expr], enters: Callable[[Expr], bool] = lambda node: True) -> list[Expr]:
+def walk(roots: Iterable[Expr], enters: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Each node once, after its arguments. A node that `enters` refuses is listed without them."""
+    if enters is None:
+        return list(_all_nodes(tuple(roots)))
     order, seen = [], set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -116,6 +118,11 @@ def walk(roots: Iterable[Expr], enters: Callable[[Expr], bool] = lambda node: Tr
             if enters(node):
                 pending.extend((arg, False) for arg in reversed(node.args))
     return order
+
+
+@functools.lru_cache(maxsize=4096)  # capture asks about the same expressions at every call
+def _all_nodes(roots: tuple[Expr, ...]) -> list[Expr]:
+    return walk(roots, lambda node: True)
 
 
 def rebuilt(node: Expr, args: Sequence[Expr]) -> Expr:

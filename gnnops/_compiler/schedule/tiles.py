@@ -7,10 +7,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
-
-import numpy as np
 
 from gnnops._arrays.arrays import Array
 from gnnops._arrays.dtypes import ITEMSIZE
@@ -26,6 +25,8 @@ from gnnops._compiler.expr.shapes import unshaped
 from gnnops._compiler.schedule.steps import Context, LibraryCall, Plan, Step, Sweep
 from gnnops._operators.declarations import EDGE, ONE
 from gnnops._structure.topology import Topology
+
+_LINE = 16  # float32 values
 
 
 def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
@@ -81,7 +82,11 @@ class TilePass(Step):
         self.steps = steps
         made = {slot_of(leaf): leaf for step in steps for leaf in step.outputs}
         self.inputs = list({slot_of(x): x for step in steps for x in step.inputs if slot_of(x) not in made}.values())
-        self.outputs = [leaf for slot, leaf in made.items() if slot in wanted]
+        self._for_edges = [leaf for slot, leaf in made.items() if slot in wanted and leaf.rows != ONE]
+        self._totals = [leaf for slot, leaf in made.items() if slot in wanted and leaf.rows == ONE]
+        self.outputs = [*self._for_edges, *self._totals]
+        #: Where each total starts among them all, and where the last one ends. Each starts a line of the cache.
+        self._starts = [0, *itertools.accumulate(-(-leaf.size // _LINE) * _LINE for leaf in self._totals)]
         self._stages: dict[Any, edge_tiles.Stages] = {}
 
     def compilations(self, context: Context) -> list[Callable[[], object]]:
@@ -96,28 +101,25 @@ class TilePass(Step):
         key = context.dtype, graph.complete, *table_rows.values()
         if key not in self._stages:
             self._stages[key] = self._built(context, table_rows)
-        arrays, parts = list(map(xp.contiguous, arrays)), edge_tiles.parts_of(graph.num_edges)
-        outputs = [
-            np.zeros((parts, 1, leaf.size), context.dtype_of(REAL)) if leaf.rows == ONE else _room(context, leaf)
-            for leaf in self.outputs
-        ]
-        made = (x.ctypes.data if leaf.rows == ONE else xp.address(x) for leaf, x in zip(self.outputs, outputs))
-        self._stages[key].run([*graph.end_addresses(None), *map(xp.address, arrays), *made], graph.num_edges)
-        return [xp.adopt(x.sum(0, keepdims=True)) if y.rows == ONE else x for y, x in zip(self.outputs, outputs)]
+        arrays = list(map(xp.contiguous, arrays))
+        made = [_room(context, leaf) for leaf in self._for_edges]
+        addresses = [*graph.end_addresses(None), *map(xp.address, (*arrays, *made))]
+        sums = self._stages[key].run(addresses, graph.num_edges)
+        return made + [xp.adopt(sums[None, None, at : at + y.size]) for y, at in zip(self._totals, self._starts)]
 
     def _built(self, context: Context, table_rows: dict[int, int]) -> edge_tiles.Stages:
         def row_bytes(leaf: Expr) -> int:
             return leaf.size * ITEMSIZE[context.dtype_of(kind_of(leaf))]
 
         src, dst = Word(by_first_edge=4, array=0), Word(by_first_edge=4, array=1)
+        real, arrays = context.dtype_of(REAL), [*self.inputs, *self._for_edges]
         places = {
-            slot_of(leaf): Word(
-                by_first_edge=row_bytes(leaf) * (leaf.rows == EDGE),
-                by_part=row_bytes(leaf) * (leaf.rows == ONE and leaf in self.outputs),
-                array=at,
-            )
-            for at, leaf in enumerate([*self.inputs, *self.outputs], 2)
+            slot_of(leaf): Word(by_first_edge=row_bytes(leaf) * (leaf.rows == EDGE), array=at)
+            for at, leaf in enumerate(arrays, 2)
         }
+        for leaf, start in zip(self._totals, self._starts):
+            part_bytes = self._starts[-1] * ITEMSIZE[real]
+            places[slot_of(leaf)] = Word(start * ITEMSIZE[real], by_part=part_bytes, array=2 + len(arrays))
         last_reader = {slot_of(leaf): step for step in self.steps for leaf in step.inputs}
         # The scratch's arrays that are no longer read, by their size.
         free: dict[int, list[Word]] = collections.defaultdict(list)
@@ -135,11 +137,11 @@ class TilePass(Step):
                 operands = [places[slot_of(leaf)] for leaf in (*step.inputs, *step.outputs)]
                 stages.append(edge_tiles.kernel(_launch(step, context, table_rows), src, dst, operands))
             else:
-                stages.append(_dense_stage(step, places, context.dtype_of(REAL)))
+                stages.append(_dense_stage(step, places, real))
             for leaf in step.inputs:
                 if last_reader[slot_of(leaf)] is step and places[slot_of(leaf)].by_scratch:
                     free[row_bytes(leaf)].append(places[slot_of(leaf)])
-        return edge_tiles.Stages(stages, scratch_bytes)
+        return edge_tiles.Stages(stages, scratch_bytes, self._starts[-1], real)
 
 
 def _room(context: Context, leaf: Expr) -> Array:
