@@ -96,7 +96,7 @@ class Job:
     def refuse_unused(self, source: object) -> None:
         # An option that only turns something off suits any data.
         denials: dict[str, Any] = dict.fromkeys(("bipartite", "matrix", "adjacency_lists"), False)
-        denials |= dict.fromkeys(("type_column", "graph_column"), "none")
+        denials |= dict.fromkeys(("weight_column", "type_column", "graph_column"), "none")
         if unused := [name for name in self._unused if self._options[name] != denials.get(name)]:
             raise DataError(f"{option(unused[0])} does not apply to this data; leave it out", source)
 

@@ -140,6 +140,8 @@ def load(
     if feature_files or label_files:
         data = join(data, feature_files, next(iter(label_files), None), job)
     data = convert(data, job, labels or name_or_path)
+    if job.peek("weight_column") == "none":
+        data = replace(data, weight=None)
     if job.take("reverse"):
         data = replace(data, src=data.dst, dst=data.src)
     if job.take("undirected"):

@@ -58,6 +58,14 @@ def test_a_scipy_matrix_has_targets_as_rows(layout, tmp_path):
     assert (data.num_nodes, dict(zip(edges(data), data.weight))) == (4, {(1, 0): 2, (0, 2): 3})
 
 
+def test_sparse_edges_and_features_in_one_file(tmp_path):
+    matrices = {"adj": scipy.sparse.csr_array([[0, 0], [1, 0]]), "attr": scipy.sparse.csr_array([[0, 2, 0], [1, 0, 3]])}
+    parts = ("data", "indices", "indptr", "shape")
+    np.savez(tmp_path / "g", **{f"{name}_{part}": getattr(m, part) for name, m in matrices.items() for part in parts})
+    data = load(tmp_path / "g.npz")
+    assert (edges(data), data.features.toarray().tolist()) == ([(0, 1)], [[0, 2, 0], [1, 0, 3]])
+
+
 @pytest.mark.parametrize(
     ("y", "expected"),
     [

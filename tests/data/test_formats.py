@@ -133,6 +133,7 @@ def test_matrix_market_as_scipy_writes_it(dense, symmetry, sign, tmp_path):
         ("2 2 1\n1 2 1\n", 1, "expected a first line"),
         (BANNER.replace("real", "complex") + "2 2 0\n", 1, "complex"),
         (BANNER + "% c\n2 3 0\n", 3, "square"),
+        (BANNER.replace("general", "symmetric") + "2 3 0\n", 2, "must be square"),
         (BANNER + "2 2\n", 2, "rows, columns and entries"),
         (BANNER + "2 2 2\n1 2 1\n", None, "expected 2 rows of numbers, found 1"),
         (BANNER + "2 2 2\n1 2 1\n% c\n0 1 1\n", 5, "from 1 to 2"),

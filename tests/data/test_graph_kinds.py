@@ -121,6 +121,28 @@ def test_a_matrix_of_two_kinds_of_node(name, tmp_path):
     assert (dict(zip(edges(data), data.weight)), data.num_left) == ({(1, 2): 2, (2, 1): 1, (2, 3): 3}, 2)
 
 
+@pytest.mark.parametrize("name", ["sparse.npz", "dense.npz"])
+def test_a_matrix_of_two_kinds_of_node_in_an_npz_file(name, tmp_path):
+    matrix = np.array([[0, 2, 0], [1, 0, 3]])
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.csr_array(matrix))
+    np.savez(tmp_path / "dense.npz", adj=matrix)
+    refusal("square.*--bipartite", tmp_path / name)
+    data = load(tmp_path / name, bipartite=True, labels=write(tmp_path, "l.csv", "id,label\n0,a\n1,b\n2,a\n"))
+    assert (dict(zip(edges(data), data.weight)), data.num_left) == ({(0, 1): 2, (1, 0): 1, (1, 2): 3}, 2)
+    assert data.labels.tolist() == [-1, -1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["m.mtx", "sparse.npz", "listed.npz"])
+def test_the_weights_of_any_format_can_be_left_out(name, tmp_path):
+    matrix = scipy.sparse.coo_array([[0, 0], [3, 0]])
+    scipy.io.mmwrite(tmp_path / "m.mtx", matrix)
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", matrix)
+    np.savez(tmp_path / "listed.npz", src=[0], dst=[1], edge_weight=[3])
+    assert load(tmp_path / name).weight.tolist() == [3]
+    data = load(tmp_path / name, weight_column="none")
+    assert (data.src.tolist(), data.dst.tolist(), data.weight) == ([0], [1], None)
+
+
 @pytest.mark.parametrize(
     ("header", "row", "options"),
     [
@@ -152,6 +174,10 @@ def test_repeats_that_the_files_word_merges_are_counted(tmp_path):
     data = load(write(tmp_path, "g.csv", "Source,Target,Type\n1,2,Undirected\n2,1,Undirected\n"))
     assert data.num_edges == 2
     assert noted(data, "1 edges repeat")
+
+
+def test_repeats_that_the_option_merges_are_counted(tmp_path):
+    assert noted(load(write(tmp_path, "g.csv", "1,2\n2,1\n"), undirected=True), "1 edges repeat")
 
 
 def test_relations_without_a_header_are_asked_about(tmp_path):
@@ -290,6 +316,12 @@ def test_labels_of_graphs_are_not_joined_to_nodes(tmp_path):
     labels = write(tmp_path, "l.csv", "graph,label\n0,1\n1,0\n")
     refusal("--graph-column", write(tmp_path, "g.csv", "src,dst,graph\n0,1,0\n0,1,1\n"), labels=labels)
     assert load(write(tmp_path, "g.csv", "graph,src,dst\n0,0,1\n1,0,1\n"), labels=labels).num_graphs == 2
+
+
+def test_a_column_of_graphs_is_found_in_each_table_whatever_its_spelling(tmp_path):
+    graph = write(tmp_path, "g.csv", "Scene No,src,dst\n1,0,1\n2,0,1\n")
+    table = write(tmp_path, "f.csv", "Scene No,id,x\n2,0,3\n2,1,4\n1,0,1\n1,1,2\n")
+    assert load(graph, features=table, graph_column="scene_no").features.tolist() == [[1], [2], [3], [4]]
 
 
 def test_three_edges_that_are_symmetric_by_chance(tmp_path):

@@ -182,6 +182,13 @@ def test_categories_that_are_mostly_digits(read):
         read(text, "features", category_columns=["a", "b"])
 
 
+def test_a_column_of_categories_is_found_whatever_its_spelling(read):
+    text = "id,Zip Code,f1_1,f11\n0,1,5,7\n1,2,5,7\n2,1,5,7\n"
+    data = read(text, "features", category_columns=["zip_code", "f11"])
+    assert data.feature_categories == (("1", "2"), None, ("7",))
+    assert read(text, "features", defaults=data.options).feature_categories == data.feature_categories
+
+
 @pytest.mark.parametrize("values", [["1", "2", "A3"], ["007", "8", "9"], [f"c{n:02}" for n in range(25)]])
 def test_categories_stay_so_in_data_that_is_read_alike(values, read):
     first = read("id,a\n0,x\n1,y\n2,x\n", "features", mixed_features=True)

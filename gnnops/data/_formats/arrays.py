@@ -12,7 +12,7 @@ from .._io.npy import Array, check_finite
 from .._io.numbers import as_float
 from .._job import Job
 from .._labels import classes, interpret
-from .matrices import from_matrix
+from .matrices import from_entries, from_matrix
 
 EDGE_NAMES = ("edge_index", "edges", "edge_list", "edgelist", "src", "source", "senders", "row")
 _ENDS = (("src", "dst"), ("source", "target"), ("senders", "receivers"))
@@ -25,8 +25,8 @@ _SPLIT_FORMS = ("{}", "{}_mask", "{}_masks", "{}_idx", "{}_index", "{}_indices",
 def read_arrays(files: list[File], name: str, source: object, job: Job) -> Dataset:
     """Read one graph from .npy files or members."""
     members = Members(files, source, job)
-    src, dst, weight, num_nodes = _read_edges(members)
-    fields: dict[str, Any] = {"weight": weight}
+    data = _read_edges(members)
+    fields: dict[str, Any] = {}
     if array := members.pop(*_FEATURES):
         fields["features"] = array.read_features()
     elif "attr_indptr" in members.left:
@@ -41,8 +41,8 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
         ("edge_features", (1, 2), ("edge_features", "edge_attr", "edge_feat")),
     ):
         if array := members.pop(*names):
-            fits = array.is_numeric and len(array.shape) in ranks and array.shape[0] == len(src)
-            array.expect(f"numbers for each of {len(src):,} edges", fits)
+            fits = array.is_numeric and len(array.shape) in ranks and array.shape[0] == data.num_edges
+            array.expect(f"numbers for each of {data.num_edges:,} edges", fits)
             values = as_float(array.read(), array.file)
             check_finite(values, array.file)
             fields[field] = values[:, None] if values.ndim < max(ranks) else values
@@ -53,53 +53,51 @@ def read_arrays(files: list[File], name: str, source: object, job: Job) -> Datas
     if array := members.pop("num_nodes"):
         array.expect("one integer", array.size == 1 and array.dtype.kind in "iu")
         sizes["num_nodes"] = array.read().item()
-    if num_nodes is not None:
-        sizes["the matrix"] = num_nodes
+    if not job.nodes_are_open:
+        sizes["the matrix"] = data.num_nodes
     if len(set(sizes.values())) > 1:
         counts = ", ".join(f"{key} {size:,}" for key, size in sizes.items())
         raise DataError(f"the arrays disagree on the number of nodes: {counts}", source)
-    largest = int(max(src.max(initial=-1), dst.max(initial=-1)))
     splits = {part: members.pop(*(f.format(n) for n in ns for f in _SPLIT_FORMS)) for part, ns in _SPLITS.items()}
     masks = [array.shape[0] for array in splits.values() if array and array.dtype == bool and len(array.shape) == 1]
-    num_nodes = next(iter([*sizes.values(), *masks]), largest + 1)
+    num_nodes = next(iter([*sizes.values(), *masks]), data.num_nodes)
     job.nodes_are_open = not sizes and not any(splits.values())
     has_rows = masks or sizes.keys() & {"features", "labels", "node_ids"}
-    job.check_counts(num_nodes, len(src), source, rows=num_nodes if has_rows else 0)
+    job.check_counts(num_nodes, data.num_edges, source, rows=num_nodes if has_rows else 0)
     if job.peek("type_column") is None and (array := members.pop("edge_type", "edge_types", "etype")):
-        array.expect(f"a type for each of {len(src):,} edges", array.shape == (len(src),))
+        array.expect(f"a type for each of {data.num_edges:,} edges", array.shape == (data.num_edges,))
         types = classes(array.read())
         fields.update(edge_type=types["labels"].astype(np.int32), type_names=types["class_names"])
-    if largest >= num_nodes:
-        raise DataError(f"an edge names node {largest:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
+    if data.num_nodes > num_nodes:
+        raise DataError(f"an edge names node {data.num_nodes - 1:,}, but the nodes are 0 to {num_nodes - 1:,}", source)
     fields.update({part: _read_split(array, num_nodes, job) for part, array in splits.items() if array})
     if labels:
         parts = [fields[part] for part in splits if part in fields]
         fields.update(interpret(labels.read(), labels.file, job, in_split=np.concatenate(parts) if parts else None))
     if members.left:
         job.note(f"arrays that were not used: {', '.join(members.left)}")
-    return Dataset(name, src, dst, num_nodes, **fields)
+    return replace(data, name=name, num_nodes=num_nodes, **fields)
 
 
-def _read_edges(members: Members) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int | None]:
-    """Sources and targets; of a matrix, also its weights and its size."""
+def _read_edges(members: Members) -> Dataset:
+    """The graph of an array of edges, of two arrays of ends, or of a matrix."""
     if array := members.pop(*EDGE_NAMES[:4]):
-        return *_read_edge_array(array), None, None
+        return _from_ends(*_read_edge_array(array), array.file, members.job)
     for first, second in _ENDS:
         if first in members.left:
-            src, dst = members.need(first).read(np.int32), members.need(second).read(np.int32)
+            array = members.need(first)
+            src, dst = array.read(np.int32), members.need(second).read(np.int32)
             if src.ndim != 1 or src.shape != dst.shape:
                 cause = f"expected {first} and {second} of one shape [E], found {src.shape} and {dst.shape}"
                 raise DataError(cause, members.source)
-            return src, dst, None, None
+            return _from_ends(src, dst, array.file, members.job)
     for prefix in ("", "adj_"):
-        if f"{prefix}shape" in members.left:
+        if file := members.left.get(f"{prefix}shape"):
             matrix = read_sparse(members, prefix)
-            if matrix.shape[0] != matrix.shape[1]:
-                raise DataError(f"expected a square matrix, found shape {matrix.shape}", members.source)
-            return matrix.col, matrix.row, None if (matrix.data == 1).all() else matrix.data, matrix.shape[0]
-    if not members.job.peek("bipartite") and (array := members.pop("adj", "adjacency")):
-        data = _read_matrix(array, members.job)
-        return data.src, data.dst, data.weight, data.num_nodes
+            data = from_entries(matrix.row, matrix.col, matrix.shape, file, members.job)
+            return replace(data, weight=None if (matrix.data == 1).all() else matrix.data)
+    if array := members.pop("adj", "adjacency"):
+        return _read_matrix(array, members.job)
     raise DataError(
         "found no edges: expected arrays named edge_index, edges, or src and dst, or a SciPy sparse matrix; "
         f"found {', '.join(members.left) or 'no arrays'}",
@@ -114,18 +112,22 @@ def read_lone_array(file: File, job: Job) -> Dataset:
     wanted = job.take("matrix")
     if is_square if wanted is None else wanted:
         return _read_matrix(array, job)
-    src, dst = _read_edge_array(array)
-    num_nodes = int(max(src.max(initial=-1), dst.max(initial=-1))) + 1
-    job.check_counts(num_nodes, len(src), file)
+    data = _from_ends(*_read_edge_array(array), file, job)
+    job.check_counts(data.num_nodes, data.num_edges, file)
+    return data
+
+
+def _from_ends(src: np.ndarray, dst: np.ndarray, file: File, job: Job) -> Dataset:
+    """Unlike a matrix, a list of edges does not say how many nodes there are."""
     job.nodes_are_open = True
-    return Dataset(file.stem, src, dst, num_nodes)
+    return Dataset(file.stem, src, dst, int(max(src.max(initial=-1), dst.max(initial=-1))) + 1)
 
 
 def _read_matrix(array: Array, job: Job) -> Dataset:
     array.expect("a matrix of numbers", array.is_numeric and len(array.shape) == 2)
     matrix = array.read()
     check_finite(matrix, array.file)
-    return from_matrix(matrix, array.file.stem, array.file, job)
+    return from_matrix(matrix, array.file, job)
 
 
 def _read_edge_array(array: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from .._dataset import DataError, Dataset
 from .._io.fields import INEXACT, SAMPLE, counts_rows, is_number, to_float, to_integer
+from .._io.files import File
 from .._job import Job, option, quote
 from .._tables.delimited import IF_LISTS, Delimited
 from .._tables.ids import as_ids, keys_of, number, own_ids, sides
@@ -19,24 +20,32 @@ _USUAL, _MANY = 4, 10
 _NOT_PLAIN = re.compile(rf"0\d+|{INEXACT}")
 
 
-def from_matrix(matrix: np.ndarray, name: str, file: object, job: Job) -> Dataset:
+def from_entries(
+    row: np.ndarray, column: np.ndarray, shape: tuple[int, ...], file: File, job: Job, line: int | None = None
+) -> Dataset:
     """Entry (i, j) is the edge from j to i. In a bipartite graph it joins the row's node to the column's."""
+    rows, columns = shape
+    if job.take("bipartite"):
+        job.check_counts(rows + columns, len(row), file, line)
+        ids = np.concatenate([np.arange(rows), np.arange(columns)])
+        return Dataset(file.stem, row, column + rows, rows + columns, node_ids=ids, num_left=rows)
+    if rows != columns:
+        cause = f"expected a square matrix, found {rows:,} by {columns:,}; if its rows and columns are two kinds of "
+        raise DataError(f"{cause}node, pass {option('bipartite', True)}", file, line)
+    return Dataset(file.stem, column, row, rows)
+
+
+def from_matrix(matrix: np.ndarray, file: File, job: Job) -> Dataset:
+    """The graph of a dense matrix, with weights unless they are all 1."""
     row, column = (index.astype(np.int32) for index in np.nonzero(matrix))
     values = matrix[row, column]
     weight = None if (values == 1).all() else values if values.dtype.kind == "f" else values.astype(np.float32)
-    if job.peek("weight_column") == "none" and job.take("weight_column"):
-        weight = None
-    rows, columns = matrix.shape
-    if job.take("bipartite"):
-        ids = np.concatenate([np.arange(rows), np.arange(columns)])
-        return Dataset(name, row, column + rows, rows + columns, weight, node_ids=ids, num_left=rows)
-    if rows != columns:
-        cause = f"expected a square matrix, found {rows:,} by {columns:,}; if its rows and columns are two kinds of "
-        raise DataError(f"{cause}node, pass {option('bipartite', True)}", file)
-    direction = f", whose entry (i, j) is the edge from j to i; see {option('reverse', True)} and"
-    direction = "; see" if np.array_equal(matrix, matrix.T) else direction
-    job.note(f"the data was read as an adjacency matrix{direction} {option('matrix', False)}")
-    return Dataset(name, column, row, rows, weight)
+    data = from_entries(row, column, matrix.shape, file, job)
+    if data.num_left is None:
+        direction = f", whose entry (i, j) is the edge from j to i; see {option('reverse', True)} and"
+        direction = "; see" if np.array_equal(matrix, matrix.T) else direction
+        job.note(f"the data was read as an adjacency matrix{direction} {option('matrix', False)}")
+    return replace(data, weight=weight)
 
 
 def read_adjacency(table: Table) -> Dataset | None:
@@ -59,7 +68,7 @@ def read_adjacency(table: Table) -> Dataset | None:
     matrix = table.numbers(*columns, gaps=True, exact=False)[skip:]
     if count := np.isnan(matrix).sum():
         job.note(f"{count:,} empty entries of the matrix were read as no edge")
-    data = from_matrix(np.nan_to_num(matrix, copy=False), table.file.stem, table.file, job)
+    data = from_matrix(np.nan_to_num(matrix, copy=False), table.file, job)
     own = table.keys(0) if has_row_names else []
     named = [Keys.of([pa.array(names[has_row_names:])])] if names else []
     if data.num_left is not None:
@@ -138,7 +147,6 @@ def read_sideways(table: Table) -> Dataset | None:
         f"if each row is one edge, pass {option('columns')}"
     )
     job.nodes_are_open = True
-    job.take("weight_column")
     src, dst = numbered.places[0].reshape(2, width)
     return Dataset(table.file.stem, src, dst, len(numbered.ids), node_ids=own_ids(numbered.ids))
 

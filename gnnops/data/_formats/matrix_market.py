@@ -4,6 +4,7 @@ SciPy's reader is not used because it allocates whatever the file declares, and 
 """
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from .._edges import pair_keys
 from .._io.files import File
 from .._io.numbers import read_numbers, refuse_rows
 from .._io.text import Text
-from .._job import Job, option, quote
+from .._job import Job, quote
+from .matrices import from_entries
 
 _BANNER = re.compile(
     r"%%?\s*matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|unsigned-integer|pattern)\s+"
@@ -26,7 +28,7 @@ def is_matrix_market(file: File) -> bool:
 
 
 def read_matrix_market(file: File, job: Job) -> Dataset:
-    """Read a square matrix. A symmetric file lists one triangle, and the other is added."""
+    """A symmetric file lists one triangle, and the other is added."""
     lines = Text(file, job).lines()
     line, text = next(lines, (1, ""))
     while text.lstrip().startswith(("%", "#")) and "matrixmarket" not in text.lower():
@@ -41,12 +43,10 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
     if len(sizes) != (3 if layout == "coordinate" else 2) or not all(re.fullmatch(r"[0-9]{1,30}", s) for s in sizes):
         raise DataError(f"expected the numbers of rows, columns and entries, found {quote(text)}", file, line)
     size, width = int(sizes[0]), int(sizes[1])
-    is_bipartite = symmetry == "general" and job.take("bipartite")
-    if size != width and not is_bipartite:
-        cause = f"expected a square matrix, found {size:,} by {width:,}; if its rows and columns are two kinds of "
-        raise DataError(f"{cause}node, pass {option('bipartite', True)}", file, line)
+    if size != width and symmetry != "general":
+        raise DataError(f"a {symmetry} matrix must be square, found {size:,} by {width:,}", file, line)
     count = int(sizes[2]) if layout == "coordinate" else size * width
-    job.check_counts(size + width if is_bipartite else size, count, file, line)
+    job.check_counts(max(size, width), count, file, line)
 
     start, weight = line + 1, None
     if layout == "coordinate":
@@ -70,7 +70,6 @@ def read_matrix_market(file: File, job: Job) -> Dataset:
         row, column = np.concatenate([row, column[mirrored]]), np.concatenate([column, row[mirrored]])
         if weight is not None:
             weight = np.concatenate([weight, weight[mirrored] * (1 if symmetry == "symmetric" else -1)])
-    if is_bipartite:
-        ids = np.concatenate([np.arange(1, size + 1), np.arange(1, width + 1)])
-        return Dataset(file.stem, row, column + size, size + width, weight, node_ids=ids, num_left=size)
-    return Dataset(file.stem, column, row, size, weight, node_ids=np.arange(1, size + 1))
+    data = from_entries(row, column, (size, width), file, job, line)
+    ids = np.arange(size) if data.node_ids is None else data.node_ids
+    return replace(data, weight=weight, node_ids=ids + 1)

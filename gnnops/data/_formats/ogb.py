@@ -54,9 +54,9 @@ def read_ogb(anchor: File, files: list[File], job: Job) -> Dataset:
     if is_molecules:
         for field, sizes in _CODES.items():
             fields[f"{field}_categories"] = tuple(tuple(range(size)) for size in sizes)
-    if "edge_weight.csv" in folder and job.peek("weight_column") in (None, "none") and not job.take("weight_column"):
+    if "edge_weight.csv" in folder and job.peek("weight_column") is None:
         fields["weight"] = read_numbers(folder["edge_weight.csv"], job, np.float32, 1, num_edges)[:, 0]
-    if "edge_reltype.csv" in folder and job.peek("type_column") in (None, "none") and not job.take("type_column"):
+    if "edge_reltype.csv" in folder and job.peek("type_column") is None:
         types = classes(read_numbers(folder["edge_reltype.csv"], job, np.int64, 1, num_edges)[:, 0])
         fields.update(edge_type=types["labels"].astype(np.int32), type_names=types["class_names"])
     if unused := [other for other in folder if not _READ.fullmatch(other)]:

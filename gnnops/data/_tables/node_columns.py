@@ -13,7 +13,7 @@ from .._io.fields import counts_rows, is_missing, is_number, to_float, to_intege
 from .._job import option
 from .names import IDS, INDEX, LABELS, bare_name, is_like_an_id, is_named
 from .table import Table
-from .values import holds_text, is_listed_as_category, present
+from .values import holds_text, listed_categories, present
 
 # What pandas, R and spreadsheets call a column that was given no name.
 _PLACEHOLDER = re.compile(r"(v|x|col|column|unnamed)?\d*")
@@ -131,10 +131,12 @@ def feature_columns(
     leaks -= {"y"} if table.named(re.compile("x")) else set()
     columns: list[int] = []
     left_out: list[int] = []
-    for column in (c for c in table.filled() if c not in key + taken):
+    others = [column for column in table.filled() if column not in key + taken]
+    categories = listed_categories(table, others)
+    for column in others:
         name, values = table.name(column), present(table, column)
         is_distinct = len(set(values)) == len(values)
-        if is_listed_as_category(table, column):
+        if column in categories:
             is_text = False
         elif keeps_text:  # Names and the like, which no two rows share, tell a model nothing.
             is_text = is_distinct and len(values) >= _MANY_WORDS and holds_text(table, column)

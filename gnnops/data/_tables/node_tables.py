@@ -126,8 +126,7 @@ def _open(file: File, job: Job, ids: pa.Array) -> Table:
 
 def _graph_column(table: Table) -> list[int]:
     """The column that has the name of the edge list's column of graphs, or one of the usual names."""
-    wanted = str(table.job.peek("graph_column")).lower()
-    return ([c for c in range(table.width) if table.name(c).lower() == wanted] or table.named(GRAPHS))[:1]
+    return (table.called(table.job.peek("graph_column")) or table.named(GRAPHS))[:1]
 
 
 def _read_ids(table: Table, column: list[int], known: pa.Array, of_one_graph: bool) -> Keys | None:

@@ -39,12 +39,15 @@ def holds_text(table: Table, column: int) -> bool:
     return (has_codes or 2 * words > len(values)) and not (column in table.times or holds_vectors(table, column))
 
 
-def is_listed_as_category(table: Table, column: int, owner: str = "") -> bool:
-    """Whether `category_columns` has the column's name or number."""
-    spellings = {table.name(column).lower(), str(column + 1), _category_name(table, column, owner).lower()}
-    found = [name for name in table.job.peek("category_columns") or () if str(name).lower() in spellings]
-    table.job.categories.update(found)
-    return bool(found)
+def listed_categories(table: Table, columns: list[int], owner: str = "") -> set[int]:
+    """Those of the columns whose name or number is in `category_columns`."""
+    listed: set[int] = set()
+    for name in table.job.peek("category_columns") or ():
+        named, text = table.called(name), str(name).lower()
+        if found := {c for c in columns if c in named or text in (str(c + 1), _category_name(table, c, owner).lower())}:
+            table.job.categories.add(name)
+            listed |= found
+    return listed
 
 
 def _category_name(table: Table, column: int, owner: str) -> str:
@@ -55,7 +58,8 @@ def _category_name(table: Table, column: int, owner: str) -> str:
 def read_values(table: Table, columns: list[int], owner: str = "") -> dict[str, Any]:
     """`Dataset` fields for the features of nodes or, with the `owner` "edge_" or "graph_", of those."""
     is_mixed = bool(table.job.take("mixed_features"))
-    worded = [c for c in columns if is_listed_as_category(table, c, owner) or (is_mixed and holds_text(table, c))]
+    listed = listed_categories(table, columns, owner)
+    worded = [c for c in columns if c in listed or (is_mixed and holds_text(table, c))]
     table.job.categories.update(_category_name(table, column, owner) for column in worded)
     table.hint += f"; if the column holds categories, name it in {option('category_columns')}"
     codes, categories = {}, {}
