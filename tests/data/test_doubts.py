@@ -120,6 +120,19 @@ def test_usual_names_of_triples(header, rows, tmp_path):
     assert (data.src.tolist(), data.dst.tolist(), data.edge_type.tolist()) == ([0, 1], [1, 2], [1, 0])
 
 
+@pytest.mark.parametrize("top", ["who,whom,", "Exported,2024"])
+def test_a_first_row_without_a_number_above_the_numbers_is_no_edge(top, tmp_path):
+    path = write(tmp_path, "g.csv", f"{top}\nann,bob,3\nbob,cy,4\n")
+    refusal("--skip-rows 1", path)
+    assert edges(load(path, skip_rows=1)) == [("ann", "bob"), ("bob", "cy")]
+
+
+def test_a_gap_in_the_first_row_makes_no_header(tmp_path):
+    graph = write(tmp_path, "g.csv", "ann,bob,\nbob,cy,4\ncy,di,5\n")
+    data = load(graph, labels=write(tmp_path, "l.csv", "ann,\nbob,1\ncy,0\ndi,1\n"))
+    assert (data.num_edges, labels_by_id(data)) == (3, {"ann": None, "bob": 1, "cy": 0, "di": 1})
+
+
 def test_a_time_called_t_is_no_target(tmp_path):
     assert edges(load(write(tmp_path, "g.csv", "u,v,t\n1,2,9\n2,3,9\n"))) == [(1, 2), (2, 3)]
 
@@ -139,6 +152,7 @@ PAYMENTS = "txn_id,customer_id,shop_id,fraud\n" + "".join(f"{n},{n % 7},{10 + n 
         ("stars,user,item\n4,1,7\n5,1,8\n", {"columns": ["user", "item"]}, (1, 7)),
         (PAYMENTS, {"columns": ["customer_id", "shop_id"]}, (0, 10)),
         ("who,how,whom,n\nann,likes,bob,1\nbob,knows,cy,2\n", {"type_column": "how"}, ("ann", "bob")),
+        ("who,how,whom\n1,likes,2\n2,likes,3\n3,likes,1\n", {"type_column": "how"}, (1, 2)),
         ("smiles,protein\nCC(=O)O,p1\nc1ccccc1,p2\n", {"columns": [1, 2]}, ("CC(=O)O", "p1")),
         ('a,b\n1,"2, 3"\n2,"3, 4"\n', {"ids": "text"}, ("1", "2, 3")),
     ],
@@ -237,6 +251,8 @@ def test_labels_by_side(tmp_path):
     ("header", "row"),
     [
         ("card,shop", "CC{0},s{1}"),
+        ("who,book,stars", "{0},b{1},3"),
+        ("from,to,subject", "a{0},b{1},hello"),
         ("gene,partner", "CCNB{0},TP{1}"),
         ("citing,cited,journal_id,author_id", "{0},{1},7,8"),
         ("user_id,item_id,session_id", "{0},{1},7"),

@@ -235,8 +235,6 @@ class _Top:
     def _is_header(self, index: int) -> bool:
         """The usual names, or words above numbers, are a header. Values like those below are data."""
         row, is_last = self.rows[index], index == len(self.rows) - 1
-        # A number in this row marks it as data only if rows below have numbers too. It could be a title's year.
-        has_number, *below = (any(map(is_number, other.fields)) for other in self.rows[index:])
         if self._has_words_over_numbers(index) and not is_last:
             is_above_names = self._has_words_over_numbers(index + 1) and not self._opens_with_number(index + 1)
             is_doubtful = self._opens_with_number(index) or self._comes_back(index) or is_above_names
@@ -247,7 +245,7 @@ class _Top:
         elif self.is_usual_header(index):
             if not self._comes_back(index):
                 return True
-        elif is_last or self.numeric or (has_number and any(below)) or self._comes_back(index, anywhere=True):
+        elif is_last or self._holds_values(index) or self._comes_back(index, anywhere=True):
             return False
         elif self._has_words_over_numbered_ids(index):
             self.table.job.note(f"line {row.line} of {self.table.file.name} was taken as its header")
@@ -294,6 +292,12 @@ class _Top:
         fields = self.rows[index].fields
         values = (fields[column] for column in self.numeric if column < len(fields))
         return not all(is_number(value) or is_missing(value) or CELL_ERROR.fullmatch(value) for value in values)
+
+    def _holds_values(self, index: int) -> bool:
+        """Whether the row has a number above a number, as a title's year is not, or a node with gaps for numbers."""
+        fields, *below = (row.fields for row in self.rows[index:])
+        has_number = any(is_number(ours) and is_number(theirs) for row in below for ours, theirs in zip(fields, row))
+        return has_number or bool(self.numeric and self.is_node and self.is_node(fields[0]))
 
     def _opens_with_number(self, index: int) -> bool:
         """Whether the row has a number in one of the first two columns of numbers."""
