@@ -21,10 +21,17 @@ def parse(*arguments):
 
 def bare_command(*arguments):
     """Run the command where none of the extras can be imported."""
-    code = (
-        "import runpy, sys; sys.modules.update(dict.fromkeys(['pandas', 'networkx', 'torch', 'jax']));"
-        "runpy.run_module('gnnops', run_name='__main__')"
-    )
+    code = """
+import runpy, sys
+
+class Absent:
+    def find_spec(name, *_):
+        if name in ("pandas", "networkx", "torch", "jax"):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+sys.meta_path.insert(0, Absent)
+runpy.run_module("gnnops", run_name="__main__")
+"""
     return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
 
 

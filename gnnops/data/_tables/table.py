@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -22,11 +21,6 @@ from .._job import Job, option, quote
 from .names import is_named
 
 _GAPS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())} | {"NaN"})
-
-# pyarrow looks for pandas once, and trips over a program that has blocked it by putting None in its place.
-if sys.modules.get("pandas", sys) is None:
-    with contextlib.suppress(AttributeError):
-        pa.scalar(0)
 
 
 class Keys(NamedTuple):
