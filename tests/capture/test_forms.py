@@ -269,7 +269,7 @@ def test_few_edges_are_fused_if_their_maps_are_wide(width, is_fused):
 def test_describe_says_what_a_call_without_a_scatter_gains():
     x, index, linear = torch.randn(2000, 16), torch.randint(2000, (2, 20_000)), torch.nn.Linear(16, 16)
     (for_each_edge,) = describe(fuse(lambda index: (x[index[0]] * x[index[1]]).tanh()), index).rows
-    (for_each_node,) = describe(fuse(lambda index: linear(x)), index).rows
+    (for_each_node,) = describe(fuse(lambda index: linear(x)), index.repeat(1, 3)).rows
     assert for_each_edge.fused and not for_each_node.fused
     assert for_each_node.reason.endswith("its linear maps still run on gnnops's kernel")
 

@@ -21,6 +21,7 @@ LAYERS = {
     "sage": lambda layers: layers.SAGEConv(WIDTH, 3),
     "projecting sage": lambda layers: layers.SAGEConv(WIDTH, 9, project=True, normalize=True),
     "graph": lambda layers: layers.GraphConv(WIDTH, 9),
+    "narrowing graph with a mean": lambda layers: layers.GraphConv(WIDTH, 3, aggr="mean"),
 }
 
 
@@ -49,9 +50,9 @@ def features(rows=NODES):
     return torch.randn(rows, WIDTH, dtype=torch.float64, requires_grad=True)
 
 
-def derivatives(layer, x, edge_index):
+def derivatives(layer, x, edge_index, *weight):
     leaves = [*(x if isinstance(x, tuple) else [x]), *layer.parameters()]
-    out = layer(x, edge_index)
+    out = layer(x, edge_index, *weight)
     first = torch.autograd.grad(out.sin().sum(), leaves, create_graph=True)
     return out, first, torch.autograd.grad(first[0].square().sum(), leaves, materialize_grads=True)
 
@@ -69,6 +70,36 @@ def test_values_and_two_derivatives_match_pyg(kind, layout, builds, pair):
     }[layout]
     assert_close(derivatives(ours, x, index), derivatives(theirs, x, index))
     assert describe(ours, x, index).rows[0].fused and not builds
+
+
+WEIGHTED = ["gcn", "graph", "narrowing graph with a mean"]
+
+
+@pytest.mark.parametrize("kind", WEIGHTED)
+def test_constant_weights_match_pyg(kind, builds, pair):
+    """They are not compact, some are negative, and one node has only a loop of weight 0."""
+    (theirs, ours), x = pair(kind), features()
+    index = torch.cat([edges(), torch.full((2, 1), NODES - 1)], 1)
+    weight = (torch.rand(index.shape[1], 2, dtype=torch.float64) - 0.02)[:, 0]
+    weight[index[0] == index[1]] += 0.5
+    weight[-1] = 0
+    assert_close(derivatives(ours, x, index, weight), derivatives(theirs, x, index, weight))
+    assert describe(ours, x, index, edge_weight=weight).rows[0].fused and not builds
+
+
+@pytest.mark.parametrize("kind", WEIGHTED)
+def test_learned_weights_get_their_gradient(kind, pair):
+    layers, x, index = pair(kind), features(), edges()
+    weight = torch.rand(index.shape[1], dtype=torch.float64, requires_grad=True)
+    assert_close(*(torch.autograd.grad(layer(x, index, weight).sin().sum(), weight) for layer in layers))
+
+
+def test_a_negative_degree_gives_pygs_nan_or_our_error():
+    theirs, x, index = pyg.GCNConv(WIDTH, 3).double(), features(), edges()
+    weight = torch.where(index[1] == 5, -1.0, 1.0).double()
+    assert_close(accelerate(copy.deepcopy(theirs))(x, index, weight), theirs(x, index, weight), equal_nan=True)
+    with pytest.raises(ValueError, match="negative"):
+        nn.GCNConv(WIDTH, 3).double()(x, index, weight)
 
 
 @pytest.mark.parametrize("kind", ["gin", "sage", "graph"])

@@ -214,9 +214,9 @@ class OwnWeight(pyg.MessagePassing):
     ],
 )
 def test_captured_layers_use_the_kernel_on_large_graphs(make, products):
-    theirs, (x,), index = make(), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 70_000))
+    theirs, (x,), index = make(), leaves((ROWS, WIDTH)), torch.randint(ROWS, (2, 80_000))
     ours = accelerate(copy.deepcopy(theirs))
-    ours(x, index[:, :2000])
+    ours(x, index[:, :20_000])
     assert not products.called
     first = layer_results(ours, x, index)
     assert products.called
@@ -282,9 +282,9 @@ def test_a_compiled_network_that_dynamo_skips(make):
     assert_close(layer(x, index), wanted)
 
 
-@pytest.mark.parametrize(("rows", "edges"), [(900, 17_000), (ROWS, 16_000)])
+@pytest.mark.parametrize(("rows", "edges"), [(900, 77_000), (ROWS, 75_000)])
 def test_an_earlier_call_changes_no_bit_of_a_captured_one(rows, edges, products):
-    layer, x, index = pyg.LEConv(401, 7), torch.randn(ROWS, 401), torch.randint(ROWS, (2, 17_000))
+    layer, x, index = pyg.LEConv(401, 7), torch.randn(ROWS, 401), torch.randint(ROWS, (2, 77_000))
     wanted = accelerate(copy.deepcopy(layer))(x, index)
     assert products.called
     accelerate(layer)(x[:rows], torch.randint(rows, (2, edges)))

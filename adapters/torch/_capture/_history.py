@@ -53,9 +53,10 @@ class Rest:
 
     def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
         growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
+        if scope.map_share:  # a call whose linear map would run on the kernel must get those bits
+            growth = min(growth, max(0.99 / scope.map_share, 1))
         self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
-        #: Whether more edges could not bring the host's kernel for linear maps into play.
-        self.is_settled, self.calls_left = scope.is_large or scope.is_on_gpu, 100
+        self.calls_left = 100
         #: The GPU, if the call ran on its default stream. A CUDA graph's warm-up is then fused from a smaller size.
         self.eager_gpu = None if scope.gpu is None or _gpu_limits.is_on_side_stream(scope.gpu) else scope.gpu
 
@@ -67,9 +68,7 @@ class Rest:
             return False
         self.calls_left -= 1
         integers, floats = _sizes(tensors)
-        if self.calls_left < 0 or integers > self.most_integers or floats > self.most_floats:
-            return False
-        return self.is_settled or not (_state.is_large({integers}) and _state.is_large(edge_counts(tensors)))
+        return self.calls_left >= 0 and integers <= self.most_integers and floats <= self.most_floats
 
 
 class History:

@@ -27,10 +27,10 @@ from . import _context
 LEAST_WORK = 1_400_000
 #: A call that has fused work on its edges has paid for capture and the sort. A gather then counts this many times.
 _BESIDE_KERNELS = 4
-#: From this many edges on, a call's linear maps may run on the host's kernel. That alone repays capture.
-_LARGE = 16_384
-#: So does one linear map with this many multiplications.
+#: A linear map with this many multiplications repays capture by itself, on the host's kernel.
 _LARGE_PRODUCT = 2**25
+#: A smaller one runs there once edges times (width + 16) is this much. From five edges a node, its call is then fused.
+_WORK_BESIDE_PRODUCT = 1_750_000
 #: This many multiplications in an edge's linear map count as one of its features.
 _FEATURE_COST = 48
 #: Code that is compiled for changing sizes is fused from this many edges on, whatever the width.
@@ -41,10 +41,6 @@ _USUAL_ELEMENTS = 64 + policy.EDGE_ELEMENTS
 _MOST_INDICES = 256
 #: The folders of the code that carries out a user's operation.
 _LIBRARIES = tuple(str(Path(module.__file__).parent) + os.sep for module in (torch, gnnops, _modes))  # type: ignore[arg-type]
-
-
-def is_large(edge_counts: set[int]) -> bool:
-    return max(edge_counts) >= _LARGE
 
 
 class Scope:
@@ -58,8 +54,8 @@ class Scope:
         models: the modules among which equivariant ones are looked for.
         lazy_counts: the numbers of edges of the lazy tensors that it has made.
         gathered_widths, mapped_widths: of the gathers and the linear maps that feed tensor products.
-        is_large: whether it was given so many edges that its linear maps may run on the kernel.
-        has_mapped: whether it had such a map, whose last bits may differ from PyTorch's.
+        has_mapped: whether a linear map ran on the host's kernel, whose last bits may differ from PyTorch's.
+        map_share: the nearest that any other came to doing so, as a share of the size that it needs.
         has_selected: whether `index_select` made a large gather that was not fused.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
@@ -77,7 +73,7 @@ class Scope:
     def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int], maps: set[tuple[int, int]]) -> None:
         self.owner, self.edge_counts, self.maps, self._tensors = owner, edge_counts, maps, tensors
         self.gpu = next((x.device for x in tensors if _device.is_on_gpu(x)), None)
-        self.is_large, self.has_mapped = is_large(edge_counts) and not self.is_on_gpu, False
+        self.has_mapped, self.map_share = False, 0.0
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
         self.models: list[torch.nn.Module] = []
@@ -106,7 +102,7 @@ class Scope:
     def note_table(self, table: Any) -> None:
         """Where a call's tensors are hidden in an object or a closure, its first gather tells the device."""
         if self.gpu is None and isinstance(table, Tensor) and _device.is_on_gpu(table):
-            self.gpu, self.is_large = table.device, False
+            self.gpu = table.device
 
     def index(self, values: Tensor) -> Index:
         index = index_of(_modes.peeled(values) if self.is_traced else values, self._tensors)
@@ -131,6 +127,7 @@ class Scope:
         self.work, self.launches = max(self.work, part.work), self.launches + part.launches
         self.has_kernels |= part.has_kernels
         self.has_mapped |= part.has_mapped
+        self.map_share = max(self.map_share, part.map_share)
         self.has_selected |= part.has_selected
         for reason, width in part.stored.items():
             self.note_stored(reason, width)
@@ -198,12 +195,15 @@ class Scope:
         return not sizes.is_known((edges < many) | (2 * edges < 3 * rows), edges) and is_dense
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
-        """Whether to give the product of rows and a matrix to the host's kernel."""
-        if self.is_traced and not self.is_opaque:
+        """Whether to give the product of rows and a matrix to the host's kernel. It or its call must repay capture."""
+        if self.is_on_gpu or (self.is_traced and not self.is_opaque):
             return False
-        work = self.example(math.prod(x.shape[:-1]) * matrix.numel())
-        is_taken = self.is_large or (not self.is_on_gpu and work >= _LARGE_PRODUCT)
-        self.has_mapped |= is_taken
+        rows, entries = self.example(math.prod(x.shape[:-1])), self.example(matrix.numel())
+        width = min(map(self.example, matrix.shape), default=0)
+        work = max(self.edge_counts) * (width + 16)
+        share = max(rows * entries / _LARGE_PRODUCT, work / _WORK_BESIDE_PRODUCT)
+        is_taken = share >= 1 or self.has_kernels or bool(self.lazy_counts)
+        self.has_mapped, self.map_share = self.has_mapped or is_taken, max(self.map_share, share)
         return is_taken
 
     def is_current(self) -> bool:

@@ -37,6 +37,9 @@ _AGGREGATIONS = {
     "min": pyg.MinAggregation,
 }
 
+#: Their third argument is `edge_weight`.
+_WEIGHTED = pyg.GCNConv, pyg.GraphConv
+
 _PYG_VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 
 ACCELERATED: dict[type, type] = {}
@@ -200,10 +203,12 @@ def _pygs_way(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -
 
 def _without_sorting(layer: Any, original: type, x: Any, edge_index: Any, args: Any, kwargs: Any) -> Any:
     """The result of the layer's `_without_sorting`, or None where that cannot serve."""
+    weight = args[2] if len(args) > 2 else kwargs.get("edge_weight")
+    taken = (x, edge_index) if weight is None or original not in _WEIGHTED else (x, edge_index, weight)
     given = sum(argument is not None for argument in (*args, *kwargs.values()))
-    if given != 2 or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer, original):
+    if given != len(taken) or not _listed.fits(layer, x, edge_index) or not _is_ordinary(layer, original):
         return None
-    return _capture.run_fused(layer, type(layer)._without_sorting, (x, edge_index), {})
+    return _capture.run_fused(layer, type(layer)._without_sorting, taken, {})
 
 
 def _accelerated(cls: type) -> type:

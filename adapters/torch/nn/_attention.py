@@ -19,7 +19,6 @@ class Attention(Conv):
 
     _reductions = ("sum",)
     _node_dim = 0
-    _least_edges = 384
 
     def __init__(
         self,
@@ -40,6 +39,10 @@ class Attention(Conv):
         self.concat = concat
         self.dropout = dropout
         self.edge_dim = edge_dim
+
+    @property
+    def _least_edges(self) -> int:  # type: ignore[override]
+        return 384 if self.edge_dim is None else 1024
 
     def _unfused_work(self, width: int) -> int:
         return policy.COSTLY_MESSAGES * super()._unfused_work(self.heads * self.out_channels)

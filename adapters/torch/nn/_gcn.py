@@ -91,7 +91,7 @@ class GCNConv(Conv):
         """Maps `[..., N, in_channels]` to `[..., N, out_channels]`; `edge_weight` is `[E]`."""
         if isinstance(x, (tuple, list)):
             raise ValueError("x is a pair; expected one tensor. SAGEConv and GraphConv take bipartite graphs")
-        if edge_weight is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+        if (out := _listed.if_tiny(self, x, edge_index, edge_weight)) is not None:
             return out
         normalize = self.normalize
         cache = self._cached_edge_index
@@ -131,12 +131,12 @@ class GCNConv(Conv):
         is_compiling = torch.compiler.is_dynamo_compiling() and not _internals.is_exporting()
         return is_compiling and self.add_self_loops and edges.graph._weights is None
 
-    def _without_sorting(self, x: Any, edge_index: Any) -> Tensor | None:
+    def _without_sorting(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Tensor | None:
         is_usual = self.normalize and self.add_self_loops and _listed.scaling_of(self) is Scaling.SUM
         if not is_usual or type(x) is tuple:
             return None
         cache = self._cached_edge_index
-        if torch.compiler.is_compiling() and (self.cached or cache is not None):
+        if (torch.compiler.is_compiling() or edge_weight is not None) and (self.cached or cache is not None):
             return None
         if cache is not None:
             if type(cache) is not Pinned or cache.edge_weight is not None or cache.num_nodes != x.shape[0]:
@@ -146,7 +146,8 @@ class GCNConv(Conv):
             edge_index = cache.edge_index
         if self.cached and edge_index.shape[1] >= self._least_edges:
             return None  # a fixed graph of this size repays its sort
-        edges = _listed.edges_of(edge_index, x, x, self.out_channels, Scaling.GCN)
+        loop = 2 if self.improved and edge_weight is not None else 1
+        edges = _listed.edges_of(edge_index, x, self.out_channels, Scaling.GCN, loop, edge_weight)
         if edges is None:
             return None
         out, bias = _listed.sum_over(edges, _maps.call(self.lin, x)), self.bias

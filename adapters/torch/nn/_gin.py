@@ -73,7 +73,7 @@ class GINConv(_Isomorphism):
         (x_src, x_dst), eps = _listed.pair(x), self.eps
         is_constant = not (eps.requires_grad or torch.compiler.is_compiling())
         own = 1 + eps.item() if x_src is x_dst and is_constant else 0
-        edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self), own)
+        edges = _listed.edges_of(edge_index, x, x_src.shape[1], _listed.scaling_of(self), own)
         if edges is None:
             return None
         return self._finish(_listed.sum_over(edges, x_src), None if edges.has_own else x_dst)

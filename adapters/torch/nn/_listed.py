@@ -1,6 +1,7 @@
 """Sums and means over a small `edge_index` on the host, with no sort.
 
 A layer that can use them has `_without_sorting(x, edge_index)`, which gives None for a call that it cannot serve.
+If its `forward` takes an `edge_weight`, so does that method.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from gnnops._backends.selection import host
 from .. import _device, _internals, _modes
 from .._compile.ops import define
 from .._compile.sizes import is_certain, is_known
+from .._edges.contents import is_constant
 from ._base import REDUCTIONS
 
 #: Up to these, a sort costs a mini-batch more than it saves, and would save a fixed graph a fraction of a millisecond.
@@ -24,11 +26,11 @@ _TYPES = {torch.float32: "float32", torch.float64: "float64"}
 _SCALINGS = {"sum": Scaling.SUM, "mean": Scaling.MEAN}
 
 
-def _is_plain(x: Any) -> bool:
-    """Whether `x` is a dense float matrix on the host."""
+def _is_plain(x: Any, axes: int = 2) -> bool:
+    """Whether `x` is a dense float array on the host."""
     if type(x) not in _modes.ORDINARY:
         return False
-    return x.dtype in _TYPES and x.is_cpu and x.layout is torch.strided and x.dim() == 2 and _has_memory(x)
+    return x.dtype in _TYPES and x.is_cpu and x.layout is torch.strided and x.dim() == axes and _has_memory(x)
 
 
 def _has_memory(x: Tensor) -> bool:
@@ -57,11 +59,11 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
     return all(map(_is_plain, pair(x))) and _has_memory(edge_index)
 
 
-def if_tiny(layer: Any, x: Any, edge_index: Any) -> Tensor | None:
+def if_tiny(layer: Any, x: Any, edge_index: Any, *weight: Any) -> Tensor | None:
     """The layer's result, if the graph is so small that sorting it would make a step slower than PyG's; or None."""
     if torch.compiler.is_compiling() or not fits(layer, x, edge_index) or edge_index.shape[1] >= layer._least_edges:
         return None
-    return layer._without_sorting(x, edge_index)
+    return layer._without_sorting(x, edge_index, *weight)
 
 
 class _Traced(NamedTuple):
@@ -74,23 +76,35 @@ class _Traced(NamedTuple):
 
 
 def edges_of(
-    edge_index: Tensor, x_src: Tensor, x_dst: Tensor, width: int, scaling: Scaling | None, own: float = 0
+    edge_index: Tensor, x: Any, width: int, scaling: Scaling | None, own: float = 0, weight: Any = None
 ) -> ListedEdges | _Traced | None:
-    """`width` is that of the rows that will be added."""
-    sizes, count = (x_src.shape[0], x_dst.shape[0]), edge_index.shape[1]
+    """`x` is the layer's, and `width` that of the rows that will be added."""
+    (x_src, x_dst), count = pair(x), edge_index.shape[1]
     if scaling is None or not 0 < width <= WIDEST or is_certain(count * width > _MOST_EDGE_FEATURES):
         return None
+    if weight is not None and not _is_constant_weight(weight, count, x_src.dtype):
+        return None
     if torch.compiler.is_dynamo_compiling():
-        return _Traced(edge_index, sizes[1], scaling.value)
-    return _listed(edge_index, sizes, scaling, own, x_src.dtype)
+        return _Traced(edge_index, x_dst.shape[0], scaling.value)
+    return _listed(edge_index, (x_src.shape[0], x_dst.shape[0]), scaling, own, x_src.dtype, weight)
 
 
-def _listed(edge_index: Tensor, sizes: Any, scaling: Scaling, own: float, dtype: torch.dtype) -> ListedEdges | None:
+def _is_constant_weight(weight: Any, count: int, dtype: torch.dtype) -> bool:
+    if torch.compiler.is_compiling() or type(weight) is not Tensor:
+        return False
+    return _is_plain(weight, 1) and (len(weight), weight.dtype) == (count, dtype) and is_constant(weight)
+
+
+def _listed(
+    edge_index: Tensor, sizes: Any, scaling: Scaling, own: float, dtype: torch.dtype, weight: Tensor | None = None
+) -> ListedEdges | None:
     if max(sizes) >= LIMIT:
         return None
     src, (to_targets, stride) = edge_index.data_ptr(), edge_index.stride()
+    ends = src, src + 8 * to_targets, stride, edge_index.shape[1]
+    weight = None if weight is None else weight.resolve_neg().contiguous()
     try:
-        return ListedEdges(src, src + 8 * to_targets, stride, edge_index.shape[1], sizes, scaling, own, _TYPES[dtype])
+        return ListedEdges(*ends, sizes, scaling, own, 0 if weight is None else weight.data_ptr(), _TYPES[dtype])
     except IndexError:
         return None  # the usual route words the error
 
@@ -120,7 +134,7 @@ def _launch(x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
 def _list_and_sum(x: Tensor, edge_index: Tensor, rows: int, scaling: int, transposed: bool) -> Tensor:
     """`rows` are those of the result."""
     sizes = (rows, len(x)) if transposed else (len(x), rows)
-    edges = _listed(edge_index, sizes, Scaling(scaling), 0, x.dtype)
+    edges = _listed(edge_index, sizes, Scaling(scaling), float(scaling == Scaling.GCN), x.dtype)
     if edges is None:
         Graph.from_edge_index(edge_index, sizes)  # which raises for a wrong index or size
         raise MemoryError("there is no memory to count the degrees")

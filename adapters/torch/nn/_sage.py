@@ -60,12 +60,13 @@ class _TwoMaps(Conv):
             out = _maps.call(lin, neighbours)
         return out if root is None else _add_root(out, lin, *root)
 
-    def _without_sorting(self, x: Any, edge_index: Tensor) -> Tensor | None:
+    def _without_sorting(self, x: Any, edge_index: Tensor, edge_weight: Any = None) -> Tensor | None:
         x_src, x_dst = _listed.pair(x)
-        edges = _listed.edges_of(edge_index, x_src, x_dst, x_src.shape[1], _listed.scaling_of(self))
+        edges = _listed.edges_of(edge_index, x, x_src.shape[1], _listed.scaling_of(self), weight=edge_weight)
         if edges is None:
             return None
-        return self._combine(x_src, x_dst, x_dst.shape[0], Reduction(lambda rows: _listed.sum_over(edges, rows)))
+        reduction = Reduction(lambda rows: _listed.sum_over(edges, rows), weight=edge_weight)
+        return self._combine(x_src, x_dst, x_dst.shape[0], reduction)
 
 
 class SAGEConv(_TwoMaps):
@@ -160,7 +161,7 @@ class GraphConv(_TwoMaps):
         self, x: Features, edge_index: Adjacency, edge_weight: Tensor | None = None, size: Size = None
     ) -> Tensor:
         """Maps `[..., N, in_channels]`, or a (sources, targets) pair, to `[..., N, out_channels]`."""
-        if edge_weight is None and size is None and (out := _listed.if_tiny(self, x, edge_index)) is not None:
+        if size is None and (out := _listed.if_tiny(self, x, edge_index, edge_weight)) is not None:
             return out
         x_src, x_dst, edges = self._inputs(x, edge_index, size)
         return self._combine(x_src, x_dst, edges.graph.num_dst, _reduction(edges, edge_weight, self.aggr))

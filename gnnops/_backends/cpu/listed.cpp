@@ -32,41 +32,51 @@ struct List {
 };
 
 // Copies the edges to `list`, each with its weight, and gives each target's own row a weight in `own`.
-// Returns the number of edges kept, or -1 if an index is out of range or memory ran out.
+// `weights` may be null. Under GCN, `own_weight` is that of a node's loop, unless the edges have one: the last counts.
+// Returns the number of edges kept; or -1 if an index is out of range, GCN finds a negative degree, or memory ran out.
 extern "C" long long list_edges(const long long* src, const long long* dst, long long stride, long long count,
-                                long long num_src, long long num_dst, long long scaling, double own_weight, List* list,
-                                REAL* own) {
+                                long long num_src, long long num_dst, long long scaling, double own_weight,
+                                const REAL* weights, List* list, REAL* own) {
   Edge* const to = list->edges;
-  const Buffer<int> degree(num_dst);
+  const Buffer<double> degree(num_dst);
   if (!degree.data) return -1;
-  __builtin_memset(degree.data, 0, num_dst * sizeof(int));
+  for (long long row = 0; row < num_dst; ++row) degree[row] = 0, own[row] = own_weight;
   long long kept = 0, previous = 0, descents = 0;
   for (long long e = 0; e < count; ++e) {
     const unsigned long long from = src[e * stride], into = dst[e * stride];
     if (from >= num_src || into >= num_dst) return -1;
-    if (scaling == GCN && from == into) continue;  // every node gets exactly one loop, through `own`
-    to[kept++] = {{int(from), int(into)}, 1};
-    ++degree[into];
+    const REAL weight = weights ? weights[e] : 1;
+    if (scaling == GCN && from == into) {
+      own[into] = weight;
+      continue;
+    }
+    to[kept++] = {{int(from), int(into)}, weight};
+    degree[into] += scaling == GCN ? weight : 1;
     descents += into < previous;
     previous = into;
   }
   list->count = kept;
   list->is_sorted = !descents;
-  REAL* const scale = own;
-  if (scaling == GCN) {
-#pragma omp simd
-    for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / __builtin_sqrt(REAL(degree[row] + 1));
-    for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[0]] * scale[to[e].ends[1]];
-    for (long long row = 0; row < num_dst; ++row) own[row] = scale[row] * scale[row];
-    return kept;
-  }
+  if (scaling == SUM) return kept;
+
+  const Buffer<REAL> scale(num_dst);
+  if (!scale.data) return -1;
   if (scaling == MEAN) {
 #pragma omp simd
     for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / REAL(degree[row]);
-    for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[1]];
+    for (long long e = 0; e < kept; ++e) to[e].weight *= scale[to[e].ends[1]];
+    return kept;
   }
-  for (long long row = 0; row < num_dst; ++row) own[row] = own_weight;
-  return kept;
+  int negatives = 0;
+#pragma omp simd reduction(| : negatives)
+  for (long long row = 0; row < num_dst; ++row) {
+    const REAL total = degree[row] + own[row];
+    negatives |= total < 0;
+    scale[row] = total == 0 ? 0 : 1 / __builtin_sqrt(total);
+    own[row] = own[row] * scale[row] * scale[row];
+  }
+  for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[0]] * to[e].weight * scale[to[e].ends[1]];
+  return negatives ? -1 : kept;
 }
 
 // The entries of a row from FIRST on: one vector, and the rest.

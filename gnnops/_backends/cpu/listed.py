@@ -22,7 +22,7 @@ _EDGE = {dtype: np.dtype([("ends", np.int32, 2), ("weight", dtype)]) for dtype i
 
 
 class Scaling(enum.IntEnum):
-    """How edges are weighted. `GCN` also puts one loop at each node, in place of those listed."""
+    """How edges are weighted. `GCN` also leaves each node exactly one loop."""
 
     SUM = 0
     MEAN = 1
@@ -34,7 +34,7 @@ def _library(dtype: str, width: int) -> ctypes.CDLL:
     defines = ("REAL", _C_TYPES[dtype]), ("WIDTH", width)
     library = load(Variant("listed", (HERE / "threads.h", HERE / "listed.cpp"), defines))
     word = ctypes.c_int64
-    library.list_edges.argtypes = [*[word] * 7, ctypes.c_double, word, word]
+    library.list_edges.argtypes = [*[word] * 7, ctypes.c_double, word, word, word]
     library.sum_edges.argtypes = [word] * 7
     return library
 
@@ -45,9 +45,10 @@ class ListedEdges:
     Args:
         src, dst: the addresses of int64 indices, `stride` entries apart.
         sizes: the numbers of sources and of targets.
-        own_weight: of each target's own row, on a square graph.
+        own_weight: of each target's own row, on a square graph. Under `GCN`, of a loop that the edges lack.
+        weights: the address of a weight for each edge, or 0.
 
-    Raises `IndexError` if an index is out of range, or there is no memory to count the degrees.
+    Raises `IndexError` if an index is out of range, a degree is negative, or there is no memory to count the degrees.
     """
 
     def __init__(
@@ -59,16 +60,17 @@ class ListedEdges:
         sizes: tuple[int, int],
         scaling: Scaling,
         own_weight: float,
+        weights: int,
         dtype: str,
     ) -> None:
         self.sizes, self.dtype = sizes, dtype
-        self.has_own = scaling is Scaling.GCN or own_weight != 0
+        self.has_own = own_weight != 0
         own_start = _HEADER + count * _EDGE[dtype].itemsize
         self._memory = np.empty(own_start + 8 * sizes[1] + 1, np.uint8)
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory.data))
         self._own = self._start + own_start
         self._count = _library(dtype, 1).list_edges(
-            src, dst, stride, count, *sizes, scaling, own_weight, self._start, self._own
+            src, dst, stride, count, *sizes, scaling, own_weight, weights, self._start, self._own
         )
         if self._count < 0:
             raise IndexError("the edges cannot be listed")

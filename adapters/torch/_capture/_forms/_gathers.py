@@ -199,7 +199,9 @@ def _map_of_edges(input: Any, weight: Any, bias: Any) -> Lazy:
     if has_rows and scope.keeps_map_lazy(len(weight), input.shape[0]):
         count = input.shape[0]
     else:
-        require(weight.ndim == 2 and scope.is_worth_it(count, 0, len(weight), weight.numel()))
+        # Its input is stored already. On the host it then saves as much as a gather with four edges to a node.
+        rows = 0 if scope.is_on_gpu else count // 4
+        require(weight.ndim == 2 and scope.is_worth_it(count, rows, len(weight), weight.numel()))
         require(not scope.is_on_gpu or input.shape[-1] < min(len(weight), _NARROWEST_MAP + 1))
     tensor, frame = ordinary(input), Frame.within(input.shape, 1, count)
     require(tensor.device.type in ("cpu", "cuda"))
