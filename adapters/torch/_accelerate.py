@@ -9,6 +9,7 @@ import torch
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from . import _capture, _equivariant, _internals
+from ._capture._state import DEEP
 from ._pyg import private
 from .nn._base import Conv
 
@@ -41,6 +42,8 @@ def accelerate(model: Model) -> Model:
             from ._pyg.typed_linear import accelerate_inside
 
             accelerate_inside(layer)
+            if len(layers) > 1:
+                vars(layer)[DEEP] = True
             ready_made = ACCELERATED.get(type_before_parametrizations(layer))
             if ready_made and "forward" not in vars(layer):
                 _capture.set_class(layer, ready_made)
@@ -70,6 +73,13 @@ def _capture_methods(module: Any, *others: str) -> None:
     _capture.set_class(module, _capture.captured_class(type_before_parametrizations(module), (entry, *others)))
 
 
+def _is_deep(model: torch.nn.Module) -> bool:
+    """Whether it has several of PyG's layers, or several modules of one class that is neither PyTorch's nor PyG's."""
+    kinds = Counter(type(module) for module in model.modules())
+    own = [count for kind, count in kinds.items() if not kind.__module__.startswith(("torch.", "torch_geometric."))]
+    return max([*own, sum(map(is_pyg_layer, model.modules()))]) > 1
+
+
 def fuse(function_or_module: Fusable) -> Fusable:
     """Fuses plain PyTorch code that gathers rows by an index, computes with them and scatters the results.
 
@@ -83,6 +93,8 @@ def fuse(function_or_module: Fusable) -> Fusable:
             accelerate(target)
         elif not _capture.original_class(target):
             _capture_methods(target)
+            if _is_deep(target):
+                vars(target)[DEEP] = True
         return function_or_module
     if isinstance(target, type) or not callable(target):
         raise TypeError(f"function_or_module is a {type(target).__name__}; expected a function or a torch.nn.Module")
@@ -111,4 +123,5 @@ def restore(model: Fusable) -> Fusable:
                 unpin(module)
             _capture.set_class(module, original)
             _capture.forget(module)
+            vars(module).pop(DEEP, None)
     return model

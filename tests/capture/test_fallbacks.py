@@ -179,6 +179,28 @@ def test_a_smaller_gather_joins_the_kernels_of_its_edges():
         assert run.call_count == 2
 
 
+class Hop(torch.nn.Module):
+    def forward(self, x, index):
+        return torch.zeros_like(x).index_add_(0, index[1], x[index[0]])
+
+
+class Hops(torch.nn.ModuleList):
+    def forward(self, x, index):
+        return functools.reduce(lambda x, layer: layer(x, index), self, x)
+
+
+@pytest.mark.host_only  # a GPU has other limits
+@pytest.mark.parametrize(("change", "kind"), [(accelerate, pyg.LGConv), (fuse, pyg.LGConv), (fuse, Hop)])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_layers_that_share_a_sort_are_fused_on_fewer_edges(change, kind, depth):
+    plain, x, index = Hops(kind() for _ in range(depth)), torch.randn(1000, 64), torch.randint(1000, (2, 10_000))
+    model = copy.deepcopy(change(copy.deepcopy(plain)))
+    with deterministic(False):
+        assert [row.fused for row in describe(model, x, index).rows][-1] == (depth == 2)
+        assert_close(model(x, index), plain(x, index), rtol=1e-4, atol=1e-4)
+    assert [vars(part).keys() for part in restore(model).modules()] == [vars(part).keys() for part in plain.modules()]
+
+
 @pytest.mark.host_only  # a GPU has other limits
 def test_a_gather_of_coordinates_tells_the_number_of_edges():
     network = torch.nn.Sequential(torch.nn.Linear(50, 128), torch.nn.Tanh(), torch.nn.Linear(128, 128))

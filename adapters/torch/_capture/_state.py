@@ -25,6 +25,11 @@ from . import _context
 #: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
 #: cost for a row of any width.
 LEAST_WORK = 1_400_000
+#: The layers of a deep model share that sort, so a gather in one of them counts this many times. Features past
+#: this width do not: PyTorch moves long rows well.
+_IN_DEEP_MODEL, _WIDEST_IN_DEEP_MODEL = 2.5, 128
+#: The attribute that marks such a model, or its layers.
+DEEP = "_gnnops_is_deep"
 #: A call that has fused work on its edges has paid for capture and the sort. A gather then counts this many times.
 _BESIDE_KERNELS = 4
 #: A linear map with this many multiplications repays capture by itself, on the host's kernel.
@@ -142,11 +147,15 @@ class Scope:
             return self._is_worth_it_at_any_size(edges, rows, width, entries)
         if not 1 < edges < 2**31 or not width:
             return False
+        is_gather = entries is None
         if entries is None:
             entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
-        work = (edges - rows) * (width + 16 + entries // _FEATURE_COST) if policy.is_dense(edges, rows) else 0
+        saved_rows = edges - rows if policy.is_dense(edges, rows) else 0
+        work = saved_rows * (width + 16 + entries // _FEATURE_COST)
         if edges in self.lazy_counts:
             work *= _BESIDE_KERNELS
+        elif is_gather and not self.is_traced and DEEP in getattr(self.owner, "__dict__", ()):
+            work = max(work, int(_IN_DEEP_MODEL * saved_rows * (min(width, _WIDEST_IN_DEEP_MODEL) + 16)))
         if self.gpu is not None:
             work = LEAST_WORK if self._gains_on(self.gpu, edges, rows, width) else min(work, LEAST_WORK - 1)
         if width in self.gathered_widths and self._ignores_host_time():
