@@ -372,6 +372,15 @@ def test_addmm_in_fused_code(added, beta, alpha, is_served, products):
     assert products.called == is_served
 
 
+def test_gcnii_without_its_identity_term(products):
+    def function(x, weight):
+        return torch.addmm(x, x, weight, beta=0.0, alpha=1.0)
+
+    inputs = [*leaves((4096, 96)), torch.nn.Parameter(torch.randn(96, 96))]
+    assert_near(with_gradients(fuse(function), *inputs), with_gradients(function, *(x.double() for x in inputs)))
+    assert products.called
+
+
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_gru_cell_in_fused_code(bias, products):
     cell, inputs = torch.nn.GRUCell(70, 64, bias), leaves((4000, 70), (4000, 64))

@@ -54,12 +54,17 @@ def dense_product(x: Any, matrix: Any) -> Tensor:
 
 
 def added_product(func: Any, input: Any, mat1: Any, mat2: Any, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    """`addmm` by the host's kernel. A factor of 0 is declined, since PyTorch then ignores even NaN in its term."""
-    require(all(type(factor) in (int, float) and factor != 0 for factor in (alpha, beta)))
+    """`addmm` by the host's kernel.
+
+    With a factor of 0, PyTorch ignores even NaN in its term, yet gives its tensors gradients. That is declined, unless
+    the term is `mat1` again, as in GCNII.
+    """
+    require(all(type(factor) in (int, float) for factor in (alpha, beta)) and alpha and (beta or input is mat1))
     _require_kernel(mat1, mat2)
     require(_maps.may_serve(mat1) and ordinary(input).dtype == mat1.dtype == mat2.dtype and input.is_cpu)
     require(input.shape in ((mat1.shape[0], mat2.shape[1]), mat2.shape[1:]))
-    return _maps.matmul(mat1, mat2 if alpha == 1 else alpha * mat2).add_(ordinary(input), alpha=beta)
+    product = _maps.matmul(mat1, mat2 if alpha == 1 else alpha * mat2)
+    return product.add_(ordinary(input), alpha=beta) if beta else product
 
 
 def gru_cell(func: Any, input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Tensor:
