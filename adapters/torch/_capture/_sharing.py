@@ -179,13 +179,17 @@ def _repeated_products(exprs: tuple[Expr, ...]) -> list[Expr]:
 
 def _is_filter(product: Expr, term: Term, edges: Edges) -> bool:
     """Whether it is a network's map of the edges' own narrow features, which have gradients, as distances do."""
-    below = walk([product.args[0]])
-    if not torch.is_grad_enabled() or any(node.op is lookup for node in below):
-        return False
-    features = [node for node in below if node.op is read and node.rows == EDGE]
-    if not all(2 * node.size <= product.args[0].size for node in features):
-        return False
+    features = _narrow_features(product.args[0]) if torch.is_grad_enabled() else []
     return any(term.leaves[node].data.requires_grad for node in features) and _is_spare(product, edges)
+
+
+@functools.lru_cache(maxsize=4096)
+def _narrow_features(x: Expr) -> list[Expr]:
+    """The arrays for each edge that `x` reads, if it gathers nothing and is at least twice as wide as each."""
+    below = walk([x])
+    features = [node for node in below if node.op is read and node.rows == EDGE]
+    is_narrow = all(2 * node.size <= x.size for node in features)
+    return features if is_narrow and not any(node.op is lookup for node in below) else []
 
 
 def _run_after_storing(node: Expr, goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> list[_Result]:

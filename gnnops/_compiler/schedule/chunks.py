@@ -87,11 +87,16 @@ class Chunks:
         plan.compile_ahead(Context(xp, graph, dtype))
         # Every kernel of every chunk would copy an array that is not compact, such as a slice of a gradient.
         inputs = [x if leaf.rows == EDGE else xp.contiguous(x) for leaf, x in zip(self._inputs, inputs)]
-        for head in range(outputs[0].shape[1]):
-            arrays = [x if kind_of(leaf) == PLACE else x[:, head : head + 1] for leaf, x in zip(self._inputs, inputs)]
+        heads = outputs[0].shape[1]
+
+        def part(x: Array, head: int) -> Array:
+            return x if heads == 1 else x[:, head : head + 1]
+
+        for head in range(heads):
+            arrays = [x if kind_of(leaf) == PLACE else part(x, head) for leaf, x in zip(self._inputs, inputs)]
             arrays = [as_table(xp, x, leaf.size) if leaf.rows == TABLE else x for leaf, x in zip(self._inputs, arrays)]
-            parts = [y[:, head : head + 1] for y in outputs]
-            self._run_head(plan, Context(xp, graph, dtype), arrays, parts, in_place=outputs[0].shape[1] == 1)
+            parts = [part(y, head) for y in outputs]
+            self._run_head(plan, Context(xp, graph, dtype), arrays, parts, in_place=heads == 1)
 
     def _run_head(
         self, plan: Plan, context: Context, inputs: Sequence[Array], outputs: Sequence[Array], in_place: bool
