@@ -37,13 +37,13 @@ def accelerate(model: Model) -> Model:
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     layers: list[Any] = [module for module in model.modules() if is_pyg_layer(module)]
     for layer in layers:
+        if len(layers) > 1:
+            vars(layer)[DEEP] = True
         if not _capture.original_class(layer):
             from ._pyg.layers import ACCELERATED
             from ._pyg.typed_linear import accelerate_inside
 
             accelerate_inside(layer)
-            if len(layers) > 1:
-                vars(layer)[DEEP] = True
             ready_made = ACCELERATED.get(type_before_parametrizations(layer))
             if ready_made and "forward" not in vars(layer):
                 _capture.set_class(layer, ready_made)
@@ -73,7 +73,7 @@ def _capture_methods(module: Any, *others: str) -> None:
     _capture.set_class(module, _capture.captured_class(type_before_parametrizations(module), (entry, *others)))
 
 
-def _is_deep(model: torch.nn.Module) -> bool:
+def _repeats_a_layer(model: torch.nn.Module) -> bool:
     """Whether it has several of PyG's layers, or several modules of one class that is neither PyTorch's nor PyG's."""
     kinds = Counter(type(module) for module in model.modules())
     own = [count for kind, count in kinds.items() if not kind.__module__.startswith(("torch.", "torch_geometric."))]
@@ -93,7 +93,7 @@ def fuse(function_or_module: Fusable) -> Fusable:
             accelerate(target)
         elif not _capture.original_class(target):
             _capture_methods(target)
-            if _is_deep(target):
+            if _repeats_a_layer(target):
                 vars(target)[DEEP] = True
         return function_or_module
     if isinstance(target, type) or not callable(target):

@@ -1,6 +1,10 @@
 """Products on the host that skip the zeros of their left side."""
 
+import os
 import platform
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +19,7 @@ pytestmark = pytest.mark.host_only
 #: Several chunks of rows, and a last one that is not full.
 ROWS = 333
 #: Depths with whole and partial slabs; widths with a compact slab, several slabs, and a partial cell.
-SHAPES = [(128, 128), (64, 64), (211, 150), (41, 150), (401, 41)]
+SHAPES = [(128, 128), (64, 64), (211, 150), (41, 129), (401, 41)]
 
 
 def drawn(depth, width, density, rows=ROWS):
@@ -67,6 +71,16 @@ def test_a_row_has_the_same_bits_among_dense_rows(depth, width):
     among_dense = drawn(depth, width, 1)[0]
     among_dense[5::6] = x[5::6]
     np.testing.assert_array_equal(mapped(bias, (among_dense, matrix))[5::6], mapped(bias, (x, matrix))[5::6])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are x86's")
+def test_the_same_holds_when_compiled_for_zen_2():
+    """Its registers are those of AVX2, and g++ avoids some fused multiplications for it."""
+    if not linear.is_fast():
+        pytest.skip("the processor has no AVX2")
+    program = f"import {__name__} as tests; tests.test_a_row_has_the_same_bits_among_dense_rows(64, 72)"
+    settings = {**os.environ, "GNNOPS_CXXFLAGS": "-mavx2 -mfma -mtune=znver2"}
+    subprocess.run([sys.executable, "-c", program], env=settings, cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan])

@@ -48,6 +48,32 @@ def test_small_calls_skip_capture_but_a_large_one_does_not(monkeypatch):
     assert [scope.launches for scope in scopes] == [0, 1, 1]
 
 
+@pytest.mark.host_only  # a GPU has other limits
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((2000, 16_500, 64), (2000, 20_000, 64)),
+        ((6000, 20_000, 64), (2000, 20_000, 64)),
+        ((2000, 20_000, 16), (500, 20_000, 64)),
+        ((30_000, 44_000, 128), (29_000, 44_000, 128)),
+    ],
+    ids=["more edges", "fewer nodes", "wider", "now dense enough"],
+)
+def test_an_earlier_call_does_not_keep_a_later_one_from_being_fused(first, second):
+    layer = fuse(Hop())
+    with deterministic(False), mock.patch.object(_launch, "run", wraps=_launch.run) as run:
+        for launches, (nodes, count, width) in enumerate((first, second)):
+            layer(torch.randn(nodes, width), torch.randint(nodes, (2, count)))
+            assert run.call_count == launches
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_small_call_takes_a_tensor_that_has_no_shape():
+    doubled, x = fuse(lambda x: 2 * x), torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])
+    with deterministic(False):
+        assert [doubled(x).to_padded_tensor(0).sum() for _ in range(2)] == [10, 10]
+
+
 def test_one_warning_for_all_layers_of_a_class(monkeypatch):
     warn_of_slower_code.cache_clear()
     layers = accelerate(torch.nn.ModuleList(pyg.SimpleConv("median") for _ in range(3)))

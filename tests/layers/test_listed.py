@@ -94,6 +94,14 @@ def test_learned_weights_get_their_gradient(kind, pair):
     assert_close(*(torch.autograd.grad(layer(x, index, weight).sin().sum(), weight) for layer in layers))
 
 
+@pytest.mark.parametrize("count", [1, 140_000])  # without a sort, and with one
+def test_an_infinite_weight_gives_pygs_nan(count, pair):
+    (theirs, ours), x, index = pair("narrowing graph with a mean"), features(), edges(count)
+    weight = torch.ones(index.shape[1], dtype=torch.float64)
+    weight[0] = torch.inf
+    assert_close(ours(x, index, weight), theirs(x, index, weight), equal_nan=True)
+
+
 def test_a_negative_degree_gives_pygs_nan_or_our_error():
     theirs, x, index = pyg.GCNConv(WIDTH, 3).double(), features(), edges()
     weight = torch.where(index[1] == 5, -1.0, 1.0).double()

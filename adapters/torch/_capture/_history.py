@@ -1,5 +1,6 @@
 """What is remembered of a layer or a function from one call to the next."""
 
+import math
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from .. import _gpu_limits
 from .._compile.sizes import example
 from . import _context, _state
-from ._state import Scope, current
+from ._state import Scope, Work, current
 
 #: The modules through which PyTorch runs a checkpoint or a transform.
 _CALLERS = {"torch.utils.checkpoint", "torch._functorch.apis", "torch._functorch.eager_transforms"}
@@ -38,25 +39,26 @@ def edge_counts(tensors: list[Tensor]) -> set[int]:
     return counts or {max((shape[0] for shape in shapes if len(shape) == 1), default=0)}
 
 
-def _sizes(tensors: list[Tensor]) -> tuple[int, int]:
-    integers = floats = 0
-    for tensor in tensors:
-        if tensor.is_floating_point():
-            floats += tensor.numel()
-        else:
-            integers += tensor.numel()
-    return integers, floats
+def _shapes(tensors: list[Tensor]) -> list[torch.Size]:
+    return [x.shape for x in tensors if not x.is_nested]
+
+
+def _growth(before: list[torch.Size], now: list[torch.Size]) -> tuple[float, float]:
+    """The largest and the least factor by which any one size, or any tensor's number of elements, has changed."""
+    factors = [1.0]
+    for old, new in zip(before, now):
+        if old != new:
+            factors += [b / max(a, 1) for a, b in (*zip(old, new), (old.numel(), new.numel()))]
+    return max(factors), min(factors)
 
 
 class Rest:
-    """After a call that ran no kernel, the next hundred skip capture unless their arguments are larger."""
+    """After a call that ran no kernel, the next hundred skip capture if their shapes show that they would run none."""
 
     def __init__(self, scope: Scope, tensors: list[Tensor]) -> None:
-        growth = max(_state.LEAST_WORK / scope.work if scope.work else 0, 1.25)
-        if scope.map_share:  # a call whose linear map would run on the kernel must get those bits
-            growth = min(growth, max(0.99 / scope.map_share, 1))
-        self.most_integers, self.most_floats = (size * growth for size in _sizes(tensors))
-        self.calls_left = 100
+        self.shapes, self.calls_left = _shapes(tensors), 100
+        # Where no size was weighed, as on a GPU, a call may grow by a quarter at least.
+        self.declined = scope.declined or {Work(min(scope.work or math.inf, _state.LEAST_WORK / 1.25))}
         #: The GPU, if the call ran on its default stream. A CUDA graph's warm-up is then fused from a smaller size.
         self.eager_gpu = None if scope.gpu is None or _gpu_limits.is_on_side_stream(scope.gpu) else scope.gpu
 
@@ -67,8 +69,13 @@ class Rest:
         if self.eager_gpu is not None and _gpu_limits.is_on_side_stream(self.eager_gpu):
             return False
         self.calls_left -= 1
-        integers, floats = _sizes(tensors)
-        return self.calls_left >= 0 and integers <= self.most_integers and floats <= self.most_floats
+        shapes = _shapes(tensors)
+        if self.calls_left < 0 or len(shapes) != len(self.shapes):
+            return False
+        if shapes == self.shapes:
+            return True
+        most, least = _growth(self.shapes, shapes)
+        return all(work.saved(most, least) < _state.LEAST_WORK for work in self.declined)
 
 
 class History:

@@ -8,7 +8,7 @@ import threading
 import traceback
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,17 +25,19 @@ from . import _context
 #: CPU cores more than the kernel saves. Nodes count against it since their table is copied, and the 16 is PyTorch's
 #: cost for a row of any width.
 LEAST_WORK = 1_400_000
-#: The layers of a deep model share that sort, so a gather in one of them counts this many times. Features past
-#: this width do not: PyTorch moves long rows well.
-_IN_DEEP_MODEL, _WIDEST_IN_DEEP_MODEL = 2.5, 128
+#: The layers of a deep model share that sort, so a gather in one of them counts this many times.
+_IN_DEEP_MODEL = 2.5
+#: That holds for this many features at most, since PyTorch moves longer rows well.
+_WIDEST_IN_DEEP_MODEL = 128
 #: The attribute that marks such a model, or its layers.
 DEEP = "_gnnops_is_deep"
 #: A call that has fused work on its edges has paid for capture and the sort. A gather then counts this many times.
 _BESIDE_KERNELS = 4
 #: A linear map with this many multiplications repays capture by itself, on the host's kernel.
 _LARGE_PRODUCT = 2**25
-#: A smaller one runs there once edges times (width + 16) is this much. From five edges a node, its call is then fused.
-_WORK_BESIDE_PRODUCT = 1_750_000
+#: A smaller map runs there too if the call's gathers are likely to be fused. It takes them to have its own width, and
+#: this many edges a node.
+_USUAL_DEGREE = 5
 #: This many multiplications in an edge's linear map count as one of its features.
 _FEATURE_COST = 48
 #: Code that is compiled for changing sizes is fused from this many edges on, whatever the width.
@@ -46,6 +48,19 @@ _USUAL_ELEMENTS = 64 + policy.EDGE_ELEMENTS
 _MOST_INDICES = 256
 #: The folders of the code that carries out a user's operation.
 _LIBRARIES = tuple(str(Path(module.__file__).parent) + os.sep for module in (torch, gnnops, _modes))  # type: ignore[arg-type]
+
+
+class Work(NamedTuple):
+    """The sizes that decide whether something is fused. `cost` is the features + 16 of `LEAST_WORK`, or a multiple."""
+
+    edges: float
+    rows: float = 0
+    cost: float = 1
+
+    def saved(self, more_edges: float = 1, fewer_rows: float = 1) -> float:
+        """What counts towards `LEAST_WORK`, once the edges and the rows are multiplied by these factors."""
+        edges, rows = self.edges * more_edges, self.rows * fewer_rows
+        return (edges - rows) * self.cost if policy.is_dense(edges, rows) else 0
 
 
 class Scope:
@@ -60,7 +75,7 @@ class Scope:
         lazy_counts: the numbers of edges of the lazy tensors that it has made.
         gathered_widths, mapped_widths: of the gathers and the linear maps that feed tensor products.
         has_mapped: whether a linear map ran on the host's kernel, whose last bits may differ from PyTorch's.
-        map_share: the nearest that any other came to doing so, as a share of the size that it needs.
+        declined: the gathers and linear maps that it left to PyTorch for being too small. It is empty on a GPU.
         has_selected: whether `index_select` made a large gather that was not fused.
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
@@ -78,7 +93,8 @@ class Scope:
     def __init__(self, owner: Any, tensors: list[Tensor], edge_counts: set[int], maps: set[tuple[int, int]]) -> None:
         self.owner, self.edge_counts, self.maps, self._tensors = owner, edge_counts, maps, tensors
         self.gpu = next((x.device for x in tensors if _device.is_on_gpu(x)), None)
-        self.has_mapped, self.map_share = False, 0.0
+        self.has_mapped = False
+        self.declined: set[Work] = set()
         self.saving_hook = _context.saving_hook()
         self.is_in_function = _context.inside_autograd_function() and not torch.is_grad_enabled()
         self.models: list[torch.nn.Module] = []
@@ -95,7 +111,7 @@ class Scope:
         self.positions: dict[str, Any] = {}
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}
-        self.work = self.launches = 0
+        self.work, self.launches = 0.0, 0
         self.has_kernels = self.has_selected = False
         self.held: list[Tensor] = []
         self.stored: dict[str, int] = {}
@@ -132,7 +148,7 @@ class Scope:
         self.work, self.launches = max(self.work, part.work), self.launches + part.launches
         self.has_kernels |= part.has_kernels
         self.has_mapped |= part.has_mapped
-        self.map_share = max(self.map_share, part.map_share)
+        self.declined |= part.declined
         self.has_selected |= part.has_selected
         for reason, width in part.stored.items():
             self.note_stored(reason, width)
@@ -150,14 +166,16 @@ class Scope:
         is_gather = entries is None
         if entries is None:
             entries = max((n * m for n, m in self.maps if 2 * width <= m <= 4 * width), default=0)
-        saved_rows = edges - rows if policy.is_dense(edges, rows) else 0
-        work = saved_rows * (width + 16 + entries // _FEATURE_COST)
+        cost: float = width + 16 + entries // _FEATURE_COST
         if edges in self.lazy_counts:
-            work *= _BESIDE_KERNELS
+            cost *= _BESIDE_KERNELS
         elif is_gather and not self.is_traced and DEEP in getattr(self.owner, "__dict__", ()):
-            work = max(work, int(_IN_DEEP_MODEL * saved_rows * (min(width, _WIDEST_IN_DEEP_MODEL) + 16)))
+            cost = max(cost, _IN_DEEP_MODEL * (min(width, _WIDEST_IN_DEEP_MODEL) + 16))
+        work = Work(edges, rows, cost).saved()
         if self.gpu is not None:
             work = LEAST_WORK if self._gains_on(self.gpu, edges, rows, width) else min(work, LEAST_WORK - 1)
+        elif work < LEAST_WORK:
+            self.declined.add(Work(edges, rows, cost))
         if width in self.gathered_widths and self._ignores_host_time():
             work = LEAST_WORK
         self.work = max(self.work, work)
@@ -204,16 +222,19 @@ class Scope:
         return not sizes.is_known((edges < many) | (2 * edges < 3 * rows), edges) and is_dense
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
-        """Whether to give the product of rows and a matrix to the host's kernel. It or its call must repay capture."""
+        """Whether to give the product of rows and a matrix to the host's kernel."""
         if self.is_on_gpu or (self.is_traced and not self.is_opaque):
             return False
-        rows, entries = self.example(math.prod(x.shape[:-1])), self.example(matrix.numel())
+        multiplications = self.example(math.prod(x.shape[:-1]) * matrix.numel())
         width = min(map(self.example, matrix.shape), default=0)
-        work = max(self.edge_counts) * (width + 16)
-        share = max(rows * entries / _LARGE_PRODUCT, work / _WORK_BESIDE_PRODUCT)
-        is_taken = share >= 1 or self.has_kernels or bool(self.lazy_counts)
-        self.has_mapped, self.map_share = self.has_mapped or is_taken, max(self.map_share, share)
-        return is_taken
+        by_itself = multiplications / _LARGE_PRODUCT * LEAST_WORK
+        beside_gathers = max(self.edge_counts) * (1 - 1 / _USUAL_DEGREE) * (width + 16)
+        work = max(by_itself, beside_gathers)
+        if work < LEAST_WORK and not (self.has_kernels or self.lazy_counts):
+            self.declined.add(Work(work))
+            return False
+        self.has_mapped = True
+        return True
 
     def is_current(self) -> bool:
         """Whether no checkpoint and no custom Function has begun since it did; and if it is traced, no transform."""

@@ -105,7 +105,7 @@ def _listed(
     weight = None if weight is None else weight.resolve_neg().contiguous()
     try:
         return ListedEdges(*ends, sizes, scaling, own, 0 if weight is None else weight.data_ptr(), _TYPES[dtype])
-    except IndexError:
+    except ValueError:
         return None  # the usual route words the error
 
 

@@ -187,10 +187,16 @@ def _is_readable(x: Tensor) -> bool:
     return not torch.compiler.is_compiling() and _modes.is_direct((x,)) and not _device.is_on_gpu(x)
 
 
+def _has_odd_weight(weight: Any) -> bool:
+    """Whether one is negative or infinite."""
+    return bool(((weight < 0) | (weight == math.inf)).any())
+
+
 def _may_cancel(x: Tensor, reduction: Reduction) -> bool:
     """Whether the sum may be far smaller than its terms, and so than the error of mapping each term first.
 
     Weights of both signs do that to features with a large offset. Under autocast the terms would also become halves.
+    An infinite weight gives NaN if the map comes last, and may not if it comes first.
     """
     if x.layout != torch.strided:
         return False
@@ -198,10 +204,10 @@ def _may_cancel(x: Tensor, reduction: Reduction) -> bool:
         return True
     edges, weight = reduction.edges, reduction.weight
     if weight is not None:
-        return not _is_readable(weight) or bool((weight < 0).any())
+        return not _is_readable(weight) or _has_odd_weight(weight)
     if edges is None or edges.graph._weights is None:
         return False
-    return not _is_readable(x) or remember(edges.memo, "has negative", lambda: bool((edges.graph.weight < 0).any()))
+    return not _is_readable(x) or remember(edges.memo, "has odd weight", lambda: _has_odd_weight(edges.graph.weight))
 
 
 def _mapped_first(x: Tensor, matrix: Tensor, edges: Edges | None, is_saved_anyway: bool) -> Tensor | None:

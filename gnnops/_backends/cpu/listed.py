@@ -48,7 +48,7 @@ class ListedEdges:
         own_weight: of each target's own row, on a square graph. Under `GCN`, of a loop that the edges lack.
         weights: the address of a weight for each edge, or 0.
 
-    Raises `IndexError` if an index is out of range, a degree is negative, or there is no memory to count the degrees.
+    Raises `ValueError` if an index is out of range, a degree is negative, or there is no memory to count the degrees.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class ListedEdges:
         dtype: str,
     ) -> None:
         self.sizes, self.dtype = sizes, dtype
-        self.has_own = own_weight != 0
+        self.has_own = scaling is Scaling.GCN or own_weight != 0
         own_start = _HEADER + count * _EDGE[dtype].itemsize
         self._memory = np.empty(own_start + 8 * sizes[1] + 1, np.uint8)
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory.data))
@@ -73,7 +73,7 @@ class ListedEdges:
             src, dst, stride, count, *sizes, scaling, own_weight, weights, self._start, self._own
         )
         if self._count < 0:
-            raise IndexError("the edges cannot be listed")
+            raise ValueError("the edges cannot be listed")
 
     def serves(self, rows: int, width: int, transposed: bool) -> bool:
         """Whether `sum` takes features of this shape."""

@@ -1,4 +1,4 @@
-"""Memory for the host's kernels: aligned, and with few page faults, which can take longer than the kernel that fills the pages."""
+"""Memory for the host's kernels: aligned, and with few page faults, which can take longer than a kernel."""
 
 import ctypes
 import math

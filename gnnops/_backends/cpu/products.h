@@ -23,6 +23,17 @@ struct Left {
   }
 };
 
+// sum + a * b, rounded as in a larger block. For Zen 2 and 3, g++ would not fuse the only such step of a loop.
+INLINE Cell fused_sum(Cell sum, Cell a, Cell b) {
+#if defined(__FMA__)
+  if constexpr (sizeof(real) == 4) asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  else asm("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  return sum + a * b;
+#endif
+}
+
 // ROWS rows of COLUMNS sums, in registers.
 template <int ROWS, int COLUMNS>
 struct Block {
@@ -53,7 +64,8 @@ struct Block {
   INLINE void add_term(const real* left, long long down, const real* right) {
     Block<1, COLUMNS> factors;
     factors.load(right, 0);
-    each_sum([&](Cell& sum, int row, int cell) INLINED { sum += splat(left[row * down]) * factors.sums[cell]; });
+    if constexpr (ROWS * COUNT == 1) sums[0] = fused_sum(sums[0], splat(*left), factors.sums[0]);
+    else each_sum([&](Cell& sum, int row, int cell) INLINED { sum += splat(left[row * down]) * factors.sums[cell]; });
   }
 
   // Adds the product of `depth` columns of `left` and as many rows of `right`.

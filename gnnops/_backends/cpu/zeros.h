@@ -78,8 +78,8 @@ struct Slab {
   int depth, column;
   long long row;
   const real* first;
-  // Zero times infinity is NaN, so a slab that is not finite keeps all of its terms.
-  Places kept = 0;
+  // Terms that are added even if 0. That is all of them if the slab is not finite, since 0 times infinity is NaN.
+  Places forced = 0;
   Cell copy[SLAB_ROWS * Row::COUNT];
 
   INLINE Slab(Right right, long long row, int depth, int column)
@@ -95,7 +95,7 @@ struct Slab {
     Row times_zero = {};
     for (int k = 0; k < depth; ++k) times_zero.add_term(ZEROS, 0, first + k * STRIDE);
     for (const Cell& sum : times_zero.sums)
-      if (any_of(sum != 0)) kept = ~0ULL >> (SLAB_ROWS - depth);
+      if (any_of(sum != 0)) forced = ~0ULL >> (SLAB_ROWS - depth);
   }
 
   static INLINE Row row_at(const real* first) {
@@ -106,7 +106,7 @@ struct Slab {
 
   // `sums` plus the terms at these places. The left side's entries are `along` apart.
   INLINE Row with_terms(Row sums, const real* left, int along, Places places) const {
-    for (places |= kept; places; places &= places - 1) {
+    for (places |= forced; places; places &= places - 1) {
       const long long k = __builtin_ctzll(places);
       sums.add_term(left + k * along, 0, first + k * STRIDE);
     }
@@ -133,7 +133,8 @@ INLINE void prefetch(const real* first) {
   each<divide_up(ENTRIES, LINE)>([&](int line) INLINED { __builtin_prefetch(first + line * LINE); });
 }
 
-// out = start + left @ right, equal to what `add_product` gives. `start` is one row for all, or `out` itself.
+// out = start + left @ right. `start` is one row for all, or `out` itself.
+// The result has the bits that `add_product` gives, but for the sign of a sum that underflows to 0.
 __attribute__((flatten, noinline)) static void multiply_nonzeros(const real* left, long long rows, long long depth,
                                                                  Right right, const real* start, real* out) {
   for_slabs(right, depth, [&](const auto& slab) {
@@ -158,10 +159,10 @@ struct Strip {
   Cell rows[SLAB_ROWS];
   Bits low = {}, high = {};  // the two halves of each column's places
 
-  // It also prefetches the entries that lie `ahead`.
-  INLINE Strip(const real* first, long long stride, int count, int columns, long long ahead) {
+  // It also prefetches the same columns of the next `count` rows.
+  INLINE Strip(const real* first, long long stride, int count, int columns) {
     const auto take = [&](Bits& half, int k) INLINED {
-      __builtin_prefetch(first + k * stride + ahead, 0, 2);
+      __builtin_prefetch(first + (count + k) * stride, 0, 2);
       if (columns == LANES) rows[k] = read_cell<LANES>(first + k * stride);
       else for (int lane = 0; lane < LANES; ++lane) rows[k][lane] = lane < columns ? first[k * stride + lane] : 0;
       half = 2 * half - __builtin_convertvector(rows[k] != 0, Bits);  // true is -1
@@ -173,16 +174,17 @@ struct Strip {
   INLINE Places places(int column) const { return low[column] | Places(high[column]) << 32; }
 };
 
-// out += left.T @ right, for `columns` of the left side. Its rows start `left_stride` apart, and those of `out` `stride`.
+// out += left.T @ right, for `columns` of the left side.
 __attribute__((flatten, noinline)) static void add_transposed_nonzeros(const real* left, long long left_stride,
                                                                        long long rows, long long columns,
-                                                                       const real* right, real* out, long long stride) {
+                                                                       const real* right, real* out,
+                                                                       long long out_stride) {
   for_slabs(Right::compact(right), rows, [&](const auto& slab) {
     for (long long first = 0; first < columns; first += LANES) {
       const int count = least(LANES, columns - first);
-      const Strip strip(left + slab.row * left_stride + first, left_stride, slab.depth, count, slab.depth * left_stride);
+      const Strip strip(left + slab.row * left_stride + first, left_stride, slab.depth, count);
       for (int column = 0; column < count; ++column) {
-        real* const total = out + (first + column) * stride + slab.column;
+        real* const total = out + (first + column) * out_stride + slab.column;
         auto sums = slab.with_terms({}, (const real*)strip.rows + column, LANES, strip.places(column));
         sums.add(total, 0);
         sums.store(total, 0);

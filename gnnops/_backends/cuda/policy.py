@@ -60,7 +60,7 @@ def least_jax_elements(memory: int, is_sum: bool) -> int:
     return 16 * least_elements(memory) if is_sum else max(least_elements(memory) // 2, LEAST_REPLAYED_ELEMENTS)
 
 
-def is_dense(edges: int, rows: int) -> bool:
+def is_dense(edges: float, rows: float) -> bool:
     """Reasoned, for a CPU too. With about as many rows as edges, copying the table would cost as much as the gather."""
     return 2 * edges >= 3 * rows
 

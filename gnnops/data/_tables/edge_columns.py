@@ -163,7 +163,7 @@ def _guess_ends(table: Table, free: list[int], has_relation: bool) -> list[int]:
 def _lies_between_the_ends(table: Table, columns: list[int]) -> bool:
     """Whether the first and third columns share ids, and the second has none of theirs."""
     first, second, third = (set(table.sampled(column)) - {""} for column in columns[:3])
-    # Users and their ratings share numbers too, but the items between them are not a few words.
+    # A shared number may be chance, as with user 4 and a rating of 4. It counts only around a few words.
     is_few_words = 2 * len(second) <= len(third) and not any(map(is_number, second))
     return second.isdisjoint(first | third) and any(is_few_words or not is_number(value) for value in first & third)
 
