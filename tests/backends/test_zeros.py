@@ -114,10 +114,13 @@ def test_the_sparse_cases_do_skip_zeros():
     assert gradients(x, gradient)[0][0, 0] == 2**24 + 2
 
 
-def test_a_relu_network_on_tiles_of_edges():
-    def network(M, e, w1, w2):
-        return (M.reduce(M.relu(M.relu(e - 1) @ w1 * 0.2 - 1) @ w2 * 0.2, "sum"),)
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_relu_network_on_tiles_of_edges(order):
+    """The first matrix's gradient has the zeros on its right side, and the second's on both."""
 
-    arguments = [("edge", (128,)), ("one", (128, 128)), ("one", (128, 150))]
+    def network(M, e, w1, w2):
+        return (M.reduce(M.relu(M.relu(e @ w1 * 0.2 - 1) @ w2 * 0.2), "sum"),)
+
+    arguments = [("edge", (150,)), ("one", (150, 128)), ("one", (128, 129))]
     with use_backend("cpu") as device:
-        compare_function(device, network, arguments, graphs.random("tiled", 50, 40, 500), "float32", 1)
+        compare_function(device, network, arguments, graphs.random("tiled", 50, 40, 500), "float32", order)

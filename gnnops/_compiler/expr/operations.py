@@ -207,7 +207,7 @@ erf = _function("erf", scipy.special.erf, lambda y, x: mul(exp(neg(mul(x, x))), 
 erfc = _function("erfc", scipy.special.erfc, lambda y, x: mul(exp(neg(mul(x, x))), -2 / math.sqrt(math.pi)))
 
 relu = Elementwise(
-    "relu", "{0} < splat(0) ? splat(0) : {0}", lambda x: np.maximum(x, 0), lambda t, y, x: [where(less(0, x), t, 0)]
+    "relu", "{0} < splat(0) ? splat(0) : {0}", lambda x: np.maximum(x, 0), lambda t, y, x: [where(less(0, y), t, 0)]
 )
 maximum = Elementwise(
     "maximum",

@@ -19,9 +19,10 @@ from gnnops._backends.cpu.launch import CpuLaunch
 from gnnops._compiler.expr.contractions import contractions_in
 from gnnops._compiler.expr.leaves import REAL, STORED, kind_of, read, slot_of
 from gnnops._compiler.expr.nodes import TABLE, Expr, transform, walk
+from gnnops._compiler.expr.operations import relu, where
 from gnnops._compiler.expr.products import edge_matmul, in_array, is_wide, matmul, outer_total, store
 from gnnops._compiler.expr.reductions import is_reduction, table_total_of, total_of
-from gnnops._compiler.expr.shapes import unshaped
+from gnnops._compiler.expr.shapes import filled_with, transpose, unshaped
 from gnnops._compiler.schedule.steps import Context, LibraryCall, Plan, Step, Sweep
 from gnnops._operators.declarations import EDGE, ONE
 from gnnops._structure.topology import Topology
@@ -40,7 +41,11 @@ def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
         if node.op is store and node.attr[1] == STORED and not has_halves:
             return store(node.args[0], node.rows, REAL)  # the same type, so that a product can be a result as it is
         if node.op is outer_total:
-            return outer_total(*map(stored, node.args))
+            a, b = node.args
+            # The kernel skips the zeros of its left side only, and needs a wide right side.
+            if _is_masked(b) and not _is_masked(a) and a.shape[-1] >= b.shape[-1]:
+                return transpose(store(outer_total(stored(b), stored(a)), ONE), (1, 0))
+            return outer_total(stored(a), stored(b))
         if node.op is edge_matmul:
             return edge_matmul(stored(node.args[0]), stored(node.args[1], ONE))
         is_total = node.op is total_of and node.attr == (EDGE,)
@@ -51,6 +56,14 @@ def with_edge_arrays(goals: Sequence[Expr], has_halves: bool) -> list[Expr]:
         return node
 
     return transform(goals, rule)
+
+
+def _is_masked(x: Expr) -> bool:
+    """Whether `x` is a ReLU's result or its gradient, of which about half is 0."""
+    x = unshaped(x)
+    if x.op is store:
+        return _is_masked(x.args[0])
+    return x.op is relu or (x.op is where and filled_with(x.args[2]) == 0)
 
 
 def in_one_pass(plan: Plan) -> Plan:
