@@ -4,6 +4,7 @@ import copy
 import io
 import os
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from torch.testing import assert_close
 from torch_geometric.utils import to_torch_csr_tensor
 
 from gnnops._runtime.execute import PreparedLaunch
+from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.torch import accelerate, describe, fuse
 from tests.layers.support import NODES, deterministic, edges, flatten, normal, seeded
@@ -132,6 +134,22 @@ def test_small_graphs_are_not_sorted(kind, launches, compiled_kernels):
         assert not launches
         with pytest.raises(ValueError, match="expected"):
             fast(x, index + NODES)
+
+
+def test_edges_are_grouped_by_an_embeddings_rows_once_until_its_index_changes(monkeypatch):
+    def layer(x, table, index, kinds):
+        messages = (x[index[0]] + functional.embedding(kinds, table)).tanh() * x[index[1]]
+        return torch.zeros_like(x).index_add(0, index[1], messages)
+
+    x, table, index = normal(NODES, 4), normal(5, 4).requires_grad_(), edges()
+    fast, kinds = compiled(fuse(layer)), torch.arange(index.shape[1]) % 5
+    monkeypatch.setattr(EdgeList, "__init__", mock.create_autospec(EdgeList.__init__, side_effect=EdgeList.__init__))
+    built = []
+    for given in (kinds, kinds.clone(), kinds.flip(0) // 2):
+        before = EdgeList.__init__.call_count
+        assert_close(*(torch.autograd.grad(f(x, table, index, given).square().sum(), table) for f in (fast, layer)))
+        built.append(EdgeList.__init__.call_count - before)
+    assert built[1:] == [0, 1]
 
 
 def test_a_graph_that_compiled_code_cached_serves_eager_code_too():

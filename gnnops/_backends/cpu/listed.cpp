@@ -31,52 +31,79 @@ struct List {
   Edge edges[];
 };
 
+// Copies the edges to `list`, and counts each target's. Under GCN a loop is left out, and its weight goes to `own`.
+// Returns false if an index is out of range.
+template <class Weight>
+static bool copy_edges(const long long* src, const long long* dst, long long stride, long long count, long long num_src,
+                       long long num_dst, bool is_gcn, Weight weight_of, List* list, REAL* own, int* degree) {
+  long long kept = 0, previous = 0, descents = 0;
+  for (long long e = 0; e < count; ++e) {
+    const unsigned long long from = src[e * stride], into = dst[e * stride];
+    if (from >= num_src || into >= num_dst) return false;
+    if (is_gcn && from == into) {
+      own[into] = weight_of(e);
+      continue;
+    }
+    list->edges[kept++] = {{int(from), int(into)}, weight_of(e)};
+    ++degree[into];
+    descents += into < previous;
+    previous = into;
+  }
+  list->count = kept;
+  list->is_sorted = !descents;
+  return true;
+}
+
+// Divides each weight by the roots of the degrees at its ends. Returns false if one is negative.
+template <class Degree>
+static bool normalise(List* list, const Degree* degree, long long rows, REAL* own, REAL* scale) {
+  int negatives = 0;
+#pragma omp simd reduction(| : negatives)
+  for (long long row = 0; row < rows; ++row) {
+    const REAL total = degree[row] + own[row];
+    const int is_zero = total == 0;  // which gives 0, with no branch
+    negatives |= total < 0;
+    scale[row] = (1 - is_zero) / __builtin_sqrt(total + is_zero);
+    own[row] = own[row] * scale[row] * scale[row];
+  }
+  for (Edge *edge = list->edges, *const end = edge + list->count; edge < end; ++edge)
+    edge->weight = scale[edge->ends[0]] * edge->weight * scale[edge->ends[1]];
+  return !negatives;
+}
+
 // Copies the edges to `list`, each with its weight, and gives each target's own row a weight in `own`.
 // `weights` may be null. Under GCN, `own_weight` is that of a node's loop, unless the edges have one: the last counts.
 // Returns the number of edges kept; or -1 if an index is out of range, GCN finds a negative degree, or memory ran out.
 extern "C" long long list_edges(const long long* src, const long long* dst, long long stride, long long count,
                                 long long num_src, long long num_dst, long long scaling, double own_weight,
                                 const REAL* weights, List* list, REAL* own) {
-  Edge* const to = list->edges;
-  const Buffer<double> degree(num_dst);
-  if (!degree.data) return -1;
-  for (long long row = 0; row < num_dst; ++row) degree[row] = 0, own[row] = own_weight;
-  long long kept = 0, previous = 0, descents = 0;
-  for (long long e = 0; e < count; ++e) {
-    const unsigned long long from = src[e * stride], into = dst[e * stride];
-    if (from >= num_src || into >= num_dst) return -1;
-    const REAL weight = weights ? weights[e] : 1;
-    if (scaling == GCN && from == into) {
-      own[into] = weight;
-      continue;
-    }
-    to[kept++] = {{int(from), int(into)}, weight};
-    degree[into] += scaling == GCN ? weight : 1;
-    descents += into < previous;
-    previous = into;
-  }
-  list->count = kept;
-  list->is_sorted = !descents;
-  if (scaling == SUM) return kept;
-
+  const Buffer<int> degree(num_dst);
   const Buffer<REAL> scale(num_dst);
-  if (!scale.data) return -1;
+  if (!degree.data || !scale.data) return -1;
+#pragma omp simd
+  for (long long row = 0; row < num_dst; ++row) degree[row] = 0, own[row] = own_weight;
+  const auto copy = [&](auto weight_of) {
+    return copy_edges(src, dst, stride, count, num_src, num_dst, scaling == GCN, weight_of, list, own, degree.data);
+  };
+  const auto given = [=](long long e) { return weights[e]; };
+  const auto one = [](long long) { return REAL(1); };
+  if (!(weights ? copy(given) : copy(one))) return -1;
+
+  Edge *const first = list->edges, *const end = first + list->count;
   if (scaling == MEAN) {
 #pragma omp simd
     for (long long row = 0; row < num_dst; ++row) scale[row] = 1 / REAL(degree[row]);
-    for (long long e = 0; e < kept; ++e) to[e].weight *= scale[to[e].ends[1]];
-    return kept;
+    for (Edge* edge = first; edge < end; ++edge) edge->weight *= scale[edge->ends[1]];
+  } else if (scaling == GCN && weights) {
+    const Buffer<double> total(num_dst);
+    if (!total.data) return -1;
+    __builtin_memset(total.data, 0, num_dst * sizeof(double));
+    for (Edge* edge = first; edge < end; ++edge) total[edge->ends[1]] += edge->weight;
+    if (!normalise(list, total.data, num_dst, own, scale.data)) return -1;
+  } else if (scaling == GCN) {
+    normalise(list, degree.data, num_dst, own, scale.data);
   }
-  int negatives = 0;
-#pragma omp simd reduction(| : negatives)
-  for (long long row = 0; row < num_dst; ++row) {
-    const REAL total = degree[row] + own[row];
-    negatives |= total < 0;
-    scale[row] = total == 0 ? 0 : 1 / __builtin_sqrt(total);
-    own[row] = own[row] * scale[row] * scale[row];
-  }
-  for (long long e = 0; e < kept; ++e) to[e].weight = scale[to[e].ends[0]] * to[e].weight * scale[to[e].ends[1]];
-  return negatives ? -1 : kept;
+  return list->count;
 }
 
 // The entries of a row from FIRST on: one vector, and the rest.

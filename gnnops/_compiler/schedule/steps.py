@@ -9,6 +9,7 @@ import math
 import operator
 import os
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -150,17 +151,32 @@ class TableSweep(Step):
         return self.sweep.compilations(context)
 
 
+#: For each direction of an edge list on the host, its latest groupings by an index that was not its types.
+_RECENTLY_GROUPED: weakref.WeakKeyDictionary[EdgeList, dict[bool, deque[Any]]] = weakref.WeakKeyDictionary()
+_RECENT_GROUPINGS = 4
+
+
 def _grouped(xp: Library, graph: Topology, index: Array, rows: int) -> Structure:
     """The edges with `index` in the place of their targets. A graph's own types are sorted only once."""
-    types = KNOWN_TYPES.get(xp.address(index))
-    kept = types.grouped if types and types.edges is graph.edges and types.count == rows else {}
-    grouped = kept.get(graph.flipped)
-    if grouped is None:
-        targets = xp.reshape(index, (graph.num_edges,))
-        targets = xp.where((targets >= 0) & (targets < rows), targets, rows - 1)
-        grouped = xp.structure(graph.ends(xp)[0], targets, graph.num_src, rows, False, False)
+    types, targets = KNOWN_TYPES.get(xp.address(index)), xp.reshape(index, (graph.num_edges,))
+
+    def build() -> Structure:
+        in_range = xp.where((targets >= 0) & (targets < rows), targets, rows - 1)
+        return xp.structure(graph.ends(xp)[0], in_range, graph.num_src, rows, False, False)
+
+    if types and types.edges is graph.edges and types.count == rows:
+        grouped = types.grouped.get(graph.flipped) or build()
         if not capturing(xp):
-            kept[graph.flipped] = grouped
+            types.grouped[graph.flipped] = grouped
+        return grouped
+    if graph.device != "cpu":
+        return build()
+    # Compiled code makes its index afresh at every step, so the host recognises it by its values.
+    recent = _RECENTLY_GROUPED.setdefault(graph.edges, {}).setdefault(graph.flipped, deque(maxlen=_RECENT_GROUPINGS))
+    for grouped in tuple(recent):
+        if grouped.num_dst == rows and np.array_equal(grouped.ends(NUMPY)[1], xp.to_numpy(targets)):
+            return grouped
+    recent.append(grouped := build())
     return grouped
 
 
