@@ -219,7 +219,7 @@ class Hops(torch.nn.ModuleList):
 @pytest.mark.parametrize(("change", "kind"), [(accelerate, pyg.LGConv), (fuse, pyg.LGConv), (fuse, Hop)])
 @pytest.mark.parametrize("depth", [1, 2])
 def test_layers_that_share_a_sort_are_fused_on_fewer_edges(change, kind, depth):
-    plain, x, index = Hops(kind() for _ in range(depth)), torch.randn(1000, 64), torch.randint(1000, (2, 10_000))
+    plain, x, index = Hops(kind() for _ in range(depth)), torch.randn(1000, 64), torch.randint(1000, (2, 14_000))
     model = copy.deepcopy(change(copy.deepcopy(plain)))
     with deterministic(False):
         assert [row.fused for row in describe(model, x, index).rows][-1] == (depth == 2)

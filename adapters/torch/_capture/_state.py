@@ -26,7 +26,7 @@ from . import _context
 #: cost for a row of any width.
 LEAST_WORK = 1_400_000
 #: The layers of a deep model share that sort, so a gather in one of them counts this many times.
-_IN_DEEP_MODEL = 2.5
+_IN_DEEP_MODEL = 1.5
 #: That holds for this many features at most, since PyTorch moves longer rows well.
 _WIDEST_IN_DEEP_MODEL = 128
 #: The attribute that marks such a model, or its layers.
