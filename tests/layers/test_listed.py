@@ -94,6 +94,13 @@ def test_learned_weights_get_their_gradient(kind, pair):
     assert_close(*(torch.autograd.grad(layer(x, index, weight).sin().sum(), weight) for layer in layers))
 
 
+@pytest.mark.parametrize(("aggr", "is_learned"), [("sum", True), ("max", False)])
+def test_a_small_call_that_pyg_runs_is_not_called_fused(aggr, is_learned):
+    layer, index = accelerate(pyg.GraphConv(WIDTH, 3, aggr=aggr).double()), edges()
+    weight = torch.rand(index.shape[1], dtype=torch.float64, requires_grad=True) if is_learned else None
+    assert describe(layer, features(), index, weight).rows[0].reason == "the call is too small to gain"
+
+
 @pytest.mark.parametrize("count", [1, 140_000])  # without a sort, and with one
 def test_an_infinite_weight_gives_pygs_nan(count, pair):
     (theirs, ours), x, index = pair("narrowing graph with a mean"), features(), edges(count)

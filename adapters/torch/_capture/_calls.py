@@ -243,7 +243,10 @@ def _conclude(scope: Scope) -> None:
 
 
 def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Calls a `forward` that is already written on the operators, and so has nothing to capture."""
+    """Calls a `forward` that is already written on the operators, and so has nothing to capture.
+
+    It may give None, for a call that it cannot serve.
+    """
     if torch.compiler.is_dynamo_compiling():
         report(layer, True)
         return forward(layer, *args, **kwargs)
@@ -252,5 +255,6 @@ def run_fused(layer: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -
         result = forward(layer, *args, **kwargs)
     finally:
         current.scope = outer
-    report(layer, True)
+    if result is not None:
+        report(layer, True)
     return result
