@@ -16,7 +16,15 @@ from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.leaves import constant, number
 from gnnops._compiler.expr.nodes import Expr, containing, substitute, walk
 from gnnops._compiler.expr.products import is_wide
-from gnnops._compiler.expr.reductions import degree, is_reduction, sum_of, visits_edges
+from gnnops._compiler.expr.reductions import (
+    companions,
+    degree,
+    is_reduction,
+    shared_max_of,
+    shared_min_of,
+    sum_of,
+    visits_edges,
+)
 from gnnops._operators.declarations import DST
 
 #: For one sum of a gradient. Each takes an array with a row for each target.
@@ -36,14 +44,26 @@ def factored(goals: Sequence[Expr], seeds: Collection[Expr]) -> tuple[list[Expr]
     for node in walk(goals):
         if node in seeded and node.rows == DST and visits_edges(node):
             terms = _terms_of(node.args[0], seeded) if node.op is sum_of else None
-            if terms is None or len(terms) > _MOST_SLOPES or any(map(_needs_another_step, walk(terms.values()))):
+            if terms is None or len(terms) > _MOST_SLOPES:
                 return list(goals), []
-            found = [sum_of(DST, factor) for factor in terms.values()]
+            found = [_count_of_ties(factor) or sum_of(DST, factor) for factor in terms.values()]
+            if any(map(_needs_another_step, walk([x.args[0] for x in found if x.op is sum_of]))):
+                return list(goals), []
             # A target with no edges may have an infinite gradient, as after a logarithm.
             guarded = [ops.where(ops.less(0, degree(DST)), gradient, 0) for gradient in terms]
             sums[node] = shapes.broadcast(ops.added(map(ops.mul, guarded, found)), node.shape)
-            slopes += found
+            slopes += [x for x in found if x.op is sum_of]
     return substitute(goals, sums), slopes
+
+
+def _count_of_ties(factor: Expr) -> Expr | None:
+    """The sum of `factor`, if it only marks the edges that tie for an extreme. The forward pass has counted those."""
+    mark = shapes.unshaped(factor)
+    for extreme in walk([mark]):
+        is_extreme = extreme.op in (shared_max_of, shared_min_of) and extreme.rows == DST
+        if is_extreme and mark is ops.where(ops.equal(extreme.args[0], extreme), 1, 0):
+            return shapes.reshape(companions(extreme)[0], factor.shape)
+    return None
 
 
 def _needs_another_step(node: Expr) -> bool:
