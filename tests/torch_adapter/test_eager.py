@@ -62,7 +62,8 @@ def test_opcheck_passes_for_every_registered_operator(place):
         (ops.csr.default, (packed, N, N + 1, False, True)),
         (ops.search.default, (json.dumps(Request("nearest", most=1, capacity=N)), randn(N, 3), *[None] * 6)),
         (ops.require.default, (EDGES >= 0, "never")),
-        (ops.listed_sum.default, (randn(N, 3).requires_grad_(), EDGES, N, 1, False)),
+        (ops.list_edges.default, (EDGES, N, N, 1, torch.float64)),
+        (ops.listed_sum.default, (randn(N, 3).requires_grad_(), EDGES, EDGES.new_zeros(1), N, 1, False)),
         (ops.sum_products.default, (torch.randn(2000, 3), torch.randn(2000, 2), True)),
         (ops.map_rows.default, (torch.randn(2), [torch.randn(N, 3), torch.randn(3, 2)])),
     ]

@@ -4,10 +4,11 @@ A layer that can use them has `_without_sorting(x, edge_index)`, which gives Non
 If its `forward` takes an `edge_weight`, so does that method.
 """
 
+import weakref
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from gnnops import Graph
 from gnnops._arrays.dtypes import LIMIT
@@ -70,6 +71,8 @@ class _Traced(NamedTuple):
     """Edges that compiled code lists when it runs."""
 
     edge_index: Tensor
+    #: What `_list` gave.
+    ticket: Tensor
     num_dst: int
     scaling: int
     has_own: bool = False
@@ -85,7 +88,8 @@ def edges_of(
     if weight is not None and not _is_constant_weight(weight, count, x_src.dtype):
         return None
     if torch.compiler.is_dynamo_compiling():
-        return _Traced(edge_index, x_dst.shape[0], scaling.value)
+        ticket = _COMPILED_LIST(edge_index, x_src.shape[0], x_dst.shape[0], scaling.value, x_src.dtype)
+        return _Traced(edge_index, ticket, x_dst.shape[0], scaling.value)
     return _listed(edge_index, (x_src.shape[0], x_dst.shape[0]), scaling, own, x_src.dtype, weight)
 
 
@@ -131,36 +135,68 @@ def _launch(x: Tensor, edges: ListedEdges, transposed: bool) -> Tensor:
     return out
 
 
-def _list_and_sum(x: Tensor, edge_index: Tensor, rows: int, scaling: int, transposed: bool) -> Tensor:
-    """`rows` are those of the result."""
-    sizes = (rows, len(x)) if transposed else (len(x), rows)
-    edges = _listed(edge_index, sizes, Scaling(scaling), float(scaling == Scaling.GCN), x.dtype)
+# Compiled code passes only tensors. So a *ticket* stands for the listed edges, and all layers and backward share one.
+
+_by_ticket: weakref.WeakKeyDictionary[UntypedStorage, ListedEdges] = weakref.WeakKeyDictionary()
+
+
+def _checked(edge_index: Tensor, sizes: tuple[int, int], scaling: int, dtype: torch.dtype) -> ListedEdges:
+    edges = _listed(edge_index, sizes, Scaling(scaling), float(scaling == Scaling.GCN), dtype)
     if edges is None:
         Graph.from_edge_index(edge_index, sizes)  # which raises for a wrong index or size
         raise MemoryError("there is no memory to count the degrees")
+    return edges
+
+
+def _new_ticket(edge_index: Tensor, *options: Any) -> Tensor:
+    return edge_index.new_zeros(1)
+
+
+def _list(edge_index: Tensor, num_src: int, num_dst: int, scaling: int, dtype: torch.dtype) -> Tensor:
+    ticket = _new_ticket(edge_index)
+    _by_ticket[ticket.untyped_storage()] = _checked(edge_index, (num_src, num_dst), scaling, dtype)
+    return ticket
+
+
+def _sum_listed(x: Tensor, edge_index: Tensor, ticket: Tensor, rows: int, scaling: int, transposed: bool) -> Tensor:
+    """`rows` are those of the result. If the ticket was copied on its way here, the edges are listed again."""
+    sizes = (rows, len(x)) if transposed else (len(x), rows)
+    edges = _by_ticket.get(ticket.untyped_storage())
+    if edges is None or (edges.sizes, edges.dtype) != (sizes, _TYPES[x.dtype]):
+        edges = _checked(edge_index, sizes, scaling, x.dtype)
     return _launch(x, edges, transposed)
 
 
 def _save_edges(ctx: Any, inputs: Any, output: Tensor) -> None:
-    x, edge_index, _, scaling, transposed = inputs
-    ctx.save_for_backward(edge_index)
+    x, edge_index, ticket, _, scaling, transposed = inputs
+    ctx.save_for_backward(edge_index, ticket)
     ctx.options = x.shape[0], scaling, not transposed
 
 
-_SCHEMA = "(Tensor x, Tensor edge_index, SymInt rows, int scaling, bool transposed) -> Tensor"
+_COMPILED_LIST = define(
+    "list_edges",
+    "(Tensor edge_index, SymInt num_src, SymInt num_dst, int scaling, ScalarType dtype) -> Tensor",
+    _list,
+    _new_ticket,
+    host_only=True,
+)
 _COMPILED_SUM = define(
-    "listed_sum", _SCHEMA, _list_and_sum, lambda x, _, rows, *rest: x.new_empty(rows, x.shape[1]), host_only=True
+    "listed_sum",
+    "(Tensor x, Tensor edge_index, Tensor ticket, SymInt rows, int scaling, bool transposed) -> Tensor",
+    _sum_listed,
+    lambda x, edge_index, ticket, rows, *options: x.new_empty(rows, x.shape[1]),
+    host_only=True,
 )
 torch.library.register_autograd(
     _COMPILED_SUM,
-    lambda ctx, gradient: (_COMPILED_SUM(gradient, *ctx.saved_tensors, *ctx.options), None, None, None, None),
+    lambda ctx, gradient: (_COMPILED_SUM(gradient, *ctx.saved_tensors, *ctx.options), *[None] * 5),
     setup_context=_save_edges,
 )
 
 
 def sum_over(edges: ListedEdges | _Traced, x: Tensor, transposed: bool = False) -> Tensor:
     if isinstance(edges, _Traced):
-        return _COMPILED_SUM(x, edges.edge_index, edges.num_dst, edges.scaling, transposed)
+        return _COMPILED_SUM(x, edges.edge_index, edges.ticket, edges.num_dst, edges.scaling, transposed)
     is_readable = _is_plain(x) and x.data_ptr() and _modes.is_unobserved()
     if not is_readable or _TYPES[x.dtype] != edges.dtype or not edges.serves(x.shape[0], x.shape[1], transposed):
         return _sum_in_pytorch(edges, x, transposed)
