@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import operator
 import sys
 from typing import Any
 
@@ -73,8 +72,10 @@ def record_stream(tensor: Tensor, stream: int) -> None:
     tensor.record_stream(cuda.get_stream_from_external(stream, tensor.device))
 
 
-#: Whether a tensor is on a GPU.
-is_on_gpu = operator.attrgetter("is_cuda")
+def is_on_gpu(x: Tensor) -> bool:
+    return x.is_cuda
+
+
 #: Where a tensor's first element is.
 address = Tensor.data_ptr
 

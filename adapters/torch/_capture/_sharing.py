@@ -149,7 +149,7 @@ def _run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> l
     stored = _worth_storing(exprs, edges, shows_bits)
     # The results of one launch share one node of autograd's graph. A value that the goals detach needs its own.
     for node, readers in stored.items():
-        if node in _terms.cut_off(exprs) and any(lazy.link is not None for lazy in readers):
+        if node in _terms.cut_off(exprs) and any(lazy.has_history() for lazy in readers):
             return _run_after_storing(node, goals, term, edges, shows_bits)
     pending.launched |= _notable(exprs, _device.name_of(edges.device) != "cpu")[1] | _joining(exprs)
     if not stored:
@@ -161,7 +161,7 @@ def _run(goals: Sequence[Goal], term: Term, edges: Edges, shows_bits: bool) -> l
         x: Goal(x, EDGE, types[x] if types.get(x) in _terms.ROUNDINGS else wide) for x in stored if x not in asked
     }
     is_recorded = torch.is_grad_enabled()
-    with _context.recording(any(lazy.link is not None for readers in stored.values() for lazy in readers)):
+    with _context.recording(any(lazy.has_history() for readers in stored.values() for lazy in readers)):
         made = _launch.run([*goals, *extras.values()], term.leaves, edges)
     values = dict(zip((goal.expr for goal in (*goals, *extras.values())), made))
     terms = _hand_out({node: values[node] for node in stored}, extras.keys())
