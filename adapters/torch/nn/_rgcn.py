@@ -12,7 +12,9 @@ from gnnops._backends.cuda import policy
 from gnnops._graph.types import types_of
 from gnnops._runtime.adapters import library_of
 
-from .. import _device, _maps
+from .. import _device, _maps, _modes
+from .._compile.sizes import is_known
+from .._compile.traced import Traced
 from .._edges.contents import is_constant, remember_for
 from .._edges.index import index_of
 from .._edges.memos import memo_of, recorded, remember
@@ -179,19 +181,23 @@ class RGCNConv(Conv):
 
     def _reduce_and_map(self, edges: Edges, x: Tensor) -> Tensor:
         graph, matrices, reduce = edges.graph, self._matrices(), REDUCTIONS[self.aggr]
-        fits = edges.memo is not None and matrices.shape[1:-1] == x.shape[1:] and self._suits_pairs(graph, x)
-        to_pairs = remember(edges.memo, "to pairs", lambda: _to_pairs(graph, x)) if fits else None
+        to_pairs = self._to_pairs(edges, x) if matrices.shape[1:-1] == x.shape[1:] else None
         if to_pairs is None:
             return gnnops.rgcn(graph, x, matrices, reduce=reduce)
         rows = gnnops.spmm(to_pairs, x, reduce=reduce)
-        return _maps.matmul(rows.reshape(graph.num_dst, self.num_relations * x.shape[1]), matrices.flatten(0, 1))
+        return _maps.linear(rows.reshape(graph.num_dst, self.num_relations * x.shape[1]), matrices.flatten(0, 1).T)
 
-    def _suits_pairs(self, graph: gnnops.Graph, x: Tensor) -> bool:
-        """Whether `x` may be reduced to a row for every pair of a target and a relation, even an empty one."""
-        if graph.device != _device.name_of(x.device):
-            return False
-        if _device.is_on_gpu(x):
-            return True
+    def _to_pairs(self, edges: Edges, x: Tensor) -> gnnops.Graph | None:
+        """The edges to a row for every pair of a target and a relation, even an empty one; None leaves `rgcn` to it."""
+        graph = edges.graph
+        if edges.memo is None:
+            is_compiled = _modes.is_only_compiled() and x.is_cpu and graph.device == "cpu"
+            return _compiled_pairs(graph) if is_compiled and self._has_same_result_on_host(x) else None
+        if graph.device != _device.name_of(x.device) or not (_device.is_on_gpu(x) or self._has_same_result_on_host(x)):
+            return None
+        return remember(edges.memo, "to pairs", lambda: _known_pairs(graph, x))
+
+    def _has_same_result_on_host(self, x: Tensor) -> bool:
         if isinstance(self, FastRGCNConv):  # PyG's multiplies no empty row, so it spreads no NaN through one
             return False
         return x.dtype == self.weight.dtype and x.element_size() > 2  # `rgcn` rounds halves only once
@@ -227,7 +233,7 @@ class FastRGCNConv(RGCNConv):
         return self.weight[:, : len(nodes)]
 
 
-def _to_pairs(graph: gnnops.Graph, x: Tensor) -> gnnops.Graph | None:
+def _known_pairs(graph: gnnops.Graph, x: Tensor) -> gnnops.Graph | None:
     """The same edges, with the target `dst * num_types + type`. None if `rgcn`, which skips empty rows, is faster."""
     types, xp, is_on_gpu = types_of(graph, "RGCNConv"), library_of(x), _device.is_on_gpu(x)
     nodes = graph.num_dst if is_on_gpu else max(graph.num_src, graph.num_dst)
@@ -241,8 +247,21 @@ def _to_pairs(graph: gnnops.Graph, x: Tensor) -> gnnops.Graph | None:
         pairs = torch.minimum(*(_pair_counts(end, edge_type, nodes, types.count) for end in (src, dst))).sum()
         if pairs < _LEAST_FILLED * graph.num_dst * types.count:
             return None
-    pair = torch.add(edge_type, dst, alpha=types.count)
-    return gnnops.Graph(src, pair, (graph.num_src, graph.num_dst * types.count), weight=graph.weight, validate=False)
+    return _paired(graph, src, dst, edge_type)
+
+
+def _compiled_pairs(graph: gnnops.Graph) -> gnnops.Graph | None:
+    """The same for edges that are made in compiled code, where `rgcn` would make its plan again at every call."""
+    if not isinstance(graph._structure, Traced):
+        return None
+    has_rows = policy.has_row_for_every_relation(graph.num_edges, graph.num_dst, types_of(graph, "RGCNConv").count)
+    return _paired(graph, graph.src, graph.dst, graph.edge_type) if is_known(has_rows, graph.num_edges) else None
+
+
+def _paired(graph: gnnops.Graph, src: Tensor, dst: Tensor, edge_type: Tensor) -> gnnops.Graph:
+    count = types_of(graph, "RGCNConv").count
+    pair = torch.add(edge_type, dst, alpha=count)
+    return gnnops.Graph(src, pair, (graph.num_src, graph.num_dst * count), weight=graph.weight, validate=False)
 
 
 def _pair_counts(end: Tensor, edge_type: Tensor, nodes: int, count: int) -> Tensor:
