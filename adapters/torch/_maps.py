@@ -15,6 +15,7 @@ from gnnops._backends.selection import host
 from gnnops._runtime.adapters import library_of
 from gnnops._runtime.entry import entry
 from gnnops.adapters.torch import _device, _internals, _modes
+from gnnops.adapters.torch._compile.numpy_operators import call_as_written
 from gnnops.adapters.torch._compile.ops import define
 from gnnops.adapters.torch._compile.sizes import is_certain
 from gnnops.adapters.torch._internals import is_awaited
@@ -39,7 +40,9 @@ def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 class _OnKernel(TorchFunctionMode):
     @_internals.only_inlined
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return learned_linear(*args) if func is functional.linear and not kwargs else func(*args, **kwargs or {})
+        if func is functional.linear and not kwargs:
+            return learned_linear(*args)
+        return call_as_written(func, args, kwargs)
 
 
 def learned_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -48,6 +48,11 @@ def is_only_compiled() -> bool:
     return is_compiling and not (_internals.is_exporting() or transforming() or dual_level() >= 0)
 
 
+def is_compiled_for_host(x: Any) -> bool:
+    """Whether `x` stands for a dense array of floats on the host, while a back end of `torch.compile` traces."""
+    return is_only_compiled() and is_plain(x) and x.is_cpu and x.layout is torch.strided and x.is_floating_point()
+
+
 def is_direct(inputs: Sequence[Tensor | None]) -> bool:
     """Whether kernels may read `inputs` without going through a registered operator."""
     for x in inputs:

@@ -15,6 +15,7 @@ from gnnops._compiler.expr.leaves import read as read_array
 from gnnops._operators.declarations import EDGE
 
 from .. import _internals
+from .._compile.gathers import select_rows
 from .._internals import tree_leaves, tree_map_only
 from . import _context, _expansions, _sharing, _state, _terms
 from ._frame import Frame
@@ -340,5 +341,5 @@ def _rows(lazy: Lazy, reason: str) -> Tensor:
         return leaf.current().to(lazy.dtype, copy=not is_spare)
     lazy.scope.note_stored(reason, term.expr.size)
     if end := _terms.end_of(term):
-        return _terms.table_of(term).index_select(0, end.by.current()).to(lazy.dtype)
+        return select_rows(_terms.table_of(term), 0, end.by.current()).to(lazy.dtype)
     return _sharing.run([Goal(term.expr, EDGE, lazy.dtype)], term, lazy.edges(), shows_bits=True)[0]

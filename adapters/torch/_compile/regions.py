@@ -23,6 +23,7 @@ from .._capture._history import tensors_in
 from .._capture._lazy import all_computed
 from ..scatter import _groups
 from . import norms
+from .columns import Columns
 
 _at_compile_time = _internals.at_compile_time()
 #: A key of a node's `meta`. Its value is a weak reference to the layer or function that made the node, and the reason
@@ -118,6 +119,11 @@ def _module_of(target: Any) -> str:
     return getattr(target, "__module__", None) or "torch"
 
 
+def _is_patched_into_torch(target: Any) -> bool:
+    """Whether another library has put this wrapper in the place of one of PyTorch's functions, as PyG does."""
+    return any(target is function for function in vars(torch).values())
+
+
 def _outline_whole(module: fx.GraphModule) -> None:
     scope = _state.current.scope
     _mark(module.graph.nodes, (weakref.ref(scope.owner if scope else call), _AT_BREAK))
@@ -163,8 +169,7 @@ def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> No
 
     # AOTAutograd never caches a graph that calls an unknown function, so it cannot mistake one region for another.
     def gnnops_region(*args: Any) -> Any:
-        interpreter = _Interpreter(torch.nn.Module(), graph=body)
-        return _calls.run_region(gnnops_region if owner() is None else owner(), interpreter.run, args, {}, kept)
+        return _calls.run_region(gnnops_region if owner() is None else owner(), _Interpreter(body).run, args, {}, kept)
 
     with graph.inserting_before(nodes[-1].next):
         results: Any = fx.Proxy(graph.call_function(gnnops_region, tuple(inputs)))
@@ -190,9 +195,12 @@ def _unlike_any_other(x: torch.Tensor) -> torch.Tensor:
 class _Interpreter(fx.Interpreter):
     """Runs a region's nodes, whose results may be lazy tensors."""
 
+    def __init__(self, graph: fx.Graph) -> None:
+        super().__init__(torch.nn.Module(), graph=graph)
+        self.extra_traceback, self._columns = False, Columns(graph)
+
     def run_node(self, node: fx.Node) -> Any:
-        self.extra_traceback = False
-        result = super().run_node(node)
+        result = self._columns.result_of(node, super().run_node(node), self.env)
         _internals.rebind_sizes(node, result)
         if any(user.target is torch.autograd.grad for user in node.users):
             result = all_computed(result, "its gradient is asked for")
@@ -204,7 +212,7 @@ class _Interpreter(fx.Interpreter):
         return _internals.tree_map_only(torch.Tensor, _unlike_any_other, arguments) if may_be_merged else arguments
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if _module_of(target) in _OPERATIONS:
+        if _module_of(target) in _OPERATIONS or _is_patched_into_torch(target):
             return target(*args, **kwargs)
         args, kwargs = all_computed((args, kwargs), _state.reason_for(target.__name__))
         with _calls.paused():

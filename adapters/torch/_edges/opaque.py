@@ -50,8 +50,16 @@ class OpaqueIndex:
             values.new_empty(1, dtype=torch.bool).expand(self._rows).index_select(0, values)
         return values
 
+    def _marks(self) -> Tensor:
+        """Positive for the rows that are named, and 0 for the others."""
+        values = self.current()
+        if not values.is_cpu:
+            return values.new_zeros(self._rows, dtype=torch.uint8).index_fill(0, values, 1)
+        # Inductor leaves this sum to PyTorch. Its own loop is slower, and ends the process on a bad index.
+        return values.new_zeros(self._rows).scatter_add(0, values, torch.ones_like(values))
+
     def with_stand_ins(self, table: Tensor) -> Tensor:
-        is_named = table.new_zeros(self._rows, dtype=torch.uint8).index_fill(0, self.current(), 1)
+        is_named = self._marks()
         stand_in = table.detach().index_select(0, is_named.argmax(0, keepdim=True))
         return torch.where(is_named.bool().view(-1, *[1] * (table.ndim - 1)), table, stand_in)
 

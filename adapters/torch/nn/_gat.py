@@ -11,7 +11,8 @@ from torch.nn import Parameter
 import gnnops
 
 from .. import _maps
-from .._modes import is_symbolic
+from .._compile.sizes import is_certain
+from .._modes import is_only_compiled, is_symbolic
 from ._attention import Attended, Attention
 from ._base import Channels, Features, changeable, channel_pair, weight_for
 from ._edges import Adjacency, Edges, Size
@@ -225,11 +226,13 @@ class GATConv(_LoopedAttention):
         return scores[:, : self.heads], scores[:, self.heads :]
 
     def _product_pays(self, h: Tensor) -> bool:
-        """A compiler fuses the elementwise way by itself, and a product of halves would round the scores."""
-        if torch.compiler.is_compiling() or is_symbolic(h) or torch.is_autocast_enabled(h.device.type):
+        """A GPU's compiler fuses the elementwise way well, and a product of halves would round the scores."""
+        is_traced = torch.compiler.is_compiling() or is_symbolic(h)
+        if (is_traced and not (h.is_cpu and is_only_compiled())) or torch.is_autocast_enabled(h.device.type):
             return False
         is_exact = h.dtype in (torch.float32, torch.float64) and h.dtype == self.att_src.dtype
-        return is_exact and h.shape[1] == self.heads <= _MOST_PRODUCT_HEADS and h.numel() >= _LEAST_PRODUCT_ENTRIES
+        is_small = is_certain(h.numel() < _LEAST_PRODUCT_ENTRIES)
+        return is_exact and h.shape[1] == self.heads <= _MOST_PRODUCT_HEADS and not is_small
 
     def _edge_score(self, edge_attr: Tensor, batch: torch.Size) -> Tensor:
         lin: Any = self.lin_edge

@@ -27,6 +27,7 @@ from .._index import End, end_by
 from .._lazy import Lazy, assign, computed, is_pending, make, pending, read
 from .._rules import RULES, Declined, name_of, require, rule
 from .._terms import Term
+from ._relu import relu
 
 #: An operation on two lazy tensors of up to this width is not fused. Such values are a few heads' scores, or
 #: coordinates, whose difference is often passed to `autograd.grad`.
@@ -274,7 +275,8 @@ def _options_of(name: str) -> dict[str, Any]:
 @rule(*_both(*_UNARY))
 def _unary(func: Any, input: Any, *args: Any, inplace: bool = False, **kwargs: Any) -> Lazy:
     name = name_of(func).removesuffix("_")
-    defaults, function = _options_of(name), getattr(torch, name, None) or getattr(functional, name)
+    defaults = _options_of(name)
+    function = relu if name == "relu" else getattr(torch, name, None) or getattr(functional, name)
     require(len(args) <= len(defaults) and kwargs.keys() <= defaults.keys())
     options = {key: x for key, x in (*zip(defaults, args), *kwargs.items()) if x != defaults[key]}
     require(all(isinstance(x, int | float | str) for x in options.values()))

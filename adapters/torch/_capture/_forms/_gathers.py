@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ... import _internals, _maps, _modes
+from ..._compile.numpy_operators import call_as_written
 from ..._compile.sizes import is_certain
 from .. import _context, _expansions, _sharing, _state, _terms
 from .._frame import Frame
@@ -19,20 +20,18 @@ from .._history import tensors_in
 from .._index import as_vector, end_by
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
+from . import _unfused
 from ._arithmetic import ordinary
 from ._matrices import added_product, dense_product, gru_cell, sparse_product
 from ._products import mapped
-from ._scatters import rows_of_runs, stored_sum
+from ._relu import relu
+from ._scatters import rows_of_runs
 from ._shapes import joined, spelled_out
 
 #: On a GPU, only a map of this many edge features or fewer starts a lazy tensor. The library is as good at the others.
 _NARROWEST_MAP = 16
 #: With fewer copies than this, an `expand` is not taken for a node's neighbours.
 _FEWEST_NEIGHBOURS = 4
-#: A gather that is not fused runs as `index_select` if it has this many elements.
-_FEWEST_SELECTED = 2**15
-#: With this many, that saves more time than capturing the call costs.
-_MANY_SELECTED = 2**18
 _GATHERS = {"getitem", "index_select", "gather", "take_along_dim"}
 _PRODUCTS = {"linear", "mm", "matmul"}
 #: Taken for the width of a gather that no rule knows.
@@ -81,9 +80,11 @@ def _gather_in_batches(table: Tensor, batch: Tensor, index: Tensor, may_wrap: bo
     return _gather(table.flatten(0, 1), 0, flat, may_wrap)
 
 
-def _index_select(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
+def _index_select(func: Any, input: Any, dim: Any, index: Any) -> Tensor:
     require(isinstance(index, Tensor) and index.ndim == 1)
-    return _gather(input, dim, index)
+    with contextlib.suppress(Declined):
+        return _gather(input, dim, index)
+    return _unfused.compiled_gather(input, dim, index)
 
 
 def _subscript(func: Any, input: Any, key: Any) -> Tensor:
@@ -102,23 +103,7 @@ def _subscript(func: Any, input: Any, key: Any) -> Tensor:
     require(len(chosen) == 1)
     with contextlib.suppress(Declined):
         return _gather(input, *chosen[0], may_wrap=True)
-    return _selected(input, *chosen[0])
-
-
-def _selected(table: Tensor, dim: int, index: Any) -> Tensor:
-    """`table[index]` by `index_select`, which with backward is 3 to 15 times as fast on the host."""
-    scope = _state.scope()
-    require(dim == 0 and not (scope.is_traced or scope.is_on_gpu) and type(index) is Tensor and index.ndim == 1)
-    require(ordinary(table).is_contiguous() and table.dtype in (torch.float32, torch.float64))
-    require(table.is_cpu and index.is_cpu and index.dtype is torch.int64)
-    elements = index.numel() * table.shape[1:].numel()
-    require(elements >= _FEWEST_SELECTED)
-    try:
-        rows = table.index_select(0, index)
-    except (IndexError, RuntimeError):
-        raise Declined from None  # an index counts from the end, or PyTorch has its own error for it
-    scope.has_selected |= rows.requires_grad and elements >= _MANY_SELECTED
-    return rows
+    return _unfused.subscript(input, *chosen[0])
 
 
 def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
@@ -152,10 +137,12 @@ def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
     return _gather_in_batches(table, batch, lists)
 
 
-def _embedding(func: Any, input: Any, weight: Any, norm_type: float = 2.0, **options: Any) -> Lazy:
+def _embedding(func: Any, input: Any, weight: Any, norm_type: float = 2.0, **options: Any) -> Tensor:
     require(all(option is None or option is False for option in options.values()))
-    require(input.ndim == 1 and _state.scope().example(input.shape[0]) in _state.scope().edge_counts)
-    return _gather(weight, 0, input)
+    with contextlib.suppress(Declined):
+        require(input.ndim == 1 and _state.scope().example(input.shape[0]) in _state.scope().edge_counts)
+        return _gather(weight, 0, input)
+    return _unfused.compiled_gather(weight, 0, input)
 
 
 def _repeat_interleave(func: Any, input: Any, repeats: Any, dim: Any, *, output_size: int) -> Lazy:
@@ -220,6 +207,11 @@ def _product(func: Any, input: Any, other: Any) -> Tensor:
     return dense_product(input, other)
 
 
+def _relu(func: Any, input: Any, inplace: bool = False) -> Tensor:
+    require(_state.scope().is_traced and not inplace)
+    return relu(input)
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "index_select": _index_select,
     "getitem": _subscript,
@@ -227,9 +219,10 @@ _RULES: dict[str, Callable[..., Any]] = {
     "embedding": _embedding,
     "repeat_interleave": _repeat_interleave,
     "linear": _linear,
+    "relu": _relu,
     "addmm": added_product,
     "gru_cell": gru_cell,
-    **dict.fromkeys(("index_add", "index_add_"), stored_sum),
+    **dict.fromkeys(("index_add", "index_add_"), _unfused.index_add),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
@@ -245,7 +238,7 @@ class Capture(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             _context.regions().mark_whole_graph()
-            return func(*args, **kwargs)
+            return call_as_written(func, args, kwargs)
         result = _intercept(func, args, kwargs)
         return func(*args, **kwargs) if result is None else result
 

@@ -11,8 +11,7 @@ from gnnops._compiler.expr import reductions
 from gnnops._compiler.expr.nodes import Expr
 from gnnops._operators.declarations import DST
 
-from ... import _internals, _modes
-from ..._axes import broadcast
+from ... import _internals
 from .. import _sharing, _state, _terms
 from .._index import End, as_vector, end_by
 from .._launch import Goal
@@ -101,19 +100,6 @@ def _scatter_reduce(
 @rule("index_add", "index_add_")
 def _index_add(func: Any, input: Any, dim: Any, index: Any, source: Any, *, alpha: float = 1) -> Tensor:
     return _index_reduce(func, input, dim, index, pending(source) if alpha == 1 else source * alpha, "sum")
-
-
-def stored_sum(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
-    """A compiled `index_add` of stored rows on the host, as a `scatter_add`, which Inductor leaves to PyTorch.
-
-    Inductor's own `index_add` uses atomics, so its results vary between runs, and it takes up to 30 times as long.
-    """
-    require(_modes.is_only_compiled() and _modes.is_plain(input) and input.is_cpu)
-    require(_modes.is_plain(source) or (isinstance(source, Lazy) and source.value is not None))
-    axis = axis_of(dim, source.ndim)
-    require(as_vector(index) is not None and index.shape == (source.shape[axis],) and takes(input, source, axis))
-    add = input.scatter_add_ if name_of(func).endswith("_") else input.scatter_add
-    return add(axis, broadcast(index.long(), source, axis), source)
 
 
 @rule("index_reduce", "index_reduce_")
