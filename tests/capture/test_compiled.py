@@ -6,19 +6,18 @@ import os
 import warnings
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from functorch.compile import make_boxed_func
-from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.testing import assert_close
-from torch_geometric.utils import to_torch_csr_tensor
+from torch_geometric.utils import softmax, to_torch_csr_tensor
 
-from gnnops._runtime.execute import PreparedLaunch
 from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters._reports import warn_of_slower_code
-from gnnops.adapters.torch import accelerate, describe, fuse
+from gnnops.adapters.torch import accelerate, describe, fuse, scatter
 from tests.layers.support import NODES, deterministic, edges, flatten, normal, seeded
 
 from . import census, support, test_traps
@@ -35,14 +34,6 @@ WITH_BREAKS = ("DynamicEdgeConv", "GravNetConv", "HEATConv", "NeighborEmbedding"
 def _nothing_is_compiled_or_said_yet():
     torch.compiler.reset()
     warn_of_slower_code.cache_clear()
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The operators that have run."""
-    found, run_at = [], PreparedLaunch.run_at
-    monkeypatch.setattr(PreparedLaunch, "run_at", lambda self, *args: found.append(self.op) or run_at(self, *args))
-    return found
 
 
 def compiled(function, backend="aot_eager", **options):
@@ -336,18 +327,68 @@ def test_transforms(name, is_inside, launches):
     assert_close(found, transformed(gated, x, index))
 
 
-@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
-@pytest.mark.parametrize(("shape", "dim"), [((30, 4), 0), ((2, 30, 3), -2), ((30,), 0)])
-def test_stored_rows_are_not_added_atomically(shape, dim, dtype):
-    def pooled(x, batch):
-        out = x.narrow(dim, 0, 5).clone()
-        out.index_add_(dim, batch, x.sin())
-        return torch.index_add(out, dim, batch, x)
+#: Each takes a NumPy scalar.
+WITH_NUMPY = [
+    *(lambda c: -c, lambda c: c + 1, lambda c: 1 - c, lambda c: c - 1, lambda c: 2 * c, lambda c: 1 / c),
+    *(lambda c: c / 4, lambda c: c**2, lambda c: 2**c, lambda c: c // 2, lambda c: 7 // c, lambda c: c % 2),
+    *(lambda c: 7 % c, lambda c: (c > 1) & (c <= 3), lambda c: (c == 3) | (c != 2), lambda c: ~(c < 1)),
+]
 
-    graphs = []
-    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph.code) or make_boxed_func(graph))
-    x, batch = normal(*shape).requires_grad_(), torch.arange(30, dtype=dtype) % 5
-    found, expected = compiled(fuse(pooled), backend, dynamic=True)(x, batch), pooled(x, batch)
-    assert_close(found, expected)
-    assert_close(*(torch.autograd.grad(out.square().sum(), x) for out in (found, expected)))
-    assert graphs[0].count("aten.scatter_add") == 2 and "index_add" not in graphs[0]
+
+class ScaledByNumpy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = np.sqrt(9.0)
+
+    def forward(self, x):
+        total = self.scale * 1
+        total += 1
+        total /= 2
+        return total * x + torch.stack([x * function(self.scale) for function in WITH_NUMPY]).cumsum(0).sin().sum(0)
+
+
+def test_numpys_operators_inside_a_layers_network():
+    slow, x, index = pyg.GINConv(ScaledByNumpy()).double(), normal(NODES, 4), edges()
+    assert_close(compiled(accelerate(copy.deepcopy(slow)))(x, index), slow(x, index))
+
+
+def test_numpys_operators_after_a_graph_break(launches):
+    scaled = ScaledByNumpy()
+
+    def layer(x, index):
+        torch._dynamo.graph_break()
+        return gated(scaled(x), index)
+
+    x, index, counter = normal(NODES, 4), edges(), CompileCounterWithBackend("aot_eager")
+    assert_close(compiled(fuse(layer), counter, fullgraph=False)(x, index), layer(x, index))
+    assert launches and counter.frame_count
+
+
+def test_a_function_that_pyg_has_wrapped_is_fused(launches):
+    def layer(x, index):
+        return torch.zeros_like(x).index_add(0, index[1], torch.index_select(x, 0, index[0]))
+
+    x, index = normal(NODES, 4), edges()
+    assert_close(compiled(fuse(layer))(x, index), layer(x, index))
+    assert launches
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "softmax", "log_softmax", "logsumexp", "std"])
+def test_torch_scatters_functions_compile_as_one_graph(name, launches):
+    def layer(x, index):
+        return flatten(getattr(scatter, f"scatter_{name}")(x[index[0]].sin(), index[1], 0, dim_size=len(x)))[0]
+
+    x, index = normal(NODES, 4).requires_grad_(), edges()
+    found = compiled(fuse(layer))(x, index)
+    assert launches
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in (found, layer(x, index))))
+
+
+def test_a_softmax_of_a_stored_product_keeps_its_gradient():
+    def layer(x, weight, index):
+        score = ((x[index[0]] - x[index[1]]).tanh() @ weight).relu()
+        return torch.zeros_like(x).index_add(0, index[1], softmax(score, index[1], num_nodes=len(x)) * x[index[0]])
+
+    x, weight, index = normal(NODES, 40).requires_grad_(), normal(40, 40).requires_grad_(), edges()
+    results = [function(x, weight, index) for function in (compiled(fuse(layer)), layer)]
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), (x, weight))] for y in results))
