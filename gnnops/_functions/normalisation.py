@@ -62,9 +62,13 @@ def normalise(xp: Library, graph: Structure, weight: Array, norm: Norm, check: b
 
     at_dst = inverse_root_degree(graph.reverse() if norm.degree == "out" else graph)
     at_src = inverse_root_degree(graph.reverse()) if norm.degree == "both" else at_dst
-    scaled = EdgeMap("mul")(xp, graph, src_x=at_src, dst_x=at_dst)
-    scaled = xp.reshape(scaled if unweighted else xp.mul(scaled, weight), (edges, 1))
-    return scaled, None if loop is None else xp.reshape(xp.mul(xp.mul(at_src, at_dst), loop), (graph.num_dst, 1))
+    if unweighted:
+        scaled = EdgeMap("mul")(xp, graph, src_x=at_src, dst_x=at_dst)
+    else:  # the scales of tiny degrees would overflow if they were multiplied first
+        scaled = EdgeMap("mul")(xp, graph, src_x=at_src, edge_x=weight)
+        scaled = EdgeMap("mul")(xp, graph, dst_x=at_dst, edge_x=scaled)
+    own = None if loop is None else xp.reshape(xp.mul(xp.mul(at_src, loop), at_dst), (graph.num_dst, 1))
+    return xp.reshape(scaled, (edges, 1)), own
 
 
 def _constant_weights(xp: Library, topology: Topology, weight: Array, norm: Norm, check: bool) -> tuple[Array, Array]:

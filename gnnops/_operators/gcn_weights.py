@@ -49,5 +49,5 @@ class GcnWeights(Operator):
         loop = np.where(has_loop, 0, self.loop_weight)
         degree = edges.sum(weight) + loop
         scale = np.where(degree == 0, 0, degree**-0.5)
-        edge_weight = edges.spread(scale[edges.src] * scale[edges.dst] * weight)
-        return {"edge_weight": edge_weight, "self_weight": scale * scale * loop, "degree": degree}
+        edge_weight = edges.spread(scale[edges.src] * weight * scale[edges.dst])
+        return {"edge_weight": edge_weight, "self_weight": scale * loop * scale, "degree": degree}

@@ -47,11 +47,11 @@ struct SumDegrees : Pass<At> {
     const Cell scale = inverse_root(degree);
     store_head(at, p.degree, row, degree);
     store_head(at, p.scale, row, scale);
-    if (HAS_SELF_WEIGHT) store_head(at, p.self_weight, row, scale * scale * loop);
+    if (HAS_SELF_WEIGHT) store_head(at, p.self_weight, row, scale * loop * scale);
   }
 };
 
-// Each weight times the scales of its two ends.
+// Each weight times the scales of its two ends. Those of tiny degrees would overflow if they were multiplied first.
 template <class At>
 struct ScaleEdges : Pass<At> {
   using Pass<At>::p;
@@ -72,6 +72,6 @@ struct ScaleEdges : Pass<At> {
   }
 
   INLINE void take(State&, Cell scale, const Edge& edge) const {
-    store_head(at, p.edge_weight, edge.id, edge.scale * scale * edge.weight);
+    store_head(at, p.edge_weight, edge.id, edge.scale * edge.weight * scale);
   }
 };

@@ -48,6 +48,16 @@ def test_gcn(options, weighted):
     agree(twins("GCNConv", **options), normal(NODES, 4), index, weights(index.shape[1]) if weighted else None)
 
 
+@pytest.mark.parametrize("is_learned", BOTH)
+@grid(add_self_loops=BOTH, cached=BOTH)
+def test_gcn_with_tiny_degrees(options, is_learned):
+    ours, theirs = twins("GCNConv", **options)
+    index = torch.cat([edges(), torch.arange(NODES).expand(2, -1)], 1).unique(dim=1)
+    weight = torch.full(index.shape[1:], 2.0**-1060, dtype=torch.float64, requires_grad=is_learned)
+    x = normal(NODES, 4)
+    same(ours(x, index, weight), theirs(x, index, weight))
+
+
 @grid(heads=[1, 3])
 def test_gat_with_its_scores_from_one_product(options, monkeypatch):
     monkeypatch.setattr(_gat, "_LEAST_PRODUCT_ENTRIES", 0)

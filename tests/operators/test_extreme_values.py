@@ -7,6 +7,7 @@ import gnnops
 from gnnops._verify import graphs
 from gnnops._verify.cases import BASIC, NAMED, basic, case, dot_attention, draw, edge, gat, src
 from gnnops._verify.trial import Trial
+from tests import emulator
 
 from .catalogue import EVERYTHING
 from .tools import check, floats, gradient, graph, same
@@ -133,3 +134,13 @@ def test_float64_weights_keep_their_digits(backend):
     g = graph(backend, "0>1", weight=weight)
     for out in (gnnops.spmm(g, x), gnnops.spmm(g.with_weight(None), x, weight)):
         assert backend.get(out)[1, 0] == 1 + 2.0**-40
+
+
+@pytest.mark.parametrize("degree", ["in", "out", "both"])
+@pytest.mark.parametrize("self_loops", [False, True])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_tiny_degrees_do_not_overflow(backend, is_constant, self_loops, degree):
+    weight, x = backend.put(np.full(4, 2.0**-1060)), backend.put([[1.0], [3.0]])
+    g = graph(backend, "0>0 0>1 1>0 1>1", weight=weight if is_constant else None)
+    with emulator.configure(flush_subnormals=False):  # a GPU keeps those of float64
+        same(backend, gnnops.gcn(g, x, None if is_constant else weight, self_loops=self_loops, degree=degree), [2, 2])

@@ -280,7 +280,8 @@ def scale_by_degree(graph: Graph, weight: Tensor, loop: int) -> tuple[Tensor, Te
     """`weight / sqrt(d[src] * d[dst])`, 0 where `d` is 0; and `d`, a node's entering weight plus `loop`."""
     degree = gnnops.spmm(graph, weight.new_ones(graph.num_src, 1), weight) + loop
     scale = _inverse_root(degree)
-    return weight * gnnops.sddmm(graph, scale, scale), degree.squeeze(1)
+    ones = torch.ones_like(scale)  # the scales of tiny degrees would overflow if they were multiplied first
+    return gnnops.sddmm(graph, scale, ones) * weight * gnnops.sddmm(graph, ones, scale), degree.squeeze(1)
 
 
 def _inverse_root(degree: Tensor) -> Tensor:
