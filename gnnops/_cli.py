@@ -93,4 +93,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     print(json.dumps(_finite(result)) if args.json else module.describe(result))
+    if result.get("interrupted"):
+        return 130
     return 1 if result.get("failed") else 0

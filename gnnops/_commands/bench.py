@@ -15,7 +15,7 @@ from gnnops._arrays.dtypes import FLOATS
 from gnnops._bench import chart, machine, plans, report, targets
 from gnnops._bench.cases import COMPARISONS, MODELS, PEERS, WORKS, Case
 from gnnops._bench.inputs import shapes
-from gnnops._bench.timing.supervisor import supervise
+from gnnops._bench.timing.supervisor import INTERRUPTED, supervise
 from gnnops._bench.timing.worker import Job
 from gnnops._commands._data_options import _size, add_data_arguments, given_data_options, load_from_arguments
 from gnnops.data import Dataset, load
@@ -206,6 +206,7 @@ def _measure(args: argparse.Namespace) -> dict[str, Any]:
         "rows": rows,
         "targets": targets.summary(names, rows, here.gpu),
         "failed": sum(row["contender"].startswith("gnnops") or row["compare"] != "peers" for row in failed),
+        "interrupted": any(row["detail"] == INTERRUPTED for row in rows),
     }
 
 

@@ -78,6 +78,21 @@ def test_a_wrong_gnnops_fails_the_command(monkeypatch, capsys):
     assert (status, result["rows"][0]["status"], result["rows"][0]["seconds"]) == (1, "wrong", None)
 
 
+def test_ctrl_c_keeps_the_finished_cases(monkeypatch, capsys):
+    messages = supervisor._messages
+
+    def interrupted(*args):
+        for message in messages(*args):
+            yield message
+            if "rows" in message:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(supervisor, "_messages", interrupted)
+    status, result = bench(capsys, *NUMPY, "--graph", "ring:50", "ring:60")
+    assert [row["status"] for row in result["rows"]] == ["ok", "ok", "skipped"]
+    assert status == 130 and "interrupted" in result["rows"][-1]["detail"]
+
+
 def test_the_limit_ends_a_run(monkeypatch, capsys):
     in_worker(monkeypatch, "time.sleep(3600)")
     _, result = bench(capsys, *NUMPY, "--graph", "ring:50", "ring:60", "--limit", "0.1")

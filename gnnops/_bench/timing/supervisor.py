@@ -21,6 +21,7 @@ from gnnops._bench.timing.worker import Job
 
 _COMMAND = [sys.executable, "-P", "-c", "from gnnops._bench.timing.worker import main; main()"]
 _KILLED = -9
+INTERRUPTED = "the run was interrupted"
 
 
 def _environment(job: Job) -> dict[str, str]:
@@ -64,11 +65,14 @@ def _cause(status: int, log: str) -> tuple[str, str]:
 
 
 def supervise(job: Job, limit: float | None = None) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The rows, and the back end and bandwidth found. Cases unfinished after `limit` seconds are skipped."""
+    """The rows, and the back end and bandwidth found. After `limit` seconds or Ctrl-C, the rest are skipped."""
     end = limit and time.monotonic() + limit
     waiting, rows, found = list(job.cases), [], {"bandwidth": None, "backend": None}
     lost: dict[int, tuple[str, str]] = {}
-    with tqdm(total=len(waiting), unit="case", disable=None, leave=False) as bar:
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        tqdm(total=len(waiting), unit="case", disable=None, leave=False) as bar,
+    ):
 
         def finish(new: list[dict[str, Any]]) -> None:
             rows.extend(new)
@@ -104,5 +108,6 @@ def supervise(job: Job, limit: float | None = None) -> tuple[list[dict[str, Any]
                 raise OSError(f"the measuring process did not start; {detail}")
             elif not finished:  # after a finished case, the next one gets a fresh process first
                 finish([blank_row(waiting[0], "gnnops", status, detail)])
-    rows += [blank_row(case, "gnnops", "skipped", f"the limit of {limit:g} s was reached") for case in waiting]
+    cause = f"the limit of {limit:g} s was reached" if end and time.monotonic() >= end else INTERRUPTED
+    rows += [blank_row(case, "gnnops", "skipped", cause) for case in waiting]
     return rows, found
