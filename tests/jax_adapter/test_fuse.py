@@ -94,6 +94,14 @@ def test_an_array_ties_with_what_is_scattered_into_it():
     check(lambda x, src, dst: x.at[dst].max(x[src]), X.round(), SRC, DST)
 
 
+def test_an_index_that_is_computed_after_a_stored_message():
+    def layer(w, x, src, dst):
+        messages = jnp.tanh(x[src] @ w)
+        return x.at[dst % 7].max(messages)
+
+    check(layer, draw(WIDTH, WIDTH) / 4, X, SRC, DST)
+
+
 def test_counts_in_many_columns():
     def mean(x, src, dst):
         counts = segment_sum(jnp.ones((EDGES, WIDTH), int), dst, NODES)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from gnnops._arrays.arrays import Array
 from gnnops._compiler.expr.nodes import Unsupported
+from gnnops._operators.declarations import EDGE
 from gnnops.adapters.jax._capture._indices import joined, joins_indices
 from gnnops.adapters.jax._capture._kernels import Kernels
 from gnnops.adapters.jax._capture._launch import Graphs, Launch
@@ -69,9 +70,11 @@ class Program:
         return steps[::-1], needed
 
     def run(self, *arguments: Array) -> list[Array]:
-        arrays = dict(zip(self.messages.inputs, arguments))
+        arrays, graphs = dict(zip(self.messages.inputs, arguments)), Graphs(self.xp)
 
         def array_of(value: Value) -> Array:
+            if value in self.launches and value not in arrays:
+                arrays[value] = self.launches[value].run(graphs, array_of)
             return arrays.get(value, value.constant)
 
         # Indices that are known are computed now, so that they are sorted once and not at every call.
@@ -79,13 +82,14 @@ class Program:
         with self.xp.untraced():
             for step in self._leading_to(known, {})[0]:
                 arrays.update(zip(step.outputs, apply_equation(step.equation, list(map(array_of, step.inputs)))))
-        graphs = Graphs(self.xp)
         for step in self.steps:
             results = [y for y in step.outputs if y in self._needed and y not in self.launches and y not in arrays]
             if results or not step.is_pure():
                 arrays.update(zip(step.outputs, self._applied(step, list(map(array_of, step.inputs)))))
             for y in (y for y in step.outputs if y in self._needed and y in self.launches):
-                arrays[y] = self.launches[y].run(graphs, array_of)
+                kernel = self.launches[y].kernel
+                if not (kernel.rows == EDGE and kernel.target):  # which waits for its reader: the index may come later
+                    array_of(y)
         return list(map(array_of, self.messages.outputs))
 
     def _applied(self, step: Step, arrays: Sequence[Array]) -> Sequence[Array]:
