@@ -151,6 +151,14 @@ def test_slopes_at_corners_are_those_of_jax():
     check(layer, X.round(), SRC, DST)
 
 
+@pytest.mark.filterwarnings("ignore:gnnops left")
+def test_a_product_of_booleans_is_not_a_count():
+    def layer(x, w):
+        return segment_sum(((x[SRC] > 0) @ (w > 0)) * x[SRC], DST, NODES)
+
+    assert_close(fuse(layer)(X, draw(WIDTH, WIDTH)), layer(X, draw(WIDTH, WIDTH)))
+
+
 def test_edges_along_another_axis():
     check(jax.vmap(gated, (0, None, None)), draw(2, NODES, WIDTH), SRC, DST)
 

@@ -187,7 +187,7 @@ def _dot(step: Step, lead: int, axis: int, leaves: Leaves) -> Term:
         letters[1][right] = letters[0][left]
     free = [[letter for letter in letters[side] if letter not in letters[1 - side]] for side in (0, 1)]
     output, edge = "".join([*(letters[0][at] for at in batched[0]), *free[0], *free[1]]), letters[lead][axis]
-    require(edge in output)
+    require(edge in output and step.outputs[0].dtype != "bool")
     own, theirs = ("".join(letters[side]).replace(edge, "") for side in (lead, 1 - lead))
     x, other, inner = leaves.operand(step.inputs[lead], axis), step.inputs[1 - lead], output.replace(edge, "")
     if batched[0]:
