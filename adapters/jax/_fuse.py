@@ -85,7 +85,11 @@ def _with_nnx_state(nnx: Any, call: Any) -> Any:
     leaves, tree = jax.tree.flatten(call, is_object)
     objects = list(filter(is_object, leaves))
     definition, state = nnx.split(objects)
-    old = {id(x) for x in jax.tree.leaves(state)}
+
+    def arrays_in(variable: Any) -> list[int]:
+        return list(map(id, jax.tree.leaves(variable)))
+
+    old = {path: arrays_in(variable) for path, variable in nnx.to_flat_state(state)}
 
     def with_copies() -> Any:
         copies = nnx.merge(definition, state, copy=True)
@@ -94,7 +98,7 @@ def _with_nnx_state(nnx: Any, call: Any) -> Any:
             tree.unflatten([next(each) if is_object(x) else x for x in leaves]) if objects else call
         )
         result = function(*args, **kwargs)
-        return result, nnx.state(copies, lambda path, variable: not old.issuperset(map(id, jax.tree.leaves(variable))))
+        return result, nnx.state(copies, lambda path, variable: arrays_in(variable) != old.get(path))
 
     result, changed = _run(with_copies)
     nnx.update(objects, changed)

@@ -321,6 +321,13 @@ def test_nnx_state_is_updated():
     assert "gnnops_kernel" in str(jax.make_jaxpr(lambda: fuse(Layer(nnx.Rngs(0)))(X))())
 
 
+def test_an_nnx_variable_takes_the_array_of_another():
+    nnx = pytest.importorskip("flax.nnx")
+    online, target = nnx.Param(X), nnx.Param(-X)
+    fuse(lambda online, target: target.set_value(online.get_value()))(online, target)
+    assert_close(target[...], X)
+
+
 @pytest.mark.filterwarnings("ignore:scatter inputs")
 def test_float64_and_wide_indices():
     with jax.enable_x64():
