@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,7 +32,12 @@ def fuse(function: _Function) -> _Function:
 
     @functools.wraps(function, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
-        call = function, args, kwargs
+        # A method's object is an argument like any other.
+        call = (
+            (function.__func__, (function.__self__, *args), kwargs)
+            if inspect.ismethod(function)
+            else (function, args, kwargs)
+        )
         nnx = sys.modules.get("flax.nnx")
         return _with_nnx_state(nnx, call) if nnx else _run(lambda: function(*args, **kwargs))
 

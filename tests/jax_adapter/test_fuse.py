@@ -318,6 +318,7 @@ def test_nnx_state_is_updated():
         return [step(model), step(model)], nnx.state(model, nnx.BatchStat)
 
     assert_close(train(fuse), train(lambda f: f))
+    assert_close(train(lambda f: lambda model: f(fuse(model.__call__))), train(lambda f: f))
     assert "gnnops_kernel" in str(jax.make_jaxpr(lambda: fuse(Layer(nnx.Rngs(0)))(X))())
 
 
