@@ -60,15 +60,17 @@ def _run(call: Callable[[], Any]) -> Any:
     traced: list[Any] = []
 
     def arrays() -> list[Any]:
-        traced.extend(jax.tree.flatten(call()))
-        return [x for x in traced[0] if isinstance(x, jax.Array)]
+        leaves, tree = jax.tree.flatten(call())
+        # No tracer may outlive its trace, and no leaf is None.
+        traced.extend(([None if isinstance(x, jax.Array) else x for x in leaves], tree))
+        return [x for x in leaves if isinstance(x, jax.Array)]
 
     closed = jax.make_jaxpr(arrays)()
     program = Program(closed, default_library())
     _report(program)
     made = iter(program.run() if program.fuses else eval_jaxpr(closed.jaxpr, closed.consts))
     leaves, tree = traced
-    return tree.unflatten([next(made) if isinstance(x, jax.Array) else x for x in leaves])
+    return tree.unflatten([next(made) if x is None else x for x in leaves])
 
 
 def _report(program: Program) -> None:

@@ -242,6 +242,11 @@ def test_a_gradient_inside():
     check(jax.grad(total(gated)), X, SRC, DST, transform=lambda f: f)
 
 
+def test_no_tracer_leaks():
+    with jax.checking_leaks():
+        check(gated, X, SRC, DST)
+
+
 def test_arguments_and_results_that_are_not_arrays():
     @fuse
     def layer(x, *, count, name):
