@@ -212,6 +212,26 @@ def test_gather_message_and_sum_in_separate_calls():
     assert not check(layer, X, SRC, DST)[0].note
 
 
+@pytest.mark.parametrize("parts", ["gather", "sum", "gather sum"])
+def test_a_checkpoint_of_part_of_a_layer(parts):
+    def part(name, function):
+        return jax.checkpoint(function) if name in parts else function
+
+    def layer(x, src, dst):
+        messages = part("gather", lambda x: jax.nn.sigmoid(x[dst]) * x[src])(x)
+        return part("sum", lambda messages: segment_sum(messages, dst, NODES))(messages)
+
+    check(layer, X, SRC, DST)
+
+
+@pytest.mark.parametrize("name", ["jit", "scan"])
+def test_a_checkpoint_of_whole_layers_is_kept(name):
+    def model(table, src, dst):
+        return jax.checkpoint(NESTED[name](gated))(table[src[:NODES]], src, dst)
+
+    assert "prevent_cse" in str(jax.make_jaxpr(fuse(model))(X, SRC, DST))
+
+
 def test_while_loop():
     def layers(x, src, dst):
         return jax.lax.while_loop(lambda x: abs(x).sum() < 1e4, lambda x: neighbours(x, src, dst), x)

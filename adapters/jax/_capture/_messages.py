@@ -42,10 +42,17 @@ class Messages(Listing):
         super().__init__(jaxpr, is_linear)
 
     def is_inlined(self, equation: Any, inputs: Sequence[Value]) -> bool:
-        """A `checkpoint` of a message alone is written out, since kernels compute that again in any case."""
-        if equation.primitive.name == "remat2" and any(x in self.found for x in inputs):
-            return not any(step.name in ("gather", *IDENTITIES) for step in Listing(equation.params["jaxpr"]).steps)
-        return super().is_inlined(equation, inputs)
+        """A `checkpoint` of part of a layer is written out, or the messages that enter or leave it would be stored.
+
+        Kernels compute those again in any case. One that may hold a whole layer is kept, and fused inside.
+        """
+        if equation.primitive.name != "remat2":
+            return super().is_inlined(equation, inputs)
+        inner = Messages(equation.params["jaxpr"], False)
+        names = {step.name for step in inner.steps if any(y.dtype in FLOATS for y in step.outputs)}
+        if names & {"scan", "while", "cond", "remat2"} or ("gather" in names and names & IDENTITIES.keys()):
+            return False
+        return any(x in self.found for x in inputs) or any(y in inner.found for y in inner.outputs)
 
     def visit(self, step: Step) -> None:
         if step.name in ("gather", *IDENTITIES):
