@@ -65,7 +65,8 @@ def frames_of(equation: Any) -> list[tuple[str, int]]:
 
 
 def nested_jaxprs(params: dict[str, Any]) -> list[Any]:
-    return [x for x in (*params.values(), *params.get("branches", ())) if isinstance(x, Jaxpr | ClosedJaxpr)]
+    parts = (x for param in params.values() for x in (param if isinstance(param, tuple) else [param]))
+    return [x for x in parts if isinstance(x, Jaxpr | ClosedJaxpr)]
 
 
 def is_closed(jaxpr: Any) -> bool:

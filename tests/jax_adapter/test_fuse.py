@@ -299,6 +299,10 @@ def own_backward(x, src, dst):
     return function(x)
 
 
+def solved(x, src, dst):
+    return jax.scipy.sparse.linalg.cg(lambda x: x + segment_sum(x[src], src, NODES), x)[0]
+
+
 def straight_through(x, src, dst):
     step = jax.custom_jvp(jax.nn.relu)
     step.defjvp(lambda primals, tangents: (step(*primals), *tangents))
@@ -313,6 +317,7 @@ def straight_through(x, src, dst):
         (lambda x, src, dst: x.at[dst].multiply(x[src]), "scatter-mul"),
         (straight_through, "custom_jvp"),
         (own_backward, "inside custom_vjp"),
+        (solved, "inside custom_linear_solve"),
     ],
 )
 def test_what_is_not_fused_says_so_once(layer, reason):
