@@ -163,6 +163,16 @@ def test_fuse(is_outside, check_vma, fused_at_any_size):
     assert_close(found, expected)
 
 
+def test_fuse_with_shared_messages_and_a_split_matrix(fused_at_any_size):
+    def layer(x, w):
+        return jax.ops.segment_sum(jnp.tanh(x[ENDS[0, 0]] @ w), ENDS[0, 1], NODES)
+
+    mapped = jax.shard_map(layer, mesh=MESH, in_specs=(P(), P(None, "data")), out_specs=P(None, "data"))
+    x, w = X[0].reshape(NODES, -1), X[1].reshape(NODES, -1)[:8] / 4
+    assert "scatter-add" not in str(jax.make_jaxpr(fuse(mapped))(x, w))
+    assert_close(*(jit(jax.grad(lambda *args, f=f: loss(f(*args)), (0, 1)))(x, w) for f in (fuse(mapped), layer)))
+
+
 def test_fuse_leaves_split_arrays_to_xla(fused_at_any_size):
     def layer(x):
         sent, received = (x.at[end].get(out_sharding=P(None, "data")) for end in ENDS[0])

@@ -101,7 +101,7 @@ _SAME_NAME = "exp expm1 log log1p sqrt rsqrt sin cos tanh erf erfc sign square"
 _ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     **{name: ops.FUNCTIONS[name] for name in _SAME_NAME.split()},
     **{row.name: row for row in (ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.stop_gradient)},
-    **dict.fromkeys(("copy", "copy_p", "name"), lambda x: x),
+    **dict.fromkeys(("copy", "copy_p", "name", "pvary"), lambda x: x),
     "add_any": ops.add,
     "logistic": ops.sigmoid,
     "max": ops.maximum,
