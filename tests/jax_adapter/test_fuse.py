@@ -232,6 +232,15 @@ def test_a_checkpoint_of_whole_layers_is_kept(name):
     assert "prevent_cse" in str(jax.make_jaxpr(fuse(model))(X, SRC, DST))
 
 
+@pytest.mark.filterwarnings("ignore:gnnops left")
+def test_a_checkpoint_of_messages_with_no_fused_form_is_kept():
+    def layer(x, src, dst):
+        messages = jax.checkpoint(lambda sent: jnp.sin((sent * x[dst]).cumsum(1)))(x[src])
+        return gated(segment_sum(messages, dst, NODES), src, dst)
+
+    assert "prevent_cse" in str(jax.make_jaxpr(fuse(layer))(X, SRC, DST))
+
+
 def test_while_loop():
     def layers(x, src, dst):
         return jax.lax.while_loop(lambda x: abs(x).sum() < 1e4, lambda x: neighbours(x, src, dst), x)

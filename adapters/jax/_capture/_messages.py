@@ -50,9 +50,11 @@ class Messages(Listing):
             return super().is_inlined(equation, inputs)
         inner = Messages(equation.params["jaxpr"], False)
         names = {step.name for step in inner.steps if any(y.dtype in FLOATS for y in step.outputs)}
-        if names & {"scan", "while", "cond", "remat2"} or ("gather" in names and names & IDENTITIES.keys()):
+        if names & {"scan", "while", "cond", "remat2"}:
             return False
-        return any(x in self.found for x in inputs) or any(y in inner.found for y in inner.outputs)
+        if "gather" in names:
+            return names.isdisjoint(IDENTITIES) and all(y in inner.found for y in inner.outputs)
+        return any(x in self.found for x in inputs)
 
     def visit(self, step: Step) -> None:
         if step.name in ("gather", *IDENTITIES):
