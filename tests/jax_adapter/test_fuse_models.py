@@ -59,6 +59,16 @@ def test_shapes_decide():
     assert describe(neighbours, draw(NODES, WIDTH), *ends()).rows[0].reason == "it is too small to gain"
 
 
+@pytest.mark.host_only
+def test_a_message_that_is_wider_than_its_gather_counts():
+    def outer(x, src, dst, harmonics):
+        return segment_sum(x[src][:, :, None] * harmonics[:, None], dst, len(x))
+
+    for width, is_fused in ((9, True), (3, False)):
+        harmonics = jax.ShapeDtypeStruct((150_000, width), "float32")
+        assert bool(kernels_in(fuse(outer), *shapes(5000, 150_000, 16), harmonics)) == is_fused
+
+
 def test_a_vmap_over_graphs_inside_says_where_it_belongs():
     stack = [jax.ShapeDtypeStruct((2, *x.shape), x.dtype) for x in shapes(10_000, 200_000, 64)]
     with pytest.warns(UserWarning, match="outside fuse"):

@@ -6,6 +6,7 @@ import collections
 
 from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._backends.cuda import policy, runtime
+from gnnops.adapters.jax._capture._indices import IDENTITIES
 from gnnops.adapters.jax._capture._messages import Messages
 from gnnops.adapters.jax._capture._steps import Step
 
@@ -22,7 +23,8 @@ _OF_A_SUM = {"gather", "mul", "div", "broadcast_in_dim", "reshape", "select_n", 
 def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int = 0, is_sum: bool = False) -> bool:
     """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`.
 
-    `multiplied` counts the elements that XLA would store for the matrix products on those edges, in all layers.
+    `multiplied` counts the elements that XLA would store for the matrix products on those edges, in all layers, or
+    for what a wider message adds to the gather.
     `is_sum` is whether those edges have only plain or weighted sums, and none of halves.
     """
     if edges >= 2**31:
@@ -48,12 +50,14 @@ def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
     """The numbers of edges for which some gather is worth fusing. The narrow gathers of those edges then join it."""
     found = messages.found
     accesses, multiplied = collections.Counter[int](), collections.Counter[int]()
-    more_than_sums = set[int]()
+    more_than_sums, widest = set[int](), collections.Counter[int]()
     for step in messages.steps:
         if not _is_of_a_sum(step, messages):
             more_than_sums.update(x.shape[found[x].axis] for x in (*step.inputs, *step.outputs) if x in found)
         if step.name.startswith(("gather", "scatter")) and step.outputs[0].dtype in FLOATS:
             accesses[step.inputs[1].shape[0]] += 1
+        if step.name in IDENTITIES and (x := step.inputs[2]) in found:
+            widest |= collections.Counter({x.shape[found[x].axis]: x.aval.size})
         for x in (*step.inputs, *step.outputs) if step.name == "dot_general" else ():
             multiplied.update({x.shape[found[x].axis]: x.aval.size} if x in found else {})
     return {
@@ -62,6 +66,11 @@ def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
         if (row := found.get(step.outputs[0]))
         and accesses[end.edges] > 1  # a gather alone is an embedding
         and is_worth_it(
-            end.edges, end.rows, row.expr.size, device, multiplied[end.edges], end.edges not in more_than_sums
+            end.edges,
+            end.rows,
+            row.expr.size,
+            device,
+            max(multiplied[end.edges], widest[end.edges] - end.edges * row.expr.size),
+            end.edges not in more_than_sums,
         )
     }
