@@ -203,6 +203,12 @@ TRANSFORMS = (
 )
 
 
+def constant_for_dynamo(function: Any) -> Any:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    function._dynamo_marked_constant = True
+    return function
+
+
 def is_exporting() -> bool:
     """For code that Dynamo traces. There, PyTorch 2.11's public function says yes to `torch.compile` too."""
     return bool(getattr(torch.compiler, "_is_exporting_flag", True)) and torch.compiler.is_exporting()
@@ -240,6 +246,13 @@ def recompile_if(question: Callable[[], bool]) -> None:
     answer = _resolved("torch._dynamo.source:CallFunctionNoArgsSource")(asked)
     guard = answer.make_guard(_resolved("torch._dynamo.guards:GuardBuilder.EQUALS_MATCH"))
     _resolved("torch._dynamo.guards:install_guard")(guard)
+
+
+@constant_for_dynamo
+def is_in_subgraph() -> bool:
+    """Whether Dynamo is tracing the body of a `checkpoint`, a `cond` or the like, in which no mode may begin."""
+    tracer = _resolved("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")()
+    return tracer.output.current_tracer.parent is not None
 
 
 def frame_of(context: Any) -> Any:
@@ -315,12 +328,6 @@ def call_with_dynamo(callback: Any, function: Callable[..., Any], /, *args: Any,
         return function(*args, **kwargs)
     finally:
         _set_dynamo_callback(before)
-
-
-def constant_for_dynamo(function: Any) -> Any:
-    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
-    function._dynamo_marked_constant = True
-    return function
 
 
 def with_own_code(wrapper: Any, name: str) -> Any:

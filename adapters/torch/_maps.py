@@ -31,7 +31,7 @@ _MOST_ENTRIES, _MOST_ENTRIES_FOR_FEW_ROWS = 2**22, 2**18
 
 def call(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`network(x)`, whose linear layers run on the kernel where they can."""
-    if not may_serve(x):
+    if not may_serve(x) or (torch.compiler.is_dynamo_compiling() and _internals.is_in_subgraph()):
         return network(x)
     with _OnKernel():
         return network(x)

@@ -13,6 +13,7 @@ import torch_geometric.nn as pyg
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.utils import softmax, to_torch_csr_tensor
 
 from gnnops._structure.edge_list import EdgeList
@@ -332,6 +333,7 @@ WITH_NUMPY = [
     *(lambda c: -c, lambda c: c + 1, lambda c: 1 - c, lambda c: c - 1, lambda c: 2 * c, lambda c: 1 / c),
     *(lambda c: c / 4, lambda c: c**2, lambda c: 2**c, lambda c: c // 2, lambda c: 7 // c, lambda c: c % 2),
     *(lambda c: 7 % c, lambda c: (c > 1) & (c <= 3), lambda c: (c == 3) | (c != 2), lambda c: ~(c < 1)),
+    *(lambda c: +c, lambda c: True & (c > 1), lambda c: False | (c > 1), lambda c: True ^ (c > 1)),
 ]
 
 
@@ -344,6 +346,8 @@ class ScaledByNumpy(torch.nn.Module):
         total = self.scale * 1
         total += 1
         total /= 2
+        total %= 1.25
+        total //= 0.125
         return total * x + torch.stack([x * function(self.scale) for function in WITH_NUMPY]).cumsum(0).sin().sum(0)
 
 
@@ -392,3 +396,55 @@ def test_a_softmax_of_a_stored_product_keeps_its_gradient():
     x, weight, index = normal(NODES, 40).requires_grad_(), normal(40, 40).requires_grad_(), edges()
     results = [function(x, weight, index) for function in (compiled(fuse(layer)), layer)]
     assert_close(*([y, *torch.autograd.grad(y.sin().sum(), (x, weight))] for y in results))
+
+
+def _masked_loss(x, index):
+    mask = x[:, 0] > 0
+    return functional.mse_loss(x[mask], x.sin()[mask]) + gated(x, index)
+
+
+def _masked_edges(x, index):
+    mask, weight = index[0] != index[1], index[0].double().sin()
+    return torch.zeros_like(x).index_add(0, index[1][mask], x[index[0][mask]] * weight[mask].view(-1, 1))
+
+
+def _mask_written_between(x, index):
+    mask = index[0] != index[1]
+    first = gated(x, index[:, mask])
+    mask &= index[0] > 3
+    return first + gated(x, index[:, mask]) * mask.sum()
+
+
+@pytest.mark.parametrize("function", [_masked_loss, _masked_edges, _mask_written_between])
+def test_selections_by_one_mask_have_one_size(function, launches):
+    x, index = normal(NODES, 4), edges()
+    assert_close(compiled(fuse(function))(x, index), function(x, index))
+    assert launches
+
+
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.GATConv])
+def test_a_ready_made_layer_compiles_inside_a_checkpoint(kind, launches):
+    slow, x, index = kind(4, 4).double(), normal(NODES, 4).requires_grad_(), edges()
+    fast = accelerate(copy.deepcopy(slow))
+    results = compiled(lambda x, index: checkpoint(fast, x, index, use_reentrant=False))(x, index), slow(x, index)
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in results))
+    assert launches
+
+
+def test_a_checkpoint_after_a_graph_break_is_fused(launches):
+    def layer(x, index):
+        torch._dynamo.graph_break()
+        return checkpoint(gated, x.sin(), index, use_reentrant=False)
+
+    x, index = normal(NODES, 4).requires_grad_(), edges()
+    results = compiled(fuse(layer), fullgraph=False)(x, index), layer(x, index)
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in results))
+    assert launches
+
+
+def test_a_gather_by_a_repeated_index_says_that_it_is_not_fused():
+    def layer(x, index):
+        return torch.zeros_like(x).index_add(0, index[1], x.gather(0, index[0].unsqueeze(1).repeat(1, 48)))
+
+    with pytest.warns(UserWarning, match="gather has no fused form"):
+        compiled(fuse(layer))(normal(500, 48), edges(500, 500, 40_000))

@@ -68,7 +68,7 @@ def test_stored_rows_are_not_added_atomically(shape, dim, dtype):
 GATHERS = {
     "a vector": lambda x, index: x[:, 0][index],
     "from the end": lambda x, index: x[index - 3],
-    "columns": lambda x, index: x.T[:, index],
+    "columns": lambda x, index: x.T.contiguous()[:, index],
     "lists": lambda x, index: x[index.view(2, -1)],
     "index_select": lambda x, index: x.T.index_select(-1, index),
     "embedding": lambda x, index: functional.embedding(index.view(2, -1), x),
@@ -83,6 +83,36 @@ def test_the_gradient_of_a_gather_that_is_not_fused_is_not_added_atomically(name
     with deterministic(False):
         assert_close(*(with_gradients(function(x, index), x) for function in (fast, GATHERS[name])))
     assert fast.count("scatter_add") == 1 and not fast.count("index_put")
+
+
+def _table_written(x, index):
+    h = x.sin()
+    h += torch.zeros_like(h).index_add(0, index.flip(0), h[index])
+    return h
+
+
+def _result_written(x, index):
+    with torch.no_grad():
+        rows = x[index]
+    rows += x.sum()
+    return rows
+
+
+def _viewed_in_its_own_order(x, index):
+    return x.view(7, 1, 3).expand(7, 2, 3).contiguous().permute(2, 1, 0)[:, index % 2].permute(2, 1, 0).view(-1)
+
+
+@pytest.mark.parametrize("function", [_table_written, _result_written, _viewed_in_its_own_order])
+def test_such_a_gather_allows_what_pytorchs_does(function):
+    x, index = normal(7, 3).requires_grad_(), torch.arange(30) % 6
+    with deterministic(False):
+        assert_close(*(with_gradients(call(x, index), x) for call in (Compiled(fuse(function)), function)))
+
+
+def test_halves_keep_inductors_sum_in_float32():
+    x, index = torch.ones(2, 3, dtype=torch.bfloat16, requires_grad=True), torch.zeros(3000, dtype=torch.int64)
+    fast = Compiled(fuse(lambda x, index: functional.embedding(index.view(2, -1), x)))
+    assert torch.autograd.grad(fast(x, index).sum(), x)[0][0, 0] > 2900 and not fast.count("scatter_add")
 
 
 def test_rows_that_no_edge_reads_are_found_by_an_operator_that_raises():

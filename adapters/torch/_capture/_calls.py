@@ -185,6 +185,8 @@ def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any
     sources = (*history_of(scope.owner).sources, getattr(getattr(function, "func", function), "__module__", ""))
     if scope.is_traced:
         sources += ("torch._functorch.utils",)
+    if getattr(function, "func", None) is _internals.call_with_dynamo:
+        sources = ()  # Dynamo knows `checkpoint` and the transforms only as themselves
     outer, current.scope = current.scope, scope
     try:
         with one_call(), standing_in(sources), _equivariant.recognising(scope, function, args, kwargs):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from .. import _maps, _modes
+from .. import _internals, _maps, _modes
 from .sizes import example
 
 _CATS = (torch.cat, torch.concat)
@@ -98,4 +98,5 @@ def _suits_kernel(whole: Tensor, weight: Any, bias: Any = None) -> bool:
 def _mapped(pieces: list[Tensor], whole: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     rows = [piece.flatten(0, -2).contiguous() for piece in pieces]
     blocks = weight.split([x.shape[1] for x in rows], 1)
-    return _maps.sum_of_maps(bias, *itertools.chain(*zip(rows, blocks))).unflatten(0, whole.shape[:-1])
+    out = _maps.sum_of_maps(bias, *itertools.chain(*zip(rows, blocks)))
+    return _internals.reshape_new(out, (*whole.shape[:-1], weight.shape[0]))

@@ -24,6 +24,7 @@ from .._capture._lazy import all_computed
 from ..scatter import _groups
 from . import norms
 from .columns import Columns
+from .masks import Masks
 
 _at_compile_time = _internals.at_compile_time()
 #: A key of a node's `meta`. Its value is a weak reference to the layer or function that made the node, and the reason
@@ -68,7 +69,6 @@ def call_with_breaks(owner: Any, function: Callable[..., Any], args: Any, kwargs
         return _calls.run(owner, function, args, kwargs)
     if hasattr(owner, "propagate") and any(x.layout != torch.strided for x in tensors_in([args, kwargs], [])):
         return _calls.run(owner, function, args, kwargs)  # Dynamo would break its graph at each use of the matrix
-    compiled.__module__ = function.__module__
     return _calls.run_region(owner, compiled, args, kwargs)
 
 
@@ -183,21 +183,12 @@ def _replace(graph: fx.Graph, nodes: list[fx.Node], owner: Any, kept: str) -> No
         graph.erase_node(node)
 
 
-def _unlike_any_other(x: torch.Tensor) -> torch.Tensor:
-    """Gives a mask with the same values, which the compiler cannot tell is equal to any other.
-
-    Two layers may drop the same loops. Inductor would merge the two selections, and then fail on their unknown size.
-    It never merges two calls of `empty`; and no number exceeds infinity, so the added term is always false.
-    """
-    return x | (torch.empty((), device=x.device) > torch.inf) if x.dtype is torch.bool else x
-
-
 class _Interpreter(fx.Interpreter):
     """Runs a region's nodes, whose results may be lazy tensors."""
 
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
-        self.extra_traceback, self._columns = False, Columns(graph)
+        self.extra_traceback, self._columns, self._masks = False, Columns(graph), Masks()
 
     def run_node(self, node: fx.Node) -> Any:
         result = self._columns.result_of(node, super().run_node(node), self.env)
@@ -207,9 +198,8 @@ class _Interpreter(fx.Interpreter):
         return result if node.users or node.op == "output" else None  # an unused lazy tensor would be computed if kept
 
     def fetch_args_kwargs_from_env(self, node: fx.Node) -> Any:
-        arguments = super().fetch_args_kwargs_from_env(node)
-        may_be_merged = _internals.has_size_from_data(node) and not torch.compiler.is_exporting()
-        return _internals.tree_map_only(torch.Tensor, _unlike_any_other, arguments) if may_be_merged else arguments
+        disguised = self._masks.for_node(node, self.env)
+        return fx.map_arg((node.args, node.kwargs), lambda x: disguised[x] if x in disguised else self.env[x])
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if _module_of(target) in _OPERATIONS or _is_patched_into_torch(target):

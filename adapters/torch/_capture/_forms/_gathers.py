@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _internals, _maps, _modes
 from ..._compile.numpy_operators import call_as_written
-from ..._compile.sizes import is_certain
+from ..._compile.sizes import example, is_certain
 from .. import _context, _expansions, _sharing, _state, _terms
 from .._frame import Frame
 from .._history import tensors_in
@@ -267,7 +267,7 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     if scope:
         scope.note_table(args[0])
     result = attempt(_RULES.get(name), func, args, kwargs)
-    if result is None and scope and _modes.is_unobserved():
+    if result is None and scope and (_modes.is_unobserved() or _modes.is_only_compiled()):
         result = func(*args, **kwargs)
         _note_unfused_gather(scope, name, args[0], result)
     return result
@@ -275,8 +275,8 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
 
 def _note_unfused_gather(scope: _state.Scope, name: str, table: Any, result: Any) -> None:
     """Keeps the reason for `describe` and the warning, if the gather was large enough to be fused."""
-    if not (type(result) is Tensor and result.ndim > 1 and result.is_floating_point()):
+    if not (_modes.is_plain(result) and result.ndim > 1 and result.is_floating_point()):
         return
-    edges, rows = result.numel() // _USUAL_WIDTH, table.numel() // _USUAL_WIDTH
+    edges, rows = (example(x.numel(), 0) // _USUAL_WIDTH for x in (result, table))
     if 2 * edges > 3 * rows and scope.is_worth_it(edges, rows, _USUAL_WIDTH, 0):
-        scope.note_stored(_state.reason_for(name), result.shape[-1])
+        scope.note_stored(_state.reason_for(name), example(result.shape[-1], 0))

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _modes
+from ... import _internals, _modes
 from ..._axes import broadcast
-from ..._compile.gathers import select_rows
+from ..._compile.gathers import select_rows, suits_scatter_add
 from .. import _state
 from .._index import as_vector
 from .._lazy import Lazy
@@ -27,7 +27,7 @@ _MANY_SELECTED = 2**18
 
 def index_add(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tensor:
     """A compiled `index_add` of stored rows, by `scatter_add`."""
-    require(_modes.is_compiled_for_host(input))
+    require(suits_scatter_add(input))
     require(_modes.is_plain(source) or (isinstance(source, Lazy) and source.value is not None))
     axis = axis_of(dim, source.ndim)
     require(as_vector(index) is not None and index.shape == (source.shape[axis],) and takes(input, source, axis))
@@ -37,18 +37,21 @@ def index_add(func: Any, input: Any, dim: Any, index: Any, source: Any) -> Tenso
 
 def compiled_gather(table: Any, dim: Any, index: Any, may_wrap: bool = False) -> Tensor:
     """The rows of `table` that `index` names, with a `scatter_add` for their gradient."""
-    require(_modes.is_compiled_for_host(table) and table.requires_grad and isinstance(index, Tensor) and index.ndim)
+    require(suits_scatter_add(table) and table.requires_grad and isinstance(index, Tensor) and index.ndim)
     require(index.is_cpu and _modes.is_plain(index) and as_vector(index.flatten()) is not None)
     axis, rows = axis_of(dim, table.ndim), index.flatten().long()
     if may_wrap:
         rows = torch.where(rows < 0, rows + table.shape[axis], rows)
-    return select_rows(table, axis, rows).unflatten(axis, index.shape)
+    shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
+    return _internals.reshape_new(select_rows(table, axis, rows), shape)
 
 
 def subscript(table: Tensor, dim: int, index: Any) -> Tensor:
     """`table[index]` by `index_select`, which with backward is 3 to 15 times as fast in eager code."""
     scope = _state.scope()
     if scope.is_traced:
+        # Otherwise PyTorch's result has another order in memory, on which a `view` may rely.
+        require(all(isinstance(x, Tensor) and (x.ndim == 1 or x.is_contiguous()) for x in (table, index)))
         return compiled_gather(table, dim, index, may_wrap=True)
     require(dim == 0 and not scope.is_on_gpu and type(index) is Tensor and index.ndim == 1)
     require(ordinary(table).is_contiguous() and table.dtype in (torch.float32, torch.float64))
