@@ -273,13 +273,9 @@ def before_back_end(context: Any, rewrite: Callable[[Any], None]) -> None:
         output.add_graph_finalizer(rewrite)
 
 
-def has_size_from_data(node: Any) -> bool:
-    return bool(node.meta.get("unbacked_bindings"))
-
-
 def rebind_sizes(node: Any, result: Any) -> None:
     """Tells the compiler that the sizes of `result` that only data can tell are those that it knows from `node`."""
-    if has_size_from_data(node) and (mode := fake_mode()):
+    if node.meta.get("unbacked_bindings") and (mode := fake_mode()):
         _resolved("torch.fx.experimental.symbolic_shapes:rebind_unbacked")(mode.shape_env, node, result)
 
 

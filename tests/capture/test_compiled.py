@@ -14,7 +14,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-from torch_geometric.utils import softmax, to_torch_csr_tensor
+from torch_geometric.utils import remove_self_loops, softmax, to_torch_csr_tensor
 
 from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters._reports import warn_of_slower_code
@@ -415,10 +415,27 @@ def _mask_written_between(x, index):
     return first + gated(x, index[:, mask]) * mask.sum()
 
 
-@pytest.mark.parametrize("function", [_masked_loss, _masked_edges, _mask_written_between])
-def test_selections_by_one_mask_have_one_size(function, launches):
+def _masked_and_rearranged(x, index):
+    src, dst = index[:, index[0] != index[1]]
+    joined = torch.cat([x[src], x[dst]], 1).view(-1, 4, 2).transpose(1, 2).contiguous()
+    return torch.zeros_like(x).index_add(0, dst, joined[:, 0] * joined[:, 1])
+
+
+@pytest.mark.parametrize("function", [_masked_loss, _masked_edges, _mask_written_between, _masked_and_rearranged])
+def test_edges_that_a_mask_selects_are_fused(function):
     x, index = normal(NODES, 4), edges()
+    (row,) = describe(compiled(fuse(function)), x, index).rows
+    assert row.fused and not row.reason
     assert_close(compiled(fuse(function))(x, index), function(x, index))
+
+
+def test_inductor_may_merge_two_equal_selections(launches, compiled_kernels):
+    def twice(layer):
+        return lambda x, index: layer(layer(x, remove_self_loops(index)[0]), remove_self_loops(index)[0])
+
+    x, index = normal(NODES, 4), edges()
+    fast = compiled(twice(fuse(gated)), "inductor", options={"fx_graph_cache": False})
+    assert_close(fast(x, index), twice(gated)(x, index))
     assert launches
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -26,7 +25,6 @@ _FUNCTIONS = {
     ),
     "torch_geometric.utils.laplacian": ("get_laplacian", "str? normalization, ScalarType? dtype, SymInt num_nodes"),
 }
-_numbers = itertools.count(1)
 
 
 def substitute(is_captured: Callable[[], bool]) -> None:
@@ -45,11 +43,10 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
     twin = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
 
     def real(*args: Any) -> tuple[Tensor, Tensor]:
-        args = args[:-1]  # the last is from `_new_number`
         index, weight = remembered(function, args, {}) or function(*args)
         return index.clone() if index is args[0] else index, weight
 
-    schema = f"(Tensor edge_index, Tensor? edge_weight, {arguments}, int call) -> (Tensor, Tensor)"
+    schema = f"(Tensor edge_index, Tensor? edge_weight, {arguments}) -> (Tensor, Tensor)"
     operator = ops.define(name, schema, real, functools.partial(_fake, list(defaults)), None)
 
     @torch.compiler.substitute_in_graph(function)
@@ -57,13 +54,7 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
         given = {**defaults, **dict(zip(defaults, args)), **kwargs}
         if not (is_captured() and _is_usual(**given)):
             return twin(*args, **kwargs)
-        return operator(*given.values(), _new_number() if given.get("add_self_loops", True) else 0)
-
-
-@torch.compiler.assume_constant_result
-def _new_number() -> int:
-    """Makes each call differ. Inductor would merge equal ones, and then fail on their unknown number of edges."""
-    return next(_numbers)
+        return operator(*given.values())
 
 
 def _is_usual(edge_index: Any, edge_weight: Any, num_nodes: Any, **others: Any) -> bool:

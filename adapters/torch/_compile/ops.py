@@ -46,7 +46,8 @@ def define(
 ) -> Any:
     """Registers an operator. PyTorch refuses a GPU's tensors for one that is `host_only`."""
     tags = () if host_only else tags
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+    # Exact strides could name an unknown size that Inductor has dropped, when it merged two equal selections.
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order, *tags))
     _library.impl(name, real, "CPU" if host_only else "CompositeExplicitAutograd")
     torch.library.register_fake(f"gnnops::{name}", fake, lib=_library)
     if vmap:

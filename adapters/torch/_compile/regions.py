@@ -24,7 +24,6 @@ from .._capture._lazy import all_computed
 from ..scatter import _groups
 from . import norms
 from .columns import Columns
-from .masks import Masks
 
 _at_compile_time = _internals.at_compile_time()
 #: A key of a node's `meta`. Its value is a weak reference to the layer or function that made the node, and the reason
@@ -188,7 +187,7 @@ class _Interpreter(fx.Interpreter):
 
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
-        self.extra_traceback, self._columns, self._masks = False, Columns(graph), Masks()
+        self.extra_traceback, self._columns = False, Columns(graph)
 
     def run_node(self, node: fx.Node) -> Any:
         result = self._columns.result_of(node, super().run_node(node), self.env)
@@ -196,10 +195,6 @@ class _Interpreter(fx.Interpreter):
         if any(user.target is torch.autograd.grad for user in node.users):
             result = all_computed(result, "its gradient is asked for")
         return result if node.users or node.op == "output" else None  # an unused lazy tensor would be computed if kept
-
-    def fetch_args_kwargs_from_env(self, node: fx.Node) -> Any:
-        disguised = self._masks.for_node(node, self.env)
-        return fx.map_arg((node.args, node.kwargs), lambda x: disguised[x] if x in disguised else self.env[x])
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if _module_of(target) in _OPERATIONS or _is_patched_into_torch(target):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._axes import broadcast
+from ..._compile.sizes import is_certain
 from .._index import as_vector
 from .._lazy import Lazy, composite, is_pending
 from .._rules import axis_of, name_of, require, rule
@@ -48,7 +49,8 @@ def along_edges(tensors: Sequence[Any], axis: int) -> Lazy:
     first = tensors[0]
     for x in tensors:
         require((is_pending(x) and list(x.frame.axes) == [axis]) or ordinary(x).ndim == first.ndim)
-        require((x.dtype, x.device) == (first.dtype, first.device) and x.is_floating_point() and x.numel())
+        require((x.dtype, x.device) == (first.dtype, first.device) and x.is_floating_point())
+        require(not is_certain(x.numel() == 0))
         require((x.shape[:axis], x.shape[axis + 1 :]) == (first.shape[:axis], first.shape[axis + 1 :]))
     return _appended([x.clone() for x in tensors], axis)
 

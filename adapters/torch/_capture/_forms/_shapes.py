@@ -13,6 +13,7 @@ from gnnops._compiler.expr import shapes
 from gnnops._compiler.expr.nodes import Expr
 
 from ... import _internals
+from ..._compile.sizes import is_certain
 from .. import _expansions, _terms
 from .._frame import Frame
 from .._lazy import Lazy, is_pending, make, pending, read
@@ -32,8 +33,14 @@ def _view(base: Lazy, term: Term, frame: Frame, how: Callable[[Tensor], Tensor],
     view = _as_view(make(term, base.dtype, frame, base.device), base, how)
     if reorders or base.permuted is not None:
         like = how(_shape_only(base) if base.permuted is None else base.permuted)
-        view.permuted = None if like.is_contiguous() else like
+        view.permuted = None if _is_in_order(like) else like
     return view
+
+
+def _is_in_order(like: Tensor) -> bool:
+    """`is_contiguous`, which would fail on a size that only the data tell."""
+    axes = zip(like.shape, like.stride(), torch.empty(like.shape, device="meta").stride())
+    return all(is_certain((size == 1) | (stride == in_order)) for size, stride, in_order in axes)
 
 
 def _moved(term: Term, function: Callable[..., Expr], *settings: Any, length: int = 0) -> Term:
@@ -233,7 +240,8 @@ def joined(tensors: Sequence[Any], dim: int, frame: Frame) -> Lazy:
     ndim, device = tensors[0].ndim, tensors[0].device
     along = frame.inner_axis(dim, ndim)
     require(all(x.ndim == ndim and x.is_floating_point() and x.device == device for x in tensors))
-    require(all(x.shape[frame.axis : frame.axes.stop] == frame.edges and x.numel() for x in tensors))
+    require(all(x.shape[frame.axis : frame.axes.stop] == frame.edges for x in tensors))
+    require(not any(is_certain(x.numel() == 0) for x in tensors))
     terms, likes = zip(*(operand(tensor, frame, ndim, device) for tensor in tensors))
     like = like_result(functools.partial(torch.cat, dim=dim), likes)
     if all(map(_terms.end_of, terms)) and runs_on_nodes(*terms, dtype=torch.float32):
