@@ -1,5 +1,6 @@
 """Every contender gives the float64 answer, and a wrong one is caught."""
 
+import functools
 from functools import partial
 
 import numpy as np
@@ -235,3 +236,29 @@ def test_research_models(model, monkeypatch, reference_backend):
 def test_jax_models(model, datasets, monkeypatch, reference_backend):
     monkeypatch.setattr("gnnops.adapters.jax._capture._sizes.is_worth_it", lambda *sizes: True)
     assert_timed(race(Case("fuse", "many", model=model, arrays="jax"), datasets=datasets), "gnnops", "jax.jit")
+
+
+def test_one_contenders_graph_break_leaves_the_others_whole(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from gnnops._bench.peers import peers_torch
+
+    def model(layer, x):
+        for _ in range(2):
+            x = layer(x)
+        return x
+
+    def broken(x):
+        torch._dynamo.graph_break()
+        return x + 1
+
+    sizes = []
+
+    def backend(graph, inputs):
+        sizes.append(graph.code.count("torch.sin("))
+        return graph
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    for layer in (broken, lambda x: torch.sin(x)):
+        peers_torch.compiled(functools.partial(model, layer))(torch.ones(2))
+    assert sizes[-1] == 2

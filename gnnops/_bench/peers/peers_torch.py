@@ -11,6 +11,7 @@ from gnnops._bench.cases import SUMS, Contender, Entry
 from gnnops._bench.inputs.arrays import Torch
 from gnnops._bench.inputs.edges import Csr, Edges
 from gnnops._bench.inputs.problem import Problem
+from gnnops.adapters.torch._internals import with_own_code
 
 
 def contenders(problem: Problem) -> Iterator[Contender]:
@@ -34,8 +35,16 @@ def contenders(problem: Problem) -> Iterator[Contender]:
 
 
 def compiled(function: Any, dynamic: bool = False) -> Any:
-    """`dynamic` is for sizes that change from call to call."""
-    return torch.compile(function, dynamic=dynamic)
+    """`dynamic` is for sizes that change from call to call.
+
+    Each contender starts from code of its own. After one's graph break in a loop, Dynamo would skip a shared
+    `forward` for all of them.
+    """
+
+    def call(*args: Any) -> Any:
+        return function(*args)
+
+    return torch.compile(with_own_code(call, "contender"), dynamic=dynamic)
 
 
 def edge_index(edges: Edges) -> torch.Tensor:

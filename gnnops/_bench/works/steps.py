@@ -102,8 +102,8 @@ def num_classes(labels: torch.Tensor) -> int:
     return max(int(labels.max()) + 1, 2)
 
 
-def _gradients(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    logits = model(batch)
+def _gradients(model: Any, call: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    logits = call(batch)
     loss = functional.cross_entropy(logits, batch.labels, reduction="sum")
     parts = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
     return logits.detach(), torch.cat([part.flatten() for part in parts])
@@ -153,10 +153,10 @@ def contenders(
     exact, first = make(nn).to(device), batches[0].to(device)
     weights = {name: value.clone() for name, value in exact.state_dict().items()}
 
-    def probe(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        return _gradients(model, batch.to(device, copy=renewed))
+    def probe(model: Any, call: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        return _gradients(model, call, batch.to(device, copy=renewed))
 
-    answers = [take(part) for part in probe(exact.double(), first._replace(x=first.x.double()))]
+    answers = [take(part) for part in probe(exact.double(), exact, first._replace(x=first.x.double()))]
 
     def verify(results: Any) -> None:
         for what, got, want in zip(("the model's output", "the parameters' gradient"), results, answers):
@@ -165,18 +165,18 @@ def contenders(
     def build(layers: Any, change: Callable[[Any], Any]) -> Entry:
         model = make(layers).to(device)
         model.load_state_dict(weights)
-        model, optimizer = change(model), torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+        call, optimizer = change(model), torch.optim.Adam(model.parameters(), 1e-3, fused=True)
 
         def run() -> None:
             for batch in batches:
                 if renewed:  # new tensors, as from a loader: nothing about their edges is remembered
                     batch = batch.to(device, copy=True)
                 optimizer.zero_grad()
-                functional.cross_entropy(model(batch), batch.labels).backward()
+                functional.cross_entropy(call(batch), batch.labels).backward()
                 optimizer.step()
 
         check = _verify_nothing if change is _without_messages else verify
-        return Entry(run, partial(probe, model, first), check, needs_warm_up=renewed)
+        return Entry(run, partial(probe, model, call, first), check, needs_warm_up=renewed)
 
     def unchanged(model: Any) -> Any:
         return model

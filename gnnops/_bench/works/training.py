@@ -97,7 +97,8 @@ def epoch_trial(case: Case, graphs: Graphs) -> Trial:
 
     def theirs(compile: bool) -> Entry:
         peer, parts = script(steps.pyg_layers()), [torch.tensor(ids, device=device) for ids in split]
-        peer = peers_torch.compiled(peer) if compile else peer
+        if compile:
+            peer.compile(dynamic=False)
         optimizer = torch.optim.Adam(peer.parameters(), settings.lr, weight_decay=settings.weight_decay)
         predict = torch.no_grad()(lambda: peer.eval()(x, *graph))
 
