@@ -1,6 +1,5 @@
 """Every contender gives the float64 answer, and a wrong one is caught."""
 
-import functools
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from gnnops._bench.cases import ATTENTION, LIMIT, MODELS, OPERATORS, SUMMING, SU
 from gnnops._bench.inputs import edges, oracle, shapes
 from gnnops._bench.inputs.edges import Graphs
 from gnnops._bench.inputs.problem import Problem
-from gnnops._bench.peers import limit
+from gnnops._bench.peers import limit, peers_torch
 from gnnops._bench.works import research
 from gnnops._structure.edge_list import EdgeList
 from gnnops.adapters.torch import describe
@@ -239,9 +238,6 @@ def test_jax_models(model, datasets, monkeypatch, reference_backend):
 
 
 def test_one_contenders_graph_break_leaves_the_others_whole(monkeypatch):
-    torch = pytest.importorskip("torch")
-    from gnnops._bench.peers import peers_torch
-
     def model(layer, x):
         for _ in range(2):
             x = layer(x)
@@ -258,7 +254,7 @@ def test_one_contenders_graph_break_leaves_the_others_whole(monkeypatch):
         return graph
 
     torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     for layer in (broken, lambda x: torch.sin(x)):
-        peers_torch.compiled(functools.partial(model, layer))(torch.ones(2))
+        peers_torch.compiled(partial(model, layer))(torch.ones(2))
     assert sizes[-1] == 2
