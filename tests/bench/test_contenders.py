@@ -238,10 +238,15 @@ def test_jax_models(model, datasets, monkeypatch, reference_backend):
 
 
 def test_one_contenders_graph_break_leaves_the_others_whole(monkeypatch):
-    def model(layer, x):
-        for _ in range(2):
-            x = layer(x)
-        return x
+    class Twice(torch.nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.layer = layer
+
+        def forward(self, x):
+            for _ in range(2):
+                x = self.layer(x)
+            return x
 
     def broken(x):
         torch._dynamo.graph_break()
@@ -256,5 +261,5 @@ def test_one_contenders_graph_break_leaves_the_others_whole(monkeypatch):
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
     for layer in (broken, lambda x: torch.sin(x)):
-        peers_torch.compiled(partial(model, layer))(torch.ones(2))
+        peers_torch.compiled(Twice(layer))(torch.ones(2))
     assert sizes[-1] == 2
