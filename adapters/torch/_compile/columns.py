@@ -71,7 +71,7 @@ class Columns:
 
 
 def _is_ordinary(x: Any) -> bool:
-    return _modes.is_plain(x) and x.is_cpu and x.layout is torch.strided and x.dtype is torch.float32 and x.ndim > 1
+    return _modes.is_compiled_for_host(x) and x.dtype is torch.float32 and x.ndim > 1
 
 
 def _is_wide(x: Tensor) -> bool:

@@ -39,7 +39,7 @@ def _view(base: Lazy, term: Term, frame: Frame, how: Callable[[Tensor], Tensor],
 
 def _is_in_order(like: Tensor) -> bool:
     """`is_contiguous`, which would fail on a size that only the data tell."""
-    axes = zip(like.shape, like.stride(), torch.empty(like.shape, device="meta").stride())
+    axes = zip(like.shape, like.stride(), _shape_only(like).stride())
     return all(is_certain((size == 1) | (stride == in_order)) for size, stride, in_order in axes)
 
 
