@@ -180,16 +180,21 @@ def _before_custom_function(unwrap: Callable[..., Any], /, args: Any) -> Any:
     return unwrap(all_computed(args, "a custom Function reads it"))
 
 
+def _modules_for_stand_ins(scope: Scope, function: Callable[..., Any]) -> tuple[str, ...]:
+    """The names of the Python modules that get stand-ins while `function` runs."""
+    called = getattr(function, "func", function)
+    if called is _internals.call_with_dynamo:
+        return ()  # Dynamo knows `checkpoint` and the transforms only as themselves
+    modules = (*history_of(scope.owner).sources, getattr(called, "__module__", ""))
+    return (*modules, "torch._functorch.utils") if scope.is_traced else modules
+
+
 def _captured(scope: Scope, function: Callable[..., Any], args: Any, kwargs: Any, kept: str = KEPT) -> Any:
     _internals.unscript_for(Lazy)
-    sources = (*history_of(scope.owner).sources, getattr(getattr(function, "func", function), "__module__", ""))
-    if scope.is_traced:
-        sources += ("torch._functorch.utils",)
-    if getattr(function, "func", None) is _internals.call_with_dynamo:
-        sources = ()  # Dynamo knows `checkpoint` and the transforms only as themselves
+    modules = _modules_for_stand_ins(scope, function)
     outer, current.scope = current.scope, scope
     try:
-        with one_call(), standing_in(sources), _equivariant.recognising(scope, function, args, kwargs):
+        with one_call(), standing_in(modules), _equivariant.recognising(scope, function, args, kwargs):
             with contextlib.nullcontext() if _context.in_force(Capture) else Capture():
                 result = function(*args, **kwargs)
             # What outlives the call is computed now, while nothing that it reads can have changed.
