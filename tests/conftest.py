@@ -18,6 +18,7 @@ from unittest import mock
 import pytest
 
 from gnnops._backends.cuda import runtime
+from gnnops._runtime.execute import PreparedLaunch
 from gnnops._verify.devices import Device
 
 
@@ -197,3 +198,16 @@ def emulated_torch():
 
     with stand_in(), _adapter_at("emulated", "tests.emulator.pytorch"), on_a_small_gpu():
         yield torch.device("cpu")
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The operators that ran, in order."""
+    log, launch = [], PreparedLaunch.run_at
+
+    def logged(self, *args):
+        log.append(self.op)
+        return launch(self, *args)
+
+    monkeypatch.setattr(PreparedLaunch, "run_at", logged)
+    return log

@@ -6,7 +6,6 @@ import sys
 import pytest
 import torch
 
-from gnnops._runtime.execute import PreparedLaunch
 from gnnops._structure import topology
 from gnnops.adapters.torch._edges import compiled, contents, index, memos
 from tests.conftest import use_backend
@@ -35,19 +34,6 @@ def fresh_state(monkeypatch):
         torch.compiler.reset()
     with use_backend("reference"):
         yield
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """The operators that ran, in order."""
-    log, launch = [], PreparedLaunch.run_at
-
-    def logged(self, *args):
-        log.append(self.op)
-        return launch(self, *args)
-
-    monkeypatch.setattr(PreparedLaunch, "run_at", logged)
-    return log
 
 
 @pytest.fixture
