@@ -6,12 +6,13 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gnnops._bench.cases import Case, Contender, Entry, Trial, WrongResult
-from gnnops._bench.timing import host, supervisor
+from gnnops._bench.timing import host, measure, supervisor
 from gnnops._bench.timing.host import Host
 from gnnops._bench.timing.measure import Race, diagnose
 from gnnops._bench.timing.worker import Job
@@ -48,8 +49,8 @@ class Scripted(Hasty):
 
         return Contender(name, lambda: Entry(run, run, verify, None, needs_warm_up), variant, traffic=100)
 
-    def race(self, *contenders):
-        return Race(Case("spmm", "g"), Trial(list(contenders), 1, 1), self).run(0, bandwidth=200)
+    def race(self, *contenders, seconds=0):
+        return Race(Case("spmm", "g"), Trial(list(contenders), 1, 1), self).run(seconds, bandwidth=200)
 
 
 def test_medians_leave_out_compilation_and_a_stray_round():
@@ -76,6 +77,13 @@ def test_a_very_slow_contender_is_called_four_times():
     device = Scripted()
     (row,) = device.race(device.contender("a", [20, 9, 7, 8]))
     assert (row["seconds"], row["rounds"], device.log.count("a")) == (8, 3, 4)
+
+
+def test_a_slow_peer_does_not_cut_the_others_rounds_short(monkeypatch):
+    device = Scripted()
+    monkeypatch.setattr(measure, "time", SimpleNamespace(perf_counter=lambda: device.now))
+    ours, peer = device.race(device.contender("a", [0.125]), device.contender("b", [5]), seconds=1)
+    assert (ours["rounds"], peer["rounds"]) == (8, 3)
 
 
 def test_a_wrong_result_is_reported_and_not_timed():

@@ -48,7 +48,14 @@ class _Runner:
     first: float = 0.0
     warm_up: float = 0.0
     estimate: float = 0.0
+    #: The seconds of all its timed calls.
+    timed: float = 0.0
     samples: list[float] = field(default_factory=list)
+
+    def record(self, calls: int) -> None:
+        """Counts `estimate`, the mean of this many calls, as a round."""
+        self.samples.append(self.estimate / self.steps)
+        self.timed += calls * self.estimate
 
 
 class Race:
@@ -86,11 +93,14 @@ class Race:
         if self._trial.replay:
             self._capture()
         estimates, start = [runner.estimate for runner in self._alive()] or [0.0], time.perf_counter()
-        # Beside a slow contender rounds are few, and longer turns steady the fast ones at little cost.
-        turn = max(seconds / _TURNS / len(estimates), max(estimates) / 20)
+        # A slow contender uses up the time in three rounds. The others go on until they have been timed as long.
+        enough = min(MIN_ROUNDS * max(estimates), seconds)
+        turn = max(seconds / len(estimates), enough) / _TURNS
         for number in range(MAX_ROUNDS):
             alive = self._alive()
-            if not alive or (number >= MIN_ROUNDS and time.perf_counter() - start > seconds):
+            if number >= MIN_ROUNDS and time.perf_counter() - start > seconds:
+                alive = [runner for runner in alive if runner.timed < enough]
+            if not alive:
                 break
             shift = number % len(alive)  # nobody always goes first
             for runner in alive[shift:] + alive[:shift]:
@@ -128,7 +138,7 @@ class Race:
         if runner.estimate < _LONG:  # again, now that whatever is made only once exists
             peak = device.peak(metered)
         else:
-            runner.samples.append(runner.estimate / runner.steps)
+            runner.record(1)
         runner.row["peak_bytes"] = entry.peak() if entry.peak else peak
         runner.entry, runner.run = entry, entry.run
 
@@ -153,7 +163,7 @@ class Race:
             runner.run()  # wakes its threads, and refills the caches that the others emptied
         calls = runner.row["calls"] = max(1, min(10_000, int(turn / max(runner.estimate, 1e-7))))
         runner.estimate = self._device.seconds(runner.run, calls) / calls
-        runner.samples.append(runner.estimate / runner.steps)
+        runner.record(calls)
 
     def _rows(self, bandwidth: float) -> list[dict[str, Any]]:
         for runner in self._alive():
