@@ -17,13 +17,15 @@ from gnnops._runtime.entry import entry
 from gnnops.adapters.torch import _device, _internals, _modes
 from gnnops.adapters.torch._compile.numpy_operators import call_as_written
 from gnnops.adapters.torch._compile.ops import define
-from gnnops.adapters.torch._compile.sizes import is_certain
+from gnnops.adapters.torch._compile.sizes import example, is_certain, is_known
 from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
 LEAST_ROWS = 1024
 #: Unless they are wide. These many rows and elements still repay the call, and the packing of the matrix.
 _FEWEST_WIDE_ROWS, _FEWEST_ELEMENTS = 256, 2**16
+#: Code that was compiled for too few rows keeps PyTorch's product up to this many, and is then compiled again.
+_MOST_ROWS_FOR_SHORT_CODE = 4096
 #: A larger weight may leave the last cache, and needs the blocking of a BLAS.
 #: With fewer than `LEAST_ROWS`, packing the weight pays only for a smaller one.
 _MOST_ENTRIES, _MOST_ENTRIES_FOR_FEW_ROWS = 2**22, 2**18
@@ -74,7 +76,7 @@ def sum_of_maps(bias: Tensor | None, x: Tensor, weight: Tensor, *others: Tensor)
     if not others and _has_rows_in_order(x) and may_serve(rows := x.flatten(0, -2)):
         return _internals.reshape_new(sum_of_maps(bias, rows, weight), (*x.shape[:-1], *weight.shape[:-1]))
     pairs = [(x, weight), *_pairs(others)]
-    if may_serve(x) and all(_is_readable(weight) and weight.dim() == 2 for _, weight in pairs):
+    if may_serve(x) and all(is_readable(weight) and weight.dim() == 2 for _, weight in pairs):
         operands = [factor for x, weight in pairs for factor in (x, weight.T)]
         if _can_multiply(bias, operands):
             return _record(bias, *operands)
@@ -83,7 +85,7 @@ def sum_of_maps(bias: Tensor | None, x: Tensor, weight: Tensor, *others: Tensor)
 
 def _has_rows_in_order(x: Any) -> bool:
     """Whether `x` has batch axes that can be flattened. Strides that are symbols are left to the compiler."""
-    return _is_readable(x) and x.dim() > 2 and (type(x) not in _modes.ORDINARY or x.is_contiguous())
+    return is_readable(x) and x.dim() > 2 and (type(x) not in _modes.ORDINARY or x.is_contiguous())
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -91,7 +93,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if may_serve(a) and _can_multiply(None, (a, b)):
         return _record(None, a, b)
     is_recorded = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if is_recorded or not (may_serve(b) and _is_readable(a) and a.T.is_contiguous() and _can_sum(a.T, b)):
+    if is_recorded or not (may_serve(b) and is_readable(a) and a.T.is_contiguous() and _can_sum(a.T, b)):
         return a @ b
     return _sum_products(a.T, b, False)[0].T.contiguous()
 
@@ -103,7 +105,7 @@ def may_serve(x: Any) -> bool:
     """
     if torch.compiler.is_dynamo_compiling():
         return _modes.is_only_compiled() and isinstance(x, Tensor) and x.is_cpu and x.layout is torch.strided
-    if not _is_readable(x) or x.dim() != 2 or _is_short(x) or torch.is_autocast_enabled("cpu"):
+    if not is_readable(x) or x.dim() != 2 or _is_short(x) or torch.is_autocast_enabled("cpu"):
         return False
     if type(x) in _modes.ORDINARY and (
         not _modes.allows_shortcuts() or any(map(_may_change_products, _internals.function_modes()))
@@ -114,10 +116,10 @@ def may_serve(x: Any) -> bool:
 
 def _can_multiply(bias: Tensor | None, operands: Any) -> bool:
     """Whether the kernel takes these pairs of features and a matrix. It takes none that PyTorch would refuse."""
-    if not all(_is_readable(operand) and operand.dim() == 2 for operand in operands):
+    if not all(is_readable(operand) and operand.dim() == 2 for operand in operands):
         return False
     rows, width = operands[0].shape[0], operands[1].shape[1]
-    if bias is not None and not (_is_readable(bias) and bias.shape == (width,)):
+    if bias is not None and not (is_readable(bias) and bias.shape == (width,)):
         return False
     for x, matrix in _pairs(operands):
         if not is_certain((x.shape[0] == rows) & (matrix.shape[0] == x.shape[1]) & (matrix.shape[1] == width)):
@@ -129,15 +131,16 @@ def _can_multiply(bias: Tensor | None, operands: Any) -> bool:
 
 def _can_sum(x: Tensor, y: Tensor) -> bool:
     """Whether the kernel takes `x.T @ y`."""
-    if not (_is_readable(x) and _is_readable(y) and x.dim() == y.dim() == 2):
+    if not (is_readable(x) and is_readable(y) and x.dim() == y.dim() == 2):
         return False
     return is_certain((x.shape[0] == y.shape[0]) & (x.shape[1] * y.shape[1] <= _most_entries(x.shape[0])))
 
 
 def _is_short(x: Tensor) -> bool:
-    """Whether `x` has too few rows for the kernel. If their number is a symbol, the compiled code asks again."""
-    rows = x.shape[0]
-    return is_certain((rows < _FEWEST_WIDE_ROWS) | ((rows < LEAST_ROWS) & (x.numel() < _FEWEST_ELEMENTS)))
+    """Whether `x` has too few rows for the kernel. If compiled code takes the kernel, it asks again when it runs."""
+    rows, width = map(example, x.shape)
+    is_short_now = rows < _FEWEST_WIDE_ROWS or (rows < LEAST_ROWS and rows * width < _FEWEST_ELEMENTS)
+    return is_short_now and is_known(x.shape[0] <= _MOST_ROWS_FOR_SHORT_CODE, x.shape[0])
 
 
 def _most_entries(rows: int) -> int:
@@ -149,7 +152,7 @@ def _may_change_products(mode: Any) -> bool:
     return not type(mode).__module__.startswith(("gnnops.", "torch.utils._device"))
 
 
-def _is_readable(x: Any) -> bool:
+def is_readable(x: Any) -> bool:
     """Whether `x` is a float32 array on the host, or stands for one while `torch.compile` traces."""
     is_ordinary = type(x) in _modes.ORDINARY
     if not (is_ordinary or (_modes.is_plain(x) and _modes.is_only_compiled())):
@@ -244,7 +247,7 @@ class _Maps(torch.autograd.Function):
     @_modes.hidden_from_dynamo
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         is_watched = type(gradient) in _modes.ORDINARY and not _modes.is_unobserved()
-        may_launch = not (torch.is_grad_enabled() or is_watched) and _is_readable(gradient)
+        may_launch = not (torch.is_grad_enabled() or is_watched) and is_readable(gradient)
         gradient, bias_needs = gradient.contiguous() if may_launch else gradient, ctx.needs_input_grad[0]
         factors = ctx.saved_tensors
         if not may_launch:  # as for forces, whose first backward pass wants no weight's gradient

@@ -248,3 +248,59 @@ def test_a_map_of_joined_columns(name, monkeypatch, compiled_kernels):
     found = with_gradients(fast(*(x.float() for x in exact)), *exact)
     assert_close(found, with_gradients(mapped(*exact), *exact), rtol=1e-4, atol=1e-4, check_dtype=False)
     assert ("aten.cat" not in fast.forward.code) == (is_by_pieces and linear.is_fast())
+
+
+def _features_written_later(first, second, x, y, bias):
+    x = x * 2
+    with torch.no_grad():
+        early = first(x)
+    x.sin_()
+    return early + second(x) + bias
+
+
+def _addend_read_again(first, second, x, y, bias):
+    addend = first(x)
+    return (addend + second(y)) * addend
+
+
+def _sum_written(first, second, x, y, bias):
+    total = first(x) + second(y)
+    total[:, 0] = 1
+    return total + first(y)
+
+
+def _added_under_autocast(first, second, x, y, bias):
+    addends = first(x), second(y)
+    with torch.autocast("cpu"):
+        return addends[0] + addends[1]
+
+
+#: Each with the number of calls of the kernel in its forward pass.
+ADDED = {
+    "three maps and a bias": (lambda first, second, x, y, bias: first(x) + second(y) + bias + first(y), 1),
+    "other spellings": (lambda first, second, x, y, bias: torch.add(bias, first(x).add(second(y))), 1),
+    "a map and itself": (lambda first, second, x, y, bias: (lambda z: z + z)(first(x)), 1),
+    "features are written later": (_features_written_later, 1),
+    "an addend is read again": (_addend_read_again, 2),
+    "the sum is written": (_sum_written, 2),
+    "under autocast": (_added_under_autocast, 2),
+    "a factor": (lambda first, second, x, y, bias: torch.add(first(x), second(y), alpha=2), 2),
+    "a number": (lambda first, second, x, y, bias: first(x) + 1 + second(y), 2),
+    "a bias of one element": (lambda first, second, x, y, bias: first(x) + bias[:1] + second(y), 2),
+    "a residual": (lambda first, second, x, y, bias: first(x) + second(y) + x, 1),
+}
+
+
+@pytest.mark.parametrize("name", ADDED)
+def test_a_sum_of_maps(name, compiled_kernels):
+    add, calls = ADDED[name]
+
+    def added(x, y, bias, first, second, own_bias):
+        return add(lambda z: functional.linear(z, first, own_bias), lambda z: functional.linear(z, second), x, y, bias)
+
+    shapes = (8200, 64), (8200, 64), (64,), (64, 64), (64, 64), (64,)
+    exact = [torch.randn(shape, dtype=torch.float64).div(8).requires_grad_() for shape in shapes]
+    fast = Compiled(fuse(added))
+    found = with_gradients(fast(*(x.float() for x in exact)), *exact)
+    assert_close(found, with_gradients(added(*exact), *exact), rtol=1e-3, atol=1e-3, check_dtype=False)
+    assert fast.forward.code.count("map_rows.default(") == calls * linear.is_fast()

@@ -404,7 +404,7 @@ def test_code_that_was_compiled_for_few_rows_gives_many_to_the_kernel(products):
     bias, weight, other = map(torch.nn.Parameter, leaves(24, (24, 40), (24, 40)))
     torch.compiler.reset()
     compiled = torch.compile(_maps.sum_of_maps, backend="aot_eager", fullgraph=True, dynamic=True)
-    for rows, calls in ((50, 0), (3000, 3)):
+    for rows, calls in ((50, 0), (3000, 0), (5000, 3)):
         x, y = leaves((rows, 40), (rows, 40))
         inputs = bias, x, weight, y, other
         assert_near(with_gradients(compiled, *inputs), with_gradients(two_maps, *(z.double() for z in inputs)))

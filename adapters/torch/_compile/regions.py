@@ -24,6 +24,7 @@ from .._capture._lazy import all_computed
 from ..scatter import _groups
 from . import norms
 from .columns import Columns
+from .map_sums import MapSums
 
 _at_compile_time = _internals.at_compile_time()
 #: A key of a node's `meta`. Its value is a weak reference to the layer or function that made the node, and the reason
@@ -187,10 +188,14 @@ class _Interpreter(fx.Interpreter):
 
     def __init__(self, graph: fx.Graph) -> None:
         super().__init__(torch.nn.Module(), graph=graph)
-        self.extra_traceback, self._columns = False, Columns(graph)
+        self.extra_traceback = False
+        self._columns, self._sums = Columns(graph), MapSums()
 
     def run_node(self, node: fx.Node) -> Any:
-        result = self._columns.result_of(node, super().run_node(node), self.env)
+        as_written = super().run_node(node)
+        result = self._columns.result_of(node, as_written, self.env)
+        if result is as_written:
+            result = self._sums.result_of(node, as_written, self.env)
         _internals.rebind_sizes(node, result)
         if any(user.target is torch.autograd.grad for user in node.users):
             result = all_computed(result, "its gradient is asked for")
