@@ -62,6 +62,41 @@ def test_indices_out_of_range(gather, scatter):
     check(layer, X, *out_of_range())
 
 
+PARTS_OF_ROWS = {
+    "a function of one edge": lambda x, src, dst: jax.vmap(lambda i, j: x[i] * jnp.tanh(x[j]))(src, dst),
+    "the same, of numbers": lambda x, src, dst: jax.vmap(lambda i, j: x[i] * x[:, 0][j])(src, dst),
+    "the same, of columns": lambda x, src, dst: jax.vmap(lambda i: x.T[:, i])(src),
+    "dynamic slices": lambda x, src, dst: jax.vmap(lambda i: jax.lax.dynamic_index_in_dim(x, i))(src),
+    "two ranges": lambda x, src, dst: x[src, 2:11] * x[src, 1:10] + x[dst, :9],
+    "one column": lambda x, src, dst: x[src] * x[dst, -2][:, None],
+    "one head": lambda x, src, dst: x.reshape(NODES, 2, -1)[src, 1],
+    "filled": lambda x, src, dst: x.at[src, 3:].get(mode="fill", fill_value=2.0),
+}
+
+
+@pytest.mark.parametrize("name", PARTS_OF_ROWS)
+def test_gathers_with_several_columns_of_indices(name):
+    check(lambda x, src, dst: segment_sum(PARTS_OF_ROWS[name](x, src, dst), dst, NODES), X, *out_of_range())
+
+
+@pytest.mark.filterwarnings("ignore:gnnops left")
+@pytest.mark.parametrize(
+    "gather",
+    [
+        lambda x, src, dst: x[src, dst][:, None],
+        lambda x, src, dst: jax.vmap(lambda i: jax.lax.dynamic_slice(x, (i, 0), (2, WIDTH)))(src),
+        lambda x, src, dst: jax.vmap(lambda i: jax.lax.dynamic_slice(x, (i, 7), (1, 9)))(src),
+        lambda x, src, dst: x.at[src, WIDTH].get(mode="fill", fill_value=2.0)[:, None],
+    ],
+    ids=["two indices", "two rows", "a start that is clipped", "a column out of range"],
+)
+def test_other_gathers_keep_their_meaning(gather):
+    def layer(x):
+        return segment_sum(gather(x, SRC, DST).reshape(EDGES, -1, 1) * x[SRC, None], DST, NODES)
+
+    assert_close(with_gradients(fuse(layer))(X), with_gradients(layer)(X))
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint32"])
 def test_types_of_index(dtype):
     check(neighbours, X, *(end.astype(dtype) for end in out_of_range()))
@@ -312,6 +347,10 @@ def solved(x, src, dst):
     return jax.scipy.sparse.linalg.cg(lambda x: x + segment_sum(x[src], src, NODES), x)[0]
 
 
+def gathered_before_a_loop(messages, x, dst):
+    return jax.lax.scan(lambda h, _: (segment_sum(messages * jnp.tanh(h[0]), dst, NODES), None), x, length=2)[0]
+
+
 def straight_through(x, src, dst):
     step = jax.custom_jvp(jax.nn.relu)
     step.defjvp(lambda primals, tangents: (step(*primals), *tangents))
@@ -327,6 +366,11 @@ def straight_through(x, src, dst):
         (straight_through, "custom_jvp"),
         (own_backward, "inside custom_vjp"),
         (solved, "inside custom_linear_solve"),
+        (lambda x, src, dst: x[src].reshape(10, -1, WIDTH).sum(1), "one vector of indices"),
+        (lambda x, src, dst: jnp.tanh(x[:, :3][src.reshape(10, -1)] @ x[:3]).max(1), "one vector of indices"),
+        (lambda x, src, dst: jax.vmap(neighbours, (None, 0, 0))(x, src.reshape(2, -1), dst.reshape(2, -1)), "vmap"),
+        (lambda x, src, dst: gathered_before_a_loop(x[src], x, dst), "the gather at"),
+        (lambda x, src, dst: gathered_before_a_loop(x[src] - x[dst], x, dst), "the scan at"),
     ],
 )
 def test_what_is_not_fused_says_so_once(layer, reason):
@@ -338,6 +382,16 @@ def test_what_is_not_fused_says_so_once(layer, reason):
     assert_close(found[0], layer(X, SRC, DST))
     if reason != "scatter-mul":
         assert_close(with_gradients(fuse(layer))(X, SRC, DST), with_gradients(layer)(X, SRC, DST))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(-1,), (10, -1)])
+def test_an_embedding_is_no_cause_for_a_warning(shape):
+    def model(table):
+        return jax.nn.standardize(table[SRC.reshape(shape)] @ table[:WIDTH]).sum()
+
+    warn_of_slower_code.cache_clear()
+    assert_close(fuse(model)(X), model(X))
 
 
 def test_nnx_state_is_updated():

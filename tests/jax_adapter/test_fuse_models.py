@@ -69,6 +69,16 @@ def test_a_message_that_is_wider_than_its_gather_counts():
         assert bool(kernels_in(fuse(outer), *shapes(5000, 150_000, 16), harmonics)) == is_fused
 
 
+@pytest.mark.host_only
+def test_positions_count_as_the_message_that_they_become():
+    def edge_network(positions, src, dst, weight):
+        return segment_sum(jnp.tanh((positions[src] - positions[dst]) @ weight), dst, len(positions))
+
+    for width, is_fused in ((64, True), (3, False)):
+        weight = jax.ShapeDtypeStruct((3, width), "float32")
+        assert bool(kernels_in(fuse(edge_network), *shapes(10_000, 200_000, 3), weight)) == is_fused
+
+
 def test_a_vmap_over_graphs_inside_says_where_it_belongs():
     stack = [jax.ShapeDtypeStruct((2, *x.shape), x.dtype) for x in shapes(10_000, 200_000, 64)]
     with pytest.warns(UserWarning, match="outside fuse"):

@@ -37,29 +37,64 @@ class End(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A gather or a scatter of whole rows."""
+    """A scatter of whole rows, or a gather of the same part of each row."""
 
     end: End
     #: Of the table's rows.
     axis: int
     #: Of the edges, in the array that is gathered or scattered.
     edge_axis: int
+    #: The part of the table that is used: where it starts along each axis, and where it stops.
+    bounds: tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def access_of(step: Step) -> Access | None:
-    """None unless one vector of indices picks whole slices along one axis."""
+    """None unless one vector of indices picks slices along one axis."""
     (table, index, *_), numbers = step.inputs, step.params["dimension_numbers"]
-    rows = step.outputs[0] if step.name == "gather" else step.inputs[2]
-    window, dropped, axes = numbers[:3]
-    if len(axes) != 1 or dropped != axes or len(index.shape) != 2 or numbers.operand_batching_dims:
+    if len(index.shape) != 2 or numbers.operand_batching_dims or not table.aval.size:
+        return None
+    rows, window = step.outputs[0] if step.name == "gather" else step.inputs[2], numbers[0]
+    (edge_axis,) = set(range(len(rows.shape))) - set(window)
+    return _gather(step, edge_axis) if step.name == "gather" else _scatter(step, edge_axis)
+
+
+def _scatter(step: Step, edge_axis: int) -> Access | None:
+    (table, index, rows), (window, dropped, axes) = step.inputs, step.params["dimension_numbers"][:3]
+    if len(axes) != 1 or dropped != axes:
         return None
     axis = int(axes[0])
-    if not table.aval.size or [rows.shape[at] for at in window] != [
-        size for at, size in enumerate(table.shape) if at != axis
-    ]:
+    if [rows.shape[at] for at in window] != [size for at, size in enumerate(table.shape) if at != axis]:
         return None
-    (edge_axis,) = set(range(len(rows.shape))) - set(window)
-    return Access(End(_bare(index), table.shape[axis], step.params["mode"] is _Mode.CLIP), axis, edge_axis)
+    return Access(_end(step, index, axis), axis, edge_axis, ((0,) * len(table.shape), table.shape))
+
+
+def _gather(step: Step, edge_axis: int) -> Access | None:
+    """The index has a column for each axis that is indexed, as in `x[i, 2:6]` or a `vmap` of `x[i]`."""
+    (table, index), sizes = step.inputs, step.params["slice_sizes"]
+    axes = list(map(int, step.params["dimension_numbers"].start_index_map))
+    join = index.made_by("concatenate") if len(axes) > 1 else None
+    columns = join.inputs if join else [index]
+    if [column.shape for column in columns] != [(index.shape[0], 1)] * len(axes):
+        return None
+    starts, moving = [0] * len(sizes), {}
+    for axis, column in zip(axes, columns):
+        if join and step.params["mode"] is _Mode.CLIP and sizes[axis] == table.shape[axis]:
+            continue  # every start is clipped to 0
+        if join and column.number is not None:
+            starts[axis] = int(column.number)
+        else:
+            moving[axis] = column
+    if len(moving) != 1:
+        return None
+    ((axis, column),) = moving.items()
+    stops = [table.shape[at] if at == axis else start + int(sizes[at]) for at, start in enumerate(starts)]
+    if sizes[axis] != 1 or min(starts) < 0 or any(stop > size for stop, size in zip(stops, table.shape)):
+        return None
+    return Access(_end(step, column, axis), axis, edge_axis, (tuple(starts), tuple(stops)))
+
+
+def _end(step: Step, column: Value, axis: int) -> End:
+    return End(_bare(column), step.inputs[0].shape[axis], step.params["mode"] is _Mode.CLIP)
 
 
 def _bare(index: Value) -> Value:

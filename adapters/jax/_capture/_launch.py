@@ -89,6 +89,8 @@ class Launch:
                 return others[self._others[slot - len(leaves)]][0].reshape(-1, 1, 1)
             leaf, (value, axis) = leaves[slot]
             x = jnp.asarray(array_of(value))
+            if leaf.rows == TABLE:
+                x = jax.lax.slice(x, *self._messages.accesses[self._messages.gathers[leaf]].bounds)
             x = x[None] if axis is None else jnp.moveaxis(x, axis, 0)
             if leaf.rows == TABLE and counts.get(self._end_of(leaf), graph.num_dst) > len(x):
                 x = with_outer_rows(x, self._messages.gathers[leaf])

@@ -68,9 +68,10 @@ class Messages(Listing):
                 self.found |= zip(step.outputs, self._derived(step, read))
 
     def _lookup(self, step: Step) -> Expr:
-        (end, axis, _), table = self.accesses[step], step.inputs[0]
-        slot = self.leaves.slot((table, axis, end, step.params["mode"], repr(step.params["fill_value"])))
-        rows = read(slot, TABLE, REAL, table.shape[:axis] + table.shape[axis + 1 :])
+        (end, axis, edge_axis, bounds), table = self.accesses[step], step.inputs[0]
+        shape = _rules.without(step.outputs[0].shape, edge_axis)
+        slot = self.leaves.slot((table, axis, end, bounds, shape, step.params["mode"], repr(step.params["fill_value"])))
+        rows = read(slot, TABLE, REAL, shape)
         index = read(self.leaves.slot(end), EDGE, PLACE, ())
         self.leaves.meanings |= {rows: (table, axis), index: (end.ids, 0)}
         self.gathers |= {rows: step, index: step}

@@ -8,19 +8,24 @@ from gnnops._arrays.dtypes import FLOATS
 from gnnops.adapters._reports import Row
 from gnnops.adapters.jax._capture import _sizes
 from gnnops.adapters.jax._capture._indices import IDENTITIES
+from gnnops.adapters.jax._capture._lost_gathers import is_lost
+from gnnops.adapters.jax._capture._messages import Message
 from gnnops.adapters.jax._capture._program import NESTING, Program
 from gnnops.adapters.jax._capture._rules import PRODUCTS, name_of
-from gnnops.adapters.jax._capture._steps import Step
+from gnnops.adapters.jax._capture._steps import Step, Value
 
-_FORM = "expected one vector of indices that picks whole rows (a vmap over graphs belongs outside fuse)"
+_FORM = (
+    "expected rows that one vector of indices picks, and a segment reduction of them "
+    "(a vmap over graphs belongs outside fuse)"
+)
 
 
 def rows_of(program: Program) -> Iterator[tuple[Row, bool]]:
     """Each row, and whether it tells of a loss that is worth a warning."""
     for step in program.steps:
         for row, is_loss in (found for inner in program.nested[step].values() for found in rows_of(inner)):
-            is_lost = row.fused and step.name not in NESTING
-            yield (Row(row.name, row.kind, False, f"it is inside {step.name}"), True) if is_lost else (row, is_loss)
+            is_hidden = row.fused and step.name not in NESTING
+            yield (Row(row.name, row.kind, False, f"it is inside {step.name}"), True) if is_hidden else (row, is_loss)
         kind = {"scatter-add": "sum", "scatter-max": "max", "scatter-min": "min"}.get(step.name)
         if reason := _loss(program, step):
             yield Row(step.place(), kind or name_of(step), False, reason), True
@@ -34,20 +39,20 @@ def _loss(program: Program, step: Step) -> str | None:
     """Why the step makes XLA store a large array that has a row for each edge."""
     found = program.messages.found
     if step.name == "gather":
-        (table, index), (rows,) = step.inputs, step.outputs
-        edges = index.aval.size // max(index.shape[-1], 1)
-        width = rows.aval.size // max(edges, 1)
-        is_wide = rows.dtype in FLOATS and rows not in found and width >= _sizes.NARROW
-        is_large = is_wide and _sizes.is_worth_it(edges, table.aval.size // width, width, program.xp.device)
-        return _FORM if is_large else None
+        return _FORM if is_lost(program, step) else None
     for x in step.inputs[2:] if step.name in IDENTITIES else step.inputs:
         if x in found and found[x].expr.size >= _sizes.NARROW and (edges := x.shape[found[x].axis]) in program.sizes:
             is_last = not any(y in found for y in step.outputs)
             if edges in program.refusals and (is_last or step.name in PRODUCTS):
                 return program.refusals[edges]
-            if is_last and step not in program.messages.accesses and step.name not in ("scan", "while"):
+            if is_last and step not in program.messages.accesses and not _suits_loop(step, x, found[x]):
                 return _FORM if step.name in IDENTITIES else "it has no fused form, so the messages are stored for it"
     return None
+
+
+def _suits_loop(step: Step, x: Value, message: Message) -> bool:
+    """Whether the step is a loop for which `x` is best stored: as its state, or to save repeating a product."""
+    return step.name in ("scan", "while") and (message.has_product or any(y.shape == x.shape for y in step.outputs))
 
 
 def _reduction(program: Program, step: Step, kind: str) -> Row:

@@ -53,13 +53,13 @@ class Leaves:
 
     def array(self, value: Value, axis: int | None, rows: int = EDGE) -> Expr:
         """Without an `axis`, all edges share the whole array."""
-        leaf = read(self.slot((value, axis, rows)), ONE if axis is None else rows, REAL, _without(value.shape, axis))
+        leaf = read(self.slot((value, axis, rows)), ONE if axis is None else rows, REAL, without(value.shape, axis))
         self.meanings[leaf] = value, axis
         return leaf
 
     def operand(self, value: Value, axis: int | None, rows: int = EDGE) -> Expr:
         """The same, but it reads numbers and broadcasts at their own size. An `axis` of length 1 is broadcast."""
-        shape = _without(value.shape, axis)
+        shape = without(value.shape, axis)
         if value.number in _CONSTANTS:
             return shapes.broadcast(constant(value.number or 0), shape)
         if step := value.made_by("broadcast_in_dim"):
@@ -71,7 +71,7 @@ class Leaves:
         return self.array(value, axis, rows)
 
 
-def _without(items: Iterable[int], axis: int | None) -> tuple[int, ...]:
+def without(items: Iterable[int], axis: int | None) -> tuple[int, ...]:
     return tuple(int(item) for at, item in enumerate(items) if at != axis)
 
 
@@ -85,8 +85,8 @@ def _spread(x: Expr, step: Step, axis: int | None) -> Expr:
     """`broadcast_in_dim`, where `axis` is the result's."""
     sizes = dict(zip(step.params["broadcast_dimensions"], step.inputs[0].shape))
     shape = step.outputs[0].shape
-    padded = shapes.reshape(x, _without([sizes.get(at, 1) for at in range(len(shape))], axis))
-    return shapes.broadcast(padded, _without(shape, axis))
+    padded = shapes.reshape(x, without([sizes.get(at, 1) for at in range(len(shape))], axis))
+    return shapes.broadcast(padded, without(shape, axis))
 
 
 def _largest(x: Expr, inner: Sequence[int]) -> Expr:
@@ -157,7 +157,7 @@ def terms_of(step: Step, lead: int, axis: int, leaves: Leaves) -> list[Term]:
     elif name in _REDUCTIONS:
         reduced = _REDUCTIONS[name](leaves.operand(step.inputs[0], axis), _inner(step.params["axes"], axis))
         axis -= sum(at < axis for at in step.params["axes"])
-        expr = shapes.reshape(reduced, _without(result.shape, axis))
+        expr = shapes.reshape(reduced, without(result.shape, axis))
     else:
         expr = _elementwise(step, name, [leaves.operand(x, axis) for x in step.inputs])
     return [Term(expr if name in _EXACT else rounded(expr, result.dtype), int(axis))]
@@ -214,7 +214,7 @@ def _reshape(step: Step, axis: int, *args: Expr) -> list[Term]:
     old, new = step.inputs[0].shape, step.outputs[0].shape
     places = [at for at, size in enumerate(new) if (math.prod(new[:at]), size) == (math.prod(old[:axis]), old[axis])]
     require(places and not (step.name == "reshape" and step.params["dimensions"]))
-    return [Term(shapes.reshape(args[0], _without(new, places[0])), places[0])]
+    return [Term(shapes.reshape(args[0], without(new, places[0])), places[0])]
 
 
 def _transpose(step: Step, axis: int, x: Expr) -> list[Term]:
@@ -226,7 +226,7 @@ def _slice(step: Step, axis: int, x: Expr) -> list[Term]:
     old, new = step.inputs[0].shape, step.outputs[0].shape
     require(new[axis] == old[axis])
     bounds = step.params["start_indices"], step.params["strides"] or [1] * len(old), new
-    for at, (start, stride, count) in enumerate(zip(*(_without(bound, axis) for bound in bounds))):
+    for at, (start, stride, count) in enumerate(zip(*(without(bound, axis) for bound in bounds))):
         x = shapes.part(x, at, start, stride, count)
     return [Term(x, axis)]
 

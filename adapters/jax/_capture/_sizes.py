@@ -6,7 +6,7 @@ import collections
 
 from gnnops._arrays.dtypes import FLOATS, accumulator
 from gnnops._backends.cuda import policy, runtime
-from gnnops.adapters.jax._capture._indices import IDENTITIES
+from gnnops.adapters.jax._capture._indices import IDENTITIES, End
 from gnnops.adapters.jax._capture._messages import Messages
 from gnnops.adapters.jax._capture._steps import Step
 
@@ -49,28 +49,35 @@ def _is_of_a_sum(step: Step, messages: Messages) -> bool:
 def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
     """The numbers of edges for which some gather is worth fusing. The narrow gathers of those edges then join it."""
     found = messages.found
+    # By the number of edges: how many gathers and scatters, and the elements of all products' messages.
     accesses, multiplied = collections.Counter[int](), collections.Counter[int]()
-    more_than_sums, widest = set[int](), collections.Counter[int]()
+    # Likewise the width of the widest message that is reduced, and of the widest that a product reads or gives.
+    reduced, widest = collections.Counter[int](), collections.Counter[int]()
+    more_than_sums = set[int]()
     for step in messages.steps:
+        used = [(x.shape[found[x].axis], found[x].expr.size) for x in (*step.inputs, *step.outputs) if x in found]
         if not _is_of_a_sum(step, messages):
-            more_than_sums.update(x.shape[found[x].axis] for x in (*step.inputs, *step.outputs) if x in found)
+            more_than_sums.update(edges for edges, _ in used)
         if step.name.startswith(("gather", "scatter")) and step.outputs[0].dtype in FLOATS:
             accesses[step.inputs[1].shape[0]] += 1
         if step.name in IDENTITIES and (x := step.inputs[2]) in found:
-            widest |= collections.Counter({x.shape[found[x].axis]: x.aval.size})
-        for x in (*step.inputs, *step.outputs) if step.name == "dot_general" else ():
-            multiplied.update({x.shape[found[x].axis]: x.aval.size} if x in found else {})
+            edges = x.shape[found[x].axis]
+            reduced[edges] = max(reduced[edges], found[x].expr.size)
+        for edges, width in used if step.name == "dot_general" else ():
+            multiplied[edges] += edges * width
+            widest[edges] = max(widest[edges], width)
+
+    def gains(end: End, width: int) -> bool:
+        edges = end.edges
+        stored = max(edges * width + multiplied[edges], edges * reduced[edges])
+        if width < NARROW:  # as positions are, which count as the message that they become
+            width = max(width, reduced[edges], widest[edges])
+        return is_worth_it(edges, end.rows, width, device, stored - edges * width, edges not in more_than_sums)
+
     return {
-        end.edges
-        for step, (end, _, _) in messages.accesses.items()
+        access.end.edges
+        for step, access in messages.accesses.items()
         if (row := found.get(step.outputs[0]))
-        and accesses[end.edges] > 1  # a gather alone is an embedding
-        and is_worth_it(
-            end.edges,
-            end.rows,
-            row.expr.size,
-            device,
-            max(multiplied[end.edges], widest[end.edges] - end.edges * row.expr.size),
-            end.edges not in more_than_sums,
-        )
+        and accesses[access.end.edges] > 1  # a gather alone is an embedding
+        and gains(access.end, row.expr.size)
     }
