@@ -459,9 +459,50 @@ def test_a_checkpoint_after_a_graph_break_is_fused(launches):
     assert launches
 
 
-def test_a_gather_by_a_repeated_index_says_that_it_is_not_fused():
-    def layer(x, index):
-        return torch.zeros_like(x).index_add(0, index[1], x.gather(0, index[0].unsqueeze(1).repeat(1, 48)))
+def _copy_written(column):
+    copy = column.repeat(1, 4)
+    copy[:, 1] = 0
+    return copy
 
+
+def _source_written(column):
+    column = column.clone()
+    copy = column.repeat(1, 4)
+    column.zero_()
+    return copy
+
+
+#: Each makes four columns of one, and says whether capture can tell that they are equal.
+COPIES = {
+    "repeat": (lambda column: column.repeat(1, 4), True),
+    "twice": (lambda column: column.repeat(1, 1).tile(4), True),
+    "contiguous": (lambda column: column.expand(-1, 4).contiguous(), True),
+    "long": (lambda column: column.int().expand(-1, 4).long(), True),
+    "two columns": (lambda column: torch.cat([column, column.flip(0)], 1).repeat(1, 2), False),
+    "the copy is written": (_copy_written, False),
+    "its source is written": (_source_written, False),
+}
+
+
+@pytest.mark.filterwarnings("ignore:gnnops left")
+@pytest.mark.parametrize("name", COPIES)
+def test_an_index_that_is_copied_for_each_column(name, launches):
+    widened, is_fused = COPIES[name]
+
+    def layer(x, index):
+        src, dst = (widened(end.unsqueeze(1)) for end in index)
+        return torch.zeros_like(x).scatter_add(0, dst, x.gather(0, src) * x.gather(0, dst))
+
+    x, index = normal(NODES, 4).requires_grad_(), edges()
+    results = compiled(fuse(layer), dynamic=True)(x, index), layer(x, index)
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in results))
+    assert bool(launches) == is_fused
+
+
+def test_a_gather_by_columns_of_unknown_origin_says_that_it_is_not_fused():
+    def layer(x, src, dst):
+        return torch.zeros_like(x).index_add(0, dst, x.gather(0, src))
+
+    src, dst = edges(500, 500, 40_000)
     with pytest.warns(UserWarning, match="gather has no fused form"):
-        compiled(fuse(layer))(normal(500, 48), edges(500, 500, 40_000))
+        compiled(fuse(layer))(normal(500, 48), src.unsqueeze(1).repeat(1, 48), dst)

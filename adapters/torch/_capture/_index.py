@@ -1,9 +1,11 @@
 """The indices of gathers and scatters."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _modes
 from .._compile.sizes import is_certain
@@ -11,6 +13,8 @@ from .._edges.index import Index
 from .._edges.opaque import OpaqueIndex, identity_of
 from . import _state
 from ._rules import require
+
+_INTEGERS = torch.int64, torch.int32
 
 
 class End(NamedTuple):
@@ -43,9 +47,40 @@ def end_by(vector: Tensor, rows: int, may_wrap: bool = False) -> End:
     return End(index, rows)
 
 
+class _Origin(NamedTuple):
+    """What an index was copied from, and the identities that both had then."""
+
+    source: Tensor
+    identities: tuple[Hashable, Hashable]
+
+
+_origins: Any = WeakIdKeyDictionary()
+
+
+def copied(func: Any, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The rule for `repeat` and other copies of an index. Where values cannot be read, its origin tells them."""
+    require(_state.scope().is_opaque and _modes.is_plain(input) and input.dtype in _INTEGERS)
+    require(input.layout is torch.strided and not input.is_nested)
+    result = func(input, *args, **kwargs)
+    sizes = zip(input.shape[::-1], result.shape[::-1])
+    is_broadcast = all(is_certain((old == 1) | (old == new)) for old, new in sizes)
+    keeps_values = is_broadcast and result.device == input.device and result.dtype in (input.dtype, torch.int64)
+    if result is not input and keeps_values and not (input.is_inference() or result.is_inference()):
+        _origins[result] = _Origin(input, (identity_of(input), identity_of(result)))
+    return result
+
+
+def _before_copying(index: Tensor) -> Tensor:
+    """The same values, expanded from what `index` was copied from, unless one of the two was written to since."""
+    origin = _origins.get(index)
+    if origin is None or origin.identities != (identity_of(origin.source), identity_of(index)):
+        return index
+    return _before_copying(origin.source).expand(index.shape)
+
+
 def as_vector(index: Any, axis: int = 0) -> Tensor | None:
     """`index` as a plain 1-D tensor, if it is one of integers that varies along `axis` alone."""
-    if not isinstance(index, Tensor) or index.dtype not in (torch.int64, torch.int32) or not index.dim():
+    if not isinstance(index, Tensor) or index.dtype not in _INTEGERS or not index.dim():
         return None
     if hasattr(index, "as_tensor"):  # PyG's Index
         index = index.as_tensor()
@@ -53,10 +88,11 @@ def as_vector(index: Any, axis: int = 0) -> Tensor | None:
         return None
     if index.dim() == 1:
         return index
+    index = _before_copying(index)
     vector = index[tuple(slice(None) if other == axis else 0 for other in range(index.dim()))]
     steps = enumerate(zip(index.shape, index.stride()))
     expanded = all(other == axis or is_certain((size == 1) | (stride == 0)) for other, (size, stride) in steps)
-    # One that was made by `repeat` has to be read.
+    # One that was made by `repeat` has to be read, unless its origin is known.
     is_same = expanded or (
         _state.can_read(index) and torch.equal(index, vector.view(-1, *[1] * (index.dim() - axis - 1)).expand_as(index))
     )

@@ -17,7 +17,7 @@ from ..._compile.sizes import example, is_certain
 from .. import _context, _expansions, _sharing, _state, _terms
 from .._frame import Frame
 from .._history import tensors_in
-from .._index import as_vector, end_by
+from .._index import as_vector, copied, end_by
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from . import _unfused
@@ -224,6 +224,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "gru_cell": gru_cell,
     **dict.fromkeys(("index_add", "index_add_"), _unfused.index_add),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
+    **dict.fromkeys(("repeat", "tile", "contiguous", "long", "to"), copied),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
     **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), sparse_product),
