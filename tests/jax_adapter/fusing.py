@@ -1,5 +1,7 @@
 """Compares a fused function with the function itself."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +50,13 @@ def in_float64(function, *args):
 
 def kernels_in(function, *args):
     return str(jax.make_jaxpr(function)(*args)).count("gnnops_kernel")
+
+
+def has_scatter(function, *args):
+    """Apart from that into the two rows that indices out of range read."""
+    return any(
+        rows != "2" for rows in re.findall(r"\[(\d*)[\d,]*\]\S* = scatter", str(jax.make_jaxpr(function)(*args)))
+    )
 
 
 def check(function, *args, transform=with_gradients):

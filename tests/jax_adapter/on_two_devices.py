@@ -15,6 +15,7 @@ from gnnops.adapters.jax import fuse
 from tests.conftest import stand_in
 from tests.emulator import xla
 from tests.jax_adapter import plain
+from tests.jax_adapter.fusing import has_scatter
 from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, jit, loss
 
 MESH = Mesh(np.array(jax.devices()).reshape(2), ("data",))
@@ -158,7 +159,8 @@ def test_fuse(is_outside, check_vma, fused_at_any_size):
         return jax.shard_map(f, mesh=MESH, in_specs=(P(), P("data"), P("data")), out_specs=P(), check_vma=check_vma)
 
     fused, arguments = fuse(mapped(layer)) if is_outside else mapped(fuse(layer)), (X[0, 0].ravel(), X, ENDS)
-    assert "scatter" not in str(jax.make_jaxpr(jax.grad(fused, 1))(*arguments)).replace("scatter_of", "")
+    assert has_scatter(jax.grad(mapped(layer), 1), *arguments)
+    assert not has_scatter(jax.grad(fused, 1), *arguments)
     found, expected = (jit(jax.value_and_grad(f, (0, 1)))(*arguments) for f in (fused, mapped(layer)))
     assert_close(found, expected)
 

@@ -9,7 +9,7 @@ from jax.ops import segment_max, segment_min, segment_sum
 
 from gnnops.adapters._reports import warn_of_slower_code
 from gnnops.adapters.jax import describe, fuse
-from tests.jax_adapter.fusing import EDGES, NODES, WIDTH, assert_close, check, draw, ends, with_gradients
+from tests.jax_adapter.fusing import EDGES, NODES, WIDTH, assert_close, check, draw, ends, has_scatter, with_gradients
 
 # Each new expression would take a second to compile. test_fuse_models.py and test_fuse_random.py run on kernels.
 pytestmark = pytest.mark.usefixtures("fused_at_any_size", "uncompiled")
@@ -62,9 +62,31 @@ def test_indices_out_of_range(gather, scatter):
     check(layer, X, *out_of_range())
 
 
+def test_forward_mode_reads_the_tangent_of_the_nearest_row():
+    def tangent(function):
+        return lambda x, *ends: jax.jvp(lambda x: function(x, *ends), (x,), (jnp.cos(x),))
+
+    check(gated, X, *out_of_range(), transform=tangent)
+
+
+def _wrapped_and_widened(x, src, dst):
+    vectors = x[src, :3] - x[dst, :3]
+    return vectors, jnp.tanh((vectors - jnp.round(vectors)) @ x[:3])
+
+
+def test_narrow_messages_that_xla_reads_leave_the_wide_ones_fused():
+    def layer(x, src, dst):
+        vectors, messages = _wrapped_and_widened(x, src, dst)
+        return vectors, segment_sum(messages, dst, NODES)
+
+    check(layer, X, SRC, DST)
+    assert_close(*(with_gradients(f)(X, SRC, DST) for f in (fuse(_wrapped_and_widened), _wrapped_and_widened)))
+
+
 PARTS_OF_ROWS = {
     "a function of one edge": lambda x, src, dst: jax.vmap(lambda i, j: x[i] * jnp.tanh(x[j]))(src, dst),
     "the same, of numbers": lambda x, src, dst: jax.vmap(lambda i, j: x[i] * x[:, 0][j])(src, dst),
+    "the same, of a range": lambda x, src, dst: jax.vmap(lambda i: x[i, 2:-1] * x[i, -1])(src),
     "the same, of columns": lambda x, src, dst: jax.vmap(lambda i: x.T[:, i])(src),
     "dynamic slices": lambda x, src, dst: jax.vmap(lambda i: jax.lax.dynamic_index_in_dim(x, i))(src),
     "two ranges": lambda x, src, dst: x[src, 2:11] * x[src, 1:10] + x[dst, :9],
@@ -145,7 +167,7 @@ def test_counts_in_many_columns():
         )
 
     check(mean, X, *out_of_range())
-    assert "scatter" not in str(jax.make_jaxpr(fuse(mean))(X, SRC, DST))
+    assert has_scatter(mean, X, SRC, DST) and not has_scatter(fuse(mean), X, SRC, DST)
 
 
 @pytest.mark.emulate
@@ -236,7 +258,7 @@ def test_a_rule_that_calls_its_own_function_on_tangents():
     linear = jax.custom_jvp(neighbours)
     linear.defjvp(lambda primals, tangents: (linear(*primals), linear(2 * tangents[0], *primals[1:])))
     check(linear, X, SRC, DST)
-    assert "scatter" not in str(jax.make_jaxpr(with_gradients(fuse(linear)))(X, SRC, DST))
+    assert not has_scatter(with_gradients(fuse(linear)), X, SRC, DST)
 
 
 def test_gather_message_and_sum_in_separate_calls():
@@ -259,6 +281,7 @@ def test_a_checkpoint_of_part_of_a_layer(parts):
     check(layer, X, SRC, DST)
 
 
+@pytest.mark.filterwarnings("ignore:gnnops left")
 @pytest.mark.parametrize("name", ["jit", "scan"])
 def test_a_checkpoint_of_whole_layers_is_kept(name):
     def model(table, src, dst):
@@ -366,8 +389,12 @@ def straight_through(x, src, dst):
         (straight_through, "custom_jvp"),
         (own_backward, "inside custom_vjp"),
         (solved, "inside custom_linear_solve"),
-        (lambda x, src, dst: x[src].reshape(10, -1, WIDTH).sum(1), "one vector of indices"),
+        (lambda x, src, dst: x[src[: 5 * NODES]].reshape(NODES, 5, WIDTH).sum(1), "one vector of indices"),
+        (lambda x, src, dst: x[src[: 5 * NODES]].reshape(NODES, -1), "one vector of indices"),
+        (lambda x, src, dst: x[src[: 5 * NODES].reshape(5, NODES)].prod(0), "one vector of indices"),
         (lambda x, src, dst: jnp.tanh(x[:, :3][src.reshape(10, -1)] @ x[:3]).max(1), "one vector of indices"),
+        (lambda x, src, dst: segment_sum(x[jnp.stack([src, dst])].prod(0), dst, NODES), "one vector of indices"),
+        (lambda x, src, dst: segment_sum(jnp.tile(x, 2)[src, ::2], dst, NODES), "one vector of indices"),
         (lambda x, src, dst: jax.vmap(neighbours, (None, 0, 0))(x, src.reshape(2, -1), dst.reshape(2, -1)), "vmap"),
         (lambda x, src, dst: gathered_before_a_loop(x[src], x, dst), "the gather at"),
         (lambda x, src, dst: gathered_before_a_loop(x[src] - x[dst], x, dst), "the scan at"),
@@ -388,7 +415,8 @@ def test_what_is_not_fused_says_so_once(layer, reason):
 @pytest.mark.parametrize("shape", [(-1,), (10, -1)])
 def test_an_embedding_is_no_cause_for_a_warning(shape):
     def model(table):
-        return jax.nn.standardize(table[SRC.reshape(shape)] @ table[:WIDTH]).sum()
+        pooled = jax.nn.standardize(table[SRC.reshape(shape)] @ table[:WIDTH]).max(-2)
+        return pooled.sum(), (2 * table)[SRC[:80].reshape(10, -1)]
 
     warn_of_slower_code.cache_clear()
     assert_close(fuse(model)(X), model(X))

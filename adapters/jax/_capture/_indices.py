@@ -78,8 +78,6 @@ def _gather(step: Step, edge_axis: int) -> Access | None:
         return None
     starts, moving = [0] * len(sizes), {}
     for axis, column in zip(axes, columns):
-        if join and step.params["mode"] is _Mode.CLIP and sizes[axis] == table.shape[axis]:
-            continue  # every start is clipped to 0
         if join and column.number is not None:
             starts[axis] = int(column.number)
         else:
@@ -138,9 +136,12 @@ def joined(first: Array, second: Array) -> Array:
 
 
 def with_outer_rows(table: Array, gather: Step) -> Array:
-    """Adds what the gather gives below the first row and above the last. JAX passes no gradient through either."""
-    if gather.params["mode"] is _Mode.FILL_OR_DROP:
-        outer = jnp.full((2, *table.shape[1:]), gather.params["fill_value"], table.dtype)
-    else:
-        outer = jax.lax.stop_gradient(jnp.stack([table[0], table[-1]]))
+    """Adds what the gather gives below the first row and above the last.
+
+    JAX reads them from those two rows, so their derivatives are its own: a tangent, but no gradient.
+    """
+    two_rows = jnp.stack([table[0], table[-1]])
+    numbers = jax.lax.GatherDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    options = {name: gather.params[name] for name in ("mode", "fill_value")}
+    outer = jax.lax.gather(two_rows, jnp.array([[-1], [2]]), numbers, (1, *table.shape[1:]), **options)
     return jnp.concatenate([table, outer])

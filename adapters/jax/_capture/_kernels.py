@@ -17,6 +17,7 @@ from gnnops._compiler.expr.products import matmul
 from gnnops._operators.declarations import DST, EDGE
 from gnnops.adapters.jax._capture._indices import End
 from gnnops.adapters.jax._capture._messages import Messages, statements_of
+from gnnops.adapters.jax._capture._sizes import NARROW
 from gnnops.adapters.jax._capture._steps import Step, Value
 
 #: A message with more operations or statements than this is stored, so that its gradient too compiles in seconds.
@@ -137,17 +138,23 @@ class Kernels(dict[Value, Kernel]):
             len(nodes) > _MOST_OPERATIONS or sum(statements_of(x) for x in nodes if x.rows == EDGE) > _MOST_STATEMENTS
         )
         is_shared = not self._funnel[y] or y in self._compared
-        if expr.op is not lookup and (y in self._needed or (may_differ and is_shared) or is_long):
-            self[y] = Kernel(expr, EDGE, axis, y.shape[axis], self._target_of(y))
-        else:
+        if expr.op is lookup or not (y in self._needed or (may_differ and is_shared) or is_long):
             self._unstored[y] = expr
+        elif self._target_of(y) or any(x.op is lookup for x in nodes):  # otherwise it has no graph, and XLA stores it
+            self[y] = Kernel(expr, EDGE, axis, y.shape[axis], self._target_of(y))
 
     def _written_out(self, expr: Expr) -> Expr:
         unstored = {leaf: self._unstored[x] for leaf, x in self._messages_in(expr).items() if x in self._unstored}
         return substitute([expr], unstored)[0]
 
     def _is_left_to_xla(self, expr: Expr) -> bool:
-        """Whether it only reads stored arrays, and none in which dropped edges were left out."""
+        """Whether it only reads stored arrays, widens no narrow one, and reads none in which edges were left out."""
         stored = [self[x] for x in self._messages_in(expr).values() if x in self]
-        gathers = any(node.op in (lookup, reductions.softmax) for node in walk([expr]))
-        return not gathers and not any(kernel.target for kernel in stored)
+        saves_memory = any(node.op in (lookup, reductions.softmax) or _widens(node) for node in walk([expr]))
+        return not saves_memory and not any(kernel.target for kernel in stored)
+
+
+def _widens(node: Expr) -> bool:
+    """Whether it makes a wide message from narrow ones, as a linear map of distances does."""
+    widths = [x.size for x in node.args if x.rows == EDGE]
+    return node.rows == EDGE and max(widths, default=NARROW) < NARROW <= node.size

@@ -17,16 +17,26 @@ from gnnops.adapters.jax._capture._steps import Step, Value
 def is_lost(program: Program, gather: Step) -> bool:
     """Whether it gathers neighbours in a form that is not fused, and so many that fusing would have gained."""
     (table, index), (rows,) = gather.inputs, gather.outputs
-    edges, is_message = math.prod(index.shape[:-1]), rows in program.messages.found
-    if rows.dtype not in FLOATS or not rows.aval.size or (is_message and edges in program.sizes):
+    if rows.dtype not in FLOATS or not rows.aval.size:
+        return False
+    edges = math.prod(index.shape[:-1])
+    nodes = table.aval.size * edges // rows.aval.size
+    if edges == rows.aval.size and min(len(rows.shape), len(table.shape)) > 1:  # it has an index for each element
+        edges, nodes = edges // rows.shape[-1], nodes // table.shape[-1]
+    if rows in program.messages.found and edges in program.sizes:
         return False
     per_edge = _made_from(program, rows, edges)
-    width, nodes = max(x.aval.size for x in per_edge) // edges, table.aval.size * edges // rows.aval.size
+    width = max(x.aval.size for x in per_edge) // edges
     if width < _sizes.NARROW or not _sizes.is_worth_it(edges, nodes, width, program.xp.device):
         return False
-    if not (is_message or _is_given(table)):
+    reads = [(step, x) for step in program.steps for x in step.inputs if x in per_edge]
+    if any(_scatters(program, step, edges) for step, _ in reads):
         return True
-    return any(_pools(program, step, x, edges) for step in program.steps for x in step.inputs if x in per_edge)
+    if any(_has_list_for_each(x, nodes, edges) for x in (index, *per_edge)):
+        return True
+    if any(step.name == "reshape" and step.outputs[0].shape[:1] == (nodes,) for step, _ in reads):
+        return True
+    return not _is_given(table) and any(_pools(step, x, edges) for step, x in reads)
 
 
 def _is_given(x: Value) -> bool:
@@ -35,25 +45,42 @@ def _is_given(x: Value) -> bool:
     return (cast.inputs[0] if cast else x).step is None
 
 
-def _has_row_for_each(x: Value, edges: int) -> bool:
-    return edges in itertools.accumulate(x.shape, operator.mul)
+def _leading_sizes(x: Value) -> list[int]:
+    """How many rows `x` has, if one, two or more of its first axes count them."""
+    return list(itertools.accumulate(x.shape, operator.mul))
+
+
+def _has_list_for_each(x: Value, nodes: int, edges: int) -> bool:
+    """Whether the first axes of `x` count the edges, and some of those the nodes."""
+    sizes = _leading_sizes(x)
+    return edges in sizes and nodes in (*sizes, *x.shape[: sizes.index(edges) + 1])
+
+
+def _counts_edges(count: int, edges: int) -> bool:
+    """Half as many do too, since `x[edge_index]` gathers both ends at once."""
+    return edges in (count, 2 * count)
 
 
 def _made_from(program: Program, rows: Value, edges: int) -> set[Value]:
-    """`rows`, and the arrays computed from them whose leading axes still count the edges."""
+    """`rows`, and the arrays computed from them whose first axes still count the edges."""
     per_edge = {rows}
     for step in program.steps:
-        if not per_edge.isdisjoint(step.inputs):
-            per_edge.update(y for y in step.outputs if _has_row_for_each(y, edges))
+        for y in step.outputs if not per_edge.isdisjoint(step.inputs) else ():
+            if any(_counts_edges(count, edges) for count in _leading_sizes(y)):
+                per_edge.add(y)
     return per_edge
 
 
-def _pools(program: Program, step: Step, x: Value, edges: int) -> bool:
-    """Whether the step combines several edges' rows of `x`, in a way that no kernel could take over."""
+def _scatters(program: Program, step: Step, edges: int) -> bool:
+    """Whether the step, or one nested in it, reduces these edges by an index."""
     if step.name in IDENTITIES:
-        return step not in program.messages.accesses or x not in program.messages.found
-    if step.name in PRODUCTS:
-        (y,) = step.outputs
-        return not _has_row_for_each(y, edges) and y.shape[:1] == x.shape[:1] and y.aval.size < x.aval.size
-    inside = (access for inner in program.nested[step].values() for access in inner.messages.accesses.values())
-    return any(access.end.edges == edges for access in inside)
+        return _counts_edges(math.prod(step.inputs[1].shape[:-1]), edges)
+    return any(_scatters(inner, part, edges) for inner in program.nested[step].values() for part in inner.steps)
+
+
+def _pools(step: Step, x: Value, edges: int) -> bool:
+    """Whether the step combines several edges' rows of `x` along an axis."""
+    if step.name not in PRODUCTS:
+        return False
+    (y,) = step.outputs
+    return edges not in _leading_sizes(y) and y.shape[:1] == x.shape[:1] and y.aval.size < x.aval.size

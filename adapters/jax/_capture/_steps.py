@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +16,12 @@ from gnnops.adapters.jax._internals import Literal, Tracer, frames_of, is_plain_
 
 #: These give an array that is filled with one number, if their argument is.
 _KEEP_NUMBER = {"broadcast_in_dim", "convert_element_type", "reshape", "pvary", "stop_gradient"}
+#: These do so for integers. With them JAX makes even a fixed index count from the end.
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    "lt": operator.lt,
+    "add": operator.add,
+    "select_n": lambda which, *cases: cases[which] if 0 <= which < len(cases) else None,
+}
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _OWN = JAX_FOLDER, os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -48,9 +55,15 @@ class Step:
         self.outputs = [Value(var.aval, self) for var in self.equation.outvars]
         for y in self.outputs:
             y.is_known = self.is_pure() and self.name != "pvary" and all(x.is_known for x in self.inputs)
-            if self.name in _KEEP_NUMBER and self.inputs[0].number is not None:
+            if (number := self._number()) is not None:
                 with np.errstate(all="ignore"):
-                    y.number = np.real(np.array(self.inputs[0].number).astype(y.aval.dtype)).item()
+                    y.number = np.real(np.array(number).astype(y.aval.dtype)).item()
+
+    def _number(self) -> Any:
+        numbers = [x.number for x in self.inputs]
+        if self.name in _ON_INTEGERS and all(isinstance(number, int) for number in numbers):
+            return _ON_INTEGERS[self.name](*numbers)
+        return numbers[0] if self.name in _KEEP_NUMBER else None
 
     def is_pure(self) -> bool:
         return not self.equation.effects and self.name != "rng_uniform"
