@@ -228,6 +228,15 @@ def example_of(size: Any) -> int | None:
     return size.node.hint
 
 
+@constant_for_dynamo
+def has_size_with_range() -> bool:
+    """Whether the user has given a range to a size of the code that is being traced, as `mark_dynamic` can."""
+    context = _resolved("torch._guards:TracingContext.try_get")()
+    sizes = context and context.fake_mode and context.fake_mode.shape_env
+    inputs = (x.symbolic_context for x in (sizes and sizes.tracked_fakes) or ())
+    return any(hasattr(limit, "vr") for x in inputs for limit in getattr(x, "constraint_sizes", None) or ())
+
+
 def size_from_data(least: int) -> Any:
     """For an operator's fake: a size that only the data tell. The public way to make one causes a graph break."""
     return _resolved("torch._library.fake_impl:allocate_size")(torch.library.get_ctx()._shape_env, least)

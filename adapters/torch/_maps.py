@@ -17,15 +17,13 @@ from gnnops._runtime.entry import entry
 from gnnops.adapters.torch import _device, _internals, _modes
 from gnnops.adapters.torch._compile.numpy_operators import call_as_written
 from gnnops.adapters.torch._compile.ops import define
-from gnnops.adapters.torch._compile.sizes import example, is_certain, is_known
+from gnnops.adapters.torch._compile.sizes import example, is_certain
 from gnnops.adapters.torch._internals import is_awaited
 
 #: With fewer rows, the call's Python costs more than the kernel saves.
 LEAST_ROWS = 1024
 #: Unless they are wide. These many rows and elements still repay the call, and the packing of the matrix.
 _FEWEST_WIDE_ROWS, _FEWEST_ELEMENTS = 256, 2**16
-#: Code that was compiled for too few rows keeps PyTorch's product up to this many, and is then compiled again.
-_MOST_ROWS_FOR_SHORT_CODE = 4096
 #: A larger weight may leave the last cache, and needs the blocking of a BLAS.
 #: With fewer than `LEAST_ROWS`, packing the weight pays only for a smaller one.
 _MOST_ENTRIES, _MOST_ENTRIES_FOR_FEW_ROWS = 2**22, 2**18
@@ -137,10 +135,12 @@ def _can_sum(x: Tensor, y: Tensor) -> bool:
 
 
 def _is_short(x: Tensor) -> bool:
-    """Whether `x` has too few rows for the kernel. If compiled code takes the kernel, it asks again when it runs."""
+    """Whether `x` has too few rows for the kernel. For a symbol, the call that is being compiled decides.
+
+    A guard would use up Dynamo's few compilations. Code that takes the kernel asks again when it runs.
+    """
     rows, width = map(example, x.shape)
-    is_short_now = rows < _FEWEST_WIDE_ROWS or (rows < LEAST_ROWS and rows * width < _FEWEST_ELEMENTS)
-    return is_short_now and is_known(x.shape[0] <= _MOST_ROWS_FOR_SHORT_CODE, x.shape[0])
+    return rows < _FEWEST_WIDE_ROWS or (rows < LEAST_ROWS and rows * width < _FEWEST_ELEMENTS)
 
 
 def _most_entries(rows: int) -> int:

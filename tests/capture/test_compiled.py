@@ -506,3 +506,31 @@ def test_a_gather_by_columns_of_unknown_origin_says_that_it_is_not_fused():
     src, dst = edges(500, 500, 40_000)
     with pytest.warns(UserWarning, match="gather has no fused form"):
         compiled(fuse(layer))(normal(500, 48), src.unsqueeze(1).repeat(1, 48), dst)
+
+
+@pytest.mark.parametrize("layer", [pyg.TAGConv(4, 4), pyg.ChebConv(4, 4, 2)], ids=["TAGConv", "ChebConv"])
+def test_normalised_edges_have_the_strides_that_were_traced(layer):
+    x, index = normal(NODES, 4), edges().T.contiguous().T
+    assert_close(compiled(accelerate(copy.deepcopy(layer.double())), "inductor")(x, index), layer(x, index))
+
+
+def test_a_graph_stays_fused_after_a_mask_of_its_nodes(launches):
+    def pooled(x, index):
+        keep = x[:, 0] > -1
+        kept_edges = index[:, keep[index[0]] & keep[index[1]]]
+        return layer(x[keep], (keep.cumsum(0) - 1)[kept_edges])
+
+    x, index, layer = normal(500, 48), edges(500, 500, 60_000), gated
+    expected, layer = pooled(x, index), fuse(gated)
+    with deterministic(False):
+        assert_close(compiled(pooled)(x, index), expected)
+    assert launches
+
+
+@pytest.mark.parametrize("kind", [pyg.GCNConv, pyg.ResGatedGraphConv])
+def test_sizes_whose_range_has_no_end(kind):
+    x, index, slow = normal(NODES, 4), edges(), kind(4, 4).double()
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=float("inf"))
+    torch._dynamo.mark_dynamic(index, 1, min=2, max=float("inf"))
+    with deterministic(False):
+        assert_close(compiled(accelerate(copy.deepcopy(slow)))(x, index), slow(x, index))

@@ -269,6 +269,13 @@ def _sum_written(first, second, x, y, bias):
     return total + first(y)
 
 
+def _added_without_gradients(first, second, x, y, bias):
+    addend = first(x)
+    with torch.no_grad():
+        total = addend + bias
+    return total + second(y)
+
+
 def _added_under_autocast(first, second, x, y, bias):
     addends = first(x), second(y)
     with torch.autocast("cpu"):
@@ -279,6 +286,8 @@ def _added_under_autocast(first, second, x, y, bias):
 ADDED = {
     "three maps and a bias": (lambda first, second, x, y, bias: first(x) + second(y) + bias + first(y), 1),
     "other spellings": (lambda first, second, x, y, bias: torch.add(bias, first(x).add(second(y))), 1),
+    "Python's sum": (lambda first, second, x, y, bias: sum([first(x), second(y), bias]), 1),
+    "added without gradients": (_added_without_gradients, 1),
     "a map and itself": (lambda first, second, x, y, bias: (lambda z: z + z)(first(x)), 1),
     "features are written later": (_features_written_later, 1),
     "an addend is read again": (_addend_read_again, 2),

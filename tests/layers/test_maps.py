@@ -400,11 +400,12 @@ def test_a_batch_of_features_times_a_parameter_in_fused_code(products):
         fuse(lambda x, weight: x.mm(weight))(*inputs)
 
 
-def test_code_that_was_compiled_for_few_rows_gives_many_to_the_kernel(products):
+@pytest.mark.parametrize("calls_by_rows", [{50: 0, 3000: 0}, {3000: 3, 50: 3}], ids=["few first", "many first"])
+def test_the_call_that_is_compiled_decides_whether_code_may_take_the_kernel(calls_by_rows, products):
     bias, weight, other = map(torch.nn.Parameter, leaves(24, (24, 40), (24, 40)))
     torch.compiler.reset()
     compiled = torch.compile(_maps.sum_of_maps, backend="aot_eager", fullgraph=True, dynamic=True)
-    for rows, calls in ((50, 0), (3000, 0), (5000, 3)):
+    for rows, calls in calls_by_rows.items():
         x, y = leaves((rows, 40), (rows, 40))
         inputs = bias, x, weight, y, other
         assert_near(with_gradients(compiled, *inputs), with_gradients(two_maps, *(z.double() for z in inputs)))

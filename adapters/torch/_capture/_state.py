@@ -205,7 +205,10 @@ class Scope:
 
     def _is_worth_it_at_any_size(self, edges: int, rows: int, width: int, entries: int | None) -> bool:
         """Either choice is right at every size, so the sizes of the call that is traced decide."""
-        now = self.example(edges), self.example(rows), self.example(width)
+        count = self.example(edges)
+        # If only the data tell the rows, as after a mask of the nodes, the graph is taken to be a usual one.
+        unknown_rows = count if sizes.is_certain(rows >= edges) else count // _USUAL_DEGREE
+        now = count, sizes.example(rows, unknown_rows), self.example(width)
         if torch.compiler.is_exporting():  # whose examples are small, and whose widths must stay symbols if they are
             return sizes.is_certain(width == now[2]) and (type(edges) is not int or self.is_worth_it(*now, entries))
         if self.is_worth_it(*now, entries):
@@ -219,7 +222,7 @@ class Scope:
         many = _MANY_EDGES if self.gpu is None else self._least_elements(self.gpu) // _USUAL_ELEMENTS
         if is_dense and now[0] >= many:
             return True
-        return not sizes.is_known((edges < many) | (2 * edges < 3 * rows), edges) and is_dense
+        return not sizes.is_known((edges < many) | (2 * edges < 3 * rows)) and is_dense
 
     def takes_product(self, x: Tensor, matrix: Tensor) -> bool:
         """Whether to give the product of rows and a matrix to the host's kernel."""

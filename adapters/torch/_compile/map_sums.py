@@ -23,8 +23,6 @@ _MOST_ENTRIES = 2**18
 
 
 class _Terms(NamedTuple):
-    """Copies, which keep the values and the need for a gradient that the originals had. They cost nothing."""
-
     #: Features and a weight, by turns.
     factors: list[Tensor]
     biases: list[Tensor]
@@ -34,6 +32,7 @@ class MapSums:
     """Follows the results of `linear` through `+`, while nothing else reads them."""
 
     def __init__(self) -> None:
+        #: Copies, which cost nothing. A later write misses them, and under `no_grad` they stop the gradient.
         self._terms: dict[fx.Node, _Terms] = {}
 
     def result_of(self, node: Any, result: Any, values: Mapping[fx.Node, Any]) -> Any:
@@ -47,7 +46,7 @@ class MapSums:
             bias = sum(terms.biases[1:], terms.biases[0]) if terms.biases else None
             result = _maps.sum_of_maps(bias, *terms.factors)
         if terms and _is_only_added(node):
-            self._terms[node] = terms
+            self._terms[node] = _Terms(*([x.clone() for x in part] for part in terms))
         return result
 
     def _terms_of_sum(self, nodes: Any, addends: Any, result: Tensor) -> _Terms | None:
@@ -55,11 +54,13 @@ class MapSums:
             return None
         terms = _Terms([], [])
         for node, x in zip(nodes, addends):
+            if type(x) is int and x == 0:  # with which Python's `sum` begins
+                continue
             if node in self._terms and _has_shape(x, result.shape):
                 terms.factors.extend(self._terms[node].factors)
                 terms.biases.extend(self._terms[node].biases)
             elif _is_bias(x, result.shape[1]):
-                terms.biases.append(x.clone())
+                terms.biases.append(x)
             else:
                 return None
         return terms if sum(weight.numel() for weight in terms.factors[1::2]) <= _MOST_ENTRIES else None
@@ -74,7 +75,7 @@ def _terms_of_map(x: Any, weight: Any, bias: Any = None) -> _Terms | None:
         return None
     if bias is not None and not _is_bias(bias, weight.shape[0]):
         return None
-    return _Terms([x.clone(), weight.clone()], [] if bias is None else [bias.clone()])
+    return _Terms([x, weight], [] if bias is None else [bias])
 
 
 def _is_bias(x: Any, width: int) -> bool:

@@ -44,7 +44,8 @@ def _substitute(function: Any, name: str, arguments: str, is_captured: Callable[
 
     def real(*args: Any) -> tuple[Tensor, Tensor]:
         index, weight = remembered(function, args, {}) or function(*args)
-        return index.clone() if index is args[0] else index, weight
+        index = index.clone() if index is args[0] else index
+        return index.contiguous(), weight.contiguous()  # as `_fake` promises
 
     schema = f"(Tensor edge_index, Tensor? edge_weight, {arguments}) -> (Tensor, Tensor)"
     operator = ops.define(name, schema, real, functools.partial(_fake, list(defaults)), None)

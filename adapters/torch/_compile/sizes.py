@@ -22,18 +22,17 @@ def is_certain(condition: Any) -> bool:
     return statically_known_true(condition)
 
 
-def is_known(condition: Any, size: Any) -> bool:
-    """Whether a comparison of `size` holds now. The code is compiled again for a call with the other answer.
+def is_known(condition: Any) -> bool:
+    """Whether a comparison holds now. The code is compiled again for a call with the other answer.
 
-    That is impossible if only the data tell the size, and may be refused if the user has limited its range. Then this
-    is `is_certain`. Dynamo can trace it.
+    That is impossible if only the data tell a size, and may be refused if the user has given any size a range. Then
+    this is `is_certain`. Dynamo can trace it.
     """
     if type(condition) is bool and not torch.compiler.is_dynamo_compiling():
         return condition
     from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
-    has_range = statically_known_true(size < 2**62)
-    return statically_known_true(condition) if has_range else guard_or_false(condition)
+    return statically_known_true(condition) if _internals.has_size_with_range() else guard_or_false(condition)
 
 
 def example(size: Any, unknown: int = 2**30) -> int:

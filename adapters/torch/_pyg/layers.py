@@ -128,7 +128,7 @@ def _is_small_to_compile(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if _is_pinned(layer) or not _suits_pyg(layer, x):
         return False
-    return is_known(_unfused_work(layer, x, edge_index.shape[-1]) < least, edge_index.shape[-1])
+    return is_known(_unfused_work(layer, x, edge_index.shape[-1]) < least)
 
 
 def _suits_pyg(layer: Any, x: Any) -> bool:

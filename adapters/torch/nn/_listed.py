@@ -51,7 +51,7 @@ def fits(layer: Any, x: Any, edge_index: Any) -> bool:
         return False
     if edge_index.dtype is not torch.int64 or edge_index.dim() != 2 or edge_index.shape[0] != 2 or not _has_kernel():
         return False
-    if not is_known(edge_index.shape[1] <= _MOST_EDGES, edge_index.shape[1]) or layer.flow != "source_to_target":
+    if not is_known(edge_index.shape[1] <= _MOST_EDGES) or layer.flow != "source_to_target":
         return False
     if torch.are_deterministic_algorithms_enabled():  # under which every size adds in the same order
         return False

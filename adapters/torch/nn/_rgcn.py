@@ -255,7 +255,7 @@ def _compiled_pairs(graph: gnnops.Graph) -> gnnops.Graph | None:
     if not isinstance(graph._structure, Traced):
         return None
     has_rows = policy.has_row_for_every_relation(graph.num_edges, graph.num_dst, types_of(graph, "RGCNConv").count)
-    return _paired(graph, graph.src, graph.dst, graph.edge_type) if is_known(has_rows, graph.num_edges) else None
+    return _paired(graph, graph.src, graph.dst, graph.edge_type) if is_known(has_rows) else None
 
 
 def _paired(graph: gnnops.Graph, src: Tensor, dst: Tensor, edge_type: Tensor) -> gnnops.Graph:
