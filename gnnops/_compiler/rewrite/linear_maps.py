@@ -201,8 +201,7 @@ def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:
         return store(matmul(in_array(x, x.rows), in_array(w, ONE)), x.rows)
     joins_chunks = in_chunks and is_view(w) and x.rows == EDGE and w.shape[0] > _TINY and w.shape[1] > 1
     if is_narrow(w, on_gpu and is_view(w)) and not joins_chunks:
-        terms = ops.mul(shapes.reshape(x, (*x.shape, 1)), in_array(w, ONE) if is_view(w) else w)
-        return shapes.reshape(shapes.sum_over(terms, [len(x.shape) - 1]), node.shape)
+        return product_in_kernel(x, w)
     if not is_view(w):
         raise Unsupported(
             f"a matrix of shape {w.shape} is computed inside the message; expected a Shared argument, or a slice or "
@@ -211,6 +210,12 @@ def place_product(node: Expr, on_gpu: bool, in_chunks: bool = False) -> Expr:
     if x.rows == ONE:  # only a kernel can compute it, and a kernel runs for each node or each edge
         return store(matmul(store(x, DST), in_array(w, ONE)), DST)
     return edge_matmul(x, in_array(w, ONE))
+
+
+def product_in_kernel(x: Expr, w: Expr) -> Expr:
+    """`x @ w` as a sum of elementwise products."""
+    terms = ops.mul(shapes.reshape(x, (*x.shape, 1)), in_array(w, ONE) if is_view(w) else w)
+    return shapes.reshape(shapes.sum_over(terms, [len(x.shape) - 1]), (*x.shape[:-1], w.shape[1]))
 
 
 def _as_multiple(x: Expr) -> tuple[Expr, Expr] | None:

@@ -16,7 +16,7 @@ def rewrite(results: Sequence[Expr], on_gpu: bool) -> Sequence[Expr]:
     moves = linear_maps.slice_first, linear_maps.before_gather, linear_maps.after_sum
     for rule in (*moves, softmax.fuse_softmax, softmax.expand_softmax):
         results = transform(results, rule)
-    results = layout.longest_axis_last(contractions.in_parts(unread_rows.guard_products(results), on_gpu))
+    results = layout.longest_axis_last(contractions.in_parts(unread_rows.guard_products(results, on_gpu), on_gpu))
     in_chunks = any(
         linear_maps.is_costly(node, on_gpu) or linear_maps.splits_into_heads(node) for node in walk(results)
     )

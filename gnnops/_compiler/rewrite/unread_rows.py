@@ -15,10 +15,13 @@ from gnnops._compiler.expr.leaves import lookup, number
 from gnnops._compiler.expr.nodes import Expr, rebuilt, substitute, transform, walk
 from gnnops._compiler.expr.products import is_array, is_view, is_wide, matmul, rows_in_use, store
 from gnnops._compiler.expr.reductions import degree, is_reduction, sum_of, table_total_of, visits_edges
+from gnnops._compiler.rewrite.linear_maps import product_in_kernel
 from gnnops._operators.declarations import DST, EDGE, ONE, SRC
 
 #: The functions whose derivative is not finite for some finite arguments.
 _SINGULAR = (ops.div, ops.exp, ops.log, ops.log1p, ops.sqrt, ops.rsqrt, ops.power, ops.power_by)
+#: Of a vector that gives each node a score. A kernel stores its gradient for each node, which beyond this costs more.
+_LONGEST_SCORE = 64
 
 
 def rewrite_gathered(results: Sequence[Expr], rule: Callable[[Expr, Expr], Expr]) -> list[Expr]:
@@ -38,13 +41,16 @@ def rewrite_gathered(results: Sequence[Expr], rule: Callable[[Expr, Expr], Expr]
     return [at_nodes[result] for result in results]
 
 
-def guard_products(results: Sequence[Expr]) -> list[Expr]:
+def guard_products(results: Sequence[Expr], on_gpu: bool) -> list[Expr]:
     """Gives each product before a gather zeros for the unread rows."""
 
     def at_nodes(_: Expr, node: Expr) -> Expr:
         if node.op is not matmul or node.args[0].op is sum_of:
             return node
         x, w = node.args
+        is_score = w.shape[1] == 1 and w.size <= _LONGEST_SCORE and is_view(x) and is_view(w)
+        if is_score and not on_gpu:  # one kernel guards and multiplies, so no guarded copy is stored
+            return store(product_in_kernel(with_inputs_guarded(x), w), x.rows)
         return matmul(rows_in_use(x if is_view(x) else with_inputs_guarded(x)), w)
 
     def at_tables(node: Expr) -> Expr:
