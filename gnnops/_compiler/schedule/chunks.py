@@ -105,7 +105,8 @@ class Chunks:
         xp, graph = context.xp, context.graph
         assert isinstance(graph, Topology)
         found, length = dict(zip(self._outputs, outputs)), self.length(graph)
-        for start in range(0, max(graph.num_edges, 1), length):
+
+        def run_chunk(start: int) -> None:  # a function, so that its arrays are freed before the next chunk's are made
             stop = min(start + length, graph.num_edges)
             arrays = {slot_of(leaf): x[start:stop] if leaf.rows == EDGE else x for leaf, x in zip(self._inputs, inputs)}
             if self.stored and not graph.complete:  # the library's products would read the dropped edges' rows
@@ -128,6 +129,9 @@ class Chunks:
                     _merge(xp, found, goal, x, new, start)
                 else:
                     found.setdefault(goal, x)  # a mark that is no output
+
+        for start in range(0, max(graph.num_edges, 1), length):
+            run_chunk(start)
 
 
 def _merge(xp: Library, found: dict[Expr, Array], goal: Expr, x: Array, new: dict[Expr, Array], start: int) -> None:

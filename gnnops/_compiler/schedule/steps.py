@@ -29,7 +29,7 @@ from gnnops._compiler.expr.reductions import total_of
 from gnnops._operators.base import Library, Operator
 from gnnops._operators.declarations import SRC
 from gnnops._runtime.binding import bind
-from gnnops._runtime.execute import launch_for
+from gnnops._runtime.execute import launch_for, present
 from gnnops._runtime.libraries import NUMPY
 from gnnops._structure.edge_list import EdgeList
 from gnnops._structure.structure import Structure
@@ -75,7 +75,7 @@ class Sweep(Step):
         operands = [as_operand(xp, x) if leaf.rows == TABLE else x for leaf, x in zip(self.inputs, arrays)]
         op = self.make(context.dtype, context.heads)
         if context.destinations:
-            made = _run_into(xp, op, graph, operands, [context.destinations.get(slot_of(y)) for y in self.outputs])
+            made = run_into(xp, op, graph, operands, [context.destinations.get(slot_of(y)) for y in self.outputs])
         else:
             made = xp.apply(op, graph, *operands)
         return [as_table(xp, y, leaf.size) if leaf.rows == TABLE else y for leaf, y in zip(self.outputs, made)]
@@ -85,14 +85,14 @@ class Sweep(Step):
         return [bind(select("cpu"), op, op.usual_signature([1] * len(self.inputs))).compile]
 
 
-def _run_into(xp: Library, op: Operator, graph: Any, inputs: list[Array], given: list[Array]) -> Sequence[Array]:
+def run_into(xp: Library, op: Operator, graph: Any, inputs: list[Array], given: list[Array]) -> Sequence[Array]:
     """`given` has None for each output that needs a new array. Kernels write only to aligned ones."""
     launch = launch_for(xp, op, graph, inputs)
     outputs = [
         xp.empty(launch.operand_shape(name), result.dtype) if y is None or xp.address(y) % 16 else y
         for y, (name, result) in zip(given, launch.bound.outputs.items())
     ]
-    return launch.run(graph, inputs, outputs)
+    return launch.run(graph, present(inputs), outputs)
 
 
 class Guard(Step):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from gnnops._arrays.arrays import Array
 from gnnops._compiler.expr import operations as ops
 from gnnops._compiler.expr import shapes
-from gnnops._compiler.expr.leaves import REAL, kind_of, read
+from gnnops._compiler.expr.leaves import REAL, kind_of, read, slot_of
 from gnnops._compiler.expr.nodes import Expr
 from gnnops._compiler.expr.reductions import sum_of
-from gnnops._compiler.schedule.steps import Context, Sweep
+from gnnops._compiler.schedule.steps import Context, Sweep, run_into
 from gnnops._operators.declarations import DST, EDGE, SRC
 from gnnops._operators.reduce import SUM
 
@@ -56,7 +56,11 @@ class _Sum(Sweep):
             heads = context.heads * self._weight.size
             x = xp.reshape(x, (x.shape[0], heads, self._x.size // self._weight.size))
             weight = xp.reshape(xp.astype(given[self._weight], context.dtype_of(REAL)), (graph.num_edges, heads))
-        total = SUM(xp, graph, edge_x=x) if self._x.rows == EDGE else SUM(xp, graph, x=x, weight=weight)
+        operands = {"edge_x": x} if self._x.rows == EDGE else {"x": x, "weight": weight}
+        destination = context.destinations.get(slot_of(self.outputs[0]))
+        if destination is not None and weight is None:
+            return run_into(xp, SUM, graph, list(map(operands.get, SUM.input_names)), [destination])
+        total = SUM(xp, graph, **operands)
         return [xp.reshape(total, (graph.num_dst, context.heads, self._x.size))]
 
     def compilations(self, context: Context) -> list[Callable[[], object]]:
