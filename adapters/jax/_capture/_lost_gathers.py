@@ -23,13 +23,16 @@ def is_lost(program: Program, gather: Step) -> bool:
     nodes = table.aval.size * edges // rows.aval.size
     if edges == rows.aval.size and min(len(rows.shape), len(table.shape)) > 1:  # it has an index for each element
         edges, nodes = edges // rows.shape[-1], nodes // table.shape[-1]
-    if rows in program.messages.found and edges in program.sizes:
+    messages = program.messages
+    if rows in messages.found and edges in program.sizes:
         return False
     per_edge = _made_from(program, rows, edges)
     width = max(x.aval.size for x in per_edge) // edges
     if width < _sizes.NARROW or not _sizes.is_worth_it(edges, nodes, width, program.xp.device):
         return False
     reads = [(step, x) for step in program.steps for x in step.inputs if x in per_edge]
+    if any(step.name in IDENTITIES and step in messages.accesses and x in messages.found for step, x in reads):
+        return False  # its form is fused, so its size decided
     if any(_scatters(program, step, edges) for step, _ in reads):
         return True
     if any(_has_list_for_each(x, nodes, edges) for x in (index, *per_edge)):
