@@ -6,7 +6,8 @@ gets an error that names the releases that work.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -77,6 +78,15 @@ def is_plain_call(params: dict[str, Any]) -> bool:
     """Whether a nested `jit` says nothing of where its arrays go, or how it is compiled."""
     shardings = (*params["in_shardings"], *params["out_shardings"])
     return not params["compiler_options_kvs"] and not any(isinstance(x, jax.sharding.Sharding) for x in shardings)
+
+
+def function_of_sparse_product(params: dict[str, Any]) -> Callable[..., Any]:
+    """The function from which JAX compiles a product of a `BCOO` matrix with an array."""
+    try:
+        from jax.experimental.sparse.bcoo import _bcoo_dot_general_impl
+    except ImportError as error:
+        raise RuntimeError(f"JAX {jax.__version__} lacks what BCOO needs here ({error}). {_REMEDY}.") from error
+    return functools.partial(_bcoo_dot_general_impl, **params)
 
 
 def source_of_function(closed: Any) -> tuple[str, str]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.sparse import BCOO
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -15,7 +16,7 @@ from gnnops.adapters.jax import fuse
 from tests.conftest import stand_in
 from tests.emulator import xla
 from tests.jax_adapter import plain
-from tests.jax_adapter.fusing import has_scatter
+from tests.jax_adapter.fusing import has_scatter, kernels_in
 from tests.jax_adapter.plain import CASES, NODES, assert_close, edges, in_float64, jit, loss
 
 MESH = Mesh(np.array(jax.devices()).reshape(2), ("data",))
@@ -173,6 +174,18 @@ def test_fuse_with_shared_messages_and_a_split_matrix(fused_at_any_size):
     x, w = X[0].reshape(NODES, -1), X[1].reshape(NODES, -1)[:8] / 4
     assert "scatter-add" not in str(jax.make_jaxpr(fuse(mapped))(x, w))
     assert_close(*(jit(jax.grad(lambda *args, f=f: loss(f(*args)), (0, 1)))(x, w) for f in (fuse(mapped), layer)))
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+def test_fuse_with_a_sparse_matrix_on_each_device(check_vma, fused_at_any_size):
+    def layer(x, ends):
+        matrix = BCOO((jnp.cos(ends[0, 0]), ends[0].T), shape=(NODES, NODES))
+        return matrix @ x[0].reshape(NODES, -1)
+
+    mapped = jax.shard_map(layer, mesh=MESH, in_specs=P("data"), out_specs=P("data"), check_vma=check_vma)
+    with pytest.warns(UserWarning, match="check_vma=False") if check_vma else contextlib.nullcontext():
+        assert bool(kernels_in(fuse(mapped), X, ENDS)) != check_vma
+    assert_close(jit(fuse(mapped))(X, ENDS), jnp.concatenate([layer(X[at:], ENDS[at:]) for at in range(2)]))
 
 
 def test_fuse_leaves_split_arrays_to_xla(fused_at_any_size):

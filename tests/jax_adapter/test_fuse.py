@@ -5,6 +5,7 @@ import warnings
 import jax
 import jax.numpy as jnp
 import pytest
+from jax.experimental.sparse import BCOO
 from jax.ops import segment_max, segment_min, segment_sum
 
 from gnnops.adapters._reports import warn_of_slower_code
@@ -216,6 +217,19 @@ def test_a_product_of_booleans_is_not_a_count():
     assert_close(fuse(layer)(X, draw(WIDTH, WIDTH)), layer(X, draw(WIDTH, WIDTH)))
 
 
+def sparse_matrix(weight, src, dst):
+    return BCOO((weight, jnp.stack([dst, src], 1)), shape=(NODES, NODES))
+
+
+@pytest.mark.parametrize("product", [lambda a, x: a @ jnp.tanh(a @ x), lambda a, x: a.T @ x, lambda a, x: x.T @ a])
+def test_products_with_a_padded_sparse_matrix(product):
+    def layer(arrays, src, dst):
+        x, weight = arrays
+        return product(sparse_matrix(weight, src, dst), x)
+
+    check(layer, (X, draw(EDGES)), SRC.at[-5:].set(NODES), DST.at[-5:].set(NODES))
+
+
 def test_edges_along_another_axis():
     check(jax.vmap(gated, (0, None, None)), draw(2, NODES, WIDTH), SRC, DST)
 
@@ -396,6 +410,9 @@ def straight_through(x, src, dst):
         (lambda x, src, dst: segment_sum(x[jnp.stack([src, dst])].prod(0), dst, NODES), "one vector of indices"),
         (lambda x, src, dst: segment_sum(jnp.tile(x, 2)[src, ::2], dst, NODES), "one vector of indices"),
         (lambda x, src, dst: jax.vmap(neighbours, (None, 0, 0))(x, src.reshape(2, -1), dst.reshape(2, -1)), "vmap"),
+        (lambda x, src, dst: neighbours(x * 1j, src, dst).imag, "rows of floats"),
+        (lambda x, src, dst: x * neighbours((x > 0).astype("int32"), src, dst), "rows of floats"),
+        (lambda x, src, dst: jax.vmap(lambda i: sparse_matrix(X[i, 0], i, dst) @ x)(jnp.stack([src, dst])), "vmap"),
         (lambda x, src, dst: gathered_before_a_loop(x[src], x, dst), "the gather at"),
         (lambda x, src, dst: gathered_before_a_loop(x[src] - x[dst], x, dst), "the scan at"),
     ],

@@ -17,7 +17,7 @@ from gnnops.adapters.jax._capture._steps import Step, Value
 def is_lost(program: Program, gather: Step) -> bool:
     """Whether it gathers neighbours in a form that is not fused, and so many that fusing would have gained."""
     (table, index), (rows,) = gather.inputs, gather.outputs
-    if rows.dtype not in FLOATS or not rows.aval.size:
+    if not rows.aval.size:
         return False
     edges = math.prod(index.shape[:-1])
     nodes = table.aval.size * edges // rows.aval.size
@@ -33,7 +33,10 @@ def is_lost(program: Program, gather: Step) -> bool:
     reads = [(step, x) for step in program.steps for x in step.inputs if x in per_edge]
     if any(step.name in IDENTITIES and step in messages.accesses and x in messages.found for step, x in reads):
         return False  # its form is fused, so its size decided
-    if any(_scatters(program, step, edges) for step, _ in reads):
+    is_scattered = any(_scatters(program, step, edges) for step, _ in reads)
+    if rows.dtype not in FLOATS:  # if it is narrow, it holds indices or a mask
+        return is_scattered and rows.aval.size >= _sizes.NARROW * edges
+    if is_scattered:
         return True
     if any(_has_list_for_each(x, nodes, edges) for x in (index, *per_edge)):
         return True

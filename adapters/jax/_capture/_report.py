@@ -12,10 +12,11 @@ from gnnops.adapters.jax._capture._lost_gathers import is_lost
 from gnnops.adapters.jax._capture._messages import Message
 from gnnops.adapters.jax._capture._program import NESTING, Program
 from gnnops.adapters.jax._capture._rules import PRODUCTS, name_of
+from gnnops.adapters.jax._capture._sparse import SPARSE_PRODUCT
 from gnnops.adapters.jax._capture._steps import Step, Value
 
 _FORM = (
-    "expected rows that one vector of indices picks, and a segment reduction of them "
+    "expected rows of floats that one vector of indices picks, and a segment reduction of them "
     "(a vmap over graphs belongs outside fuse)"
 )
 
@@ -40,6 +41,10 @@ def _loss(program: Program, step: Step) -> str | None:
     found = program.messages.found
     if step.name == "gather":
         return _FORM if is_lost(program, step) else None
+    if step.name == SPARSE_PRODUCT and step.inputs[2].shape and step.inputs[2].aval.size:
+        entries, _, dense = step.inputs
+        sizes = entries.aval.size, dense.shape[0], dense.aval.size // dense.shape[0]
+        return "expected a shard_map with check_vma=False" if _sizes.is_worth_it(*sizes, program.xp.device) else None
     for x in step.inputs[2:] if step.name in IDENTITIES else step.inputs:
         if x in found and found[x].expr.size >= _sizes.NARROW and (edges := x.shape[found[x].axis]) in program.sizes:
             is_last = not any(y in found for y in step.outputs)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from gnnops._arrays.arrays import Array
+from gnnops.adapters.jax._capture._sparse import jaxpr_of_sparse_product
 from gnnops.adapters.jax._internals import Literal, Tracer, frames_of, is_plain_call, nested_jaxprs
 
 #: These give an array that is filled with one number, if their argument is.
@@ -107,6 +108,8 @@ class Listing:
             inputs = list(map(value_of, equation.invars))
             if self.is_inlined(equation, inputs):
                 outputs = self._listed(nested_jaxprs(equation.params)[0], inputs, equation, *callers)
+            elif product := jaxpr_of_sparse_product(equation):
+                outputs = self._listed(product, inputs, equation, *callers)
             else:
                 outputs = self._added(Step(equation, inputs, callers)).outputs
             values.update(zip(equation.outvars, outputs))
