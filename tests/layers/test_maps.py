@@ -62,6 +62,23 @@ def test_every_shape_of_block(rows, depth, width, products):
     assert products.call_count == 2
 
 
+@pytest.mark.parametrize("share_of_zeros", [0, 0.9])
+@pytest.mark.parametrize(("depth", "width"), [(64, 64), (300, 150)])
+def test_products_that_cancel_leave_a_small_bias_whole(depth, width, share_of_zeros, products):
+    x = functional.dropout(torch.randn(ROWS, depth) + 1e4, share_of_zeros)
+    weight, bias = torch.randn(width, depth), torch.randn(width) / 1000
+    assert torch.equal(_maps.sum_of_maps(bias, x, weight, x, -weight), bias.expand(ROWS, -1))
+    assert products.called
+
+
+@pytest.mark.parametrize("share_of_zeros", [0, 0.9])
+def test_a_large_bias_rounds_once(share_of_zeros):
+    x, weight = functional.dropout(torch.randn(ROWS, 1024), share_of_zeros), torch.randn(64, 1024) / 32
+    bias = torch.full([64], 1e5)
+    exact = functional.linear(x.double(), weight.double(), bias.double())
+    assert_close(_maps.linear(x, weight, bias).double(), exact, rtol=2**-24, atol=0)
+
+
 def test_a_large_weight(products):
     inputs = leaves((2600, 2000), (520, 2000), 520)
     found = with_gradients(_maps.linear, *inputs)

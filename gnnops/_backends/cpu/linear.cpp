@@ -41,14 +41,17 @@ INLINE real* pack(const Term& term, int first_column, real* to) {
   return to + term.depth * BLOCK_COLUMNS;
 }
 
-// out = bias + the sum of features @ matrix over the terms. `bias` may be null. Returns 0 if memory ran out.
+// out = the sum of features @ matrix over the terms + bias. `bias` may be null. Returns 0 if memory ran out.
+// Each product is summed from zero, since otherwise all its steps would round at the size of the other addends.
 extern "C" int map_rows(const Term* terms, long long count, const real* bias, real* out, long long rows,
                         long long requested) {
   long long depth = 0;
   for (int n = 0; n < count; ++n) depth += terms[n].depth;
   const long long panel_size = (1 + depth) * BLOCK_COLUMNS;  // the bias, and then the matrices
-  const Buffer<real> packed(PANELS * panel_size);
-  if (!packed.data) return 0;
+  const int threads = threads_for(requested, rows, depth);
+  const long long chunks = divide_up(rows, CHUNK), tasks = least(chunks, TASKS_A_THREAD * threads);
+  const Buffer<real> packed(PANELS * panel_size), partials((count > 1 ? tasks * CHUNK : 1) * WIDTH);
+  if (!packed.data || !partials.data) return 0;
   parallel_for(PANELS, threads_for(requested, PACKING_COST, depth), [&](long long panel) {
     real* next = packed.data + panel * panel_size;
     const int first = panel * BLOCK_COLUMNS;
@@ -57,36 +60,38 @@ extern "C" int map_rows(const Term* terms, long long count, const real* bias, re
     for (int n = 0; n < count; ++n) next = pack(terms[n], first, next);
   });
 
-  const auto fill = [&](auto block, long long row, int column) {
-    const real* panel = packed.data + column / BLOCK_COLUMNS * panel_size;
-    block.load(panel, 0);
-    panel += BLOCK_COLUMNS;
+  const auto fill = [&](auto zeros, long long row, int column) {
+    const real* const biases = packed.data + column / BLOCK_COLUMNS * panel_size;
+    const real* panel = biases + BLOCK_COLUMNS;
+    real* const result = out + row * WIDTH + column;
     for (int n = 0; n < count; ++n) {
       const long long length = terms[n].depth;
-      const real* const features = terms[n].features + row * length;
-      block.add_product(Left::rows_of(features, length), panel, BLOCK_COLUMNS, length);
+      auto block = zeros;
+      block.add_product(Left::rows_of(terms[n].features + row * length, length), panel, BLOCK_COLUMNS, length);
+      if (n > 0) block.add(result, WIDTH);
+      if (n + 1 == count) block.add(biases, 0);
+      block.store(result, WIDTH);
       panel += length * BLOCK_COLUMNS;
     }
-    block.store(out + row * WIDTH + column, WIDTH);
   };
-  const auto fill_chunk = [&](long long first, long long end) {
+  const auto fill_chunk = [&](long long task, long long first, long long end) {
     bool skips = true;
     for (int n = 0; n < count; ++n)
       skips &= has_many_zeros(terms[n].features + first * terms[n].depth, terms[n].depth, end - first, terms[n].depth);
     if (!skips) return for_blocks(first, end, fill);
     Right right = {packed.data + BLOCK_COLUMNS, BLOCK_COLUMNS, panel_size};
+    real* const result = out + first * WIDTH;
     for (int n = 0; n < count; ++n) {
       const long long length = terms[n].depth;
-      const real* const start = n > 0 ? out + first * WIDTH : bias ? bias : ZEROS;
-      multiply_nonzeros(terms[n].features + first * length, end - first, length, right, start, out + first * WIDTH);
+      const Addends addends = {n > 0 ? result : nullptr, n + 1 == count ? bias : nullptr};
+      real* const partial = n > 0 ? partials.data + task * CHUNK * WIDTH : result;
+      multiply_nonzeros(terms[n].features + first * length, end - first, length, right, addends, partial, result);
       right.first += length * BLOCK_COLUMNS;
     }
   };
-  const int threads = threads_for(requested, rows, depth);
-  const long long chunks = divide_up(rows, CHUNK), tasks = least(chunks, TASKS_A_THREAD * threads);
   parallel_for(tasks, threads, [&](long long task) __attribute__((flatten)) {
     for (long long chunk = chunks * task / tasks; chunk < chunks * (task + 1) / tasks; ++chunk)
-      fill_chunk(chunk * CHUNK, least(rows, (chunk + 1) * CHUNK));
+      fill_chunk(task, chunk * CHUNK, least(rows, (chunk + 1) * CHUNK));
   });
   return 1;
 }
@@ -188,7 +193,7 @@ extern "C" __attribute__((flatten)) int multiply_tile(const void* words) {
   TileProduct p;
   __builtin_memcpy(&p, words, sizeof p);
   if (has_many_zeros(p.left, p.depth, p.rows, p.depth)) {
-    multiply_nonzeros(p.left, p.rows, p.depth, Right::compact(p.right), ZEROS, p.out);
+    multiply_nonzeros(p.left, p.rows, p.depth, Right::compact(p.right), {}, p.out, p.out);
     return 1;
   }
   for_blocks(0, p.rows, [&](auto block, long long row, int column) {

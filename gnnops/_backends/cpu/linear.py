@@ -36,7 +36,7 @@ def is_fast() -> bool:
 
 
 def map_rows(terms: Sequence[bytes], bias: int, out: int, rows: int, width: int) -> None:
-    """`out = bias + features @ matrix`, summed over the terms."""
+    """`out` is the sum of `features @ matrix` over the terms, plus `bias`."""
     if 4 * rows * width >= pages.LARGE:
         pages.ask_for_huge(out, 4 * rows * width)
     if not library(width).map_rows(b"".join(terms), len(terms), bias, out, rows, threads.requested()):

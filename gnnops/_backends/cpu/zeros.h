@@ -133,22 +133,32 @@ INLINE void prefetch(const real* first) {
   each<divide_up(ENTRIES, LINE)>([&](int line) INLINED { __builtin_prefetch(first + line * LINE); });
 }
 
-// out = start + left @ right. `start` is one row for all, or `out` itself.
+// What is added to a finished product, in this order: a row for each of its rows, and one for all. Either may be null.
+struct Addends {
+  const real *rows, *bias;
+};
+
+// out = left @ right + addends. `partial` holds the sums between slabs, and may be `out` unless that is an addend.
 // The result has the bits that `add_product` gives, but for the sign of a sum that underflows to 0.
 __attribute__((flatten, noinline)) static void multiply_nonzeros(const real* left, long long rows, long long depth,
-                                                                 Right right, const real* start, real* out) {
+                                                                 Right right, Addends addends, real* partial,
+                                                                 real* out) {
   for_slabs(right, depth, [&](const auto& slab) {
-    const real* const before = (slab.row == 0 ? start : out) + slab.column;
-    const long long before_stride = slab.row == 0 && start != out ? 0 : WIDTH;
+    const bool is_last = slab.row + slab.depth == depth;
+    const real* const before = (slab.row == 0 ? ZEROS : partial) + slab.column;
+    const long long before_stride = slab.row == 0 ? 0 : WIDTH;
     Places next = nonzeros_along(left + slab.row, slab.depth);
     for (long long row = 0; row < rows; ++row) {
       const real* const entries = left + row * depth + slab.row;
-      real* const result = out + row * WIDTH + slab.column;
+      const long long at = row * WIDTH + slab.column;
       const Places places = next;
       if (row + 1 < rows) next = nonzeros_along(entries + depth, slab.depth);
       prefetch<SLAB_ROWS>(entries + PREFETCHED_ROWS * depth);
-      if (slab.row == 0) prefetch<least(WIDTH, SLAB_COLUMNS)>(result + PREFETCHED_ROWS * WIDTH);
-      slab.with_terms(slab.row_at(before + row * before_stride), entries, 1, places).store(result, 0);
+      if (slab.row == 0) prefetch<least(WIDTH, SLAB_COLUMNS)>(out + at + PREFETCHED_ROWS * WIDTH);
+      auto sums = slab.with_terms(slab.row_at(before + row * before_stride), entries, 1, places);
+      if (is_last && addends.rows) sums.add(addends.rows + at, 0);
+      if (is_last && addends.bias) sums.add(addends.bias + slab.column, 0);
+      sums.store((is_last ? out : partial) + at, 0);
     }
   });
 }
