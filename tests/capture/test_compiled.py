@@ -472,15 +472,31 @@ def _source_written(column):
     return copy
 
 
+def _source_written_uncounted(column):
+    column = column.clone()
+    copy = column.repeat(1, 4)
+    column.data.zero_()
+    return copy
+
+
+def _copy_written_uncounted(column):
+    copy = column.repeat(1, 4)
+    copy.data[:, 1] = 0
+    return copy
+
+
 #: Each makes four columns of one, and says whether capture can tell that they are equal.
 COPIES = {
     "repeat": (lambda column: column.repeat(1, 4), True),
     "twice": (lambda column: column.repeat(1, 1).tile(4), True),
     "contiguous": (lambda column: column.expand(-1, 4).contiguous(), True),
+    "clone": (lambda column: column.expand(-1, 4).clone(), True),
     "long": (lambda column: column.int().expand(-1, 4).long(), True),
     "two columns": (lambda column: torch.cat([column, column.flip(0)], 1).repeat(1, 2), False),
     "the copy is written": (_copy_written, False),
     "its source is written": (_source_written, False),
+    "the copy's data are written": (_copy_written_uncounted, False),
+    "its source's data are written": (_source_written_uncounted, False),
 }
 
 
@@ -499,13 +515,32 @@ def test_an_index_that_is_copied_for_each_column(name, launches):
     assert bool(launches) == is_fused
 
 
-def test_a_gather_by_columns_of_unknown_origin_says_that_it_is_not_fused():
-    def layer(x, src, dst):
+@pytest.mark.filterwarnings("ignore:gnnops left")
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_lists_of_neighbours_that_are_copied_for_each_column(columns, is_compiled, launches):
+    def layer(x, lists):
+        index = lists.view(3, -1, columns).repeat(1, 1, 48 // columns)
+        return (x.gather(1, index).view(3, 500, 40, 48) - x.unsqueeze(2)).sin().sum(2)
+
+    x, lists = normal(3, 500, 48).requires_grad_(), torch.randint(500, (3, 500, 40, columns))
+    fused = compiled(fuse(layer)) if is_compiled else fuse(layer)
+    results = fused(x, lists), layer(x, lists)
+    assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in results))
+    assert bool(launches if is_compiled else describe(fused, x, lists).rows[0].fused) == (columns == 1)
+
+
+class ByColumns(torch.nn.Module):
+    def forward(self, x, src, dst):
         return torch.zeros_like(x).index_add(0, dst, x.gather(0, src))
 
+
+@pytest.mark.parametrize("trace", [lambda f, args: compiled(f)(*args), torch.export.export], ids=["compile", "export"])
+def test_a_gather_by_columns_of_unknown_origin_says_that_it_is_not_fused(trace):
     src, dst = edges(500, 500, 40_000)
+    warn_of_slower_code.cache_clear()
     with pytest.warns(UserWarning, match="gather has no fused form"):
-        compiled(fuse(layer))(normal(500, 48), src.unsqueeze(1).repeat(1, 48), dst)
+        trace(fuse(ByColumns()), (normal(500, 48), src.unsqueeze(1).repeat(1, 48), dst))
 
 
 @pytest.mark.parametrize("layer", [pyg.TAGConv(4, 4), pyg.ChebConv(4, 4, 2)], ids=["TAGConv", "ChebConv"])

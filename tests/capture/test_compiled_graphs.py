@@ -294,6 +294,7 @@ ADDED = {
     "the sum is written": (_sum_written, 2),
     "under autocast": (_added_under_autocast, 2),
     "a factor": (lambda first, second, x, y, bias: torch.add(first(x), second(y), alpha=2), 2),
+    "a factor in second place": (lambda first, second, x, y, bias: torch.add(first(x), 0, second(y)), 2),
     "a number": (lambda first, second, x, y, bias: first(x) + 1 + second(y), 2),
     "a bias of one element": (lambda first, second, x, y, bias: first(x) + bias[:1] + second(y), 2),
     "a residual": (lambda first, second, x, y, bias: first(x) + second(y) + x, 1),

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _modes
 from .._compile.sizes import is_certain
@@ -54,9 +53,6 @@ class _Origin(NamedTuple):
     identities: tuple[Hashable, Hashable]
 
 
-_origins: Any = WeakIdKeyDictionary()
-
-
 def copied(func: Any, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The rule for `repeat` and other copies of an index. Where values cannot be read, its origin tells them."""
     require(_state.scope().is_opaque and _modes.is_plain(input) and input.dtype in _INTEGERS)
@@ -66,16 +62,17 @@ def copied(func: Any, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     is_broadcast = all(is_certain((old == 1) | (old == new)) for old, new in sizes)
     keeps_values = is_broadcast and result.device == input.device and result.dtype in (input.dtype, torch.int64)
     if result is not input and keeps_values and not (input.is_inference() or result.is_inference()):
-        _origins[result] = _Origin(input, (identity_of(input), identity_of(result)))
+        _state.scope().origins[result] = _Origin(input, (identity_of(input), identity_of(result)))
     return result
 
 
-def _before_copying(index: Tensor) -> Tensor:
+def before_copying(index: Tensor) -> Tensor:
     """The same values, expanded from what `index` was copied from, unless one of the two was written to since."""
-    origin = _origins.get(index)
+    scope = _state.current.scope
+    origin = scope.origins.get(index) if scope else None
     if origin is None or origin.identities != (identity_of(origin.source), identity_of(index)):
         return index
-    return _before_copying(origin.source).expand(index.shape)
+    return before_copying(origin.source).expand(index.shape)
 
 
 def as_vector(index: Any, axis: int = 0) -> Tensor | None:
@@ -88,12 +85,13 @@ def as_vector(index: Any, axis: int = 0) -> Tensor | None:
         return None
     if index.dim() == 1:
         return index
-    index = _before_copying(index)
+    index = before_copying(index)
     vector = index[tuple(slice(None) if other == axis else 0 for other in range(index.dim()))]
     steps = enumerate(zip(index.shape, index.stride()))
     expanded = all(other == axis or is_certain((size == 1) | (stride == 0)) for other, (size, stride) in steps)
-    # One that was made by `repeat` has to be read, unless its origin is known.
-    is_same = expanded or (
-        _state.can_read(index) and torch.equal(index, vector.view(-1, *[1] * (index.dim() - axis - 1)).expand_as(index))
-    )
-    return vector if is_same else None
+    return vector if expanded or is_repetition(index, vector.view(-1, *[1] * (index.dim() - axis - 1))) else None
+
+
+def is_repetition(index: Tensor, part: Tensor) -> bool:
+    """Whether `index` can be read, and has the values of `part` expanded."""
+    return _state.can_read(index) and torch.equal(index, part.expand_as(index))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 import gnnops
 from gnnops._backends.cuda import policy
@@ -80,6 +81,7 @@ class Scope:
         is_in_function: whether it began inside a custom Function, as under a reentrant checkpoint.
         is_traced: whether a compiler or a transform of `torch.func` watches it, so that autograd knows no lazy tensor.
         is_opaque: whether its indices cannot be read. `opaque` then has their `End`s, by view and number of rows.
+        origins: for each copy that it made of such an index, what was copied.
         positions: the `End`s of dense lists of neighbours, by their shapes.
         lazies: the lazy tensors that it made and that are still alive.
         indices: kept until the next call, which then finds them sorted.
@@ -108,6 +110,7 @@ class Scope:
             self._longest = max(lengths, key=lambda size: sizes.example(size, 0), default=0)
         self.is_opaque = _modes.is_tracing() or _device.is_capturing()
         self.opaque: dict[Any, Any] = {}
+        self.origins: Any = WeakIdKeyDictionary() if self.is_opaque else {}
         self.positions: dict[str, Any] = {}
         self.lazies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.indices: dict[Index, None] = {}

@@ -177,12 +177,20 @@ def number(value: float) -> Term:
 def before_write(target: Tensor) -> None:
     """Gives its own copy to every expression that reads the memory of `target`."""
     contents.before_write(target)
-    if current.scope and current.scope.opaque and not target.is_floating_point():
-        *_, memory = map(_context.memory, _modes.layers(target))
-        current.scope.opaque = {key: end for key, end in current.scope.opaque.items() if key[0][0] is not memory}
+    if (scope := current.scope) and (scope.opaque or scope.origins) and not target.is_floating_point():
+        memory = _innermost_memory(target)
+        scope.opaque = {key: end for key, end in scope.opaque.items() if key[0][0] is not memory}
+        for copy, origin in list(scope.origins.items()):
+            if any(_innermost_memory(x) is memory for x in (copy, origin.source)):
+                del scope.origins[copy]
     if _state.borrowed and (memory := _context.memory(target)) is not None:
         for leaf in [leaf for leaf in _state.borrowed if _context.memory(leaf.data) is memory]:
             _give_copy(leaf)
+
+
+def _innermost_memory(x: Tensor) -> Any:
+    *_, inner = _modes.layers(x)
+    return _context.memory(inner)
 
 
 def _give_copy(leaf: Leaf) -> None:

@@ -50,7 +50,7 @@ class MapSums:
         return result
 
     def _terms_of_sum(self, nodes: Any, addends: Any, result: Tensor) -> _Terms | None:
-        if not any(node in self._terms for node in nodes):
+        if len(nodes) != 2 or not any(node in self._terms for node in nodes):  # a third would be `alpha`
             return None
         terms = _Terms([], [])
         for node, x in zip(nodes, addends):

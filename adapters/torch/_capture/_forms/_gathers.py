@@ -17,7 +17,7 @@ from ..._compile.sizes import example, is_certain
 from .. import _context, _expansions, _sharing, _state, _terms
 from .._frame import Frame
 from .._history import tensors_in
-from .._index import as_vector, copied, end_by
+from .._index import as_vector, before_copying, copied, end_by, is_repetition
 from .._lazy import GRADIENT_REQUESTS, Lazy, check_not_bypassed, computed, make
 from .._rules import Declined, attempt, axis_of, name_of, require, written_by
 from . import _unfused
@@ -108,7 +108,7 @@ def _subscript(func: Any, input: Any, key: Any) -> Tensor:
 
 def _gather_elements(func: Any, input: Any, dim: Any, index: Any) -> Lazy:
     require(isinstance(index, Tensor) and index.ndim == input.ndim and not is_certain(index.numel() == 0))
-    axis = axis_of(dim, input.ndim)
+    axis, index = axis_of(dim, input.ndim), before_copying(index)
     require(all(other == axis or size == input.shape[other] for other, size in enumerate(index.shape)))
     varying = [other for other, size in enumerate(index.shape) if size > 1 and index.stride(other)]
     if (axis > 0 and 0 in varying) or any(other != axis and is_certain(input.stride(other) == 0) for other in varying):
@@ -122,12 +122,15 @@ def _gather_lists(input: Tensor, axis: int, index: Tensor, count: int) -> Lazy:
 
     Axis 0 may be a batch. `input` has its rows along `axis`, and must be expanded along the rest of those axes.
     """
+    has_own_columns = axis < count - 1 == index.ndim - 1 and not is_certain(input.stride(-1) == 0)  # as from `repeat`
+    count -= has_own_columns
     has_batch = axis > 0 and not is_certain(input.stride(0) == 0)
     spread = [other for other in range(has_batch, count) if other != axis]
     require(all(is_certain((input.stride(other) == 0) | (input.shape[other] == 1)) for other in spread))
     lists = index[(slice(None),) * count + (0,) * (index.ndim - count)]
     table_shape = [size for other, size in enumerate(input.shape) if other not in spread]
     require(_is_worth_it(table_shape, range(1 + has_batch), lists.numel()))
+    require(not has_own_columns or is_repetition(index, index[..., :1]))
     table = _expansions.unexpanded(input, spread)
     require(all(table.shape[other] == 1 for other in spread))
     table = table.squeeze(spread) if spread else table
@@ -224,7 +227,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "gru_cell": gru_cell,
     **dict.fromkeys(("index_add", "index_add_"), _unfused.index_add),
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expansions.noted),
-    **dict.fromkeys(("repeat", "tile", "contiguous", "long", "to"), copied),
+    **dict.fromkeys(("repeat", "tile", "clone", "contiguous", "long", "to"), copied),
     **dict.fromkeys(("cat", "concat"), _cat),
     **dict.fromkeys(("mm", "matmul"), _product),
     **dict.fromkeys(("_sparse_mm", "spmm", "dsmm"), sparse_product),
@@ -268,7 +271,11 @@ def _intercept(func: Any, args: Any, kwargs: Any) -> Any:
     if scope:
         scope.note_table(args[0])
     result = attempt(_RULES.get(name), func, args, kwargs)
-    if result is None and scope and (_modes.is_unobserved() or _modes.is_only_compiled()):
+    if (
+        result is None
+        and scope
+        and (_modes.is_unobserved() or _modes.is_only_compiled() or torch.compiler.is_exporting())
+    ):
         result = func(*args, **kwargs)
         _note_unfused_gather(scope, name, args[0], result)
     return result
