@@ -166,6 +166,25 @@ def test_fuse(is_outside, check_vma, fused_at_any_size):
     assert_close(found, expected)
 
 
+@pytest.mark.filterwarnings("error:gnnops")
+@pytest.mark.parametrize("is_known", [False, True])
+def test_fuse_with_edges_that_all_devices_share(is_known, fused_at_any_size):
+    def layer(x, ends):
+        x, (src, dst) = x[0].reshape(NODES, -1), ENDS[0] if is_known else ends
+        scores = x[src, :8] * x[dst, :8]
+        weights = jnp.exp(scores - jax.ops.segment_max(scores, dst, NODES)[dst])
+        weights /= jax.ops.segment_sum(weights, dst, NODES)[dst]
+        return jax.ops.segment_sum(weights * x[src, -8:], dst, NODES)
+
+    def mapped(check_vma):
+        return jax.shard_map(layer, mesh=MESH, in_specs=(P("data"), P()), out_specs=P("data"), check_vma=check_vma)
+
+    checked, unchecked = (kernels_in(fuse(mapped(check_vma)), X, ENDS[0]) for check_vma in (True, False))
+    assert checked == unchecked > 0
+    functions = fuse(mapped(True)), mapped(True)
+    assert_close(*(jit(jax.value_and_grad(lambda *args, f=f: loss(f(*args))))(X, ENDS[0]) for f in functions))
+
+
 def test_fuse_with_shared_messages_and_a_split_matrix(fused_at_any_size):
     def layer(x, w):
         return jax.ops.segment_sum(jnp.tanh(x[ENDS[0, 0]] @ w), ENDS[0, 1], NODES)

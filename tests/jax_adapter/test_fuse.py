@@ -380,6 +380,16 @@ def own_backward(x, src, dst):
     return function(x)
 
 
+def own_gather(x, src, dst):
+    gather = jax.custom_vjp(lambda x: 2 * x[SRC])
+    gather.defvjp(lambda x: (gather(x), None), lambda _, g: (2 * segment_sum(g, SRC, NODES),))
+    return segment_sum(gather(x), dst, NODES)
+
+
+def with_loops(x, src, dst):
+    return segment_sum(jnp.concatenate([x[src], x]), jnp.concatenate([dst, jnp.arange(NODES)]), NODES)
+
+
 def solved(x, src, dst):
     return jax.scipy.sparse.linalg.cg(lambda x: x + segment_sum(x[src], src, NODES), x)[0]
 
@@ -402,6 +412,12 @@ def straight_through(x, src, dst):
         (lambda x, src, dst: x.at[dst].multiply(x[src]), "scatter-mul"),
         (straight_through, "custom_jvp"),
         (own_backward, "inside custom_vjp"),
+        (own_gather, "custom_vjp"),
+        (with_loops, "one vector of indices"),
+        (lambda x, src, dst: segment_sum(x[src][:-10], dst[:-10], NODES), "one vector of indices"),
+        (lambda x, src, dst: segment_sum(x[src.reshape(-1, 3)].reshape(30, -1), dst[:30], NODES), "one vector"),
+        (lambda x, src, dst: jnp.pad(x[src].cumsum(0), 1)[jnp.sort(dst[:NODES])], "one vector of indices"),
+        (lambda x, src, dst: x[src[: 5 * (NODES - 1)].reshape(-1, 5)].sum(1), "one vector of indices"),
         (solved, "inside custom_linear_solve"),
         (lambda x, src, dst: x[src[: 5 * NODES]].reshape(NODES, 5, WIDTH).sum(1), "one vector of indices"),
         (lambda x, src, dst: x[src[: 5 * NODES]].reshape(NODES, -1), "one vector of indices"),
@@ -439,6 +455,21 @@ def test_an_embedding_is_no_cause_for_a_warning(shape):
     assert_close(fuse(model)(X), model(X))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda table: jnp.tanh(table[jnp.tile(jnp.arange(NODES), (7, 1))] @ table[:WIDTH]).mean(1),
+        lambda table: (16 * table)[SRC.reshape(10, -1)].mean(1),
+        lambda table: table.at[0].set(0)[SRC.reshape(10, -1)].mean(1),
+    ],
+    ids=["positions", "scaled", "padding"],
+)
+def test_other_embeddings_are_no_cause_for_a_warning(model):
+    warn_of_slower_code.cache_clear()
+    assert_close(fuse(model)(X), model(X))
+
+
 def test_nnx_state_is_updated():
     nnx = pytest.importorskip("flax.nnx")
 
@@ -465,6 +496,19 @@ def test_an_nnx_variable_takes_the_array_of_another():
     online, target = nnx.Param(X), nnx.Param(-X)
     fuse(lambda online, target: target.set_value(online.get_value()))(online, target)
     assert_close(target[...], X)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a", "b"),
+    [("uint64", 2**63, 0x9E3779B97F4A7C15), ("int64", -(2**63), -1), ("int8", 127, 1), ("int32", -7, 2)],
+)
+def test_a_sum_of_fixed_integers_wraps_around(dtype, a, b):
+    def layer(x):
+        total = jnp.array(a, dtype) + jnp.array(b, dtype)
+        return segment_sum(x[SRC] * jnp.where(total < 0, -1, 2), DST, NODES), total
+
+    with jax.enable_x64():
+        assert_close(fuse(layer)(X), layer(X))
 
 
 @pytest.mark.filterwarnings("ignore:scatter inputs")

@@ -72,7 +72,7 @@ def _gather(step: Step, edge_axis: int) -> Access | None:
     """The index has a column for each axis that is indexed, as in `x[i, 2:6]` or a `vmap` of `x[i]`."""
     (table, index), sizes = step.inputs, step.params["slice_sizes"]
     axes = list(map(int, step.params["dimension_numbers"].start_index_map))
-    join = index.made_by("concatenate") if len(axes) > 1 else None
+    join = _before_varying(index).made_by("concatenate") if len(axes) > 1 else None
     columns = join.inputs if join else [index]
     if [column.shape for column in columns] != [(index.shape[0], 1)] * len(axes):
         return None
@@ -97,8 +97,14 @@ def _end(step: Step, column: Value, axis: int) -> End:
 
 def _bare(index: Value) -> Value:
     """The same indices, before an axis of length 1 was added."""
-    step = index.made_by("broadcast_in_dim", "reshape")
-    return step.inputs[0] if step and step.inputs[0].shape == index.shape[:1] else index
+    step = _before_varying(index).made_by("broadcast_in_dim", "reshape")
+    return _before_varying(step.inputs[0] if step and step.inputs[0].shape == index.shape[:1] else index)
+
+
+def _before_varying(index: Value) -> Value:
+    """Under `shard_map`, JAX gives an index that all devices share the type of the array that it is used with."""
+    step = index.made_by("pvary")
+    return _before_varying(step.inputs[0]) if step else index
 
 
 def _before_narrowing(index: Value) -> Value:

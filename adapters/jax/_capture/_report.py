@@ -8,7 +8,7 @@ from gnnops._arrays.dtypes import FLOATS
 from gnnops.adapters._reports import Row
 from gnnops.adapters.jax._capture import _sizes
 from gnnops.adapters.jax._capture._indices import IDENTITIES
-from gnnops.adapters.jax._capture._lost_gathers import is_lost
+from gnnops.adapters.jax._capture._lost_gathers import hides_gather, is_lost
 from gnnops.adapters.jax._capture._messages import Message
 from gnnops.adapters.jax._capture._program import NESTING, Program
 from gnnops.adapters.jax._capture._rules import PRODUCTS, name_of
@@ -41,6 +41,8 @@ def _loss(program: Program, step: Step) -> str | None:
     found = program.messages.found
     if step.name == "gather":
         return _FORM if is_lost(program, step) else None
+    if hides_gather(program, step):
+        return "it gathers the messages, so they are stored for it"
     if step.name == SPARSE_PRODUCT and step.inputs[2].shape and step.inputs[2].aval.size:
         entries, _, dense = step.inputs
         sizes = entries.aval.size, dense.shape[0], dense.aval.size // dense.shape[0]

@@ -20,7 +20,7 @@ _KEEP_NUMBER = {"broadcast_in_dim", "convert_element_type", "reshape", "pvary", 
 #: These do so for integers. With them JAX makes even a fixed index count from the end.
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "lt": operator.lt,
-    "add": operator.add,
+    "add": lambda a, b: (a + b) % 2**64,  # NumPy holds no more bits, and the cast to the result's type wraps too
     "select_n": lambda which, *cases: cases[which] if 0 <= which < len(cases) else None,
 }
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
