@@ -63,6 +63,23 @@ def test_indices_out_of_range(gather, scatter):
     check(layer, X, *out_of_range())
 
 
+@pytest.mark.parametrize("mode", ["promise_in_bounds", "fill"])
+def test_a_graph_with_extra_targets_serves_products_and_later_layers(mode):
+    """A table that is read at both ends gains two target rows, which hold NaN under `fill`."""
+    by_row = jax.lax.ScatterDimensionNumbers((1,), (0,), (0,))
+
+    def layers(arrays, src, dst):
+        x, weight = arrays
+        sent, received = x.at[src].get(mode=mode), x.at[dst].get(mode=mode)
+        x = segment_sum(jnp.tanh(sent @ weight + received @ weight.T), dst, NODES)
+        largest = jax.lax.scatter_max(x, dst[:, None], x.at[src].get(mode=mode) * 0.5, by_row)
+        return largest + segment_sum(largest.at[src].get(mode=mode), dst, NODES)
+
+    arrays = X, draw(WIDTH, WIDTH) / 4
+    assert f"[{NODES + 2},1,{WIDTH}] = gnnops_kernel" in str(jax.make_jaxpr(fuse(layers))(arrays, SRC, DST))
+    check(layers, arrays, SRC, DST)
+
+
 def test_forward_mode_reads_the_tangent_of_the_nearest_row():
     def tangent(function):
         return lambda x, *ends: jax.jvp(lambda x: function(x, *ends), (x,), (jnp.cos(x),))

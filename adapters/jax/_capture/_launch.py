@@ -39,13 +39,19 @@ class Graphs:
             rows = rows_of_edges(jnp.asarray(index), end, drops)
             return rows, end.rows + 2 * bool(rows.max() >= end.rows)
 
-    def get(self, src: End | None, dst: End, drops: bool, array_of: Callable[[Value], Array]) -> Structure:
-        """No edge is dropped for its source, so without `src` any graph with the same targets will do."""
+    def get(
+        self, src: End | None, dst: End, drops: bool, is_square: bool, array_of: Callable[[Value], Array]
+    ) -> Structure:
+        """No edge is dropped for its source, so without `src` any graph with the same targets will do.
+
+        With `is_square`, a new graph has at least as many targets as sources. The extra targets have no edges.
+        """
         for (source, *target), graph in self._built.items():
             if target == [dst, drops] and src in (None, source):
                 return graph
         sources, num_src = self.rows(src, array_of(src.ids)) if src else (None, 1)
         targets, num_dst = self.rows(dst, array_of(dst.ids), drops)
+        num_dst = max(num_dst, num_src) if is_square else num_dst
         graph = self._built[src, dst, drops] = self.xp.structure(sources, targets, num_src, num_dst, False, False)
         return graph
 
@@ -78,9 +84,16 @@ class Launch:
     def _end_of(self, leaf: Expr) -> End:
         return self._messages.accesses[self._messages.gathers[leaf]].end
 
+    def _shares_table(self) -> bool:
+        """Whether it reads one table at both ends. If both get the rows of `with_outer_rows`, XLA stores it once."""
+        tables = {leaf: table for leaf, table in self._leaves.items() if leaf.rows == TABLE}
+        of_sources = {table for leaf, table in tables.items() if self._end_of(leaf) == self._src}
+        of_targets = {table for leaf, table in tables.items() if self._end_of(leaf) not in self._roles}
+        return bool(of_sources & of_targets)
+
     def run(self, graphs: Graphs, array_of: Callable[[Value], Array]) -> Array:
         xp, leaves = graphs.xp, list(self._leaves.items())
-        graph = graphs.get(self._src, self._dst, self.kernel.target is not None, array_of)
+        graph = graphs.get(self._src, self._dst, self.kernel.target is not None, self._shares_table(), array_of)
         others = {end: graphs.rows(end, array_of(end.ids)) for end in self._others}
         counts: dict[Any, int] = {self._src: graph.num_src} | {end: count for end, (_, count) in others.items()}
 
@@ -94,11 +107,14 @@ class Launch:
             x = x[None] if axis is None else jnp.moveaxis(x, axis, 0)
             if leaf.rows == TABLE and counts.get(self._end_of(leaf), graph.num_dst) > len(x):
                 x = with_outer_rows(x, self._messages.gathers[leaf])
+            if leaf.rows == DST:
+                x = jnp.pad(x, [(0, graph.num_dst - len(x))] + [(0, 0)] * (x.ndim - 1))
             x = x if value.dtype == self._dtype else x.astype(accumulator(self._dtype))
             return x.reshape(len(x), 1, leaf.size)
 
         with jax.default_matmul_precision("highest"):
             (y,) = self._plan.run(Context(xp, graph, self._dtype), {slot: operand(slot) for slot in self._plan.inputs})
+        y = y[: self._result.shape[self.kernel.axis]]  # without a square graph's extra targets
         y = jnp.moveaxis(y.reshape(len(y), *self.kernel.expr.shape), 0, self.kernel.axis).astype(self._result.dtype)
         y = sum(map(array_of, self._added_to), y)
         return vary_alike([y], self._result.aval)[0]
