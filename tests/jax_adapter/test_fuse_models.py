@@ -60,6 +60,16 @@ def test_shapes_decide():
 
 
 @pytest.mark.host_only
+def test_a_small_graph_is_fused_beside_a_large_one():
+    def both(first, second):
+        return neighbours(*first), neighbours(*second)
+
+    large, small, tiny = shapes(10_000, 200_000, 64), shapes(100, 3000, 64), shapes(100, 1000, 64)
+    counts = [kernels_in(fuse(both), *pair) for pair in ((small, small), (large, tiny), (large, small))]
+    assert counts == [0, 1, 2]
+
+
+@pytest.mark.host_only
 def test_a_message_that_is_wider_than_its_gather_counts():
     def outer(x, src, dst, harmonics):
         return segment_sum(x[src][:, :, None] * harmonics[:, None], dst, len(x))

@@ -14,6 +14,8 @@ from gnnops.adapters.jax._capture._steps import Step
 _LEAST_STORED = 2**23
 #: A smaller gather does not repay the calls of its kernels, however many layers there are.
 _LEAST_GATHERED = 2**18
+#: XLA keeps a program's arrays in one block. Where a larger graph fills that block, a gather of this size gains too.
+_LEAST_BESIDE_LARGER = 2**17
 #: Narrower rows do not repay a sort.
 NARROW = 8
 #: The steps of a plain or weighted sum, which XLA runs on a GPU without storing a message.
@@ -35,6 +37,11 @@ def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int 
         )
     is_large = edges * width >= max(_LEAST_GATHERED, _LEAST_STORED - multiplied)
     return is_large and width >= NARROW and policy.is_dense(edges, rows)
+
+
+def _gains_beside_larger(end: End, width: int) -> bool:
+    is_large = end.edges * width >= _LEAST_BESIDE_LARGER and end.edges < 2**31
+    return is_large and width >= NARROW and policy.is_dense(end.edges, end.rows)
 
 
 def _is_of_a_sum(step: Step, messages: Messages) -> bool:
@@ -74,10 +81,12 @@ def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
             width = max(width, reduced[edges], widest[edges])
         return is_worth_it(edges, end.rows, width, device, stored - edges * width, edges not in more_than_sums)
 
-    return {
-        access.end.edges
+    gathers = [
+        (access.end, row.expr.size)
         for step, access in messages.accesses.items()
-        if (row := found.get(step.outputs[0]))
-        and accesses[access.end.edges] > 1  # a gather alone is an embedding
-        and gains(access.end, row.expr.size)
-    }
+        if (row := found.get(step.outputs[0])) and accesses[access.end.edges] > 1  # a gather alone is an embedding
+    ]
+    sizes = {end.edges for end, width in gathers if gains(end, width)}
+    if sizes and device == "cpu":
+        sizes |= {end.edges for end, width in gathers if _gains_beside_larger(end, width)}
+    return sizes
