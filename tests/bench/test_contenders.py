@@ -233,7 +233,7 @@ def test_research_models(model, monkeypatch, reference_backend):
 
 @pytest.mark.parametrize("model", ["gcn", "gat", "graph-network"])
 def test_jax_models(model, datasets, monkeypatch, reference_backend):
-    monkeypatch.setattr("gnnops.adapters.jax._capture._sizes.is_worth_it", lambda *sizes: True)
+    monkeypatch.setattr("gnnops.adapters.jax._capture._sizes.is_worth_it", lambda *sizes, **options: True)
     assert_timed(race(Case("fuse", "many", model=model, arrays="jax"), datasets=datasets), "gnnops", "jax.jit")
 
 

@@ -8,7 +8,7 @@ def arrays_on_the_device(jax_device):
 
 @pytest.fixture
 def fused_at_any_size(monkeypatch):
-    monkeypatch.setattr("gnnops.adapters.jax._capture._sizes.is_worth_it", lambda *sizes: True)
+    monkeypatch.setattr("gnnops.adapters.jax._capture._sizes.is_worth_it", lambda *sizes, **options: True)
 
 
 @pytest.fixture

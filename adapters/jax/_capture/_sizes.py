@@ -22,12 +22,21 @@ NARROW = 8
 _OF_A_SUM = {"gather", "mul", "div", "broadcast_in_dim", "reshape", "select_n", "scatter-add"}
 
 
-def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int = 0, is_sum: bool = False) -> bool:
+def is_worth_it(
+    edges: int,
+    rows: int,
+    width: int,
+    device: str,
+    multiplied: int = 0,
+    is_sum: bool = False,
+    is_beside_larger: bool = False,
+) -> bool:
     """Whether to fuse a gather of `edges` rows, each of `width`, from a table of `rows`.
 
     `multiplied` counts the elements that XLA would store for the matrix products on those edges, in all layers, or
     for what a wider message adds to the gather.
     `is_sum` is whether those edges have only plain or weighted sums, and none of halves.
+    `is_beside_larger` is whether the program fuses a larger graph, which lowers the limit on a CPU.
     """
     if edges >= 2**31:
         return False
@@ -35,13 +44,8 @@ def is_worth_it(edges: int, rows: int, width: int, device: str, multiplied: int 
         return policy.is_worth_fusing(
             edges, rows, width, policy.least_jax_elements(runtime.total_memory(device), is_sum)
         )
-    is_large = edges * width >= max(_LEAST_GATHERED, _LEAST_STORED - multiplied)
-    return is_large and width >= NARROW and policy.is_dense(edges, rows)
-
-
-def _gains_beside_larger(end: End, width: int) -> bool:
-    is_large = end.edges * width >= _LEAST_BESIDE_LARGER and end.edges < 2**31
-    return is_large and width >= NARROW and policy.is_dense(end.edges, end.rows)
+    least = _LEAST_BESIDE_LARGER if is_beside_larger else max(_LEAST_GATHERED, _LEAST_STORED - multiplied)
+    return edges * width >= least and width >= NARROW and policy.is_dense(edges, rows)
 
 
 def _is_of_a_sum(step: Step, messages: Messages) -> bool:
@@ -88,5 +92,9 @@ def worthwhile_sizes(messages: Messages, device: str) -> set[int]:
     ]
     sizes = {end.edges for end, width in gathers if gains(end, width)}
     if sizes and device == "cpu":
-        sizes |= {end.edges for end, width in gathers if _gains_beside_larger(end, width)}
+        sizes |= {
+            end.edges
+            for end, width in gathers
+            if is_worth_it(end.edges, end.rows, width, device, is_beside_larger=True)
+        }
     return sizes
