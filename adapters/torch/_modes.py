@@ -75,6 +75,12 @@ def layers(x: Tensor) -> Iterator[Tensor]:
         yield x
 
 
+def innermost(x: Tensor) -> Tensor:
+    """`x` without any of `torch.func`'s wrappers."""
+    *_, inner = layers(x)
+    return inner
+
+
 def peeled(x: Tensor) -> Tensor:
     """`x` without the wrappers of `grad` and `jvp`, which leave its values alone."""
     while is_wrapped(x) and _internals.is_grad_wrapper(x):

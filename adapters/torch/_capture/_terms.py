@@ -178,19 +178,14 @@ def before_write(target: Tensor) -> None:
     """Gives its own copy to every expression that reads the memory of `target`."""
     contents.before_write(target)
     if (scope := current.scope) and (scope.opaque or scope.origins) and not target.is_floating_point():
-        memory = _innermost_memory(target)
+        memory = _context.memory(_modes.innermost(target))
         scope.opaque = {key: end for key, end in scope.opaque.items() if key[0][0] is not memory}
         for copy, origin in list(scope.origins.items()):
-            if any(_innermost_memory(x) is memory for x in (copy, origin.source)):
+            if any(_context.memory(_modes.innermost(x)) is memory for x in (copy, origin.source)):
                 del scope.origins[copy]
     if _state.borrowed and (memory := _context.memory(target)) is not None:
         for leaf in [leaf for leaf in _state.borrowed if _context.memory(leaf.data) is memory]:
             _give_copy(leaf)
-
-
-def _innermost_memory(x: Tensor) -> Any:
-    *_, inner = _modes.layers(x)
-    return _context.memory(inner)
 
 
 def _give_copy(leaf: Leaf) -> None:

@@ -17,7 +17,7 @@ from .contents import remember_for
 
 def identity_of(vector: Tensor) -> Hashable:
     """Equal for two views of the same elements, unless PyTorch has counted a write in between."""
-    *_, inner = _modes.layers(vector)
+    inner = _modes.innermost(vector)
     place = inner.storage_offset(), inner.shape, inner.stride()  # symbols have no hash, but they have names
     version = None if vector.is_inference() else _internals.version(vector)
     return inner.untyped_storage(), str(place), vector.dtype, version
